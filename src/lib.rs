@@ -31,6 +31,7 @@
 // Under loom, `src/models/main.rs` is the root, and takes in the layers that it checks.
 #![cfg(not(marline_loom))]
 
+mod base;
 pub mod channel;
 mod context;
 pub mod dag;
@@ -46,6 +47,7 @@ mod sys;
 pub mod task;
 pub mod time;
 mod wait;
+mod wake;
 
 pub use dag::Dag;
 pub use scheduler::{Scheduler, spawn};

@@ -8,6 +8,18 @@ pub(crate) use std::sync::{Arc, atomic};
 pub(crate) use std::thread::{Thread, current, park, park_timeout};
 use std::time::{Duration, Instant};
 
+/// A pair of fences that order memory as two full fences would, with nearly all the cost on one side.
+pub(crate) mod asymmetric_fence {
+    use std::sync::atomic::{Ordering, compiler_fence};
+
+    pub(crate) use crate::sys::fence::{all_threads as heavy, is_available};
+
+    #[inline(always)]
+    pub(crate) fn light() {
+        compiler_fence(Ordering::SeqCst);
+    }
+}
+
 #[inline]
 pub(crate) fn now() -> Instant {
     Instant::now()
@@ -20,11 +32,7 @@ pub(crate) struct Backoff(u32);
 impl Backoff {
     pub(crate) fn snooze(&mut self) {
         match self.0 {
-            0..7 => {
-                for _ in 0..1 << self.0 {
-                    std::hint::spin_loop();
-                }
-            }
+            0..7 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
             7..64 => std::thread::yield_now(),
             // A yield never reaches a holder of lower OS priority.
             _ => std::thread::sleep(Duration::from_micros(50)),
@@ -33,10 +41,8 @@ impl Backoff {
     }
 }
 
-/// How many times to poll before sleeping.
-pub(crate) const fn spins(count: u32) -> u32 {
-    count
-}
+/// Whether to poll before parking. The models do not, since every poll would multiply the orders to try.
+pub(crate) const MAY_SPIN: bool = true;
 
 /// A `const fn`, except under loom, whose atomics are made at run time.
 macro_rules! const_fn {
@@ -50,9 +56,10 @@ macro_rules! global {
     };
 }
 
+/// Thread-locals that loom keeps for each of its threads.
 macro_rules! per_thread {
-    (static $name:ident: $ty:ty = $value:expr;) => {
-        std::thread_local!(static $name: $ty = const { $value });
+    ($($(#[$meta:meta])* static $name:ident: $ty:ty = $value:expr;)*) => {
+        $(std::thread_local!($(#[$meta])* static $name: $ty = const { $value });)*
     };
 }
 

@@ -1,15 +1,15 @@
 //! The first of several sends and receives.
 //!
-//! A select tries its cases in a random order while it is in no line, and only then waits in all their lines at once.
+//! A select tries its cases in a random order while it is in no queue, and only then waits in all their queues at once.
 //! So it never meets itself, and the one claim on its waiter lets at most one case happen.
 
 use std::fmt;
 use std::time::Duration;
 
-use super::shared::{Channel, Losses, Place, Side};
+use super::shared::{Channel, SelectArm, Side};
 use super::{Receiver, RecvError, SendError, Sender, TryRecvError, TrySendError};
 use crate::context::cancel;
-use crate::wait::{self, Arm, Chosen, Reason, Wait};
+use crate::wait::{self, Arm, Chosen, Fairness, Reason, Wait};
 
 /// Does exactly one of several sends and receives, and gives what that case's closure makes of it.
 ///
@@ -48,7 +48,7 @@ impl<'a, R> Select<'a, R> {
     /// Adds a case that receives a message, and passes `then` what [`Receiver::recv`] would give.
     pub fn recv<T>(mut self, from: &'a Receiver<T>, then: impl FnOnce(Result<T, RecvError>) -> R + 'a) -> Self {
         let channel = &*from.channel;
-        self.cases.push(Box::new(Receiving { channel, place: channel.place(Side::Receivers), then }));
+        self.cases.push(Box::new(Receiving { channel, arm: channel.arm(Side::Receivers), then }));
         self
     }
 
@@ -64,7 +64,7 @@ impl<'a, R> Select<'a, R> {
     ) -> Self {
         if message.is_some() {
             let channel = &*to.channel;
-            self.cases.push(Box::new(Sending { channel, place: channel.place(Side::Senders), message, then }));
+            self.cases.push(Box::new(Sending { channel, arm: channel.arm(Side::Senders), message, then }));
         }
         self
     }
@@ -105,15 +105,17 @@ impl<'a, R> Select<'a, R> {
     }
 
     fn wait_for_case(&mut self, wait: &Wait) -> Option<(usize, Progress)> {
-        let (mut losses, mut insists) = (Losses::default(), false);
+        // A select has no one channel whose contenders it could count itself among.
+        let fairness = Fairness::new();
+        let (mut contender, mut starving) = (None, false);
         loop {
             if let Some(chosen) = self.try_cases() {
                 return Some(chosen);
             }
             for case in &mut self.cases {
-                case.pack(insists);
+                case.pack(starving);
             }
-            let chosen = wait::wait_any(self.cases.iter().map(|case| case.arm()), wait);
+            let chosen = wait::wait_any(self.cases.iter_mut().map(|case| case.arm()), wait);
             for case in &mut self.cases {
                 case.unpack();
             }
@@ -121,7 +123,7 @@ impl<'a, R> Select<'a, R> {
                 // The wake was meant for this case alone, so it goes before any other.
                 Ok(Chosen::Notified(index)) => match self.cases[index].resume() {
                     Some(progress) => return Some((index, progress)),
-                    None => insists = losses.add(),
+                    None => starving = fairness.note_loss(&mut contender),
                 },
                 Ok(Chosen::Ready) => cancel::checkpoint(),
                 Err(miss) => {
@@ -162,10 +164,10 @@ trait Case<R> {
     /// Tries the operation without waiting.
     fn attempt(&mut self) -> Option<Progress>;
 
-    /// Readies the parcel for a wait.
-    fn pack(&mut self, insists: bool);
+    /// Readies the packet for a wait.
+    fn pack(&mut self, starving: bool);
 
-    fn arm(&self) -> &dyn Arm;
+    fn arm(&mut self) -> &mut dyn Arm;
 
     /// Gives an unsent message back to its owner after a wait.
     fn unpack(&mut self) {}
@@ -177,10 +179,10 @@ trait Case<R> {
     fn finish(self: Box<Self>) -> R;
 }
 
-/// Keeps what it receives in its parcel.
+/// Keeps what it receives in its packet.
 struct Receiving<'a, T, F> {
     channel: &'a Channel<T>,
-    place: Place<'a, T>,
+    arm: SelectArm<'a, T>,
     then: F,
 }
 
@@ -188,7 +190,7 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Case<R> for Receiving<'_, T, F>
     fn attempt(&mut self) -> Option<Progress> {
         match self.channel.try_recv() {
             Ok(message) => {
-                self.place.payload().message = Some(message);
+                self.arm.payload().message = Some(message);
                 Some(Progress::Done)
             }
             Err(TryRecvError::Disconnected) => Some(Progress::Disconnected),
@@ -196,16 +198,16 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Case<R> for Receiving<'_, T, F>
         }
     }
 
-    fn pack(&mut self, insists: bool) {
-        self.place.payload().insists = insists;
+    fn pack(&mut self, starving: bool) {
+        self.arm.payload().starving = starving;
     }
 
-    fn arm(&self) -> &dyn Arm {
-        &self.place
+    fn arm(&mut self) -> &mut dyn Arm {
+        &mut self.arm
     }
 
     fn resume(&mut self) -> Option<Progress> {
-        if self.place.payload().message.is_some() {
+        if self.arm.payload().message.is_some() {
             return Some(Progress::Done);
         }
         self.channel.checkpoint_after_wake(Side::Receivers);
@@ -213,14 +215,14 @@ impl<T, R, F: FnOnce(Result<T, RecvError>) -> R> Case<R> for Receiving<'_, T, F>
     }
 
     fn finish(mut self: Box<Self>) -> R {
-        (self.then)(self.place.payload().message.take().ok_or(RecvError))
+        (self.then)(self.arm.payload().message.take().ok_or(RecvError))
     }
 }
 
-/// Its message is in its parcel only during a wait, and is gone once it has been sent.
+/// Its message is in its packet only during a wait, and is gone once it has been sent.
 struct Sending<'a, T, F> {
     channel: &'a Channel<T>,
-    place: Place<'a, T>,
+    arm: SelectArm<'a, T>,
     message: &'a mut Option<T>,
     then: F,
 }
@@ -236,17 +238,17 @@ impl<T, R, F: FnOnce(Result<(), SendError<T>>) -> R> Case<R> for Sending<'_, T, 
         progress
     }
 
-    fn pack(&mut self, insists: bool) {
-        let parcel = self.place.payload();
-        (parcel.message, parcel.insists) = (self.message.take(), insists);
+    fn pack(&mut self, starving: bool) {
+        let packet = self.arm.payload();
+        (packet.message, packet.starving) = (self.message.take(), starving);
     }
 
-    fn arm(&self) -> &dyn Arm {
-        &self.place
+    fn arm(&mut self) -> &mut dyn Arm {
+        &mut self.arm
     }
 
     fn unpack(&mut self) {
-        *self.message = self.place.payload().message.take();
+        *self.message = self.arm.payload().message.take();
     }
 
     fn resume(&mut self) -> Option<Progress> {

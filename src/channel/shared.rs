@@ -1,62 +1,47 @@
-//! What the two ends of a channel share: a queue and two lines of waiters, under one lock.
+//! What the two ends of a channel share: a buffer, and a list of waiters for each end, under one lock.
 //!
-//! - In a rendezvous, whoever comes second moves the message into or out of the other's [`Parcel`].
+//! - In a rendezvous, whoever comes second moves the message into or out of the other's [`Packet`].
 //! - With a buffer, each push wakes a receiver and each pop a sender, and the wake only means "try again": a message
 //!   handed to a pinned fiber would be stranded behind whatever its worker is computing. A woken waiter either does
 //!   try again or passes the wake on, so nobody is left waiting beside a message, or room, that no wake is bound for.
-//! - A waiter that has kept losing for a millisecond *insists*, and its notifier then does the operation for it.
+//! - For a waiter that is starving (see [`Fairness`]), the notifier does the operation itself.
 //!
 //! Messages are only ever moved under the lock, never dropped.
 
 use std::collections::VecDeque;
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 use super::{RecvTimeoutError, SendTimeoutError, TryRecvError, TrySendError};
-use crate::context::{Defer, cancel};
+use crate::base::Defer;
+use crate::context::cancel;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Relaxed};
-use crate::wait::{self, Deadline, Reason, Slot, Wait, Waitable};
-
-const PATIENCE: Duration = Duration::from_millis(1);
+use crate::wait::{Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// One end of a channel, and the number of its line.
+/// One end of a channel, and the number of its queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
     Senders,
     Receivers,
 }
 
-/// What a waiter leaves in its line.
-pub(super) struct Parcel<T> {
+/// What a waiter leaves in its queue.
+pub(super) struct Packet<T> {
     /// A sender's is emptied, and a receiver's filled, if the notifier has done the operation.
     pub(super) message: Option<T>,
-    pub(super) insists: bool,
-}
-
-/// How long a waiter has been woken in vain.
-#[derive(Default)]
-pub(super) struct Losses {
-    first: Option<Instant>,
-}
-
-impl Losses {
-    /// Records one more, and tells whether it is time to insist.
-    pub(super) fn add(&mut self) -> bool {
-        let now = wait::now();
-        now - *self.first.get_or_insert(now) >= PATIENCE
-    }
+    pub(super) starving: bool,
 }
 
 pub(super) struct State<T> {
     queue: VecDeque<T>,
     limit: usize,
-    /// One side is gone. The lines are empty from then on.
+    /// One side is gone. The queues are empty from then on.
     disconnected: bool,
 }
 
@@ -70,18 +55,19 @@ impl<T> State<T> {
         }
     }
 
-    fn is_ready(&self, side: Side, partner_waits: bool) -> bool {
-        self.disconnected || self.can_serve(side) || (self.limit == 0 && partner_waits)
+    fn is_ready(&self, side: Side, partner_waits: impl FnOnce() -> bool) -> bool {
+        self.disconnected || self.can_serve(side) || (self.limit == 0 && partner_waits())
     }
 }
 
-type Locked<'a, T> = wait::Locked<'a, State<T>, Parcel<T>, 2>;
-pub(super) type Place<'a, T> = Slot<'a, State<T>, Parcel<T>, 2>;
+type Locked<'a, T> = QueueGuard<'a, State<T>, Packet<T>, 2>;
+pub(super) type SelectArm<'a, T> = QueueArm<'a, State<T>, Packet<T>, 2>;
 
 pub(super) struct Channel<T> {
-    state: CachePadded<Waitable<State<T>, Parcel<T>, 2>>,
+    state: CachePadded<WaitQueue<State<T>, Packet<T>, 2>>,
     /// How many handles each side has.
     handles: [AtomicUsize; 2],
+    pub(super) fairness: Fairness,
     pub(super) capacity: Option<usize>,
 }
 
@@ -89,7 +75,7 @@ impl<T> Channel<T> {
     pub(super) fn new(capacity: Option<usize>) -> Channel<T> {
         let state = State { queue: VecDeque::new(), limit: capacity.unwrap_or(usize::MAX), disconnected: false };
         let handles = [AtomicUsize::new(1), AtomicUsize::new(1)];
-        Channel { state: CachePadded::new(Waitable::new(state)), handles, capacity }
+        Channel { state: CachePadded::new(WaitQueue::new(state)), handles, fairness: Fairness::new(), capacity }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -104,8 +90,8 @@ impl<T> Channel<T> {
         if self.handles[side as usize].fetch_sub(1, AcqRel) == 1 {
             let mut state = self.state.lock();
             state.disconnected = true;
-            state.notify_line(Side::Senders as usize);
-            state.notify_line(Side::Receivers as usize);
+            state.notify_list(Side::Senders as usize);
+            state.notify_list(Side::Receivers as usize);
             let undeliverable = (side == Side::Receivers).then(|| mem::take(&mut state.queue));
             drop(state);
             drop(undeliverable);
@@ -114,12 +100,12 @@ impl<T> Channel<T> {
 
     #[inline(always)]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        put(&mut self.state.lock_patiently(), message)
+        put(&mut self.state.lock_patiently(), &self.fairness, message)
     }
 
     #[inline(always)]
     pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
-        take(&mut self.state.lock_patiently())
+        take(&mut self.state.lock_patiently(), &self.fairness)
     }
 
     #[inline(always)]
@@ -146,28 +132,31 @@ impl<T> Channel<T> {
     #[track_caller]
     fn wait_to_send(&self, mut message: T, deadline: Deadline) -> Result<(), SendTimeoutError<T>> {
         let wait = Wait::begin(Reason::Send).until(deadline);
-        let (mut losses, mut insists) = (Losses::default(), false);
+        let (mut contender, mut was_woken) = (None, false);
         loop {
             let mut state = self.state.lock();
-            let parcel = match put(&mut state, message) {
+            let packet = match put(&mut state, &self.fairness, message) {
                 Ok(()) => return Ok(()),
-                Err(TrySendError::Full(message)) => Parcel { message: Some(message), insists },
+                Err(TrySendError::Full(message)) => {
+                    Packet { message: Some(message), starving: was_woken && self.fairness.note_loss(&mut contender) }
+                }
                 Err(TrySendError::Disconnected(message)) => {
                     drop(state);
                     cancel::checkpoint();
                     return Err(SendTimeoutError::Disconnected(message));
                 }
             };
-            message = match state.wait_in(Side::Senders as usize, &wait, parcel, || ()) {
-                Ok(Parcel { message: None, .. }) => return Ok(()),
-                Ok(Parcel { message: Some(message), .. }) => message,
+            message = match state.wait_in(Side::Senders as usize, &wait, packet) {
+                Ok(Packet { message: None, .. }) => return Ok(()),
+                Ok(Packet { message: Some(message), .. }) => message,
                 Err(missed) => {
-                    let message = missed.settle().message.expect("only a notifier takes a waiter's message");
+                    let message =
+                        missed.unwind_if_cancelled().message.expect("only a notifier takes a waiter's message");
                     return Err(SendTimeoutError::Timeout(message));
                 }
             };
             self.checkpoint_after_wake(Side::Senders);
-            insists = losses.add();
+            was_woken = true;
         }
     }
 
@@ -175,10 +164,10 @@ impl<T> Channel<T> {
     #[track_caller]
     fn wait_to_recv(&self, deadline: Deadline) -> Result<T, RecvTimeoutError> {
         let wait = Wait::begin(Reason::Receive).until(deadline);
-        let (mut losses, mut insists) = (Losses::default(), false);
+        let (mut contender, mut was_woken) = (None, false);
         loop {
             let mut state = self.state.lock();
-            match take(&mut state) {
+            match take(&mut state, &self.fairness) {
                 Ok(message) => return Ok(message),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => {
@@ -187,55 +176,60 @@ impl<T> Channel<T> {
                     return Err(RecvTimeoutError::Disconnected);
                 }
             }
-            let spare = (state.queue.capacity() * size_of::<T>() > KEPT_BYTES).then(|| mem::take(&mut state.queue));
-            match state.wait_in(Side::Receivers as usize, &wait, Parcel { message: None, insists }, || drop(spare)) {
-                Ok(Parcel { message: Some(message), .. }) => return Ok(message),
+            if state.queue.capacity() * size_of::<T>() > KEPT_BYTES {
+                let _freed_after_unlocking = mem::take(&mut state.queue);
+                drop(state);
+                continue;
+            }
+            let starving = was_woken && self.fairness.note_loss(&mut contender);
+            match state.wait_in(Side::Receivers as usize, &wait, Packet { message: None, starving }) {
+                Ok(Packet { message: Some(message), .. }) => return Ok(message),
                 Ok(_) => {}
                 Err(missed) => {
-                    missed.settle();
+                    missed.unwind_if_cancelled();
                     return Err(RecvTimeoutError::Timeout);
                 }
             }
             self.checkpoint_after_wake(Side::Receivers);
-            insists = losses.add();
+            was_woken = true;
         }
     }
 
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
     pub(super) fn checkpoint_after_wake(&self, side: Side) {
-        let pass_on = Defer(|| rouse(&mut self.state.lock(), side));
+        let pass_on = Defer(|| notify_side(&mut self.state.lock(), &self.fairness, side));
         cancel::checkpoint();
         mem::forget(pass_on);
     }
 
-    /// A place in one side's line, for a select.
-    pub(super) fn place(&self, side: Side) -> Place<'_, T> {
-        Slot::new(
+    /// What a select waits in, to send or to receive.
+    pub(super) fn arm(&self, side: Side) -> SelectArm<'_, T> {
+        QueueArm::new(
             &self.state,
             side as usize,
-            Parcel { message: None, insists: false },
+            Packet { message: None, starving: false },
             match side {
-                Side::Senders => |state, waits| state.is_ready(Side::Senders, waits[Side::Receivers as usize]),
-                Side::Receivers => |state, waits| state.is_ready(Side::Receivers, waits[Side::Senders as usize]),
+                Side::Senders => |state, waits| state.is_ready(Side::Senders, || waits(Side::Receivers as usize)),
+                Side::Receivers => |state, waits| state.is_ready(Side::Receivers, || waits(Side::Senders as usize)),
             },
         )
     }
 }
 
 #[inline(always)]
-fn put<T>(state: &mut Locked<'_, T>, message: T) -> Result<(), TrySendError<T>> {
+fn put<T>(state: &mut Locked<'_, T>, fairness: &Fairness, message: T) -> Result<(), TrySendError<T>> {
     if state.disconnected {
         return Err(TrySendError::Disconnected(message));
     }
     if state.can_serve(Side::Senders) {
         state.queue.push_back(message);
-        if state.is_waited_on(Side::Receivers as usize) {
-            rouse(state, Side::Receivers);
+        if state.has_waiters(Side::Receivers as usize) {
+            notify_side(state, fairness, Side::Receivers);
         }
     } else if state.limit == 0
-        && let Some((_, parcel)) = state.pick_prompt(Side::Receivers as usize)
+        && let Some((_, packet)) = state.notify_idle(Side::Receivers as usize, fairness)
     {
-        parcel.message = Some(message);
+        packet.message = Some(message);
     } else {
         return Err(TrySendError::Full(message));
     }
@@ -243,14 +237,14 @@ fn put<T>(state: &mut Locked<'_, T>, message: T) -> Result<(), TrySendError<T>> 
 }
 
 #[inline(always)]
-fn take<T>(state: &mut Locked<'_, T>) -> Result<T, TryRecvError> {
+fn take<T>(state: &mut Locked<'_, T>, fairness: &Fairness) -> Result<T, TryRecvError> {
     if let Some(message) = state.queue.pop_front() {
-        if state.is_waited_on(Side::Senders as usize) {
-            rouse(state, Side::Senders);
+        if state.has_waiters(Side::Senders as usize) {
+            notify_side(state, fairness, Side::Senders);
         }
         Ok(message)
     } else if state.limit == 0
-        && let Some(message) = state.notify_first(Side::Senders as usize).and_then(|parcel| parcel.message.take())
+        && let Some(message) = state.notify_first(Side::Senders as usize).and_then(|packet| packet.message.take())
     {
         Ok(message)
     } else if state.disconnected {
@@ -260,20 +254,20 @@ fn take<T>(state: &mut Locked<'_, T>) -> Result<T, TryRecvError> {
     }
 }
 
-/// Wakes one waiter of `side`, if the buffer can serve it. Serving one that insists is in turn news for the other side.
+/// Wakes one waiter of `side`, if the buffer can serve it. Serving a starving one may unblock the other side in turn.
 #[inline(never)]
-fn rouse<T>(locked: &mut Locked<'_, T>, mut side: Side) {
+fn notify_side<T>(locked: &mut Locked<'_, T>, fairness: &Fairness, mut side: Side) {
     while locked.can_serve(side)
-        && let Some((state, parcel)) = locked.pick_prompt(side as usize)
-        && parcel.insists
+        && let Some((state, packet)) = locked.notify_idle(side as usize, fairness)
+        && packet.starving
     {
         side = match side {
             Side::Senders => {
-                state.queue.extend(parcel.message.take());
+                state.queue.extend(packet.message.take());
                 Side::Receivers
             }
             Side::Receivers => {
-                parcel.message = state.queue.pop_front();
+                packet.message = state.queue.pop_front();
                 Side::Senders
             }
         };

@@ -1,100 +1,46 @@
-//! The effect handlers that the running code can reach: a list, innermost first, that starts at the top frame.
+//! The list of effect handlers that the running code can reach, innermost first.
 //!
-//! A region copies its parent's pointer, and a barrier has none. Frames inside a computation point no further out than
-//! its own handler, whose `outer` each step sets, so they see the handlers of whoever has resumed them.
+//! Each region points to the head of its list. A nested region starts with its parent's, and a strand starts with none.
+//! Inside a computation the list leads to the computation's own link, whose `outer` is set anew by each step. So code
+//! that is resumed sees the handlers of whoever resumed it.
 
 use std::any::TypeId;
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
-use super::{Defer, Frame};
+use crate::base::Id;
 
-/// Why the stacks inside a point of the list may not be captured by a handler outside it.
+/// Why a handler further out than this link may not suspend the code inside it.
 #[derive(Clone, Copy)]
 pub(crate) enum Seal {
-    /// A destructor is running there during a panic.
+    /// That code is a destructor, running during a panic.
     Unwinding,
-    /// The computation with this root is being torn down.
-    Abandoned(NonNull<Frame>),
+    /// That code is a computation which has been dropped, and must run to its end. This is its root region.
+    Abandoned(Id),
 }
 
 #[repr(C)]
-pub(crate) struct Handler {
+pub(crate) struct HandlerLink {
     pub(crate) effect: Cell<TypeId>,
-    pub(crate) outer: Cell<*const Handler>,
-    /// The function that answers in place, with its type erased. Null if the handler is a computation's.
+    pub(crate) outer: Cell<*const HandlerLink>,
+    /// The function that answers in place, with its type erased. Null if the handler suspends a computation instead.
     pub(crate) clause: *const (),
     /// Every effect of a handler for several. `effect` is then the one that was last found.
     pub(crate) several: Cell<Option<NonNull<[TypeId]>>>,
     pub(crate) seal: Cell<Option<Seal>>,
 }
 
-impl Handler {
+impl HandlerLink {
     /// Matches no effect.
-    pub(crate) const NOTHING: TypeId = TypeId::of::<Handler>();
+    pub(crate) const NOTHING: TypeId = TypeId::of::<HandlerLink>();
 
     #[inline(always)]
-    pub(crate) fn new(effect: TypeId, outer: *const Handler, clause: *const ()) -> Handler {
-        Handler { effect: effect.into(), outer: outer.into(), clause, several: None.into(), seal: None.into() }
+    pub(crate) fn new(effect: TypeId, outer: *const HandlerLink, clause: *const ()) -> HandlerLink {
+        HandlerLink { effect: effect.into(), outer: outer.into(), clause, several: None.into(), seal: None.into() }
     }
 
     /// A link that handles nothing.
-    pub(crate) fn sealing(seal: Seal, outer: *const Handler) -> Handler {
-        Handler { seal: Some(seal).into(), ..Handler::new(Handler::NOTHING, outer, ptr::null()) }
-    }
-}
-
-impl Frame {
-    #[inline(always)]
-    pub(crate) fn handlers(&self) -> *const Handler {
-        self.handlers.get()
-    }
-
-    /// # Safety
-    /// No other thread is in this frame, and the list lasts until it is replaced or the frame ends.
-    #[inline(always)]
-    pub(crate) unsafe fn set_handlers(&self, handlers: *const Handler) {
-        self.handlers.set(handlers);
-    }
-
-    /// Runs `f` with another list.
-    ///
-    /// # Safety
-    /// This is the top frame, and has a handler, so it is no thread's outermost. The list outlives the call.
-    #[inline(always)]
-    pub(crate) unsafe fn with_handlers<R>(&self, handlers: *const Handler, f: impl FnOnce() -> R) -> R {
-        let before = self.handlers.replace(handlers);
-        let _restore = Defer(|| self.handlers.set(before));
-        f()
-    }
-}
-
-/// Seals the top frame's list for as long as it exists.
-pub(super) struct UnwindingSeal {
-    frame: *const Frame,
-    link: *mut Handler,
-}
-
-impl UnwindingSeal {
-    /// `None` if there is no handler to seal off.
-    ///
-    /// # Safety
-    /// The result is dropped before the calling function returns.
-    pub(super) unsafe fn begin() -> Option<UnwindingSeal> {
-        super::with_top(|top| {
-            if top.handlers().is_null() {
-                return None;
-            }
-            let link = Box::into_raw(Box::new(Handler::sealing(Seal::Unwinding, top.handlers())));
-            top.handlers.set(link);
-            Some(UnwindingSeal { frame: top, link })
-        })
-    }
-}
-
-impl Drop for UnwindingSeal {
-    fn drop(&mut self) {
-        // SAFETY: the frame encloses the caller of `begin`, and the regions that copied the link have ended.
-        unsafe { (*self.frame).handlers.set(Box::from_raw(self.link).outer.get()) };
+    pub(crate) fn sealing(seal: Seal, outer: *const HandlerLink) -> HandlerLink {
+        HandlerLink { seal: Some(seal).into(), ..HandlerLink::new(HandlerLink::NOTHING, outer, ptr::null()) }
     }
 }

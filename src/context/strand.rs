@@ -1,37 +1,117 @@
-//! Running user code as a strand of its own, which has its own locals and drops them when it ends.
+//! Running code as a strand, and the task-local values that belong to it.
+//!
+//! A thread that is in no task and no `join` counts as a strand too, and keeps its values in a thread-local.
 
-use std::ptr;
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
 
+use super::locals::Locals;
 use super::unwind::{self, Payload};
-use super::{Env, Frame, cancel};
+use super::{Env, Region, cancel, thread_id, with_current};
+use crate::base::{Defer, Id};
 
-/// Runs `f` on this thread as work that the code in `parent` is waiting for: with its cancellation and variables, and
-/// in no task.
-pub(crate) fn run_for<R>(parent: &Frame, f: impl FnOnce() -> R) -> Result<R, Payload> {
-    // SAFETY: the parent is borrowed and `env` outlives the frame, which stays where it is.
-    unsafe {
-        let env = Env { stack: super::top().env().stack, task: ptr::null(), ..*parent.env() };
-        let frame = Frame::strand(parent, &env);
-        frame.enter(|| {
-            let result = unwind::catch_job(f);
-            frame.drop_locals();
-            result
+/// A task-local's destructor may make another task-local, whose destructor makes another. The chain is cut, by leaking
+/// a value, when it is this long.
+const MAX_GENERATIONS: u32 = 8;
+
+/// Runs `f` as a new strand below `parent`, and then drops its task-locals.
+#[inline(always)]
+pub(crate) fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
+    parent.enter_new_strand(env, |root| {
+        let _end = Defer(|| drop_locals_of(root));
+        f(root)
+    })
+}
+
+/// Runs `f` on this thread for code in `parent` that is waiting on another. It has that code's cancellation and
+/// variables, but is in no task.
+pub(crate) fn run_for<R>(parent: &Region, f: impl FnOnce() -> R) -> Result<R, Payload> {
+    with_current(|here| {
+        let env = Env { stack: here.env().stack, task: None, ..*parent.env() };
+        run(parent, &env, |_| unwind::catch_job(f))
+    })
+}
+
+/// Calls an observer or a waker. It gets a shielded strand of its own, because the task that it is told of may be
+/// cancelled or may have dropped its locals for good. A panic goes no further than the panic hook.
+pub(crate) fn call_back(f: impl FnOnce()) {
+    let call = |_: &Region| unwind::catch_job(f).unwrap_or_else(cancel::discard);
+    cancel::shield(|| with_current(|shield| run(shield, shield.env(), call)));
+}
+
+/// The identity of the running strand.
+pub(crate) fn id() -> Id {
+    with_current(|region| if region.is_on_bare_thread() { thread_id() } else { Id::of(region.strand_root()) })
+}
+
+/// The running strand's value for `key`, made by `make` if it has none.
+pub(crate) fn local(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
+    with_locals(|locals| locals.get(key)).unwrap_or_else(|| {
+        let made = make();
+        // `make` may have used the same key.
+        with_locals(|locals| {
+            locals.get(key).unwrap_or_else(|| {
+                locals.push(key, Rc::clone(&made));
+                made
+            })
         })
+    })
+}
+
+/// Drops the task-locals of the strand whose root is `root`, newest first. It does nothing in any other strand.
+#[inline(always)]
+pub(crate) fn drop_locals_of(root: &Region) {
+    #[cold]
+    fn drop_all(root: &Region) {
+        if id() == Id::of(root) {
+            with_locals(|locals| drop_newest(locals, 0, 0));
+            Region::free_locals();
+        }
+    }
+    if root.has_locals() {
+        drop_all(root);
     }
 }
 
-/// Calls an observer or a waker, which must not share the fate of the task that it is told of: that task may be
-/// cancelled, or may have dropped its locals for good. A panic goes no further than the panic hook.
-pub(crate) fn call_back(f: impl FnOnce()) {
-    let call = |parent: &Frame| {
-        // SAFETY: the parent encloses this call, and the frame is the top when its locals are dropped.
-        unsafe {
-            let frame = Frame::strand(parent, parent.env());
-            frame.enter(|| {
-                unwind::catch_job(f).unwrap_or_else(unwind::discard);
-                frame.drop_locals();
-            });
+/// Drops all but the oldest `keep`. One at a time, since a destructor may use the others or make new ones.
+fn drop_newest(locals: &Locals, keep: usize, generation: u32) {
+    while locals.len() > keep {
+        let local = locals.pop();
+        let older = locals.len();
+        if generation == MAX_GENERATIONS {
+            std::mem::forget(local);
+        } else {
+            unwind::set_aside(|| cancel::discard(local));
+            drop_newest(locals, older, generation + 1);
         }
-    };
-    cancel::shield(|| super::with_top(call));
+    }
+}
+
+fn with_locals<R>(f: impl FnOnce(&Locals) -> R) -> R {
+    match Region::locals() {
+        Some(locals) => f(&locals),
+        None if OF_THREAD.try_with(|_| ()).is_ok() => OF_THREAD.with(|own| f(&own.0)),
+        None => OF_ENDING_THREAD.with(|locals| f(locals)),
+    }
+}
+
+struct ThreadLocals(Locals);
+
+thread_local! {
+    static OF_THREAD: ThreadLocals = ThreadLocals(Locals::default());
+    /// std closes `OF_THREAD` before it drops it, so the values move here for their destructors to use. This one has no
+    /// destructor, so what is made in it after that drop is leaked.
+    static OF_ENDING_THREAD: ManuallyDrop<Locals> = ManuallyDrop::default();
+}
+
+impl Drop for ThreadLocals {
+    fn drop(&mut self) {
+        OF_ENDING_THREAD.with(|locals| {
+            locals.swap(&self.0);
+            drop_newest(locals, 0, 0);
+            // This frees the emptied vector.
+            locals.swap(&Locals::default());
+        });
+    }
 }

@@ -1,9 +1,10 @@
-//! Whether the running stack is unwinding. Throwing into one that is would abort the process.
+//! Throwing and catching, and whether the running stack is unwinding. A throw into one that is aborts the process.
 //!
-//! `thread::panicking` answers for the whole thread, so it is exact until a stack is suspended in the middle of
-//! unwinding. From then on the answer comes from a mark, which is set by our own throws and by a panic hook that
-//! runs before the previous one. If a program replaces that hook, every stack on such a thread counts as unwinding
-//! until the suspended one has finished.
+//! `thread::panicking` answers for the whole thread. That is exact until one fiber is suspended in the middle of
+//! unwinding, by a destructor that waits: the other fibers of the thread then seem to be unwinding too. So each stack
+//! has a *mark*, which is set by the library's own throws and by a panic hook that runs ahead of the program's.
+//!
+//! If a program replaces that hook, every stack on such a thread counts as unwinding until the suspended one is done.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -12,117 +13,145 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
-use super::handler::UnwindingSeal;
-use super::{Defer, THREAD};
+use super::{HandlerLink, Seal, with_current};
+use crate::base::{Defer, Id};
+use crate::shim::per_thread;
 
 pub(crate) type Payload = Box<dyn Any + Send>;
 
-const UNMARKED: u64 = 0;
-const PANIC: u64 = 1;
+/// The last throw that a stack was seen to make, and has not been seen to catch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Mark(u64);
 
-static HOOKED: AtomicBool = AtomicBool::new(false);
+impl Mark {
+    const NONE: Mark = Mark(0);
+    const PANIC: Mark = Mark(1);
 
-pub(super) struct Marks {
-    /// `UNMARKED`, `PANIC`, or the number of the `Throw` that the running stack last began.
-    running: Cell<u64>,
-    /// How many other stacks of this thread are in the middle of unwinding.
-    set_aside: Cell<usize>,
-}
-
-impl Marks {
-    pub(super) const fn new() -> Marks {
-        Marks { running: Cell::new(UNMARKED), set_aside: Cell::new(0) }
+    /// Each cancellation has a mark of its own, so that dropping its payload can clear just that.
+    fn for_cancellation() -> Mark {
+        static NEXT: AtomicU64 = AtomicU64::new(Mark::PANIC.0 + 1);
+        Mark(NEXT.fetch_add(1, Relaxed))
     }
 }
 
-fn marks<R>(f: impl FnOnce(&Marks) -> R) -> R {
-    THREAD.with(|thread| f(&thread.unwinding))
+per_thread! {
+    /// The mark of the running stack.
+    static MARK: Cell<Mark> = Cell::new(Mark::NONE);
+    /// How many other stacks of this thread are suspended in the middle of unwinding.
+    static SUSPENDED_UNWINDING: Cell<usize> = Cell::new(0);
 }
 
-/// Marks the running stack for as long as the payload that holds it exists, so a catch in user code is noticed.
-pub(super) struct Throw(u64);
-
-impl Throw {
-    pub(super) fn begin() -> Throw {
-        static NEXT: AtomicU64 = AtomicU64::new(PANIC + 1);
-        let number = NEXT.fetch_add(1, Relaxed);
-        marks(|marks| marks.running.set(number));
-        Throw(number)
-    }
-}
-
-impl Drop for Throw {
-    fn drop(&mut self) {
-        marks(|marks| {
-            if marks.running.get() == self.0 {
-                marks.running.set(UNMARKED);
-            }
-        });
-    }
-}
+static IS_HOOK_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
-pub(crate) fn is_unwinding() -> bool {
-    thread::panicking() && owns_panic()
-}
-
-#[cold]
-fn owns_panic() -> bool {
-    marks(|marks| marks.set_aside.get() == 0 || marks.running.get() != UNMARKED) || !HOOKED.load(Relaxed)
+fn set_mark(mark: Mark) {
+    MARK.with(|current| current.set(mark));
 }
 
 /// Notes that the running stack may be about to unwind.
 pub(crate) fn mark() {
-    marks(|marks| marks.running.set(PANIC));
+    set_mark(Mark::PANIC);
 }
 
 /// Notes that the running stack is known not to be unwinding.
 #[inline(always)]
 pub(crate) fn clear_mark() {
-    marks(|marks| marks.running.set(UNMARKED));
+    set_mark(Mark::NONE);
 }
 
-/// Runs `f`, which switches stacks or catches all that it throws, apart from the running stack's unwinding.
-#[inline(always)]
-pub(crate) fn set_aside<R>(f: impl FnOnce() -> R) -> R {
-    let _aside = (thread::panicking() || marks(|marks| marks.running.get() != UNMARKED)).then(Aside::begin);
-    f()
+/// The payload that a cancelled stack unwinds with.
+pub(crate) struct Cancellation {
+    /// The region at which the unwinding stops. `None` means the outermost one that is cancelled.
+    target: Option<Id>,
+    mark: Mark,
 }
 
-struct Aside {
-    unwinding: bool,
-    /// The mark that the stack goes on with.
-    mark: u64,
-    /// Code inside does not count as unwinding, yet must not have the stack captured.
-    _seal: Option<UnwindingSeal>,
-}
-
-impl Aside {
+impl Cancellation {
     #[cold]
-    fn begin() -> Aside {
-        let unwinding = is_unwinding();
-        // SAFETY: `set_aside` drops the result.
-        let _seal = if unwinding { unsafe { UnwindingSeal::begin() } } else { None };
-        marks(|marks| {
-            marks.set_aside.set(marks.set_aside.get() + usize::from(unwinding));
-            let mark = match marks.running.replace(UNMARKED) {
-                UNMARKED | PANIC if unwinding => PANIC,
-                UNMARKED | PANIC => UNMARKED,
-                // Even once it has been caught: its holder may resume it, which calls no hook.
-                throw => throw,
-            };
-            Aside { unwinding, mark, _seal }
-        })
+    pub(super) fn throw(target: Option<Id>) -> ! {
+        resume(Box::new(Cancellation { target, mark: Mark::for_cancellation() }))
+    }
+
+    pub(crate) fn of(payload: &Payload) -> Option<&Cancellation> {
+        payload.downcast_ref()
+    }
+
+    pub(crate) fn is(payload: &Payload) -> bool {
+        Cancellation::of(payload).is_some()
+    }
+
+    pub(crate) fn target(&self) -> Option<Id> {
+        self.target
     }
 }
 
-impl Drop for Aside {
+/// User code that catches a cancellation drops it sooner or later, which shows that the unwinding is over.
+impl Drop for Cancellation {
+    fn drop(&mut self) {
+        if MARK.with(Cell::get) == self.mark {
+            clear_mark();
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn is_unwinding() -> bool {
+    #[cold]
+    fn is_this_stack() -> bool {
+        SUSPENDED_UNWINDING.with(Cell::get) == 0
+            || MARK.with(Cell::get) != Mark::NONE
+            || !IS_HOOK_INSTALLED.load(Relaxed)
+    }
+    thread::panicking() && is_this_stack()
+}
+
+/// Runs `f` as if on a stack of its own that is not unwinding. `f` must switch stacks, or catch all that it throws.
+#[inline(always)]
+pub(crate) fn set_aside<R>(f: impl FnOnce() -> R) -> R {
+    let _saved = (thread::panicking() || MARK.with(Cell::get) != Mark::NONE).then(SavedUnwinding::save);
+    f()
+}
+
+/// The state of a stack that is inside [`set_aside`].
+struct SavedUnwinding {
+    is_unwinding: bool,
+    mark: Mark,
+    /// A link at the head of the current region's handlers. The code inside does not count as unwinding, yet a
+    /// handler outside must not suspend it, since that would suspend the unwinding too.
+    seal: Option<*mut HandlerLink>,
+}
+
+impl SavedUnwinding {
+    #[cold]
+    fn save() -> SavedUnwinding {
+        let is_unwinding = is_unwinding();
+        SUSPENDED_UNWINDING.with(|count| count.set(count.get() + usize::from(is_unwinding)));
+        let mark = match MARK.with(|mark| mark.replace(Mark::NONE)) {
+            Mark::NONE | Mark::PANIC if is_unwinding => Mark::PANIC,
+            Mark::NONE | Mark::PANIC => Mark::NONE,
+            // This stays even once it has been caught, since `resume_unwind` could throw it again and calls no hook.
+            cancellation => cancellation,
+        };
+        let seal = with_current(|region| {
+            let outer = Some(region.handlers()).filter(|handlers| is_unwinding && !handlers.is_null())?;
+            let link = Box::into_raw(Box::new(HandlerLink::sealing(Seal::Unwinding, outer)));
+            // SAFETY: this is the current region, and the link lasts until `drop` has taken it off the list.
+            unsafe { region.set_handlers(link) };
+            Some(link)
+        });
+        SavedUnwinding { is_unwinding, mark, seal }
+    }
+}
+
+impl Drop for SavedUnwinding {
     #[cold]
     fn drop(&mut self) {
-        marks(|marks| {
-            marks.set_aside.set(marks.set_aside.get() - usize::from(self.unwinding));
-            marks.running.set(self.mark);
-        });
+        SUSPENDED_UNWINDING.with(|count| count.set(count.get() - usize::from(self.is_unwinding)));
+        set_mark(self.mark);
+        if let Some(link) = self.seal {
+            // SAFETY: the region that was sealed is current again, and those that copied the link have ended.
+            with_current(|region| unsafe { region.set_handlers(Box::from_raw(link).outer.get()) });
+        }
     }
 }
 
@@ -132,7 +161,7 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
     panic::catch_unwind(AssertUnwindSafe(f)).inspect_err(|_| clear_mark())
 }
 
-/// As [`catch`], for the whole of a job: a payload that it has caught and kept must not mark the stack's next job.
+/// As [`catch`], for the whole of a job. A panic that the job caught itself must not mark the next job on this stack.
 #[inline(always)]
 pub(crate) fn catch_job<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
     let result = panic::catch_unwind(AssertUnwindSafe(f));
@@ -142,39 +171,21 @@ pub(crate) fn catch_job<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
 
 /// Throws a caught payload again.
 #[cold]
-pub(crate) fn resume(mut payload: Payload) -> ! {
-    match payload.downcast_mut::<super::cancel::Cancellation>() {
-        Some(cancellation) => cancellation.throw = Throw::begin(),
-        None => mark(),
-    }
+pub(crate) fn resume(payload: Payload) -> ! {
+    set_mark(Cancellation::of(&payload).map_or(Mark::PANIC, |cancellation| cancellation.mark));
     panic::resume_unwind(payload)
-}
-
-/// Drops a value whose destructor has nobody to report a panic to.
-#[cold]
-pub(crate) fn discard<T>(value: T) {
-    let mut value = Some(value);
-    tidy_up(&mut || drop(value.take()));
-}
-
-/// Runs destructors that have nobody to report a panic to.
-#[cold]
-pub(crate) fn tidy_up(drop_things: &mut dyn FnMut()) {
-    // The hook has reported it. Its payload's destructor could panic in turn, and so on for ever.
-    if let Err(payload) = super::cancel::shield(|| catch(drop_things)) {
-        std::mem::forget(catch(|| drop(payload)));
-    }
 }
 
 /// Chains the marking hook in front of the current panic hook, unless it is there already.
 pub(crate) fn install_hook() {
-    if cfg!(panic = "abort") || HOOKED.load(Relaxed) || thread::panicking() || HOOKED.swap(true, Relaxed) {
+    let is_installed = &IS_HOOK_INSTALLED;
+    if cfg!(panic = "abort") || is_installed.load(Relaxed) || thread::panicking() || is_installed.swap(true, Relaxed) {
         return;
     }
-    let unhook = Defer(|| HOOKED.store(false, Relaxed));
+    let note_removal = Defer(|| is_installed.store(false, Relaxed));
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
-        let _dropped_with_the_hook = &unhook;
+        let _dropped_with_the_hook = &note_removal;
         mark();
         previous(info);
     }));

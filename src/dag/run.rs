@@ -11,7 +11,7 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::error::{Cause, Failure};
 use super::fan::Fan;
@@ -19,6 +19,7 @@ use super::node::Index;
 use super::shape::Shape;
 use super::values::Value;
 use super::{Inputs, Outputs, RunError};
+use crate::base::IgnorePoison;
 use crate::task::{self, Scope};
 
 /// A node's closure, with its types erased.
@@ -62,7 +63,7 @@ pub(super) fn run<C: ?Sized + Sync>(
     if run.outputs.unfinished().next().is_none() {
         return Ok(run.outputs);
     }
-    Err(RunError::new(run.outputs, run.failures.into_inner().unwrap_or_else(PoisonError::into_inner)))
+    Err(RunError::new(run.outputs, run.failures.into_inner().ignore_poison()))
 }
 
 impl<C: ?Sized + Sync> Run<'_, C> {
@@ -94,7 +95,7 @@ impl<C: ?Sized + Sync> Run<'_, C> {
     fn run_from<'s>(&'s self, scope: &'s Scope<'s, '_>, mut node: Index, mut fan: Option<Fan<'s>>) {
         let shape = &*self.outputs.shape;
         let go_on_as = |next| {
-            let goes_on = scope.go_on_as(shape.name(next));
+            let goes_on = scope.reuse_task(shape.name(next));
             if !goes_on {
                 self.spawn(scope, next);
             }
@@ -153,7 +154,7 @@ impl<C: ?Sized + Sync> Run<'_, C> {
 
     #[cold]
     fn fail(&self, scope: &Scope<'_, '_>, failure: Failure) {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner).push(failure);
+        self.failures.lock().ignore_poison().push(failure);
         if self.on_failure == OnFailure::Stop {
             scope.cancel();
         }

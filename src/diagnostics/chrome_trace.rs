@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::panic::Location;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 use std::{fmt, process};
@@ -13,6 +13,7 @@ use std::{fmt, process};
 use serde_json::{Value, json};
 
 use super::{Observer, TaskEvent};
+use crate::base::IgnorePoison;
 use crate::task::Task;
 
 const BUFFER: usize = 64 << 10;
@@ -104,7 +105,7 @@ impl ChromeTrace {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Recording>> {
-        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
+        self.recording.lock().ignore_poison()
     }
 
     fn begin_run(&self, event: &TaskEvent<'_>) {

@@ -3,22 +3,23 @@
 use std::collections::HashMap;
 
 use super::snapshot::Entry;
+use crate::base::Id;
 
 /// Who each subject of a wait stands for.
 pub(super) struct Subjects {
-    holders: HashMap<usize, usize>,
-    awaited: HashMap<usize, Vec<usize>>,
+    holders: HashMap<Id, usize>,
+    awaited: HashMap<Id, Vec<usize>>,
 }
 
 impl Subjects {
     /// Knows only the subjects that somebody is waiting for, which keeps it small beside a million entries.
     pub(super) fn of(entries: &[Entry]) -> Subjects {
-        let subjects = entries.iter().filter_map(Entry::parking).map(|parking| parking.subject).filter(|&it| it != 0);
+        let subjects = entries.iter().filter_map(Entry::wait).filter_map(|wait| wait.subject);
         let mut awaited: HashMap<_, Vec<_>> = subjects.map(|subject| (subject, Vec::new())).collect();
         let mut holders = HashMap::new();
         for (index, entry) in entries.iter().enumerate() {
-            if awaited.contains_key(&entry.actor) {
-                holders.insert(entry.actor, index);
+            if awaited.contains_key(&entry.record) {
+                holders.insert(entry.record, index);
             }
             for subject in entry.awaited_as() {
                 if let Some(all) = awaited.get_mut(&subject) {
@@ -31,11 +32,12 @@ impl Subjects {
 
     /// The entries that `entry` is waiting for.
     pub(super) fn blocking(&self, entry: &Entry) -> &[usize] {
-        let Some(parking) = entry.parking().filter(|parking| !parking.is_over) else { return &[] };
-        if parking.reason.is_lock() {
-            self.holders.get(&parking.subject).map_or(&[], std::slice::from_ref)
+        let Some(wait) = entry.wait().filter(|wait| !wait.is_over) else { return &[] };
+        let Some(subject) = wait.subject else { return &[] };
+        if wait.reason.is_lock() {
+            self.holders.get(&subject).map_or(&[], std::slice::from_ref)
         } else {
-            self.awaited.get(&parking.subject).map_or(&[], Vec::as_slice)
+            self.awaited.get(&subject).map_or(&[], Vec::as_slice)
         }
     }
 
@@ -48,7 +50,7 @@ impl Subjects {
             Done,
         }
         let edges = |index: usize| {
-            let is_endless = entries[index].parking().is_some_and(|parking| parking.deadline.is_none());
+            let is_endless = entries[index].wait().is_some_and(|wait| wait.deadline.is_none());
             if is_endless { self.blocking(&entries[index]) } else { &[] }.iter()
         };
         let (mut marks, mut cycles, mut path) = (vec![Mark::New; entries.len()], Vec::new(), Vec::new());

@@ -57,20 +57,22 @@ impl Dump {
         let headline =
             entries.is_none().then(|| "the tasks cannot be listed: the system refused a memory barrier".into());
         let mut entries = entries.unwrap_or_default();
-        entries.sort_by_key(|entry| (entry.task.as_ref().map(|task| task.id), entry.side_of.is_some()));
-        let is_counted = |entry: &&Entry| entry.side_of.is_none() && entry.task.as_ref().is_some_and(|it| !it.is_main);
-        let queued = runtime.metrics().live.saturating_sub(entries.iter().filter(is_counted).count());
+        entries.sort_by_key(|entry| (entry.task.as_ref().map(|task| task.id), entry.join.is_some()));
+        let is_counted = |entry: &&Entry| entry.join.is_none() && entry.task.as_ref().is_some_and(|it| !it.is_main);
+        let queued = runtime.tasks.metrics().live.saturating_sub(entries.iter().filter(is_counted).count());
         let subjects = Subjects::of(&entries);
-        let (cycles, workers) = (subjects.cycles(&entries), runtime.workers());
+        let (cycles, workers) = (subjects.cycles(&entries), runtime.workers.len());
         Dump { headline, stalled: Vec::new(), entries, cycles, subjects, workers, queued, backtraces: HashMap::new() }
     }
 
     #[cfg(feature = "backtrace")]
     pub(crate) fn with_backtraces(runtime: &Runtime) -> Dump {
-        let captured = runtime.capture_backtraces();
-        let captured: HashMap<_, _> = captured.into_iter().map(|it| ((it.actor, it.site), it.backtrace)).collect();
+        use crate::runtime::Worker;
+        let answer_own = || Worker::with_current(|worker| worker.map_or((), Worker::answer_backtrace_requests));
+        let captured = runtime.workers.backtraces(answer_own);
+        let captured: HashMap<_, _> = captured.into_iter().map(|it| ((it.record, it.site), it.backtrace)).collect();
         let dump = Dump::of(runtime);
-        let text = |entry: &Entry| Some(captured.get(&(entry.actor, entry.parking()?.site))?.to_string());
+        let text = |entry: &Entry| Some(captured.get(&(entry.record, entry.wait()?.site))?.to_string());
         let backtraces = dump.entries.iter().enumerate().filter_map(|(index, it)| Some((index, text(it)?))).collect();
         Dump { backtraces, ..dump }
     }
@@ -87,7 +89,7 @@ impl Dump {
     pub(super) fn name(entry: &Entry) -> impl Display {
         fmt::from_fn(move |f| {
             let Some(task) = &entry.task else { return f.write_str("a join side of no task") };
-            let side = if entry.side_of.is_some() { "a join side of " } else { "" };
+            let side = if entry.join.is_some() { "a join side of " } else { "" };
             write!(f, "{side}{}task {}", if task.is_main { "main " } else { "" }, task.id)?;
             if let Some(name) = &task.name {
                 write!(f, " {name:?}")?;
@@ -101,7 +103,7 @@ impl Dump {
         let steps = cycle.iter().zip(cycle.iter().cycle().skip(1)).take(cycle.len());
         write_some(f, steps, cycle.len(), |f, (&from, &to)| {
             let (from, to) = (&self.entries[from], Dump::name(&self.entries[to]));
-            let Some(wait) = from.parking() else { return Ok(()) };
+            let Some(wait) = from.wait() else { return Ok(()) };
             let link = if wait.reason.is_lock() { "held by" } else { "which needs" };
             writeln!(f, "  {} is {} at {}, {link} {to}", Dump::name(from), wait.reason.activity(), wait.site)
         })
@@ -121,8 +123,7 @@ impl Dump {
         members.sort_by_key(|entry| !self.stalled.contains(&entry.thread));
         write_some(f, members.iter(), members.len(), |f, entry| {
             write!(f, "  {} on {}", Dump::name(entry), self.thread(entry.thread))?;
-            match (entry.parking().filter(|wait| !wait.is_over).map(|wait| wait.reason), self.subjects.blocking(entry))
-            {
+            match (entry.wait().filter(|wait| !wait.is_over).map(|wait| wait.reason), self.subjects.blocking(entry)) {
                 (Some(reason), &[holder]) if reason.is_lock() => {
                     write!(f, ", held by {}", Dump::name(&self.entries[holder]))?
                 }
@@ -157,7 +158,7 @@ impl Display for Dump {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let group = Group {
-                wait: entry.parking().map(|wait| (!wait.is_over, wait.reason, wait.site)),
+                wait: entry.wait().map(|wait| (!wait.is_over, wait.reason, wait.site)),
                 spawned_at: entry.task.as_ref().map(|task| task.spawned_at),
                 backtrace: self.backtraces.get(&index).map(String::as_str),
             };

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::runtime::{Moment, Observe};
+use crate::runtime::{self, Moment};
 use crate::task::{Task, inspect};
 
 /// Is told of each turn in the life of each task, on the thread where it happens.
@@ -84,13 +84,13 @@ impl TaskEvent<'_> {
     }
 }
 
-pub(crate) fn adapt(observer: Arc<dyn Observer>) -> Observe {
-    inspect::observe(move |task, worker, moment| {
+pub(crate) fn adapt(observer: Arc<dyn Observer>) -> runtime::Observer {
+    inspect::observer(move |task, worker, moment| {
         let event = TaskEvent { task, worker, waits_at: None };
         match moment {
             Moment::Spawn => observer.on_spawn(&event),
             Moment::Start => observer.on_start(&event),
-            Moment::Park(wait) => observer.on_park(&TaskEvent { waits_at: wait.map(|wait| wait.site), ..event }),
+            Moment::Park(waits_at) => observer.on_park(&TaskEvent { waits_at, ..event }),
             Moment::Resume => observer.on_resume(&event),
             Moment::Finish => observer.on_finish(&event),
         }

@@ -1,60 +1,56 @@
 //! What every started task was doing at one moment.
 
-use std::ptr;
-
-use crate::runtime::{Doing, Parking, Runtime};
-use crate::task::inspect::{self, Facts};
+use crate::base::Id;
+use crate::runtime::{Activity, ParkedWait, Runtime};
+use crate::task::inspect::{self, TaskFacts};
 use crate::wait::Reason;
-
-#[derive(Clone, Copy)]
-pub(super) enum State {
-    Running,
-    Parked(Parking),
-}
 
 /// A task, or a side of a `join` that runs apart from its task.
 #[derive(Clone)]
 pub(super) struct Entry {
-    /// The address by which locks know it.
-    pub(super) actor: usize,
+    /// What a lock that it holds knows it by.
+    pub(super) record: Id,
     /// `None` for the side of a `join` that was made outside any task.
-    pub(super) task: Option<Facts>,
+    pub(super) task: Option<TaskFacts>,
     /// The subject of the `join`'s wait, if this is a side of one.
-    pub(super) side_of: Option<usize>,
+    pub(super) join: Option<Id>,
     /// A worker's index, or more for an entered thread.
     pub(super) thread: usize,
-    pub(super) state: State,
+    /// `None` if it is running.
+    wait: Option<ParkedWait>,
 }
 
 impl Entry {
-    pub(super) fn parking(&self) -> Option<&Parking> {
-        if let State::Parked(parking) = &self.state { Some(parking) } else { None }
+    pub(super) fn wait(&self) -> Option<&ParkedWait> {
+        self.wait.as_ref()
     }
 
     /// The subjects under which others can be waiting for this, but for its locks.
-    pub(super) fn awaited_as(&self) -> impl Iterator<Item = usize> {
-        let task = self.task.as_ref().filter(|_| self.side_of.is_none());
-        [self.side_of, task.map(|task| task.address), task.and_then(|task| Some(task.scope?.0))].into_iter().flatten()
+    pub(super) fn awaited_as(&self) -> impl Iterator<Item = Id> {
+        let task = self.task.as_ref().filter(|_| self.join.is_none());
+        [self.join, task.map(|task| task.subject), task.and_then(|task| Some(task.scope?.0))].into_iter().flatten()
     }
+}
+
+/// A task that runs another in place is shown as waiting for it.
+fn wait_for(child: TaskFacts) -> ParkedWait {
+    let ((subject, site), reason) = match child.scope {
+        Some(scope) => (scope, Reason::Scope),
+        None => ((child.subject, child.spawned_at), Reason::JoinHandle),
+    };
+    ParkedWait { reason, site, deadline: None, is_over: false, subject: Some(subject) }
 }
 
 /// `None` if the system would not allow a look.
 pub(super) fn take(runtime: &Runtime) -> Option<Vec<Entry>> {
     let mut entries = Vec::new();
-    let is_whole = runtime.call_roll(|thread, actor, doing| {
-        let state = match doing {
-            Doing::Running => State::Running,
-            Doing::Parked(parking) => State::Parked(parking),
-            Doing::Hosting(child) => inspect::facts(child).map_or(State::Running, |child| {
-                let ((subject, site), reason) = match child.scope {
-                    Some(scope) => (scope, Reason::Scope),
-                    None => ((child.address, child.spawned_at), Reason::JoinHandle),
-                };
-                State::Parked(Parking { reason, site, deadline: None, is_over: false, subject })
-            }),
+    let is_whole = runtime.workers.visit_tasks(|thread, record, activity| {
+        let wait = match activity {
+            Activity::Running => None,
+            Activity::Parked(wait) => Some(wait),
+            Activity::RunningInPlace(child) => inspect::facts(child).map(wait_for),
         };
-        let side_of = (!actor.side_of.is_null()).then(|| actor.side_of.addr());
-        entries.push(Entry { actor: ptr::from_ref(actor).addr(), task: inspect::facts(actor), side_of, thread, state });
+        entries.push(Entry { record: Id::of(record), task: inspect::facts(record), join: record.join, thread, wait });
     });
     is_whole.then_some(entries)
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Dump;
 use super::snapshot::Entry;
-use crate::runtime::{Pulse, Runtime};
+use crate::runtime::{self, Progress, Runtime};
 use crate::task::{TaskId, inspect};
 
 pub(crate) type OnStall = Arc<dyn Fn(&Dump) + Send + Sync>;
@@ -35,33 +35,34 @@ struct Watcher {
 pub(crate) fn watch(runtime: &Runtime, after: Duration, report: OnStall) -> io::Result<()> {
     let mut watcher = Watcher { after, report, symptoms: HashMap::new(), next_look: Instant::now() };
     runtime
-        .watch_every((after / 4).max(SHORTEST_PERIOD), move |runtime| watcher.look(runtime))
+        .start_watchdog((after / 4).max(SHORTEST_PERIOD), move |runtime| watcher.look(runtime))
         .map_err(|error| io::Error::new(error.kind(), format!("cannot start the thread for on_stall: {error}")))
 }
 
 fn is_ready(entry: &Entry, now: Instant) -> bool {
-    entry.parking().is_some_and(|wait| wait.is_over || wait.deadline.is_some_and(|at| at <= now))
+    entry.wait().is_some_and(|wait| wait.is_over || wait.deadline.is_some_and(|at| at <= now))
 }
 
-fn symptoms(runtime: &Runtime, dump: &Dump, pulses: &[Pulse], now: Instant) -> Vec<Symptom> {
+fn symptoms(runtime: &Runtime, dump: &Dump, threads: &[Progress], now: Instant) -> Vec<Symptom> {
     let cycle = |cycle: &Vec<usize>| {
         let mut ids = dump.ids(cycle);
         ids.sort();
         Symptom::Cycle(ids)
     };
     let mut symptoms: Vec<_> = dump.cycles.iter().map(cycle).collect();
-    let mut has_ready = vec![false; pulses.len()];
+    let mut has_ready = vec![false; threads.len()];
     for entry in dump.entries.iter().filter(|entry| is_ready(entry, now)) {
-        // A guest may have entered since the pulses were taken.
+        // A guest may have entered since the threads were taken.
         if let Some(has_ready) = has_ready.get_mut(entry.thread) {
             *has_ready = true;
         }
     }
-    let stuck = pulses.iter().enumerate().filter(|&(thread, pulse)| has_ready[thread] && !pulse.is_idle);
-    symptoms.extend(stuck.map(|(thread, pulse)| Symptom::Stuck { thread, progress: pulse.progress }));
-    let all_wait = !dump.entries.is_empty() && pulses.iter().all(|pulse| pulse.is_idle) && !has_ready.contains(&true);
-    if all_wait && symptoms.is_empty() && !runtime.expects_news() {
-        symptoms.push(Symptom::Standstill { progress: pulses.iter().map(|pulse| pulse.progress).sum() });
+    let stuck = threads.iter().enumerate().filter(|&(thread, progress)| has_ready[thread] && !progress.is_idle);
+    symptoms.extend(stuck.map(|(thread, progress)| Symptom::Stuck { thread, progress: progress.events }));
+    let all_wait =
+        !dump.entries.is_empty() && threads.iter().all(|progress| progress.is_idle) && !has_ready.contains(&true);
+    if all_wait && symptoms.is_empty() && !runtime.has_pending_wake() {
+        symptoms.push(Symptom::Standstill { progress: threads.iter().map(|progress| progress.events).sum() });
     }
     symptoms
 }
@@ -72,11 +73,11 @@ impl Watcher {
         if now < self.next_look {
             return;
         }
-        let (pulses, mut dump) = (runtime.pulses(), Dump::of(runtime));
+        let (threads, mut dump) = (runtime.workers.progress(), Dump::of(runtime));
         self.next_look = now + now.elapsed() * REST;
         let mut headlines = Vec::new();
         let mut before = std::mem::take(&mut self.symptoms);
-        for symptom in symptoms(runtime, &dump, &pulses, now) {
+        for symptom in symptoms(runtime, &dump, &threads, now) {
             let mut since = before.remove(&symptom).unwrap_or(Some(now));
             if let Some(since) = since.take_if(|since| now - *since >= self.after) {
                 headlines.push(headline(&symptom, now - since, &mut dump));
@@ -101,7 +102,7 @@ fn headline(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> String {
         }
         Symptom::Stuck { thread, .. } => {
             dump.stalled.push(thread);
-            let running = dump.entries.iter().find(|entry| entry.thread == thread && entry.parking().is_none());
+            let running = dump.entries.iter().find(|entry| entry.thread == thread && entry.wait().is_none());
             let culprit = running.map(|entry| format!(", held by {}", Dump::name(entry))).unwrap_or_default();
             format!(
                 "stall: {} has not switched for {lasted:.1?} while its tasks are ready{culprit}",
@@ -111,9 +112,11 @@ fn headline(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> String {
     }
 }
 
-/// The `OnDeadlock` of every simulation, called on its one thread.
-pub(crate) fn describe_deadlock(runtime: &Runtime) -> String {
-    let text = Dump::of(runtime).to_string();
-    runtime.call_roll(|_, actor, _| inspect::cancel_if_main(actor));
-    text
+/// What every simulation calls, on its one thread, when no task can go on: gives a dump, and cancels the main tasks.
+pub(crate) fn describe_deadlock() -> String {
+    runtime::with_current(|runtime| {
+        let text = Dump::of(runtime).to_string();
+        runtime.workers.visit_tasks(|_, record, _| inspect::cancel_if_main(record));
+        text
+    })
 }

@@ -7,9 +7,9 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
 use super::Effect;
-use super::operation::order_to_perform;
-use super::record::{Exchange, Order, Record, State};
-use super::scope::Home;
+use super::coroutine::{Command, Coroutine, Exchange, State};
+use super::operation::command_to_perform;
+use super::scope::ScopeState;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, cancel};
 use crate::fiber::StackSize;
@@ -32,7 +32,7 @@ type Invariant<T> = PhantomData<fn(T) -> T>;
 /// ```
 #[must_use = "a computation runs only when it is stepped"]
 pub struct Computation<'s, T> {
-    record: NonNull<Record>,
+    coroutine: NonNull<Coroutine>,
     _types: Invariant<(&'s (), T)>,
 }
 
@@ -85,16 +85,16 @@ pub(super) enum Stop<'s, T> {
 
 impl<'s, T> Computation<'s, T> {
     /// # Safety
-    /// This is the record's only handle, its scope lasts for `'s`, and its body leaves a `T`.
+    /// This is the coroutine's only handle, its scope lasts for `'s`, and its body leaves a `T`.
     #[inline(always)]
-    pub(super) unsafe fn new(record: NonNull<Record>) -> Self {
-        Computation { record, _types: PhantomData }
+    pub(super) unsafe fn new(coroutine: NonNull<Coroutine>) -> Self {
+        Computation { coroutine, _types: PhantomData }
     }
 
     #[inline(always)]
-    fn record(&self) -> &Record {
-        // SAFETY: a record is freed only through its handle, or once no code can use that.
-        unsafe { self.record.as_ref() }
+    fn coroutine(&self) -> &Coroutine {
+        // SAFETY: a coroutine is freed only through its handle, or once no code can use that.
+        unsafe { self.coroutine.as_ref() }
     }
 
     /// Sets how much stack the computation may use. The default is 1 MiB, the least 64 KiB.
@@ -103,8 +103,11 @@ impl<'s, T> Computation<'s, T> {
     /// If the computation has started, or `bytes` is more than 1 GiB.
     #[track_caller]
     pub fn stack_size(self, bytes: usize) -> Self {
-        assert!(self.record().state.get() == State::Unstarted, "the stack size of a started computation cannot change");
-        self.record().stack_size.set(StackSize::or_panic(bytes));
+        assert!(
+            self.coroutine().state.get() == State::Unstarted,
+            "the stack size of a started computation cannot change"
+        );
+        self.coroutine().stack_size.set(StackSize::or_panic(bytes));
         self
     }
 
@@ -134,16 +137,16 @@ impl<'s, T> Computation<'s, T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn advance(self, effect: TypeId, several: Option<&[TypeId]>) -> Stop<'s, T> {
-        let pointer = ManuallyDrop::new(self).record;
-        // SAFETY: the top frame encloses this call, which holds the record's only handle. A body that has returned has
+        let pointer = ManuallyDrop::new(self).coroutine;
+        // SAFETY: the current region encloses this call, which holds the coroutine's only handle. A body that has returned has
         // left a `T`.
         unsafe {
-            let (record, top) = (pointer.as_ref(), context::top());
-            let word = if record.is_plain(top) {
-                record.listen_for(effect, several);
-                record.resume_plainly(top)
+            let (coroutine, current) = (pointer.as_ref(), context::current());
+            let word = if coroutine.can_resume_fast(current) {
+                coroutine.listen_for(effect, several);
+                coroutine.resume_fast(current)
             } else {
-                Self::new(pointer).advance_with_care(effect, several)
+                Self::new(pointer).advance_slowly(effect, several)
             };
             if word == Context::EXITED {
                 Stop::Ended(finish(pointer).map(|result| *Box::from_raw(result.cast::<T>())))
@@ -156,34 +159,34 @@ impl<'s, T> Computation<'s, T> {
     #[cold]
     #[inline(never)]
     #[track_caller]
-    fn advance_with_care(self, effect: TypeId, several: Option<&[TypeId]>) -> usize {
-        let in_task = context::with_top(|top| self.record().is_in_strand_of(top));
+    fn advance_slowly(self, effect: TypeId, several: Option<&[TypeId]>) -> usize {
+        let in_task = context::with_current(|current| self.coroutine().is_in_strand_of(current));
         assert!(in_task, "a computation was stepped outside the task that opened its `effect::scope`");
-        match self.record().state.get() {
-            State::Unstarted => self.record().prepare(),
+        match self.coroutine().state.get() {
+            State::Unstarted => self.coroutine().prepare(),
             State::Suspended => {}
             State::Running | State::Finished => panic!("a computation was stepped after its scope had unwound it"),
         }
         let this = ManuallyDrop::new(self);
-        this.record().listen_for(effect, several);
+        this.coroutine().listen_for(effect, several);
         // SAFETY: checked above.
-        unsafe { this.record().resume_with_care() }
+        unsafe { this.coroutine().resume_slowly() }
     }
 }
 
-/// Frees a record, and gives the box of its result or its panic.
+/// Frees a coroutine, and gives the box of its result or its panic.
 ///
 /// # Safety
 /// It has just finished, and the caller had its handle.
 #[cold]
 #[track_caller]
-unsafe fn finish(pointer: NonNull<Record>) -> Result<*mut (), Payload> {
+unsafe fn finish(pointer: NonNull<Coroutine>) -> Result<*mut (), Payload> {
     // SAFETY: the caller's contract.
-    let record = unsafe { pointer.as_ref() };
-    let (result, panic) = (record.result.get(), record.panic.take());
-    let was_cancelled = panic.as_ref().is_some_and(|payload| record.is_target_of(payload));
+    let coroutine = unsafe { pointer.as_ref() };
+    let (result, panic) = (coroutine.result.get(), coroutine.panic.take());
+    let was_cancelled = panic.as_ref().is_some_and(|payload| coroutine.is_own_cancellation(payload));
     // SAFETY: the caller's contract.
-    unsafe { Home::release(pointer) };
+    unsafe { ScopeState::release(pointer) };
     if was_cancelled {
         drop(panic);
         cancel::checkpoint();
@@ -196,33 +199,33 @@ impl<T> Drop for Computation<'_, T> {
     #[inline]
     fn drop(&mut self) {
         #[inline(never)]
-        unsafe fn abandon(pointer: NonNull<Record>) {
+        unsafe fn abandon(pointer: NonNull<Coroutine>) {
             // SAFETY: the caller had the handle. Other states mean that the scope is closing, and has got here first.
             unsafe {
-                let record = pointer.as_ref();
-                if !matches!(record.state.get(), State::Unstarted | State::Suspended)
-                    || !record.is_in_strand_of(context::top())
+                let coroutine = pointer.as_ref();
+                if !matches!(coroutine.state.get(), State::Unstarted | State::Suspended)
+                    || !coroutine.is_in_strand_of(context::current())
                 {
                     return;
                 }
-                let panic = record.abandon();
-                Home::release(pointer);
+                let panic = coroutine.abandon();
+                ScopeState::release(pointer);
                 match panic {
-                    Some(panic) if unwind::is_unwinding() => unwind::set_aside(|| unwind::discard(panic)),
+                    Some(panic) if unwind::is_unwinding() => unwind::set_aside(|| cancel::discard(panic)),
                     Some(panic) => unwind::resume(panic),
                     None => {}
                 }
             }
         }
         // SAFETY: this is the handle's last use.
-        unsafe { abandon(self.record) }
+        unsafe { abandon(self.coroutine) }
     }
 }
 
 impl<'s, T> Request<'s, T> {
     /// Which of several effects was performed.
     pub(super) fn effect(&self) -> TypeId {
-        self.computation.record().handler.effect.get()
+        self.computation.coroutine().handler.effect.get()
     }
 
     /// # Safety
@@ -240,7 +243,7 @@ impl<'s, R, T> Continuation<'s, R, T> {
     /// False once the scope has begun to unwind the computation, whose stack may then be gone.
     #[inline(always)]
     fn is_waiting(&self) -> bool {
-        self.computation.record().state.get() == State::Suspended
+        self.computation.coroutine().state.get() == State::Suspended
     }
 
     /// The computation in which `perform` returns `value`. Nothing runs until its next step.
@@ -256,7 +259,7 @@ impl<'s, R, T> Continuation<'s, R, T> {
     /// The computation in which `perform` unwinds with `payload`, as by `resume_unwind`. Nothing runs until its next
     /// step, which under `panic = "abort"` aborts the process.
     pub fn throw(self, payload: Box<dyn Any + Send>) -> Computation<'s, T> {
-        self.order(Order::Throw(payload))
+        self.command(Command::Throw(payload))
     }
 
     /// The computation that performs `op` in place of the suspended operation, to the handlers of its next step.
@@ -264,12 +267,12 @@ impl<'s, R, T> Continuation<'s, R, T> {
     /// Given the same operation, this undoes a step: another handler can take it, or a [`multi`](super::multi) can
     /// hold one computation still. To ask the handlers around a clause at once, write `rest.reply(perform(op))`.
     pub fn reperform<E: Effect<Reply = R>>(self, op: E) -> Computation<'s, T> {
-        self.order(order_to_perform(op))
+        self.command(command_to_perform(op))
     }
 
-    fn order(self, order: Order) -> Computation<'s, T> {
+    fn command(self, command: Command) -> Computation<'s, T> {
         if self.is_waiting() {
-            self.computation.record().order.set(Some(order));
+            self.computation.coroutine().command.set(Some(command));
         }
         self.computation
     }
@@ -277,7 +280,7 @@ impl<'s, R, T> Continuation<'s, R, T> {
 
 impl<T> fmt::Debug for Computation<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Computation").field("state", &self.record().state.get()).finish_non_exhaustive()
+        f.debug_struct("Computation").field("state", &self.coroutine().state.get()).finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,7 @@ use std::fmt;
 
 use super::computation::{Request, Stop};
 use super::{Computation, Continuation, Effect};
-use crate::context::cancel::Cancellation;
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::{self, Cancellation, Payload};
 
 /// What a clause of a [`Handler`] or of [`multi`](super::multi) decides. Both have examples.
 #[derive(Debug)]
@@ -114,7 +113,7 @@ impl<'h, 's, P, T, A> Handler<'h, 's, P, T, A> {
     /// As [`Computation::step`] does, or if a clause does.
     #[track_caller]
     pub fn run(&self, mut parameter: P, mut computation: Computation<'s, T>) -> A {
-        let first = self.effects.first().copied().unwrap_or(crate::context::Handler::NOTHING);
+        let first = self.effects.first().copied().unwrap_or(crate::context::HandlerLink::NOTHING);
         loop {
             let next = match computation.advance(first, Some(&self.effects)) {
                 Stop::Performed(request) => {

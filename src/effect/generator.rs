@@ -8,10 +8,10 @@ use std::iter::FusedIterator;
 use std::marker::PhantomData;
 
 use super::computation::Stop;
+use super::coroutine::Coroutine;
 use super::operation::refuse;
-use super::record::Record;
 use super::{Computation, Scope};
-use crate::context::{self, Handler, unwind};
+use crate::context::{self, HandlerLink, unwind};
 
 /// An iterator over what a computation emits, from [`Scope::generate`]. Dropping it unwinds the computation.
 ///
@@ -39,15 +39,15 @@ pub struct Generator<'s, T> {
 
 /// Passes items to the caller of [`Generator`]'s `next`, which has an example.
 pub struct Emitter<T> {
-    handler: *const Handler,
+    handler: *const HandlerLink,
     _item: PhantomData<fn(T) -> T>,
 }
 
 impl<'s> Scope<'s, '_> {
     /// Makes an iterator that runs `body` as far as its next [`emit`](Emitter::emit) for each item.
     pub fn generate<T: 's>(&'s self, body: impl FnOnce(&Emitter<T>) + 's) -> Generator<'s, T> {
-        let run = move |record: &Record| body(&Emitter { handler: record.as_handler(), _item: PhantomData });
-        Generator { rest: Some(self.start_with_record(run)), _item: PhantomData }
+        let run = move |coroutine: &Coroutine| body(&Emitter { handler: coroutine.as_handler(), _item: PhantomData });
+        Generator { rest: Some(self.start_with_coroutine(run)), _item: PhantomData }
     }
 }
 
@@ -65,7 +65,7 @@ impl<T> Iterator for Generator<'_, T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<T> {
-        match self.rest.take()?.advance(Handler::NOTHING, None) {
+        match self.rest.take()?.advance(HandlerLink::NOTHING, None) {
             Stop::Performed(request) => {
                 // SAFETY: only the generator's own emitter stops a step that handles no effect.
                 let (item, rest) = unsafe { request.open::<T, ()>() };
@@ -89,16 +89,16 @@ impl<T> Emitter<T> {
     #[inline(always)]
     #[track_caller]
     pub fn emit(&self, item: T) {
-        // SAFETY: the top frame and its handlers enclose this call, and the generator's is among them, unsealed. Its
+        // SAFETY: the current region and its handlers enclose this call, and the generator's is among them, unsealed. Its
         // steps expect a `T`.
         unsafe {
-            let top = context::top();
-            if top.handlers() != self.handler || (*self.handler).seal.get().is_some() {
-                check_reach(top.handlers(), self.handler);
+            let current = context::current();
+            if current.handlers() != self.handler || (*self.handler).seal.get().is_some() {
+                check_reach(current.handlers(), self.handler);
             }
-            let record = Record::of(self.handler);
-            if record.suspend::<T, ()>(top, item).is_none() {
-                record.obey();
+            let coroutine = Coroutine::of(self.handler);
+            if coroutine.suspend::<T, ()>(current, item).is_none() {
+                coroutine.follow_command();
                 unreachable!("a generator is resumed or dropped");
             }
         }
@@ -108,9 +108,9 @@ impl<T> Emitter<T> {
 /// Unwinds unless `wanted` is in the list, and no seal comes before it or with it.
 ///
 /// # Safety
-/// The list is the top frame's.
+/// The list is the current region's.
 #[track_caller]
-unsafe fn check_reach(mut next: *const Handler, wanted: *const Handler) {
+unsafe fn check_reach(mut next: *const HandlerLink, wanted: *const HandlerLink) {
     // SAFETY: the caller's contract.
     while let Some(handler) = unsafe { next.as_ref() } {
         if let Some(seal) = handler.seal.get() {

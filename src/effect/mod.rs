@@ -34,11 +34,12 @@
 #![allow(unsafe_code)]
 
 mod computation;
+mod coroutine;
 mod deep;
 mod generator;
 mod multi;
 mod operation;
-mod record;
+
 mod scope;
 
 pub use computation::{Computation, Continuation, Step};

@@ -4,8 +4,8 @@ use std::any::{Any, TypeId, type_name};
 use std::cell::UnsafeCell;
 use std::{mem, ptr};
 
-use super::record::{Order, Record};
-use crate::context::{self, Frame, Handler, Seal, cancel, unwind};
+use super::coroutine::{Command, Coroutine};
+use crate::context::{self, HandlerLink, Seal, cancel, unwind};
 
 /// One operation. A value of the type is its argument.
 ///
@@ -35,18 +35,18 @@ pub trait Effect: 'static {
 pub fn perform<E: Effect>(op: E) -> E::Reply {
     match attempt(op) {
         Ok(reply) => reply,
-        Err(record) => obey::<E>(record),
+        Err(coroutine) => follow_command::<E>(coroutine),
     }
 }
 
 /// Gives the reply, or the computation that has been resumed without one.
 #[inline(always)]
 #[track_caller]
-fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Record> {
-    // SAFETY: the top frame and its handlers enclose this call. One that has no clause is a running computation's.
+fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Coroutine> {
+    // SAFETY: the current region and its handlers enclose this call. One that has no clause is a running computation's.
     unsafe {
-        let top = context::top();
-        let mut handler = top.handlers();
+        let current = context::current();
+        let mut handler = current.handlers();
         if handler.is_null() || (*handler).effect.get() != TypeId::of::<E>() {
             let seal;
             (handler, seal) = search(handler, TypeId::of::<E>());
@@ -55,10 +55,10 @@ fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Record> {
             }
         }
         if (*handler).clause.is_null() {
-            let record = Record::of(handler);
-            record.suspend(top, op).ok_or(record)
+            let coroutine = Coroutine::of(handler);
+            coroutine.suspend(current, op).ok_or(coroutine)
         } else {
-            Ok(top.with_handlers((*handler).outer.get(), || call(handler, op)))
+            Ok(current.with_handlers((*handler).outer.get(), || call(handler, op)))
         }
     }
 }
@@ -66,8 +66,8 @@ fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Record> {
 /// The nearest handler for `effect` or null, and the first seal on the way.
 ///
 /// # Safety
-/// The list is the top frame's.
-unsafe fn search<'a>(mut next: *const Handler, effect: TypeId) -> (*const Handler, Option<&'a Handler>) {
+/// The list is the current region's.
+unsafe fn search<'a>(mut next: *const HandlerLink, effect: TypeId) -> (*const HandlerLink, Option<&'a HandlerLink>) {
     let mut seal = None;
     // SAFETY: the caller's contract; a step keeps its list of effects until it returns.
     unsafe {
@@ -91,13 +91,13 @@ unsafe fn search<'a>(mut next: *const Handler, effect: TypeId) -> (*const Handle
 /// The first two arguments are from a search for `E`.
 #[cold]
 #[track_caller]
-unsafe fn answer_past<E: Effect>(seal: Option<&Handler>, handler: *const Handler, op: E) -> E::Reply {
+unsafe fn answer_past<E: Effect>(seal: Option<&HandlerLink>, handler: *const HandlerLink, op: E) -> E::Reply {
     // SAFETY: the handlers enclose this call, and the link outlives the clause.
     unsafe {
         match (seal.and_then(|link| link.seal.get()), handler.as_ref()) {
             (Some(seal), Some(found)) if !found.clause.is_null() => {
-                let link = Handler::sealing(seal, found.outer.get());
-                context::top().with_handlers(&link, || call(handler, op))
+                let link = HandlerLink::sealing(seal, found.outer.get());
+                context::current().with_handlers(&link, || call(handler, op))
             }
             (Some(seal @ Seal::Abandoned(_)), _) | (Some(seal), Some(_)) => refuse(seal, type_name::<E>()),
             _ => panic!("no handler for the effect `{}`", type_name::<E>()),
@@ -110,7 +110,7 @@ unsafe fn answer_past<E: Effect>(seal: Option<&Handler>, handler: *const Handler
 #[track_caller]
 pub(super) fn refuse(seal: Seal, operation: &str) -> ! {
     match seal {
-        Seal::Abandoned(root) if !unwind::is_unwinding() => cancel::throw_to(root.as_ptr()),
+        Seal::Abandoned(root) if !unwind::is_unwinding() => cancel::throw_to(root),
         _ => panic!("`{operation}` cannot suspend a stack that is unwinding"),
     }
 }
@@ -118,40 +118,40 @@ pub(super) fn refuse(seal: Seal, operation: &str) -> ! {
 /// Does what the holder of the continuation asked for in place of a reply.
 #[cold]
 #[track_caller]
-fn obey<E: Effect>(mut record: &Record) -> E::Reply {
+fn follow_command<E: Effect>(mut coroutine: &Coroutine) -> E::Reply {
     loop {
-        let (op, perform_other) = record.obey();
+        let (op, perform_other) = coroutine.follow_command();
         // A loop, so that an operation can be put back any number of times.
         match op.downcast::<E>().map(|op| *op) {
             Ok(op) => match attempt(op) {
                 Ok(reply) => return reply,
-                Err(next) => record = next,
+                Err(next) => coroutine = next,
             },
             Err(op) => return *perform_other(op).downcast().expect("both effects have one type of reply"),
         }
     }
 }
 
-/// The order to perform `op` in place of the operation that was suspended.
-pub(super) fn order_to_perform<E: Effect>(op: E) -> Order {
+/// The command to perform `op` in place of the operation that was suspended.
+pub(super) fn command_to_perform<E: Effect>(op: E) -> Command {
     let perform_erased = |op: Box<dyn Any>| -> Box<dyn Any> {
-        Box::new(perform::<E>(*op.downcast().expect("an order holds its own operation")))
+        Box::new(perform::<E>(*op.downcast().expect("a command holds its own operation")))
     };
-    Order::Perform(Box::new(op), perform_erased)
+    Command::Perform(Box::new(op), perform_erased)
 }
 
 #[repr(C)]
 struct Provider<F> {
-    handler: Handler,
+    handler: HandlerLink,
     clause: UnsafeCell<F>,
 }
 
-type Clause<E> = unsafe fn(*const Handler, E) -> <E as Effect>::Reply;
+type Clause<E> = unsafe fn(*const HandlerLink, E) -> <E as Effect>::Reply;
 
 /// # Safety
 /// The handler is a provider of `E`, and out of reach until this returns.
 #[inline(always)]
-unsafe fn call<E: Effect>(handler: *const Handler, op: E) -> E::Reply {
+unsafe fn call<E: Effect>(handler: *const HandlerLink, op: E) -> E::Reply {
     // SAFETY: `provide` erased a function of this type.
     unsafe { mem::transmute::<*const (), Clause<E>>((*handler).clause)(handler, op) }
 }
@@ -176,18 +176,14 @@ unsafe fn call<E: Effect>(handler: *const Handler, op: E) -> E::Reply {
 #[inline]
 pub fn provide<E: Effect, R>(clause: impl FnMut(E) -> E::Reply, body: impl FnOnce() -> R) -> R {
     #[inline(always)]
-    fn provider<E: Effect, F: FnMut(E) -> E::Reply>(clause: F, outer: *const Handler) -> Provider<F> {
+    fn provider<E: Effect, F: FnMut(E) -> E::Reply>(clause: F, outer: *const HandlerLink) -> Provider<F> {
         // SAFETY: the handler is this provider's, and a clause cannot reach its own handler, so the borrow is the only one.
         let erased: Clause<E> = |handler, op| unsafe { (*(*handler.cast::<Provider<F>>()).clause.get())(op) };
-        Provider { handler: Handler::new(TypeId::of::<E>(), outer, erased as *const ()), clause: clause.into() }
+        Provider { handler: HandlerLink::new(TypeId::of::<E>(), outer, erased as *const ()), clause: clause.into() }
     }
-    context::with_top(|parent| {
-        let provider = provider(clause, parent.handlers());
-        // SAFETY: the parent and the provider outlive the frame, which stays where it is.
-        unsafe {
-            let frame = Frame::region(parent, parent.env());
-            frame.set_handlers(ptr::from_ref(&provider).cast());
-            frame.enter(body)
-        }
+    context::nest(|region| {
+        let provider = provider(clause, region.handlers());
+        // SAFETY: this is the new, current region, and the provider outlives the call.
+        unsafe { region.with_handlers(ptr::from_ref(&provider).cast(), body) }
     })
 }

@@ -27,14 +27,17 @@
 //! ```
 #![allow(unsafe_code)]
 
+mod cache;
+mod overflow;
+mod owned;
 mod pool;
 pub(crate) mod raw;
 mod scope;
 mod slabs;
-mod spare;
 mod stack;
 
+pub(crate) use cache::StackCache;
+pub(crate) use owned::Owned;
 pub(crate) use pool::StackPool;
 pub use scope::{Fiber, Scope, scope};
-pub(crate) use spare::Spares;
 pub(crate) use stack::{Stack, StackSize};

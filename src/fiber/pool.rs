@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::raw;
 use super::slabs::{Slabs, Vacancy};
 use super::stack::{Stack, StackSize};
+use crate::base::IgnorePoison;
 use crate::sys;
 
 /// A stack that nobody has wanted for this long gives up its memory.
@@ -36,15 +38,30 @@ struct State {
 pub(crate) struct StackPool {
     state: Mutex<State>,
     warm: AtomicUsize,
+    most_warm: Option<usize>,
 }
 
 impl StackPool {
-    pub(crate) const fn new() -> StackPool {
-        StackPool { state: Mutex::new(State { classes: BTreeMap::new(), period_end: None }), warm: AtomicUsize::new(0) }
+    /// A pool that never keeps more than `most_warm` free stacks. With no such limit, somebody has to call
+    /// [`StackPool::trim`].
+    pub(crate) const fn new(most_warm: Option<usize>) -> StackPool {
+        let state = Mutex::new(State { classes: BTreeMap::new(), period_end: None });
+        StackPool { state, warm: AtomicUsize::new(0), most_warm }
+    }
+
+    /// Calls `f` on a stack of its own, as part of the current region. The process aborts if `f` unwinds.
+    pub(crate) fn call_on_stack(&self, size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
+        let stack = self.take(size)?;
+        // SAFETY: the stack is unused before the call, and has been left after it.
+        unsafe {
+            raw::call_on(&stack, f);
+            self.put([stack]);
+        }
+        Ok(())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().ignore_poison()
     }
 
     pub(crate) fn take(&self, size: StackSize) -> io::Result<Stack> {
@@ -71,7 +88,7 @@ impl StackPool {
         while let Some(vacancy) = vacancies.pop() {
             if !vacancy.guarded
                 // SAFETY: the stack is ours and vacant.
-                && let Err(error) = unsafe { sys::guard_stack(vacancy.stack.extent()) }
+                && let Err(error) = unsafe { sys::guard_stack(vacancy.stack.bounds()) }
             {
                 self.vacate(vacancies.into_iter().chain([vacancy]));
                 return Err(error);
@@ -88,6 +105,10 @@ impl StackPool {
         for stack in stacks {
             state.classes.entry(stack.size()).or_default().warm.push_back(stack);
             self.warm.fetch_add(1, Relaxed);
+        }
+        drop(state);
+        if let Some(most) = self.most_warm {
+            self.shrink_to(most);
         }
     }
 
@@ -115,7 +136,7 @@ impl StackPool {
         Some(now)
     }
 
-    /// Gives back all but `keep` of the free stacks, for a pool that has no thread to call [`StackPool::trim`].
+    /// Gives back all but `keep` of the free stacks at once.
     pub(crate) fn shrink_to(&self, keep: usize) {
         while let Some(excess @ 1..) = self.warm().checked_sub(keep) {
             let mut state = self.state();
@@ -131,11 +152,11 @@ impl StackPool {
 
     fn release(&self, mut stacks: Vec<Stack>) {
         self.warm.fetch_sub(stacks.len(), Relaxed);
-        stacks.sort_unstable_by_key(|stack| stack.extent().guard);
+        stacks.sort_unstable_by_key(|stack| stack.bounds().guard);
         // Where guards are lost, a call cannot span two mappings either.
-        let adjoin = |low: &Stack, high: &Stack| sys::DISCARD_KEEPS_GUARDS && low.extent().top == high.extent().guard;
+        let adjoin = |low: &Stack, high: &Stack| sys::DISCARD_KEEPS_GUARDS && low.bounds().top == high.bounds().guard;
         for neighbours in stacks.chunk_by(adjoin) {
-            let pages = neighbours[0].extent().guard..neighbours[neighbours.len() - 1].extent().top;
+            let pages = neighbours[0].bounds().guard..neighbours[neighbours.len() - 1].bounds().top;
             // SAFETY: the range holds only free stacks and their guards.
             unsafe { sys::discard_pages(pages) };
         }

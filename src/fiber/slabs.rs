@@ -49,7 +49,7 @@ impl Slabs {
 
     /// Takes a stack back. If that empties its slab, returns the mapping, for the caller to drop outside any lock.
     pub(super) fn put(&mut self, vacancy: Vacancy) -> Option<Mapping> {
-        let address = vacancy.stack.extent().guard;
+        let address = vacancy.stack.bounds().guard;
         let (&start, slab) = self.by_address.range_mut(..=address).next_back().expect("the stack is from this pool");
         slab.vacant.push(vacancy);
         if slab.vacant.len() < slab.carved {

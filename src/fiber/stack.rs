@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::context::Extent;
 use crate::sys;
+use crate::sys::StackBounds;
 
 /// One page is not enough: a C function with a large frame and no stack probes would step over it.
 const GUARD: usize = 64 * 1024;
@@ -48,16 +48,16 @@ impl StackSize {
 
 /// The sole right to use one stack of a pool. It must go back to that pool.
 #[must_use]
-pub(crate) struct Stack(Extent);
+pub(crate) struct Stack(StackBounds);
 
 impl Stack {
     /// The stack in the `size.stride()` bytes from `start`.
     pub(super) fn at(start: usize, size: StackSize) -> Stack {
-        Stack(Extent { guard: start, limit: start + GUARD, top: start + size.stride(), size: size.0 })
+        Stack(StackBounds { guard: start, limit: start + GUARD, top: start + size.stride(), size: size.0 })
     }
 
     #[inline(always)]
-    pub(crate) fn extent(&self) -> &Extent {
+    pub(crate) fn bounds(&self) -> &StackBounds {
         &self.0
     }
 

@@ -2,7 +2,7 @@
 
 use crate::harness::{Data, SOON, check, check_outcomes, gate, race, task};
 use crate::sync::Event;
-use crate::wait::{self, Reason, Wait, Waitable};
+use crate::wait::{self, Reason, Wait, WaitQueue};
 
 #[test]
 fn a_signal_publishes_what_came_before_it() {
@@ -26,7 +26,7 @@ fn a_signal_publishes_what_came_before_it() {
 #[test]
 fn a_wake_publishes_the_payload() {
     check_outcomes(5, [None, Some(1)], || {
-        let line = Waitable::<bool, Data>::new(false);
+        let line = WaitQueue::<bool, Data>::new(false);
         let receive = || {
             let closed = line.lock();
             let wait = Wait::begin(Reason::Event).timeout(SOON);

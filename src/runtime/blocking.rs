@@ -2,17 +2,18 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::affinity::SideThreads;
-use super::{Runtime, Worker};
-use crate::context::Defer;
-use crate::wait::{Wait, Waitable};
+use super::lifecycle::{Config, HelperThreads};
+use crate::base::{Defer, IgnorePoison};
+use crate::context::unwind::{self, Payload};
+use crate::fiber::StackSize;
+use crate::wait::{Deadline, Wait, WaitQueue};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// What std gives a thread.
@@ -32,7 +33,7 @@ enum Stage {
 struct Call {
     /// On the stack of a caller that stays until the call is over.
     closure: *mut (dyn FnMut() + Send),
-    stage: Waitable<Stage>,
+    stage: WaitQueue<Stage>,
 }
 
 // SAFETY: the closure is `Send`, and only the thread that sets `Running` uses it.
@@ -58,22 +59,28 @@ impl Call {
     }
 
     /// Waits until the call is over, and never unwinds. A cancellation withdraws it if it has not begun.
-    fn wait(&self, wait: &Wait) {
+    fn wait(&self, wait: &Wait<'_>) {
         let stage = self.stage.lock();
         if *stage != Stage::Over
-            && let Err(mut missed) = stage.wait_in(0, wait, (), || ())
+            && let Err(mut missed) = stage.wait_in(0, wait, ())
         {
             match *missed.locked {
-                Stage::Running => _ = missed.locked.wait(&Wait { cancellable: false, ..*wait }),
+                Stage::Running => {
+                    _ = missed.locked.wait(&Wait { cancellable: false, deadline: Deadline::Never, ..*wait })
+                }
                 _ => *missed.locked = Stage::Over,
             }
         }
     }
 }
 
-pub(super) struct Blocking {
+pub(crate) struct BlockingPool {
+    max_threads: usize,
+    stack_size: usize,
+    /// The default scheduler never shuts down, so nobody would join its threads.
+    detaches_threads: bool,
     levels: [OnceLock<Arc<Pool>>; LEVELS],
-    threads: SideThreads,
+    threads: HelperThreads,
     under_way: AtomicUsize,
 }
 
@@ -101,7 +108,7 @@ impl Pool {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().ignore_poison()
     }
 
     fn serve(&self) {
@@ -136,17 +143,24 @@ fn retire(mut state: MutexGuard<'_, State>) {
     }
 }
 
-impl Blocking {
-    pub(super) fn new(threads: SideThreads) -> Blocking {
-        Blocking { levels: Default::default(), threads, under_way: AtomicUsize::new(0) }
+impl BlockingPool {
+    pub(super) fn new(threads: HelperThreads, config: &Config, stack_size: StackSize) -> BlockingPool {
+        BlockingPool {
+            max_threads: config.max_blocking_threads,
+            stack_size: stack_size.bytes().max(LEAST_STACK),
+            detaches_threads: config.is_permanent,
+            levels: Default::default(),
+            threads,
+            under_way: AtomicUsize::new(0),
+        }
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    pub(in crate::runtime) fn is_busy(&self) -> bool {
         self.under_way.load(Relaxed) != 0
     }
 
     /// Ends and joins every thread. No call may be left.
-    pub(super) fn stop(&self) {
+    pub(in crate::runtime) fn stop(&self) {
         for pool in self.levels.iter().filter_map(OnceLock::get) {
             let mut state = pool.state();
             state.sender = None;
@@ -157,36 +171,34 @@ impl Blocking {
             }
         }
     }
-}
 
-impl Runtime {
-    /// Calls `f` on a pooled thread, or here if the scheduler is simulated or has shut down. It is not called after an
-    /// error, nor if a cancellation ends `wait` before a thread is free.
+    /// Calls `f` on a pooled thread, and waits for it. `level` counts the blocking calls that have led to this one.
+    /// Gives `None`, with `f` not called, if `wait` is cut short before a thread is free.
     ///
-    /// # Safety
-    /// `f` does not unwind, and `wait` has no deadline.
-    pub(crate) unsafe fn call_blocking(
+    /// # Panics
+    /// If the pool has been stopped.
+    pub(crate) fn call<R: Send>(
         &self,
         level: usize,
-        wait: &Wait,
-        f: &mut (dyn FnMut() + Send),
-    ) -> io::Result<()> {
-        let Some(_open) = self.hold().filter(|_| self.simulation.is_none()) else {
-            Worker::with_current(|worker| {
-                if let Some(worker) = worker {
-                    worker.pause_if_simulated(wait.site);
-                }
-            });
-            f();
-            return Ok(());
-        };
-        let pool = self.blocking.levels[level.min(LEVELS - 1)].get_or_init(Pool::new);
+        wait: &Wait<'_>,
+        f: impl FnOnce() -> R + Send,
+    ) -> io::Result<Option<Result<R, Payload>>> {
+        let (mut f, mut result) = (Some(f), None);
+        // SAFETY: the closure catches all that `f` throws.
+        unsafe { self.call_erased(level, wait, &mut || result = f.take().map(unwind::catch_job)) }?;
+        Ok(result)
+    }
+
+    /// # Safety
+    /// `f` does not unwind.
+    unsafe fn call_erased(&self, level: usize, wait: &Wait<'_>, f: &mut (dyn FnMut() + Send)) -> io::Result<()> {
+        let pool = self.levels[level.min(LEVELS - 1)].get_or_init(Pool::new);
         let mut state = pool.state();
-        if state.outstanding >= state.serving && state.serving < self.config.max_blocking_threads {
-            let (pool, stack) = (Arc::clone(pool), self.stacks.size.bytes().max(LEAST_STACK));
-            match self.blocking.threads.spawn(thread::Builder::new().stack_size(stack), move || pool.serve()) {
+        if state.outstanding >= state.serving && state.serving < self.max_threads {
+            let pool = Arc::clone(pool);
+            match self.threads.spawn(thread::Builder::new().stack_size(self.stack_size), move || pool.serve()) {
                 Ok(thread) => {
-                    state.handles.extend((!self.config.is_permanent).then_some(thread));
+                    state.handles.extend((!self.detaches_threads).then_some(thread));
                     state.serving += 1;
                 }
                 Err(error) if state.serving == 0 => return Err(error),
@@ -194,14 +206,14 @@ impl Runtime {
             }
         }
         state.outstanding += 1;
-        // SAFETY: the pool is done with the closure when the call is over.
+        // SAFETY: the pool is done with the closure when the call is over, which this waits for.
         let closure = unsafe { mem::transmute::<*mut (dyn FnMut() + Send + '_), *mut (dyn FnMut() + Send)>(f) };
-        let call = Arc::new(Call { closure, stage: Waitable::new(Stage::Queued) });
+        let call = Arc::new(Call { closure, stage: WaitQueue::new(Stage::Queued) });
         let sent = state.sender.as_ref().is_some_and(|sender| sender.send(Arc::clone(&call)).is_ok());
         assert!(sent, "a pool is open for as long as its scheduler is");
         drop(state);
-        self.blocking.under_way.fetch_add(1, Relaxed);
-        let _over = Defer(|| _ = self.blocking.under_way.fetch_sub(1, Relaxed));
+        self.under_way.fetch_add(1, Relaxed);
+        let _over = Defer(|| _ = self.under_way.fetch_sub(1, Relaxed));
         call.wait(wait);
         Ok(())
     }

@@ -3,8 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Runtime;
-
 /// Written by one thread, so it needs no read-modify-write.
 #[derive(Default)]
 pub(super) struct Counter(AtomicU64);
@@ -21,22 +19,27 @@ impl Counter {
     }
 }
 
+/// Aligned so that no two workers write the same cache line.
 #[derive(Default)]
+#[repr(align(128))]
 pub(super) struct Counters {
     pub(super) spawned: Counter,
-    /// Counted just before a task shows as finished, so that the metrics never lag a `join`.
+    /// Tasks counted just before they show as finished, so that the metrics never lag a `join`.
     pub(super) ended: Counter,
-    /// Counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
+    /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
     pub(super) retired: Counter,
     pub(super) steals: Counter,
     pub(super) switches: Counter,
     /// Waits that ended with no switch, since nothing else had run meanwhile.
-    pub(super) stays: Counter,
+    pub(super) resumed_in_place: Counter,
+    /// The stacks in use, by running and parked tasks.
     pub(super) fibers: Counter,
     pub(super) parked: Counter,
-    /// The parked fibers that are waiting for their own children.
-    pub(super) nested: Counter,
+    /// The parked fibers that are in the middle of a computation, such as those that wait for their own children.
+    pub(super) parked_mid_computation: Counter,
+    /// The parked fibers whose priority is `High`.
     pub(super) parked_high: Counter,
+    /// The parked fibers that have a deadline.
     pub(super) timers: Counter,
 }
 
@@ -48,13 +51,5 @@ impl Counters {
         for field in totals {
             field(self).add(field(other).get() as i64);
         }
-    }
-}
-
-impl Runtime {
-    pub(super) fn sum(&self, field: fn(&Counters) -> &Counter) -> u64 {
-        let guests = self.guests.read();
-        let peers = self.workers.iter().chain(&guests.peers);
-        peers.map(|peer| &*peer.counters).chain([&guests.departed]).map(|counters| field(counters).get()).sum()
     }
 }

@@ -1,27 +1,22 @@
 //! What the threads of one scheduler have in common.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::thread::JoinHandle;
-use std::{fmt, io};
+use std::cell::Cell;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
+use std::{fmt, io, ptr, thread};
 
-use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
-use super::affinity::{Affinity, Pinning, SideThreads};
-use super::alarm::Alarms;
-use super::blocking::Blocking;
-use super::census::Census;
-use super::gates::Gates;
-use super::guest::Guests;
-use super::job::{JobRef, Ranked, Tray};
-use super::peer::{Deques, Peer};
-use super::sleepers::Sleepers;
-use super::stacks::SharedStacks;
-use super::{Config, threads};
-use crate::context::{self, Env, Priority};
-use crate::wait::{Simulation, Waitable};
+use super::blocking::BlockingPool;
+use super::inspect::Observer;
+use super::lifecycle::{CancelRoots, Config, HelperThreads, TaskCount, Threads, UsableCores, WorkerList};
+use super::memory::StackSupply;
+use super::queue::SharedQueues;
+use super::time::TimerThread;
+use crate::base::{Defer, Id};
+use crate::context::{Env, Region, cancel, unwind};
+use crate::fiber::StackSize;
+use crate::wait::{LocalScheduler, Simulation};
 
 /// Refers to a scheduler, from any thread. It stays safe to use after the [`Scheduler`](crate::Scheduler) has gone.
 ///
@@ -38,152 +33,139 @@ pub struct Handle(pub(crate) Arc<Runtime>);
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("workers", &self.0.workers()).finish_non_exhaustive()
+        f.debug_struct("Handle").field("workers", &self.0.workers.len()).finish_non_exhaustive()
     }
 }
 
 impl std::panic::UnwindSafe for Handle {}
 impl std::panic::RefUnwindSafe for Handle {}
 
+thread_local! {
+    /// The scheduler that `spawn` uses on this thread. Null stands for the default one.
+    static CURRENT: Cell<*const Runtime> = const { Cell::new(ptr::null()) };
+}
+
+/// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
+    this: Weak<Runtime>,
     pub(super) config: Config,
-    pub(super) workers: Box<[Arc<Peer>]>,
-    pub(super) guests: Guests,
-    /// Jobs from threads that have no deque.
-    pub(super) injectors: Ranked<Injector<JobRef>>,
-    /// Jobs for the earliest guest.
-    pub(super) main: Tray,
-    /// Some job has had a priority other than `Normal`.
-    pub(super) ranked: AtomicBool,
-    /// A hint that some deque has a `High` job.
-    pub(super) urgent: CachePadded<AtomicBool>,
-    pub(super) sleepers: CachePadded<Sleepers>,
-    pub(super) census: Census,
-    pub(super) gates: CachePadded<Mutex<Gates>>,
-    pub(super) stacks: SharedStacks,
-    pub(super) alarms: Arc<Alarms>,
-    pub(super) blocking: Blocking,
-    pub(super) pinning: Option<Pinning>,
+    pub(super) cores: Option<UsableCores>,
+    pub(crate) workers: Arc<WorkerList>,
+    pub(crate) queues: Arc<SharedQueues>,
+    pub(crate) tasks: TaskCount,
+    pub(crate) cancel_roots: CachePadded<CancelRoots>,
+    pub(crate) blocking: BlockingPool,
+    pub(super) stacks: Arc<StackSupply>,
+    pub(super) timer: Arc<TimerThread>,
+    pub(super) threads: Threads,
     pub(super) simulation: Option<Arc<Simulation>>,
-    /// What the workers' own stacks wait for.
-    pub(super) stopping: Waitable<bool>,
-    pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Runtime {
-    pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
-        let pinning = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
-        let (workers, stack_size) = config.validate(pinning.as_ref())?;
-        let side_threads = |role| SideThreads::new(format!("{}-{role}", config.thread_name), pinning.as_ref());
-        crate::fiber::raw::prepare_thread()?;
-        let (peers, deques): (Vec<_>, Vec<Deques>) = (0..workers).map(|_| Peer::new(config.observe.is_some())).unzip();
-        let runtime = Arc::new(Runtime {
-            workers: peers.into(),
-            guests: Guests::default(),
-            injectors: Ranked::default(),
-            main: Tray::default(),
-            ranked: AtomicBool::new(false),
-            urgent: CachePadded::default(),
-            sleepers: CachePadded::new(Sleepers::new()),
-            census: Census::new(),
-            gates: CachePadded::default(),
-            stacks: SharedStacks::new(stack_size, config.max_stacks),
-            alarms: Arc::new(Alarms::new(side_threads("timer"))),
-            blocking: Blocking::new(side_threads("blocking")),
-            stopping: Waitable::new(false),
-            threads: Mutex::default(),
-            pinning,
-            simulation: config.simulate.map(|(seed, _)| Simulation::new(seed)),
+    /// A scheduler whose threads have not been started.
+    pub(super) fn new(
+        config: Config,
+        cores: Option<UsableCores>,
+        stack_size: StackSize,
+        workers: WorkerList,
+        queues: SharedQueues,
+    ) -> Arc<Runtime> {
+        let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
+        let blocking = BlockingPool::new(helpers("blocking"), &config, stack_size);
+        let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
+        Arc::new_cyclic(|this| Runtime {
+            this: this.clone(),
+            queues: Arc::new(queues),
+            tasks: TaskCount::new(Arc::clone(&workers)),
+            cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
+            stacks: Arc::new(StackSupply::new(stack_size, config.max_stacks)),
+            threads: Threads::new(),
+            simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
+            blocking,
+            timer,
+            workers,
+            cores,
             config,
-        });
-        threads::start(&runtime, deques)?;
-        Ok(runtime)
-    }
-
-    /// The scheduler of programs that make none. It runs until the process ends.
-    ///
-    /// # Panics
-    /// If it cannot start.
-    pub(crate) fn fallback() -> &'static Runtime {
-        static FALLBACK: LazyLock<io::Result<Arc<Runtime>>> =
-            LazyLock::new(|| Runtime::start(Config { is_permanent: true, ..Config::default() }));
-        match &*FALLBACK {
-            Ok(runtime) => runtime,
-            Err(error) => panic!("the default scheduler cannot start: {error}"),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn of(env: &Env) -> &Runtime {
-        // SAFETY: whoever puts a runtime in an `Env` keeps it alive for as long.
-        unsafe { env.runtime.cast::<Runtime>().as_ref() }.unwrap_or_else(|| Runtime::fallback())
-    }
-
-    #[inline(always)]
-    pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
-        context::with_top(|frame| f(Runtime::of(frame.env())))
-    }
-
-    /// What an `Env` holds.
-    #[inline(always)]
-    pub(crate) fn as_ptr(&self) -> *const () {
-        std::ptr::from_ref(self).cast()
+        })
     }
 
     pub(crate) fn handle(&self) -> Handle {
-        // SAFETY: a runtime exists only inside the `Arc` that `start` makes.
-        unsafe {
-            Arc::increment_strong_count(self);
-            Handle(Arc::from_raw(self))
-        }
+        Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
     }
 
-    pub(crate) fn workers(&self) -> usize {
-        self.workers.len()
+    /// Runs `f` with this as the calling thread's scheduler.
+    pub(crate) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.replace(self);
+        let _restore = Defer(|| CURRENT.set(outer));
+        f()
     }
 
-    /// The workers, and then the guests.
-    pub(super) fn peers(&self) -> Vec<Arc<Peer>> {
-        self.workers.iter().chain(&self.guests.read().peers).cloned().collect()
+    /// Calls `f` with the scheduler that has been made current on this thread, if any.
+    #[inline(always)]
+    pub(super) fn with_explicit<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
+        // SAFETY: a runtime is current only while `make_current` borrows it, and that call encloses this one.
+        f(unsafe { CURRENT.get().as_ref() })
     }
 
-    /// Calls `f` with the threads that take shared work.
-    #[inline]
-    pub(super) fn with_sharers<R>(&self, f: impl FnOnce(&[Arc<Peer>]) -> R) -> R {
-        if self.workers.is_empty() { f(&self.guests.read().peers) } else { f(&self.workers) }
+    /// Runs the whole of one of this scheduler's own threads.
+    pub(super) fn run_own_thread(&self, f: impl FnOnce()) {
+        self.make_current(|| Region::enter_new_base(&Env { scheduler: Some(Id::of(self)), ..Env::EMPTY }, f));
     }
 
     #[inline(always)]
-    pub(super) fn note_priority(&self, priority: Priority) {
-        if priority != Priority::Normal && !self.ranked.load(Relaxed) {
-            self.ranked.store(true, Relaxed);
-        }
+    pub(crate) fn observer(&self) -> Option<&Observer> {
+        self.config.observer.as_ref()
     }
 
-    /// Queues a job for any worker, from any thread.
-    pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
-        self.injectors[priority].push(job);
-        self.sleepers.notify();
+    pub(crate) fn thread_name(&self) -> &str {
+        &self.config.thread_name
     }
 
-    /// Queues a job for one worker.
-    pub(crate) fn pin_to_worker(&self, index: usize, job: JobRef, priority: Priority) {
-        self.pin(&self.workers[index], job, priority);
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.simulation.is_some()
     }
 
-    pub(super) fn pin(&self, peer: &Peer, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
-        peer.pinned.push(job, priority);
-        peer.mailbox.alert();
+    /// Whether a timer, a timeout or a blocking call is going to wake something.
+    pub(crate) fn has_pending_wake(&self) -> bool {
+        self.workers.sum(|it| &it.timers) != 0 || self.blocking.is_busy() || self.timer.has_timeouts()
     }
 
-    /// Queues a job for the earliest guest, present or future.
-    pub(crate) fn pin_to_main(&self, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
-        self.main.push(job, priority);
-        if let Some(guest) = self.guests.read().peers.first() {
-            guest.mailbox.alert();
-        }
+    /// Starts a thread that calls `look` every `period` until the shutdown, with this scheduler current.
+    pub(crate) fn start_watchdog(
+        &self,
+        period: Duration,
+        mut look: impl FnMut(&Runtime) + Send + 'static,
+    ) -> io::Result<()> {
+        let runtime = self.handle().0;
+        let threads = HelperThreads::new(format!("{}-watch", self.thread_name()), self.cores.as_ref());
+        self.threads.add(threads.spawn(thread::Builder::new(), move || {
+            runtime.run_own_thread(|| {
+                while !runtime.threads.wait_for_stop(period) {
+                    unwind::catch(|| look(&runtime)).unwrap_or_else(cancel::discard);
+                }
+            });
+        })?);
+        Ok(())
     }
+
+    /// Ends and joins every thread. No task may be left.
+    pub(crate) fn stop_threads(&self) {
+        self.threads.stop_and_join();
+        self.blocking.stop();
+        self.timer.stop();
+        self.stacks.release_all();
+    }
+}
+
+/// Runs `f`, and cancels `region` if that is still going on at `deadline`. An error means that `f` has not run.
+pub(crate) fn cancelling_at<R>(deadline: Instant, region: &Region, f: impl FnOnce() -> R) -> io::Result<R> {
+    // A plain thread's timeout is no reason to start the default scheduler's workers.
+    static UNSCHEDULED: LazyLock<Arc<TimerThread>> =
+        LazyLock::new(|| TimerThread::new(HelperThreads::new("marline-timer".into(), None)));
+    LocalScheduler::with_current(|local| match local.and_then(LocalScheduler::simulation) {
+        Some(simulation) => Ok(simulation.cancelling_at(deadline, region, f)),
+        None => Runtime::with_explicit(|runtime| {
+            runtime.map_or_else(|| &*UNSCHEDULED, |runtime| &runtime.timer).cancelling_at(deadline, region, f)
+        }),
+    })
 }

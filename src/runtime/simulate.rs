@@ -1,135 +1,87 @@
-//! A worker under a simulation: the seed picks what runs next, and time passes only when nothing can.
+//! A worker's queues under a simulation, where the seed picks what runs next.
 
 use std::cell::{Cell, RefCell};
-use std::io::Write;
+use std::iter;
 use std::ptr::NonNull;
-use std::time::Duration;
 
-use super::dispatch::{Next, Site};
-use super::job::{PRIORITIES, Ranked};
-use super::queues::Source;
-use super::{JobRef, Runtime, Worker};
-use crate::context::{self, Priority, fatal};
-use crate::wait::{self, Simulation, Waiter};
+use super::memory::WorkerStacks;
+use super::queue::{JobRef, LocalQueues, PRIORITIES, PerPriority, Source};
+use crate::context::Priority;
+use crate::wait::Simulation;
+use crate::wake::{ReadyQueue, Waiter};
 
-/// Code that polls has to see time pass. After this many yields with no other wait, each one takes `YIELD_TIME`.
+/// Code that polls has to see time pass. After this many yields with no other wait, each one takes some.
 const FREE_YIELDS: u32 = 10_000;
-const YIELD_TIME: Duration = Duration::from_millis(1);
-/// How often a thread looks for work again while another has entered the same simulation.
-const SHARED_POLL: Duration = Duration::from_millis(1);
 
-/// Describes a deadlock, and cancels the main tasks.
-pub(crate) type OnDeadlock = fn(&Runtime) -> String;
-
-/// What is there to pick from. Pinned jobs stay in their trays.
+/// The real queues give only their first or last entry, so their contents are moved here, where any can be picked.
+/// Pinned jobs stay in their inboxes.
 #[derive(Default)]
-pub(super) struct Choices {
+pub(super) struct SimulatedQueues {
     ready: RefCell<Vec<NonNull<Waiter>>>,
-    jobs: Ranked<RefCell<Vec<JobRef>>>,
-    yields: Cell<u32>,
-    /// The report of a deadlock, for the call that made this thread a guest to fail with.
-    failure: RefCell<Option<String>>,
+    jobs: PerPriority<RefCell<Vec<JobRef>>>,
+    yields_in_a_row: Cell<u32>,
 }
 
-impl Worker {
-    /// Picks a job to start, or else leaves at most one ready fiber in the host's queue.
-    pub(super) fn pick(&self, simulation: &Simulation, is_free: bool) -> Option<JobRef> {
-        self.fire_timers(simulation.now());
-        let mut ready = self.choices.ready.borrow_mut();
-        ready.extend(std::iter::from_fn(|| self.host.pop_ready()));
+impl SimulatedQueues {
+    /// Picks a job to start, or else leaves at most one fiber in `ready`. If the job needs a stack from `stacks`, it
+    /// comes with one reserved.
+    pub(super) fn pick(
+        &self,
+        simulation: &Simulation,
+        (ready, queues): (&ReadyQueue, &LocalQueues),
+        stacks: Option<&WorkerStacks>,
+    ) -> Option<JobRef> {
+        let mut fibers = self.ready.borrow_mut();
+        fibers.extend(iter::from_fn(|| ready.pop()));
         for priority in PRIORITIES {
-            let queued = std::iter::from_fn(|| self.take(priority, &[Source::Oldest, Source::Shared, Source::Peers]));
-            self.choices.jobs[priority].borrow_mut().extend(queued);
+            let queued = iter::from_fn(|| queues.take(priority, &[Source::Oldest, Source::Injector, Source::Steal]));
+            self.jobs[priority].borrow_mut().extend(queued);
         }
-        let top = PRIORITIES.into_iter().find(|&priority| self.job_choices(priority) > 0);
-        let top = top.filter(|_| is_free || self.can_get_stack());
-        let index = simulation.random_below(ready.len() + top.map_or(0, |top| self.job_choices(top)));
-        match index.checked_sub(ready.len()) {
-            Some(index) => self.with_stack(is_free, || self.take_choice(top?, index)),
-            None => {
-                // SAFETY: the waiter came out of the host's queue.
-                unsafe { self.host.make_ready(ready.swap_remove(index).as_ptr()) };
-                None
-            }
-        }
+        let top = self.top_priority(queues).filter(|_| stacks.is_none_or(WorkerStacks::is_available));
+        let index = simulation.random_below(fibers.len() + top.map_or(0, |top| self.count(queues, top)));
+        let Some(index) = index.checked_sub(fibers.len()) else {
+            // SAFETY: the waiter came out of that queue, and has not been resumed.
+            unsafe { ready.push(fibers.swap_remove(index).as_ptr()) };
+            return None;
+        };
+        let take = || self.take(queues, top?, index);
+        stacks.map_or_else(take, |stacks| stacks.reserve_for(take))
     }
 
-    fn job_choices(&self, priority: Priority) -> usize {
-        self.choices.jobs[priority].borrow().len() + self.own_trays().map(|tray| tray.count(priority)).sum::<usize>()
+    /// The highest priority that has a job to pick.
+    pub(super) fn top_priority(&self, queues: &LocalQueues) -> Option<Priority> {
+        PRIORITIES.into_iter().find(|&priority| self.count(queues, priority) > 0)
     }
 
-    fn take_choice(&self, priority: Priority, mut index: usize) -> Option<JobRef> {
-        for tray in self.own_trays() {
-            match index.checked_sub(tray.count(priority)) {
+    fn count(&self, queues: &LocalQueues, priority: Priority) -> usize {
+        self.jobs[priority].borrow().len() + queues.inboxes().map(|inbox| inbox.count(priority)).sum::<usize>()
+    }
+
+    fn take(&self, queues: &LocalQueues, priority: Priority, mut index: usize) -> Option<JobRef> {
+        for inbox in queues.inboxes() {
+            match index.checked_sub(inbox.count(priority)) {
                 Some(rest) => index = rest,
-                None => return tray.take_at(priority, index),
+                None => return inbox.swap_remove(priority, index),
             }
         }
-        let mut jobs = self.choices.jobs[priority].borrow_mut();
+        let mut jobs = self.jobs[priority].borrow_mut();
         (index < jobs.len()).then(|| jobs.swap_remove(index))
     }
 
-    /// Puts the jobs that have not been picked back in the deques.
-    pub(super) fn return_choices(&self) {
+    /// Puts the jobs that have not been picked back in the real deques.
+    pub(super) fn return_jobs(&self, queues: &LocalQueues) {
         for priority in PRIORITIES {
-            for job in self.choices.jobs[priority].take() {
-                self.deques[priority].push(job);
-            }
+            self.jobs[priority].take().into_iter().for_each(|job| queues.push_quietly(job, priority));
         }
     }
 
-    /// Lets the seed pick another task where, outside a simulation, the caller would have parked.
-    pub(super) fn pause_if_simulated(&self, site: Site) {
-        if self.host.simulation().is_some() && !context::is_isolated() {
-            self.yield_now(site);
-        }
+    /// Counts a yield, and says whether time should pass for it.
+    pub(super) fn note_yield(&self) -> bool {
+        self.yields_in_a_row.set(self.yields_in_a_row.get().saturating_add(1));
+        self.yields_in_a_row.get() > FREE_YIELDS
     }
 
-    pub(super) fn note_simulated_wait(&self, simulation: &Simulation, is_yield: bool) {
-        let yields = &self.choices.yields;
-        yields.set(if is_yield { yields.get().saturating_add(1) } else { 0 });
-        if yields.get() > FREE_YIELDS {
-            simulation.advance(self.next_timer().into_iter().chain([simulation.now() + YIELD_TIME]).min());
-        }
-    }
-
-    /// What a simulated worker does instead of sleeping.
-    pub(super) fn skip_to_work(&self, simulation: &Simulation) -> Next {
-        loop {
-            self.runtime.check_drained();
-            let picked = self.pick(simulation, false).map(Next::Start);
-            if let Some(next) = picked.or_else(|| self.host.pop_ready().map(Next::Resume)) {
-                return next;
-            }
-            if simulation.advance(self.next_timer()) {
-                self.choices.yields.set(0);
-            } else if self.runtime.peers().len() > 1 {
-                std::thread::sleep(SHARED_POLL);
-            } else {
-                self.fail(simulation.seed);
-            }
-        }
-    }
-
-    /// Reports a deadlock, and tries to unwind every task so that the caller can fail with a panic.
-    fn fail(&self, seed: u64) {
-        if self.choices.failure.borrow().is_some() {
-            fatal(format_args!(
-                "the deadlock with seed {seed} cannot be unwound: some of its waits are for locks, or shielded"
-            ));
-        }
-        let dump = self.runtime.config.simulate.map(|(_, describe)| describe(&self.runtime)).unwrap_or_default();
-        let lacks_stacks = !self.can_get_stack() && PRIORITIES.into_iter().any(|it| self.job_choices(it) > 0);
-        let cause =
-            if lacks_stacks { ": queued tasks can get no stack (max_stacks, or the system's limit)" } else { "" };
-        let report = format!("deadlock in the simulation with seed {seed}{cause}\n{dump}");
-        // Not `eprintln!`: a test harness would capture the text, and lose it if it comes to an abort.
-        let _ = writeln!(std::io::stderr(), "marline: {report}");
-        self.choices.failure.replace(Some(report));
-        wait::cancel(self.gate());
-    }
-
-    pub(super) fn take_failure(&self) -> Option<String> {
-        self.choices.failure.take()
+    pub(super) fn note_other_wait(&self) {
+        self.yields_in_a_row.set(0);
     }
 }

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::{Affinity, Handle, Scheduler};
 use crate::diagnostics::{self, Dump, Observer, OnStall};
-use crate::runtime::{Config, Runtime};
+use crate::runtime::{self, Config};
 
 /// Sets up a [`Scheduler`].
 ///
@@ -85,7 +85,7 @@ impl Builder {
 
     /// Tells `observer` of each turn in the life of each task. It replaces an earlier one.
     pub fn observer(mut self, observer: Arc<dyn Observer>) -> Builder {
-        self.config.observe = Some(diagnostics::adapt(observer));
+        self.config.observer = Some(diagnostics::adapt(observer));
         self
     }
 
@@ -121,7 +121,7 @@ impl Builder {
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
     /// No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        let scheduler = Scheduler(Handle(Runtime::start(self.config)?));
+        let scheduler = Scheduler(Handle(runtime::start(self.config)?));
         if let Some((after, report)) = self.on_stall {
             diagnostics::watch(&scheduler.0.0, after, report)?;
         }

@@ -2,12 +2,12 @@
 
 use super::shutdown::standing_by;
 use super::{Handle, Metrics};
-use crate::context::cancel::{self, Cancellation};
-use crate::context::{self, unwind};
+use crate::context::unwind::{self, Cancellation};
+use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
-use crate::runtime::{Guest, Visit, Worker};
-use crate::task::{self, JoinHandle, Standing, main_task};
-use crate::wait::{self, Reason, Wait};
+use crate::runtime::{GuestKind, GuestOutcome, Worker};
+use crate::task::{self, CallerKind, JoinHandle, main_task};
+use crate::wait::{Reason, Wait};
 
 impl Handle {
     /// Starts a task. Never waits. After the shutdown the task never runs, and joins as cancelled.
@@ -18,7 +18,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        task::spawn_plain(&self.0, f)
+        task::spawn_on(Some(&self.0), f)
     }
 
     /// Runs `f` on the calling thread as a *main task*, with this scheduler [current](super::current).
@@ -46,29 +46,27 @@ impl Handle {
     fn run_main(&self, f: &mut dyn FnMut()) {
         assert!(Worker::with_current(|worker| worker.is_none()), "`enter` was called inside a task");
         assert!(!context::is_isolated(), "`enter` was called inside `isolate`, where no other task may run");
-        let (main, wait) = (main_task::prepare(f), Wait::uncancellable(Reason::AllTasks));
-        let host = |guest: &Worker| {
-            let result = main(guest);
-            if let Err(payload) = &result {
-                if Cancellation::is(payload) && task::standing(&self.0) != Standing::Task {
-                    let _cancelling = context::with_top(|caller| self.0.cancel_everything(caller));
-                    self.0.wait_until_drained(&wait);
+        let wait = Wait::uncancellable(Reason::AllTasks);
+        let body = |guest: &Worker| {
+            main_task::run(guest, wait.site, f).inspect_err(|payload| {
+                if Cancellation::is(payload) && task::caller_kind(&self.0) != CallerKind::Task {
+                    let _cancelling = self.0.cancel_roots.cancel_all();
+                    self.0.tasks.wait_until_drained(&wait);
                 } else {
-                    wait::cancel(guest.gate());
+                    guest.cancel_root().cancel();
                 }
-            }
-            result
+            })
         };
-        match cancel::catching_construct(|| self.0.host_guest(Guest::Entered, host)) {
-            Ok(Visit { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-            Ok(Visit { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+        match cancel::catching_construct(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
+            Ok(GuestOutcome { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
+            Ok(GuestOutcome { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
             Err(error) => panic!("this thread cannot enter a scheduler: {error}"),
         }
     }
 
     /// How many worker threads there are.
     pub fn workers(&self) -> usize {
-        self.0.workers()
+        self.0.workers.len()
     }
 
     /// Waits until no task is left, main tasks aside. A cancellation point.
@@ -81,7 +79,7 @@ impl Handle {
     pub fn wait_for_all(&self) {
         self.refuse_own_task("wait_for_all");
         let wait = Wait::begin(Reason::AllTasks);
-        standing_by(&self.0, || self.0.wait_until_drained(&wait));
+        standing_by(&self.0, || _ = self.0.tasks.wait_until_drained(&wait));
     }
 
     /// Cancels every task but the main ones, those spawned meanwhile too, and waits for them. The scheduler stays
@@ -93,13 +91,13 @@ impl Handle {
     pub fn cancel_all(&self) {
         self.refuse_own_task("cancel_all");
         let wait = Wait::uncancellable(Reason::AllTasks);
-        let _cancelling = context::with_top(|caller| self.0.cancel_everything(caller));
-        standing_by(&self.0, || self.0.wait_until_drained(&wait));
+        let _cancelling = self.0.cancel_roots.cancel_all();
+        standing_by(&self.0, || _ = self.0.tasks.wait_until_drained(&wait));
     }
 
     /// Counts of what the scheduler is doing and has done.
     pub fn metrics(&self) -> Metrics {
-        self.0.metrics()
+        self.0.tasks.metrics()
     }
 
     /// Every started task, and what it waits for. The workers are held up while they are listed, but need not
@@ -119,7 +117,7 @@ impl Handle {
 
     #[track_caller]
     fn refuse_own_task(&self, call: &str) {
-        let is_own = task::standing(&self.0) == Standing::Task;
+        let is_own = task::caller_kind(&self.0) == CallerKind::Task;
         assert!(!is_own, "`{call}` was called from a task of the same scheduler, which would wait for itself");
     }
 }

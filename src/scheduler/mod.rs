@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 pub use builder::Builder;
 
-use crate::runtime::Runtime;
+use crate::runtime::{self, Runtime};
 pub use crate::runtime::{Affinity, Handle, Metrics};
 use crate::task::{self, JoinHandle};
 
@@ -78,7 +78,7 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    task::spawn_current(f)
+    task::spawn_on(None, f)
 }
 
 /// The scheduler of the running task, else the one that this thread has entered, else the default one.
@@ -86,5 +86,5 @@ where
 /// # Panics
 /// If the default scheduler is needed and cannot start.
 pub fn current() -> Handle {
-    Runtime::with_current(Runtime::handle)
+    runtime::with_current(Runtime::handle)
 }

@@ -3,32 +3,33 @@
 use std::thread;
 
 use super::Handle;
+use crate::base::Defer;
 use crate::context::{self, cancel, strand, unwind};
-use crate::runtime::{Guest, Runtime, Visit, Worker};
-use crate::task::{Standing, standing};
-use crate::wait::{Reason, Wait, Waitable};
+use crate::runtime::{GuestKind, GuestOutcome, Runtime, Worker};
+use crate::task::{CallerKind, caller_kind};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Calls `wait` while some thread stands by to run the tasks that need an entered one. If none can, it only waits.
 #[track_caller]
 pub(super) fn standing_by(runtime: &Runtime, wait: impl Fn() + Sync) {
     let for_drainer = Wait::uncancellable(Reason::AllTasks);
-    let as_guest = || runtime.host_guest(Guest::Standby, |_| unwind::catch(&wait)).ok();
+    let as_guest = || Worker::serve_as_guest(runtime, GuestKind::Standby, |_| unwind::catch(&wait)).ok();
     let stood_by = cancel::catching_construct(|| match Worker::with_current(|it| it.map(|it| it.serves(runtime))) {
         Some(true) if !context::is_isolated() => None,
         None if !context::is_isolated() => as_guest(),
         _ => on_another_thread(runtime, &for_drainer, as_guest).flatten(),
     });
     match stood_by {
-        Some(Visit { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-        Some(Visit { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+        Some(GuestOutcome { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
+        Some(GuestOutcome { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
         None => wait(),
     }
 }
 
 /// Parks the calling task while a new thread runs `f`, which does not unwind. `None` if no thread can start.
 fn on_another_thread<R: Send>(runtime: &Runtime, wait: &Wait, f: impl FnOnce() -> R + Send) -> Option<R> {
-    let done = Waitable::<bool>::new(false);
-    context::with_top(|caller| {
+    let done = WaitQueue::<bool>::new(false);
+    context::with_current(|caller| {
         thread::scope(|threads| {
             let run = || {
                 let result = strand::run_for(caller, f);
@@ -44,7 +45,7 @@ fn on_another_thread<R: Send>(runtime: &Runtime, wait: &Wait, f: impl FnOnce() -
     })
 }
 
-fn wait_until_set(flag: &Waitable<bool>, wait: &Wait) {
+fn wait_until_set(flag: &WaitQueue<bool>, wait: &Wait) {
     let is_set = flag.lock();
     if !*is_set {
         is_set.wait(wait);
@@ -57,13 +58,13 @@ fn drain_thread(runtime: &Runtime) -> thread::Builder {
 
 pub(super) fn shut_down(scheduler: &Handle) {
     let runtime = &*scheduler.0;
-    if matches!(standing(runtime), Standing::Task | Standing::Errand) {
+    if matches!(caller_kind(runtime), CallerKind::Task | CallerKind::OtherWork) {
         let scheduler = scheduler.clone();
         // With no thread to be had, the workers finish their tasks and then sleep until the process ends.
         drop(drain_thread(runtime).spawn(move || shut_down(&scheduler)));
         return;
     }
     let wait = Wait::uncancellable(Reason::AllTasks);
-    let _stop = context::Defer(|| runtime.stop_threads());
-    standing_by(runtime, || runtime.close(&wait));
+    let _stop = Defer(|| runtime.stop_threads());
+    standing_by(runtime, || _ = runtime.tasks.close(&wait));
 }

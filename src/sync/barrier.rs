@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::shim::const_fn;
-use crate::wait::{Reason, Wait, Waitable};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Holds its waiters until there are enough of them, and then starts a new round.
 ///
@@ -28,7 +28,7 @@ use crate::wait::{Reason, Wait, Waitable};
 pub struct Barrier {
     /// The waiters that no round has counted, with those who have given up and not yet left. Each carries whether a
     /// round has counted it.
-    arrived: Waitable<usize, Cell<bool>>,
+    arrived: WaitQueue<usize, Cell<bool>>,
     parties: usize,
 }
 
@@ -49,7 +49,7 @@ impl Barrier {
     const_fn! {
         /// A barrier for rounds of `n` waiters. With 0, as with 1, nobody waits.
         pub fn new(n: usize) -> Barrier {
-            Barrier { arrived: Waitable::new(0), parties: n }
+            Barrier { arrived: WaitQueue::new(0), parties: n }
         }
     }
 
@@ -73,15 +73,15 @@ impl Barrier {
                     counted.set(true);
                 }
                 *arrived -= others;
-                arrived.notify_line(0);
+                arrived.notify_list(0);
                 return Some(BarrierWaitResult { is_leader: true });
             }
         }
         *arrived += 1;
-        match arrived.wait_in(0, &wait, Cell::new(false), || ()) {
+        match arrived.wait_in(0, &wait, Cell::new(false)) {
             Err(mut missed) if !missed.payload.get() => {
                 *missed.locked -= 1;
-                missed.settle();
+                missed.unwind_if_cancelled();
                 None
             }
             _ => Some(BarrierWaitResult { is_leader: false }),

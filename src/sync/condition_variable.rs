@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{MutexGuard, RawMutex};
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Miss, Reason, Wait, Waitable};
+use crate::wait::{Deadline, Miss, Reason, Wait, WaitQueue};
 
 /// Waits for a change to the value in a [`Mutex`](super::Mutex).
 ///
@@ -28,7 +28,7 @@ use crate::wait::{Deadline, Miss, Reason, Wait, Waitable};
 /// });
 /// ```
 pub struct ConditionVariable {
-    waiters: Waitable<()>,
+    waiters: WaitQueue<()>,
 }
 
 /// Another name for [`ConditionVariable`].
@@ -38,7 +38,7 @@ impl ConditionVariable {
     const_fn! {
         /// A condition variable with no waiters.
         pub fn new() -> ConditionVariable {
-            ConditionVariable { waiters: Waitable::new(()) }
+            ConditionVariable { waiters: WaitQueue::new(()) }
         }
     }
 
@@ -55,7 +55,7 @@ impl ConditionVariable {
     /// The caller holds `mutex`, and does again when this returns.
     #[track_caller]
     pub(crate) fn wait_on(&self, mutex: &RawMutex, wait: &Wait) -> Result<(), Miss> {
-        let result = self.waiters.lock().wait_in(0, wait, (), || mutex.release(false)).map_err(|missed| missed.why);
+        let result = self.waiters.lock().wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
         mutex.acquire(|| Deadline::Never);
         result
     }

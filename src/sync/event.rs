@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::shim::const_fn;
-use crate::wait::{self, Arm, Chosen, Reason, Slot, Wait, Waitable};
+use crate::wait::{self, Arm, Chosen, QueueArm, Reason, Wait, WaitQueue};
 
 /// A flag that tasks and threads wait for.
 ///
@@ -23,7 +23,7 @@ use crate::wait::{self, Arm, Chosen, Reason, Slot, Wait, Waitable};
 /// assert!(loaded.is_signalled());
 /// ```
 pub struct Event {
-    signalled: Waitable<bool>,
+    signalled: WaitQueue<bool>,
     /// A copy of the flag, to watch without the lock.
     seems_signalled: AtomicBool,
     clears_itself: bool,
@@ -33,14 +33,14 @@ impl Event {
     const_fn! {
         /// An event whose signal releases every waiter, and stays until it is cleared.
         pub fn manual() -> Event {
-            Event { signalled: Waitable::new(false), seems_signalled: AtomicBool::new(false), clears_itself: false }
+            Event { signalled: WaitQueue::new(false), seems_signalled: AtomicBool::new(false), clears_itself: false }
         }
     }
 
     const_fn! {
         /// An event whose signal is used up by the one wait that it releases. Signals do not add up.
         pub fn auto() -> Event {
-            Event { signalled: Waitable::new(false), seems_signalled: AtomicBool::new(false), clears_itself: true }
+            Event { signalled: WaitQueue::new(false), seems_signalled: AtomicBool::new(false), clears_itself: true }
         }
     }
 
@@ -106,8 +106,8 @@ impl Event {
             if let Some(index) = events.iter().position(|event| event.try_wait()) {
                 return Some(index);
             }
-            let slots: Vec<_> = events.iter().map(|it| Slot::new(&it.signalled, 0, (), |set, _| *set)).collect();
-            match wait::wait_any(slots.iter().map(|slot| slot as &dyn Arm), &wait) {
+            let mut arms: Vec<_> = events.iter().map(|it| QueueArm::new(&it.signalled, 0, (), |set, _| *set)).collect();
+            match wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait) {
                 Ok(Chosen::Notified(index)) => return Some(index),
                 Ok(Chosen::Ready) => {}
                 Err(miss) => {
@@ -130,7 +130,7 @@ impl Event {
 
     #[inline(always)]
     fn wait_for(&self, wait: &Wait) -> bool {
-        wait::linger(|| self.seems_signalled.load(Relaxed));
+        wait::poll_briefly(|| self.seems_signalled.load(Relaxed));
         let mut signalled = self.signalled.lock();
         self.take(&mut signalled) || signalled.wait(wait)
     }

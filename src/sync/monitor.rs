@@ -6,13 +6,19 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use super::RawMutex;
-use crate::context::locals::strand_key;
+use crate::base::Id;
+use crate::context::strand;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Reason, Wait, Waitable};
+use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 
 const NOBODY: usize = 0;
+
+/// The calling strand, as `Reentrant::owner` would hold it.
+fn strand_key() -> usize {
+    Id::to_word(Some(strand::id()))
+}
 
 /// A lock that its owner may take again, joined to an unbounded queue of messages.
 ///
@@ -36,7 +42,7 @@ const NOBODY: usize = 0;
 pub struct Monitor<M> {
     lock: Reentrant,
     /// Empty while anyone is waiting, since a message goes straight to the first waiter.
-    queue: Waitable<VecDeque<M>, Option<M>>,
+    queue: WaitQueue<VecDeque<M>, Option<M>>,
 }
 
 /// `owner` and `depth` are written only by the holder of `mutex`.
@@ -110,7 +116,7 @@ impl<M> Monitor<M> {
         /// An unlocked monitor with no messages.
         pub fn new() -> Monitor<M> {
             let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicUsize::new(NOBODY), depth: AtomicUsize::new(0) };
-            Monitor { lock, queue: Waitable::new(VecDeque::new()) }
+            Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
         }
     }
 
@@ -224,12 +230,11 @@ impl<M> Monitor<M> {
         }
         let strand = strand_key();
         let levels = self.lock.levels_of(strand);
-        let unlock = || {
-            if levels > 0 {
-                self.lock.release();
-            }
-        };
-        let received = queue.wait_in(0, wait, None, unlock).map_err(|missed| missed.why);
+        if levels > 0 {
+            self.lock.assign(NOBODY, 0);
+        }
+        let held = (levels > 0).then_some(&self.lock.mutex);
+        let received = queue.wait_releasing(&held, 0, wait, None).map_err(|missed| missed.why);
         if levels > 0 {
             self.lock.mutex.acquire(|| Deadline::Never);
             self.lock.assign(strand, levels);

@@ -2,16 +2,17 @@
 //!
 //! Handing the lock to a pinned fiber would strand it behind whatever that fiber's worker is computing. So a wake
 //! only means "try again", and goes to a waiter on an idle thread if one is near the front. Only a waiter that has
-//! kept losing (see [`Crowd`]) is handed the lock. Model: `models::mutex`.
+//! kept losing (see [`Fairness`]) is handed the lock. Model: `models::mutex`.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::base::spin_until;
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::shim::{const_fn, spins};
-use crate::wait::{Contender, Crowd, Deadline, Holder, Reason, Wait, Waitable};
+use crate::shim::const_fn;
+use crate::wait::{Deadline, Fairness, LockHolder, Reason, Subject, Unlock, Wait, WaitQueue};
 
 /// A lock that may be held over a wait, and that parks the task, not the thread, while it is taken.
 ///
@@ -48,7 +49,7 @@ pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 pub type MappedMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawMutex, T>;
 
 const LOCKED: u8 = 1;
-/// Somebody may be in the line. Changed only under the line's lock.
+/// Somebody may be in the queue. Changed only under the queue's lock.
 const QUEUED: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,16 +62,16 @@ enum Turn {
 /// The lock inside a [`Mutex`].
 pub struct RawMutex {
     state: AtomicU8,
-    crowd: Crowd,
-    holder: Holder,
+    fairness: Fairness,
+    holder: LockHolder,
     /// The state counts the starving waiters.
-    line: Waitable<usize, Turn>,
+    queue: WaitQueue<usize, Turn>,
 }
 
 impl RawMutex {
     const_fn! {
         pub(crate) fn new() -> RawMutex {
-            RawMutex { state: AtomicU8::new(0), crowd: Crowd::new(), holder: Holder::new(), line: Waitable::new(0) }
+            RawMutex { state: AtomicU8::new(0), fairness: Fairness::new(), holder: LockHolder::new(), queue: WaitQueue::new(0) }
         }
     }
 
@@ -78,7 +79,7 @@ impl RawMutex {
     #[track_caller]
     pub(crate) fn acquire(&self, deadline: impl FnOnce() -> Deadline) -> bool {
         let acquired = self.state.compare_exchange_weak(0, LOCKED, Acquire, Relaxed).is_ok()
-            || self.contend(&Wait::uncancellable(Reason::Mutex).on(self.holder.subject()).until(deadline()));
+            || self.contend(&Wait::uncancellable(Reason::Mutex).on(Subject::Lock(&self.holder)).until(deadline()));
         if acquired {
             self.holder.set();
         }
@@ -99,19 +100,18 @@ impl RawMutex {
     fn contend(&self, wait: &Wait) -> bool {
         let mut contender = None;
         loop {
-            if self.spin() {
+            if spin_for_lock(|| self.try_acquire(), || self.state.load(Relaxed) & QUEUED != 0) {
                 return true;
             }
-            let starving = contender.as_ref().is_some_and(Contender::is_starving);
-            contender.get_or_insert_with(|| self.crowd.join());
-            let mut line = self.line.lock();
+            let starving = self.fairness.note_loss(&mut contender);
+            let mut queue = self.queue.lock();
             let queued =
                 self.state.fetch_update(Relaxed, Relaxed, |state| (state & LOCKED != 0).then_some(state | QUEUED));
             if queued.is_err() {
                 continue;
             }
-            *line += usize::from(starving);
-            match line.wait_in(0, wait, if starving { Turn::Starving } else { Turn::Retry }, || ()) {
+            *queue += usize::from(starving);
+            match queue.wait_in(0, wait, if starving { Turn::Starving } else { Turn::Retry }) {
                 Ok(Turn::Granted) => return true,
                 Ok(_) => {}
                 Err(mut missed) => {
@@ -122,43 +122,44 @@ impl RawMutex {
         }
     }
 
-    /// Tries for about as long as a park would take, unless others have already given that up.
-    fn spin(&self) -> bool {
-        for round in 0..spins(5) {
-            if self.try_acquire() {
-                return true;
-            }
-            if self.state.load(Relaxed) & QUEUED != 0 {
-                break;
-            }
-            for _ in 0..4 << round {
-                std::hint::spin_loop();
-            }
-        }
-        self.try_acquire()
-    }
-
     #[inline]
     pub(crate) fn release(&self, fair: bool) {
         self.holder.clear();
         if self.state.compare_exchange(LOCKED, 0, Release, Relaxed).is_err() {
-            self.release_to_line(fair);
+            self.release_to_waiters(fair);
         }
     }
 
     #[cold]
-    fn release_to_line(&self, fair: bool) {
-        let mut line = self.line.lock();
+    fn release_to_waiters(&self, fair: bool) {
+        let mut queue = self.queue.lock();
         let mut granted = false;
-        // In turn until the starving have been served: those ahead of them have waited too.
-        if !fair && *line == 0 {
-            line.notify_prompt(0);
-        } else if let Some((starving, turn)) = line.notify_if(0, |_, _| true) {
+        // While anyone is starving, the lock is handed down the queue in order, since those ahead have waited too.
+        if !fair && *queue == 0 {
+            queue.notify_idle(0, &self.fairness);
+        } else if let Some((starving, turn)) = queue.notify_if(0, |_, _| true) {
             *starving -= usize::from(*turn == Turn::Starving);
             (*turn, granted) = (Turn::Granted, true);
         }
-        let state = if granted { LOCKED } else { 0 } | if line.is_waited_on(0) { QUEUED } else { 0 };
+        let state = if granted { LOCKED } else { 0 } | if queue.has_waiters(0) { QUEUED } else { 0 };
         self.state.store(state, Release);
+    }
+}
+
+/// Tries to take a lock for about as long as parking would take, unless others have already parked for it.
+pub(super) fn spin_for_lock(try_acquire: impl Fn() -> bool, has_waiters: impl Fn() -> bool) -> bool {
+    let mut acquired = false;
+    spin_until([4, 8, 16, 32, 64], || {
+        acquired = try_acquire();
+        acquired || has_waiters()
+    });
+    acquired || try_acquire()
+}
+
+// SAFETY: releasing only notifies.
+unsafe impl Unlock for RawMutex {
+    fn unlock(&self) {
+        self.release(false);
     }
 }
 

@@ -1,14 +1,14 @@
 //! Code that runs to its end once.
-#![allow(unsafe_code)]
 
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, ptr};
 
-use crate::context::{self, Defer, Frame};
+use crate::base::{Defer, Id};
+use crate::context;
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::{Acquire, Release};
 use crate::shim::const_fn;
-use crate::wait::{Holder, Reason, Wait, Waitable};
+use crate::wait::{LockHolder, Reason, Subject, Wait, WaitQueue};
 
 /// Runs one initialiser, which may wait, while other callers wait for it.
 ///
@@ -25,21 +25,21 @@ use crate::wait::{Holder, Reason, Wait, Waitable};
 pub struct Once {
     /// Set before the runner takes the lock to wake the waiters.
     completed: AtomicBool,
-    holder: Holder,
-    /// The address of the frame around the running initialiser.
-    runner: Waitable<Option<usize>>,
+    holder: LockHolder,
+    /// The region around the running initialiser.
+    runner: WaitQueue<Option<Id>>,
 }
 
 /// Whether the calling code is part of the initialiser that runs in `runner`.
-fn is_inside(runner: Option<usize>) -> bool {
-    context::with_top(|top| top.ancestry().any(|frame| Some(ptr::from_ref(frame).addr()) == runner))
+fn is_inside(runner: Option<Id>) -> bool {
+    runner.is_some_and(|runner| context::with_current(|region| region.is_within(runner)))
 }
 
 impl Once {
     const_fn! {
         /// One whose initialiser has not run.
         pub fn new() -> Once {
-            Once { completed: AtomicBool::new(false), holder: Holder::new(), runner: Waitable::new(None) }
+            Once { completed: AtomicBool::new(false), holder: LockHolder::new(), runner: WaitQueue::new(None) }
         }
     }
 
@@ -63,11 +63,9 @@ impl Once {
     #[cold]
     #[track_caller]
     fn run(&self, f: impl FnOnce()) -> bool {
-        let wait = Wait { cancellable: true, ..Wait::uncancellable(Reason::Once) }.on(self.holder.subject());
-        context::with_top(|parent| {
-            // SAFETY: the parent encloses this call, and the frame stays where it is.
-            let frame = unsafe { Frame::region(parent, parent.env()) };
-            if !self.take_turn(&frame, &wait) {
+        let wait = Wait { cancellable: true, ..Wait::uncancellable(Reason::Once) }.on(Subject::Lock(&self.holder));
+        context::nest(|region| {
+            if !self.take_turn(Id::of(region), &wait) {
                 return false;
             }
             let _step_down = Defer(|| {
@@ -76,14 +74,14 @@ impl Once {
                 *runner = None;
                 runner.notify_all();
             });
-            frame.enter(f);
+            f();
             self.completed.store(true, Release);
             true
         })
     }
 
-    /// Makes `frame` the runner, unless there is nothing for it to do.
-    fn take_turn(&self, frame: &Frame, wait: &Wait) -> bool {
+    /// Makes `region` the runner, unless there is nothing for it to do.
+    fn take_turn(&self, region: Id, wait: &Wait) -> bool {
         loop {
             let mut runner = self.runner.lock();
             if self.is_completed() || is_inside(*runner) {
@@ -91,7 +89,7 @@ impl Once {
             }
             if runner.is_none() {
                 self.holder.set();
-                *runner = Some(ptr::from_ref(frame).addr());
+                *runner = Some(region);
                 return true;
             }
             runner.wait(wait);
@@ -110,7 +108,7 @@ impl Once {
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        let wait = Wait::begin(Reason::Once).on(self.holder.subject()).timeout(timeout);
+        let wait = Wait::begin(Reason::Once).on(Subject::Lock(&self.holder)).timeout(timeout);
         loop {
             let runner = self.runner.lock();
             if self.is_completed() {

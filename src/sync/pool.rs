@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::{Permit, Semaphore};
-use crate::wait::{Reason, SpinLock, Wait};
+use crate::base::SpinLock;
+use crate::wait::{Reason, Wait};
 
 /// Lends out items that are costly to make, such as buffers or connections.
 ///

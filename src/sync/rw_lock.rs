@@ -1,21 +1,24 @@
 //! Many readers or one writer.
 //!
 //! A new reader queues behind anyone who is waiting, so the readers drain and a writer gets its turn. As in the mutex,
-//! a wake only means "try again" until some waiter has kept losing (see [`Crowd`]). From then on nobody may take
-//! the lock, and it is handed down the line until the starving have been served.
+//! a wake only means "try again" until some waiter has kept losing (see [`Fairness`]). From then on nobody may take
+//! the lock, and it is handed down the queue until the starving have been served.
 //!
-//! No wake is lost, because whoever queues has seen a holder, a woken waiter that is yet to try, or a starving one
-//! that is yet to leave, and each of those ends by calling `admit` or by seeing another such.
+//! No wake is lost. A task queues only after it has seen a holder, a woken waiter that has yet to try, or a starving one
+//! that has yet to leave. Each of those will call `admit`, or will itself queue behind another such.
+//!
+//! Model: `models::rw_lock`.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::context::fatal;
+use super::mutex::spin_for_lock;
+use crate::base::fatal;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{Crowd, Deadline, Holder, Locked, Reason, Wait, Waitable};
+use crate::wait::{Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
 
 /// A lock for many readers or one writer, which may be held over a wait. Neither side starves the other.
 ///
@@ -49,7 +52,7 @@ pub type MappedRwLockReadGuard<'a, T> = lock_api::MappedRwLockReadGuard<'a, RawR
 /// A [`RwLockWriteGuard`] narrowed to part of the value.
 pub type MappedRwLockWriteGuard<'a, T> = lock_api::MappedRwLockWriteGuard<'a, RawRwLock, T>;
 
-/// Somebody may be in the line. Like `STARVING`, changed only under the line's lock.
+/// Somebody may be in the queue. Like `STARVING`, changed only under the queue's lock.
 const QUEUED: usize = 1;
 /// The lock is only handed over, never taken.
 const STARVING: usize = 1 << 1;
@@ -85,16 +88,16 @@ struct Request {
 /// The lock inside a [`RwLock`].
 pub struct RawRwLock {
     state: AtomicUsize,
-    crowd: Crowd,
-    writer: Holder,
+    fairness: Fairness,
+    writer: LockHolder,
     /// The state counts the starving waiters.
-    line: Waitable<usize, Request>,
+    queue: WaitQueue<usize, Request>,
 }
 
 impl RawRwLock {
     const_fn! {
         fn new() -> RawRwLock {
-            RawRwLock { state: AtomicUsize::new(0), crowd: Crowd::new(), writer: Holder::new(), line: Waitable::new(0) }
+            RawRwLock { state: AtomicUsize::new(0), fairness: Fairness::new(), writer: LockHolder::new(), queue: WaitQueue::new(0) }
         }
     }
 
@@ -119,24 +122,25 @@ impl RawRwLock {
     #[track_caller]
     fn acquire(&self, share: usize, deadline: impl FnOnce() -> Deadline) -> bool {
         self.try_acquire(share, false)
-            || self.contend(share, &Wait::uncancellable(Reason::RwLock).on(self.writer.subject()).until(deadline()))
+            || self
+                .contend(share, &Wait::uncancellable(Reason::RwLock).on(Subject::Lock(&self.writer)).until(deadline()))
     }
 
     #[cold]
     fn contend(&self, share: usize, wait: &Wait) -> bool {
-        let (mut contender, mut has_queued, mut starving) = (None, false, false);
-        while !self.spin(share, has_queued) {
-            let contender = contender.get_or_insert_with(|| self.crowd.join());
-            let mut line = self.line.lock();
+        let (mut contender, mut has_queued) = (None, false);
+        while !spin_for_lock(|| self.try_acquire(share, has_queued), || self.state.load(Relaxed) & QUEUED != 0) {
+            let starving = self.fairness.note_loss(&mut contender);
+            let mut queue = self.queue.lock();
             let flags = QUEUED | if starving { STARVING } else { 0 };
-            let queue = |state| (state & obstacles(share, has_queued) != 0).then_some(state | flags);
-            if self.state.fetch_update(Relaxed, Relaxed, queue).is_err() {
+            let enqueue = |state| (state & obstacles(share, has_queued) != 0).then_some(state | flags);
+            if self.state.fetch_update(Relaxed, Relaxed, enqueue).is_err() {
                 continue;
             }
-            *line += usize::from(starving);
-            match line.wait_in(0, wait, Request { share, starving, granted: false }, || ()) {
+            *queue += usize::from(starving);
+            match queue.wait_in(0, wait, Request { share, starving, granted: false }) {
                 Ok(request) if request.granted => break,
-                Ok(_) => (has_queued, starving) = (true, contender.is_starving()),
+                Ok(_) => has_queued = true,
                 Err(mut missed) => {
                     *missed.locked -= usize::from(starving);
                     self.admit(missed.locked, 0);
@@ -148,26 +152,10 @@ impl RawRwLock {
         true
     }
 
-    /// Tries for about as long as a park would take, unless others have already given that up.
-    fn spin(&self, share: usize, has_queued: bool) -> bool {
-        for round in 0..crate::shim::spins(5) {
-            if self.try_acquire(share, has_queued) {
-                return true;
-            }
-            if self.state.load(Relaxed) & QUEUED != 0 {
-                break;
-            }
-            for _ in 0..4 << round {
-                std::hint::spin_loop();
-            }
-        }
-        self.try_acquire(share, has_queued)
-    }
-
     #[inline]
     fn release_shared(&self) {
         if self.state.fetch_sub(READER, Release) & !STARVING == READER | QUEUED {
-            self.release_to_line(0);
+            self.release_to_waiters(0);
         }
     }
 
@@ -175,20 +163,20 @@ impl RawRwLock {
     fn release_exclusive(&self) {
         self.writer.clear();
         if self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err() {
-            self.release_to_line(WRITER);
+            self.release_to_waiters(WRITER);
         }
     }
 
     #[cold]
-    fn release_to_line(&self, share: usize) {
-        self.admit(self.line.lock(), share);
+    fn release_to_waiters(&self, share: usize) {
+        self.admit(self.queue.lock(), share);
     }
 
-    /// Gives up the share `released`, and wakes as many from the front of the line as can hold the lock together.
-    fn admit(&self, mut line: Locked<'_, usize, Request>, released: usize) {
+    /// Gives up the share `released`, and wakes as many from the front of the queue as can hold the lock together.
+    fn admit(&self, mut queue: QueueGuard<'_, usize, Request>, released: usize) {
         let mut holders = self.state.fetch_sub(released, AcqRel) - released;
-        let hands_over = *line > 0;
-        while let Some((starving, request)) = line.notify_if(0, |_, request| holders & rivals(request.share) == 0) {
+        let hands_over = *queue > 0;
+        while let Some((starving, request)) = queue.notify_if(0, |_, request| holders & rivals(request.share) == 0) {
             holders = with_share(holders, request.share);
             if hands_over {
                 self.state.fetch_add(request.share, Relaxed);
@@ -196,7 +184,7 @@ impl RawRwLock {
                 request.granted = true;
             }
         }
-        let kept = if line.is_waited_on(0) { QUEUED } else { 0 } | if *line > 0 { STARVING } else { 0 };
+        let kept = if queue.has_waiters(0) { QUEUED } else { 0 } | if *queue > 0 { STARVING } else { 0 };
         self.state.fetch_and(HOLDERS | kept, Relaxed);
     }
 }

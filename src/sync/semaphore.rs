@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::shim::const_fn;
-use crate::wait::{Locked, Reason, Wait, Waitable};
+use crate::wait::{QueueGuard, Reason, Wait, WaitQueue};
 
 /// Limits how many tasks do something at once.
 ///
@@ -28,7 +28,7 @@ use crate::wait::{Locked, Reason, Wait, Waitable};
 /// ```
 pub struct Semaphore {
     /// Each waiter carries how many it wants.
-    permits: Waitable<Permits, usize>,
+    permits: WaitQueue<Permits, usize>,
 }
 
 struct Permits {
@@ -54,7 +54,7 @@ impl Semaphore {
     const_fn! {
         /// A semaphore with this many permits.
         pub fn new(permits: usize) -> Semaphore {
-            Semaphore { permits: Waitable::new(Permits { free: permits, total: permits }) }
+            Semaphore { permits: WaitQueue::new(Permits { free: permits, total: permits }) }
         }
     }
 
@@ -134,9 +134,9 @@ impl Semaphore {
         let mut permits = self.permits.lock();
         if take(&mut permits, count) {
             drop(permits);
-        } else if let Err(mut missed) = permits.wait_in(0, wait, count, || ()) {
+        } else if let Err(mut missed) = permits.wait_in(0, wait, count) {
             hand_out(&mut missed.locked, 0);
-            missed.settle();
+            missed.unwind_if_cancelled();
             return None;
         }
         Some(Permit { semaphore: self, count })
@@ -149,7 +149,7 @@ impl Semaphore {
 }
 
 #[inline]
-fn take(permits: &mut Locked<'_, Permits, usize>, count: usize) -> bool {
+fn take(permits: &mut QueueGuard<'_, Permits, usize>, count: usize) -> bool {
     let may_take = count <= permits.free && (count == 0 || permits.waiting(0).next().is_none());
     if may_take {
         permits.free -= count;
@@ -157,9 +157,9 @@ fn take(permits: &mut Locked<'_, Permits, usize>, count: usize) -> bool {
     may_take
 }
 
-/// Frees `freed` permits, and serves the line for as long as its first waiter can be served.
+/// Frees `freed` permits, and serves the queue for as long as its first waiter can be served.
 #[inline]
-fn hand_out(permits: &mut Locked<'_, Permits, usize>, freed: usize) {
+fn hand_out(permits: &mut QueueGuard<'_, Permits, usize>, freed: usize) {
     permits.free += freed;
     while let Some((permits, wanted)) = permits.notify_if(0, |permits, &wanted| wanted <= permits.free) {
         permits.free -= *wanted;

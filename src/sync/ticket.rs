@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use crate::context::unwind;
+use crate::base::IgnorePoison;
+use crate::context::{cancel, unwind};
 use crate::task::Deferred;
-use crate::wait::{Reason, Wait, Waitable};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Hands out [`Ticket`]s, whose turns come in the order in which they were taken.
 ///
@@ -35,7 +36,7 @@ pub struct TicketQueue(OnceLock<Arc<Queue>>);
 pub struct Ticket {
     queue: Arc<Queue>,
     number: u64,
-    is_called: Arc<Waitable<bool>>,
+    is_called: Arc<WaitQueue<bool>>,
 }
 
 #[derive(Default)]
@@ -45,11 +46,11 @@ struct Queue(Mutex<Outstanding>);
 struct Outstanding {
     taken: u64,
     /// The first one has been called.
-    tickets: BTreeMap<u64, Holder>,
+    tickets: BTreeMap<u64, Turn>,
 }
 
-struct Holder {
-    is_called: Arc<Waitable<bool>>,
+struct Turn {
+    is_called: Arc<WaitQueue<bool>>,
     on_call: Option<Call>,
 }
 
@@ -61,7 +62,7 @@ struct Call {
 
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, Outstanding> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().ignore_poison()
     }
 
     /// Removes a ticket, and calls the next if that makes it first.
@@ -79,14 +80,14 @@ impl Queue {
 }
 
 impl Call {
-    /// Starts the task. A loop, since a long line of calls may all find their scheduler gone.
+    /// Starts the task. A loop, since a long run of calls may all find their scheduler gone.
     fn start(self) {
         let mut next = Some(self);
         while let Some(Call { task, closure, ticket }) = next.take() {
             // The closure is dropped before the ticket, whether or not it has run.
             let run = |(closure, _ticket): (Box<dyn FnOnce() + Send>, Ticket)| closure();
             if let Err((closure, ticket)) = task.start((closure, ticket), run) {
-                unwind::set_aside(|| unwind::discard(closure));
+                unwind::set_aside(|| cancel::discard(closure));
                 next = ticket.queue.finish(ticket.number);
             }
         }
@@ -103,9 +104,9 @@ impl TicketQueue {
     pub fn take(&self) -> Ticket {
         let queue = Arc::clone(self.0.get_or_init(Arc::default));
         let mut outstanding = queue.lock();
-        let (number, is_called) = (outstanding.taken, Arc::new(Waitable::new(outstanding.tickets.is_empty())));
+        let (number, is_called) = (outstanding.taken, Arc::new(WaitQueue::new(outstanding.tickets.is_empty())));
         outstanding.taken += 1;
-        outstanding.tickets.insert(number, Holder { is_called: Arc::clone(&is_called), on_call: None });
+        outstanding.tickets.insert(number, Turn { is_called: Arc::clone(&is_called), on_call: None });
         drop(outstanding);
         Ticket { queue, number, is_called }
     }
@@ -145,7 +146,7 @@ impl Ticket {
         let mut outstanding = queue.lock();
         let is_first = outstanding.tickets.first_key_value().is_some_and(|(first, _)| *first == number);
         match outstanding.tickets.get_mut(&number) {
-            Some(holder) if !is_first => holder.on_call = Some(call),
+            Some(turn) if !is_first => turn.on_call = Some(call),
             _ => {
                 drop(outstanding);
                 call.start();

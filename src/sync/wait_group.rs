@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::shim::const_fn;
-use crate::wait::{Reason, Wait, Waitable};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// A count of unfinished work, whose waiters go on when it reaches zero. It can be used again.
 ///
@@ -24,7 +24,7 @@ use crate::wait::{Reason, Wait, Waitable};
 pub struct WaitGroup {
     /// Falls to zero only under the lock of `waiters`, so a round's end releases that round's waiters and no others.
     count: AtomicUsize,
-    waiters: Waitable<()>,
+    waiters: WaitQueue<()>,
 }
 
 /// One unit of a [`WaitGroup`]'s count, which is done when this is dropped.
@@ -36,7 +36,7 @@ impl WaitGroup {
     const_fn! {
         /// A group with `count` units of work.
         pub fn new(count: usize) -> WaitGroup {
-            WaitGroup { count: AtomicUsize::new(count), waiters: Waitable::new(()) }
+            WaitGroup { count: AtomicUsize::new(count), waiters: WaitQueue::new(()) }
         }
     }
 

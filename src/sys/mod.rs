@@ -1,8 +1,8 @@
 //! Everything that differs between processors and operating systems. Policy stays above this layer.
 #![allow(unsafe_code)]
 
-mod overflow;
 pub(crate) mod sanitizer;
+mod stack;
 mod switch;
 #[cfg(unix)]
 mod unix;
@@ -13,8 +13,13 @@ pub(crate) use os::{
     DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, page_size,
     watch_for_overflow,
 };
+pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};
 #[cfg(unix)]
 use unix as os;
 #[cfg(windows)]
 use windows as os;
+
+/// Is called, inside the fault handler, with the address of a fault and a way to write to standard error. It ends the
+/// process if the fault is a fiber's overflow.
+pub(crate) type OnFault = fn(address: usize, write: &dyn Fn(&[u8]));

@@ -4,10 +4,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::wait::{Reason, Wait, Waitable};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Whether the future has been woken since it was last polled.
-struct Woken(Waitable<bool>);
+struct Woken(WaitQueue<bool>);
 
 impl Wake for Woken {
     fn wake(self: Arc<Self>) {
@@ -31,7 +31,7 @@ impl Wake for Woken {
 #[track_caller]
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let wait = Wait::begin(Reason::Future);
-    let woken = Arc::new(Woken(Waitable::new(false)));
+    let woken = Arc::new(Woken(WaitQueue::new(false)));
     let waker = Waker::from(Arc::clone(&woken));
     let mut future = pin!(future.into_future());
     loop {

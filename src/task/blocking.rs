@@ -1,9 +1,11 @@
 //! Calls that hold their thread.
 
 use std::cell::Cell;
+use std::io;
 
-use crate::context::{self, cancel, strand, unwind};
-use crate::runtime::{Runtime, Worker};
+use crate::context::unwind::{self, Payload};
+use crate::context::{self, cancel, strand};
+use crate::runtime::{self, Runtime, Worker};
 use crate::wait::{Reason, Wait};
 
 crate::task_var! {
@@ -43,27 +45,43 @@ pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
 
 #[track_caller]
 fn on_pool<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    let (wait, level) = (Wait::begin(Reason::Blocking), LEVEL.get().unwrap_or(0));
-    let (mut f, mut result) = (Some(f), None);
-    let sent = cancel::catching_construct(|| {
-        context::with_top(|caller| {
-            let mut call = || {
-                let was_pooled = IS_POOLED.replace(true);
-                result = f.take().map(|f| {
-                    strand::run_for(caller, || {
-                        cancel::checkpoint();
-                        LEVEL.bind(level.saturating_add(1), f)
-                    })
-                });
-                IS_POOLED.set(was_pooled);
-            };
-            // SAFETY: `run_for` catches all that unwinds, and the wait has no deadline.
-            unsafe { Runtime::of(caller.env()).call_blocking(level, &wait, &mut call) }
-        })
-    });
-    if let Err(error) = sent {
-        panic!("`blocking` cannot start a thread: {error}");
+    let wait = Wait::begin(Reason::Blocking);
+    match cancel::catching_construct(|| runtime::with_current(|runtime| call(runtime, &wait, f))) {
+        Ok(Some(result)) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+        Ok(None) => cancel::throw(),
+        Err(error) => panic!("`blocking` cannot start a thread: {error}"),
     }
-    // Only a cancellation keeps the call from being made.
-    result.unwrap_or_else(|| cancel::throw()).unwrap_or_else(|payload| unwind::resume(payload))
+}
+
+/// Gives `None` if a cancellation ends `wait` before a thread is free.
+fn call<T: Send>(
+    runtime: &Runtime,
+    wait: &Wait<'_>,
+    f: impl FnOnce() -> T + Send,
+) -> io::Result<Option<Result<T, Payload>>> {
+    let level = LEVEL.get().unwrap_or(0);
+    context::with_current(|caller| {
+        let run = || {
+            let was_pooled = IS_POOLED.replace(true);
+            let result = runtime.make_current(|| {
+                strand::run_for(caller, || {
+                    cancel::checkpoint();
+                    LEVEL.bind(level.saturating_add(1), f)
+                })
+            });
+            IS_POOLED.set(was_pooled);
+            result
+        };
+        if let Some(_open) = runtime.tasks.keep_open().filter(|_| !runtime.is_simulated()) {
+            return Ok(runtime.blocking.call(level, wait, run)?.map(Result::flatten));
+        }
+        // A simulation has one thread, and a scheduler that has shut down has no pool, so the call is made in place.
+        // Under a simulation the seed first gets the choice that it would have had if the caller had parked.
+        Worker::with_current(|worker| {
+            if let Some(worker) = worker.filter(|_| runtime.is_simulated() && !context::is_isolated()) {
+                worker.yield_now(wait.site);
+            }
+        });
+        Ok(Some(run()))
+    })
 }

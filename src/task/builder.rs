@@ -1,15 +1,12 @@
 //! Tasks with a name, a stack size, a priority or a place.
 
-use std::panic::Location;
 use std::sync::Arc;
 
-use super::extra::ExtraSlot;
-use super::header::Birth;
-use super::var::Vars;
+use super::cold::ColdSlot;
+use super::header::{Header, SpawnOptions};
 use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
-use crate::context;
 use crate::fiber::StackSize;
-use crate::runtime::{Handle, Runtime, Worker};
+use crate::runtime::{self, Handle, Runtime, Worker};
 
 /// The thread that a task runs on.
 ///
@@ -40,7 +37,7 @@ impl Place {
     fn check(self, runtime: &Runtime) -> Place {
         match self {
             Place::Worker(index) => {
-                let workers = runtime.workers();
+                let workers = runtime.workers.len();
                 assert!(index < workers, "Place::Worker({index}) is out of range: the scheduler has {workers} workers");
             }
             Place::Here => assert!(is_in_task_of(runtime), "Place::Here was used outside a task of that scheduler"),
@@ -52,7 +49,7 @@ impl Place {
 
 fn is_in_task_of(runtime: &Runtime) -> bool {
     Worker::with_current(|worker| worker.is_some_and(|worker| worker.serves(runtime)))
-        && context::with_top(|frame| !frame.env().task.is_null())
+        && Header::with_current(|task| task.is_some())
 }
 
 /// Sets up a task before it is spawned.
@@ -117,8 +114,12 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        // SAFETY: the frame encloses this call.
-        self.spawn_in(Runtime::of(unsafe { context::top() }.env()), f)
+        // A closure cannot pass on the caller's line, so the checks that may panic are made outside it.
+        if self.place != Place::Any {
+            return self.spawn_on(&runtime::with_current(Runtime::handle), f);
+        }
+        let options = self.into_options();
+        runtime::with_current(|runtime| cell::spawn_detached(runtime, Place::Any, options, f))
     }
 
     /// As [`Handle::spawn`].
@@ -128,7 +129,7 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.spawn_in(&scheduler.0, f)
+        cell::spawn_detached(&scheduler.0, self.place.check(&scheduler.0), self.into_options(), f)
     }
 
     /// As [`Scope::spawn`].
@@ -138,32 +139,36 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        // SAFETY: the place is checked.
-        unsafe { scope.spawn_at(self.place.check(scope.group.runtime()), self.into_birth(), f) }
+        scope.spawn_at(self.place.check(scope.runtime), self.into_options(), f)
     }
 
     #[track_caller]
-    fn spawn_in<F, T>(self, runtime: &Runtime, f: F) -> JoinHandle<T>
-    where
-        F: FnOnce() -> T + Send + 'static,
-        T: Send + 'static,
-    {
-        // SAFETY: the place is checked, and the bounds let the task run anywhere and at any time.
-        unsafe { cell::spawn(runtime, None, self.place.check(runtime), self.into_birth(), f) }
-    }
-
-    #[track_caller]
-    fn into_birth(self) -> Birth {
-        let site = Location::caller();
-        context::with_top(|frame| Birth {
-            extra: match (self.name, self.stack_size) {
-                (None, None) => ExtraSlot::empty(),
-                (name, stack_size) => ExtraSlot::new(name, stack_size),
+    fn into_options(self) -> SpawnOptions {
+        let inherited = SpawnOptions::inherited();
+        SpawnOptions {
+            cold: match (self.name, self.stack_size) {
+                (None, None) => ColdSlot::empty(),
+                (name, stack_size) => ColdSlot::new(name, stack_size),
             },
-            priority: self.priority.unwrap_or(frame.env().priority),
-            vars: if self.hides_vars { Vars::default() } else { Vars::inherit(frame.env()) },
-            site,
-        })
+            priority: self.priority.unwrap_or(inherited.priority),
+            vars: if self.hides_vars { Default::default() } else { inherited.vars },
+            site: inherited.site,
+        }
+    }
+}
+
+/// Starts a task that asks for nothing, on `runtime` or else on the current scheduler.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn spawn_on<F, T>(runtime: Option<&Runtime>, f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let options = SpawnOptions::inherited();
+    match runtime {
+        Some(runtime) => cell::spawn_detached(runtime, Place::Any, options, f),
+        None => runtime::with_current(|runtime| cell::spawn_detached(runtime, Place::Any, options, f)),
     }
 }
 
@@ -183,9 +188,9 @@ impl Builder {
 /// Outside a task.
 #[track_caller]
 pub fn spawn_local<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
-    // SAFETY: the frame encloses this call.
-    let env = unsafe { context::top() }.env();
-    assert!(!env.task.is_null() && is_in_task_of(Runtime::of(env)), "`spawn_local` was called outside a task");
+    let is_in_task = Header::with_current(|task| task.is_some()) && runtime::with_current(is_in_task_of);
+    assert!(is_in_task, "`spawn_local` was called outside a task");
+    let options = SpawnOptions::inherited();
     // SAFETY: the closure is run or dropped on this thread, and so is the result unless its type lets the handle go.
-    unsafe { cell::spawn(Runtime::of(env), None, Place::Here, Birth::plain(), f) }
+    runtime::with_current(|runtime| unsafe { cell::spawn(runtime, None, Place::Here, options, f) })
 }

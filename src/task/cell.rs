@@ -1,20 +1,17 @@
 //! A task's memory, and the little of its handling that depends on its types.
 
 use std::mem::ManuallyDrop;
-use std::panic::Location;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
-use super::extra::ExtraSlot;
-use super::group::Group;
-use super::header::{Birth, Header};
-use super::var::Vars;
-use super::{JoinError, JoinHandle, Place, life};
-use crate::context;
-use crate::runtime::{Job, Runtime, Worker, chunks};
+use super::header::{Header, SpawnOptions};
+use super::run::{self, CellOps};
+use super::state::TaskState;
+use super::{JoinError, JoinHandle, Place};
+use crate::runtime::{Job, Runtime, TaskGroup, chunks};
 
-/// The part of a task that its join handle knows.
+/// A task that has finished, as its join handle knows it.
 #[repr(C)]
-pub(super) struct Head<T> {
+pub(super) struct Finished<T> {
     header: Header,
     result: Result<T, JoinError>,
 }
@@ -27,33 +24,22 @@ struct Unstarted<F> {
 
 /// The result takes the place of the closure.
 #[repr(C)]
-union Cell<F, T> {
+union TaskCell<F, T> {
     unstarted: ManuallyDrop<Unstarted<F>>,
-    head: ManuallyDrop<Head<T>>,
+    finished: ManuallyDrop<Finished<T>>,
 }
 
-/// What can be done to a cell. The runner uses up the closure by one of the first two, and may then use the others.
-pub(super) struct Typed {
-    /// Calls the closure, and stores its value.
-    pub(super) call: unsafe fn(NonNull<Header>),
-    pub(super) drop_closure: unsafe fn(NonNull<Header>),
-    pub(super) store_error: unsafe fn(NonNull<Header>, JoinError),
-    /// Empties the result, and drops it unless it is an error.
-    pub(super) take_error: unsafe fn(NonNull<Header>) -> Option<JoinError>,
-    pub(super) value_needs_drop: bool,
-}
-
-impl<F: FnOnce() -> T, T> Cell<F, T> {
-    // SAFETY: each is given the header of such a cell, in the state that `Typed` describes.
-    const TYPED: Typed = unsafe {
-        Typed {
+impl<F: FnOnce() -> T, T> TaskCell<F, T> {
+    // SAFETY: each function is given the header of such a cell, in the state that `CellOps` asks for.
+    const OPS: CellOps = unsafe {
+        CellOps {
             call: |cell| {
                 let value = Self::closure(cell).read()();
-                Head::<T>::result(cell.cast()).write(Ok(value));
+                Finished::<T>::result(cell.cast()).write(Ok(value));
             },
             drop_closure: |cell| Self::closure(cell).drop_in_place(),
-            store_error: |cell, error| Head::<T>::result(cell.cast()).write(Err(error)),
-            take_error: |cell| Head::<T>::result(cell.cast()).read().err(),
+            store_error: |cell, error| Finished::<T>::result(cell.cast()).write(Err(error)),
+            take_error: |cell| Finished::<T>::result(cell.cast()).read().err(),
             value_needs_drop: std::mem::needs_drop::<T>(),
         }
     };
@@ -63,74 +49,51 @@ impl<F: FnOnce() -> T, T> Cell<F, T> {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Unstarted<F>, closure)).cast()
     }
 
-    unsafe fn run(job: NonNull<Job>, worker: &Worker) {
-        // SAFETY: the job is the start of such a cell, and this is its one run.
-        unsafe { life::run(job.cast(), worker, &Self::TYPED) }
+    /// # Safety
+    /// As for `Job::run`, and the job is the start of such a cell.
+    unsafe fn run(job: NonNull<Job>) {
+        // SAFETY: this is the job's one run, on a worker.
+        unsafe { run::run(job.cast(), &Self::OPS) }
     }
 }
 
-impl<T> Head<T> {
+impl<T> Finished<T> {
     #[inline(always)]
     pub(super) fn result(this: NonNull<Self>) -> *mut Result<T, JoinError> {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Self, result)).cast()
     }
 }
 
-impl Birth {
-    /// What a task that asks for nothing inherits from the code that spawns it.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn plain() -> Birth {
-        let site = Location::caller();
-        context::with_top(|frame| Birth {
-            extra: ExtraSlot::empty(),
-            priority: frame.env().priority,
-            vars: Vars::inherit(frame.env()),
-            site,
-        })
-    }
-}
-
+/// Starts a task that belongs to no scope. `place` must exist in `runtime`.
 #[inline(always)]
-#[track_caller]
-pub(crate) fn spawn_plain<F, T>(runtime: &Runtime, f: F) -> JoinHandle<T>
+pub(super) fn spawn_detached<F, T>(runtime: &Runtime, place: Place, options: SpawnOptions, f: F) -> JoinHandle<T>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
     // SAFETY: the bounds let the task run anywhere and at any time.
-    unsafe { spawn(runtime, None, Place::Any, Birth::plain(), f) }
-}
-
-#[inline(always)]
-#[track_caller]
-pub(crate) fn spawn_current<F, T>(f: F) -> JoinHandle<T>
-where
-    F: FnOnce() -> T + Send + 'static,
-    T: Send + 'static,
-{
-    // SAFETY: the frame encloses this call.
-    spawn_plain(Runtime::of(unsafe { context::top() }.env()), f)
+    unsafe { spawn(runtime, None, place, options, f) }
 }
 
 /// # Safety
-/// `F` and `T` may be used on the threads that `place` leads to, and for as long as the group lasts or else for ever.
-/// `place` has been checked for `runtime`.
+/// `F` and `T` may be used on the threads that `place` leads to. With a `group`, they are valid until its owner has
+/// waited for it, which it will; with none, they are valid for ever.
 #[inline(always)]
 pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     runtime: &Runtime,
-    group: Option<&Group>,
+    group: Option<&TaskGroup<'_>>,
     place: Place,
-    birth: Birth,
+    options: SpawnOptions,
     f: F,
 ) -> JoinHandle<T> {
-    let job = Job { run: Cell::<F, T>::run, group: group.map_or(ptr::null(), ptr::from_ref).cast() };
-    let (cell, offset) = chunks::allocate::<Cell<F, T>>();
+    let job = Job { run: TaskCell::<F, T>::run, group: group.map(TaskGroup::as_ptr) };
+    let (cell, offset) = chunks::allocate::<TaskCell<F, T>>();
+    let header = Header::new(job, TaskState::new(options.priority, offset), options);
     // SAFETY: the memory is new, and has room for either form of the cell.
-    unsafe { cell.cast().write(Unstarted { header: Header::new(job, birth, offset), closure: f }) };
-    // SAFETY: the caller's contract; the header was made with references for the runner and the handle.
+    unsafe { cell.cast().write(Unstarted { header, closure: f }) };
+    // SAFETY: the task was made with one reference for its runner and one for its handle.
     unsafe {
-        life::submit(cell.cast(), &Cell::<F, T>::TYPED, runtime, place);
+        run::submit(cell.cast(), &TaskCell::<F, T>::OPS, runtime, place);
         JoinHandle::new(cell.cast())
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::TimedOut;
 use super::header::Header;
-use crate::context::cancel::{self, Cancellation};
-use crate::context::{self, Frame, fatal, unwind};
+use crate::base::fatal;
+use crate::context::{self, Region, cancel, unwind};
 use crate::runtime::{self, Worker};
 use crate::wait::{self, Deadline, Reason, Wait};
 
@@ -33,7 +33,7 @@ pub fn sleep(duration: Duration) {
 /// Whether the calling code has been [cancelled](super#cancellation). Under a [`shield`] it has not.
 #[inline]
 pub fn is_cancelled() -> bool {
-    context::with_top(Frame::is_cancelled)
+    context::with_current(Region::observe_cancellation)
 }
 
 /// Unwinds if the calling code has been [cancelled](super#cancellation). It costs about a nanosecond.
@@ -82,25 +82,25 @@ pub fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// If the thread that serves timeouts cannot be started.
 #[track_caller]
 pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut> {
-    let outcome = cancel::catching_construct(|| {
-        context::with_top(|parent| {
-            // SAFETY: the parent encloses this call, and the frame stays where it is.
-            let frame = unsafe { Frame::region(parent, parent.env()) };
-            let run = || frame.enter(|| unwind::catch(f));
-            let result = match Deadline::after(limit) {
-                Deadline::Never => run(),
-                Deadline::At(_) if limit.is_zero() => {
-                    frame.mark_cancelled();
-                    run()
-                }
-                Deadline::At(deadline) => runtime::cancelling_at(deadline, &frame, run)?,
-            };
-            Ok(match result {
-                Ok(value) if !frame.was_observed() => Ok(Ok(value)),
-                Err(payload) if !Cancellation::targets(&*payload, &frame) => Err(payload),
-                _ => Ok(Err(TimedOut)),
-            })
+    let run_in = |region: &Region, parent: &Region| {
+        let result = match Deadline::after(limit) {
+            Deadline::Never => unwind::catch(f),
+            Deadline::At(_) if limit.is_zero() => {
+                region.cancel();
+                unwind::catch(f)
+            }
+            Deadline::At(deadline) => runtime::cancelling_at(deadline, region, || unwind::catch(f))?,
+        };
+        Ok(match result {
+            Ok(value) if !region.was_cancellation_observed() => Ok(Ok(value)),
+            Err(payload) if !cancel::stops_at(&payload, region, parent) => Err(payload),
+            // The value is dropped outside the region, where its destructor is not cancelled.
+            cut_short => Ok(Err(cut_short)),
         })
+    };
+    let outcome = cancel::catching_construct(|| {
+        let outcome = context::with_current(|parent| context::nest(|region| run_in(region, parent)));
+        outcome.map(|outcome| outcome.map(|result| result.map_err(|_| TimedOut)))
     });
     match outcome {
         Ok(Ok(result)) => result,
@@ -115,11 +115,7 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
 /// Outside a task. Under `panic = "abort"` it aborts the process.
 #[track_caller]
 pub fn exit() -> ! {
-    let root = context::with_top(|frame| {
-        let task = Header::of(frame.env())?;
-        task.cancel();
-        Some(task.frame())
-    });
+    let root = Header::with_current(|task| task.inspect(|task| task.cancel())?.region_id());
     let root = root.expect("`task::exit` was called outside a task");
     if cfg!(panic = "abort") {
         fatal(format_args!("`task::exit` cannot unwind its task under panic = \"abort\""));

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 
-use crate::context::cancel::Cancellation;
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::{self, Cancellation, Payload};
 
 /// A task was cancelled, or panicked.
 ///

@@ -6,12 +6,11 @@ use std::pin::Pin;
 use std::ptr::{self, NonNull};
 use std::task::{Context, Poll};
 
-use super::cell::Head;
-use super::group::Group;
+use super::cell::Finished;
 use super::header::Header;
 use super::{JoinError, Task};
 use crate::context::{self, unwind};
-use crate::runtime::Worker;
+use crate::runtime::{TaskGroup, Worker};
 use crate::wait::{Reason, Wait};
 
 /// The right to a task's result. Dropping it lets the task run on unwatched.
@@ -19,7 +18,7 @@ use crate::wait::{Reason, Wait};
 /// It is also a [`Future`] that gives what [`join`](Self::join) gives, for any executor.
 pub struct JoinHandle<T> {
     /// `None` once the result has been taken.
-    head: Option<NonNull<Head<T>>>,
+    cell: Option<NonNull<Finished<T>>>,
     _owns: PhantomData<T>,
 }
 
@@ -35,13 +34,13 @@ impl<T> JoinHandle<T> {
     /// # Safety
     /// The header's `HANDLE` reference is the caller's to give.
     #[inline(always)]
-    pub(super) unsafe fn new(head: NonNull<Head<T>>) -> JoinHandle<T> {
-        JoinHandle { head: Some(head), _owns: PhantomData }
+    pub(super) unsafe fn new(cell: NonNull<Finished<T>>) -> JoinHandle<T> {
+        JoinHandle { cell: Some(cell), _owns: PhantomData }
     }
 
     #[track_caller]
     fn pointer(&self) -> NonNull<Header> {
-        self.head.expect("this join handle has already given its result to `.await`").cast()
+        self.cell.expect("this join handle has already given its result to `.await`").cast()
     }
 
     #[track_caller]
@@ -63,14 +62,14 @@ impl<T> JoinHandle<T> {
     pub fn join(mut self) -> Result<T, JoinError> {
         let wait = Wait::begin(Reason::JoinHandle);
         let header = self.header();
-        if !header.is_finished() {
-            let is_caller = context::with_top(|frame| ptr::eq(frame.env().task.cast(), header));
+        if !header.state.is_finished() {
+            let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
             self.run_if_isolated();
             header.wait(&wait);
         }
         // SAFETY: the task has finished.
-        unsafe { self.take(Group::note_joined) }
+        unsafe { self.take_for_joiner() }
     }
 
     /// An isolated thread runs nothing while it waits, so it must run the task first if nobody else would.
@@ -80,29 +79,37 @@ impl<T> JoinHandle<T> {
             if let Some(worker) = worker
                 && context::is_isolated()
             {
-                unwind::set_aside(|| worker.run_isolated(!job.group.is_null(), &|it| it.is(job)));
+                unwind::set_aside(|| worker.run_isolated(job.group.is_some(), &|it| it.is(job)));
             }
         });
     }
 
-    /// Takes the result, and shows an error to the task's scope.
+    /// Takes the result, and gives the task's scope if it has one.
     ///
     /// # Safety
     /// The task has finished.
-    unsafe fn take(&mut self, tell_scope: fn(&Group, &JoinError)) -> Result<T, JoinError> {
-        let head = self.pointer().cast::<Head<T>>();
-        self.head = None;
-        // SAFETY: the result is the handle's, as is a reference; a scope outlives the handles of its children.
+    unsafe fn take(&mut self) -> (Result<T, JoinError>, Option<&TaskGroup<'_>>) {
+        let header = self.pointer();
+        self.cell = None;
+        // SAFETY: the result is the handle's, as is a reference. A scope outlives the handles of its children.
         unsafe {
-            let result = Head::result(head).read();
-            if let Err(error) = &result
-                && let Some(group) = head.cast::<Header>().as_ref().group()
-            {
-                tell_scope(group, error);
-            }
-            Header::release(head.cast());
-            result
+            let taken = (Finished::<T>::result(header.cast()).read(), header.as_ref().group());
+            Header::release(header);
+            taken
         }
+    }
+
+    /// Takes the result, so that a panic in it is no longer the concern of the task's scope.
+    ///
+    /// # Safety
+    /// The task has finished.
+    unsafe fn take_for_joiner(&mut self) -> Result<T, JoinError> {
+        // SAFETY: the task has finished.
+        let (result, group) = unsafe { self.take() };
+        if let Some(group) = group.filter(|_| result.as_ref().is_err_and(JoinError::is_panic)) {
+            group.note_panic_claimed();
+        }
+        result
     }
 
     /// The task, to name, watch or cancel without its result.
@@ -114,21 +121,22 @@ impl<T> JoinHandle<T> {
 
     /// Asks the task to stop, and returns at once. See [cancellation](super#cancellation).
     pub fn cancel(&self) {
-        if self.head.is_some() {
+        if self.cell.is_some() {
             self.header().cancel();
         }
     }
 
     /// Whether [`join`](Self::join) would return without waiting.
     pub fn is_finished(&self) -> bool {
-        self.head.is_none() || self.header().is_finished()
+        self.cell.is_none() || self.header().state.is_finished()
     }
 
     #[inline(never)]
     fn drop_result(&mut self) {
-        // SAFETY: the caller has found the task finished; a scope outlives the handles of its children.
-        if let (Some(group), Err(error)) = unsafe { (self.header().group(), self.take(|_, _| ())) } {
-            group.note_unjoined(error);
+        assert!(self.is_finished());
+        // SAFETY: the task has finished.
+        if let (Err(error), Some(group)) = unsafe { self.take() } {
+            group.note_unjoined(error.0);
         }
     }
 }
@@ -136,8 +144,7 @@ impl<T> JoinHandle<T> {
 impl<T> Drop for JoinHandle<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: this is the handle, and its last use.
-        if self.head.is_some_and(|head| !unsafe { Header::detach(head.cast()) }) {
+        if self.cell.is_some() && !self.header().state.detach() {
             self.drop_result();
         }
     }
@@ -158,7 +165,7 @@ impl<T> Future for JoinHandle<T> {
             }
         }
         // SAFETY: the task has finished.
-        Poll::Ready(unsafe { self.take(Group::note_joined) })
+        Poll::Ready(unsafe { self.take_for_joiner() })
     }
 }
 
@@ -183,7 +190,7 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// As [`JoinHandle::join`].
     #[track_caller]
     pub fn join(mut self) -> Result<T, JoinError> {
-        JoinHandle { head: self.handle.head.take(), _owns: PhantomData }.join()
+        JoinHandle { cell: self.handle.cell.take(), _owns: PhantomData }.join()
     }
 
     /// As [`JoinHandle::task`].

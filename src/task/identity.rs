@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::header::Header;
 use crate::context;
-use crate::wait::{self, Arm, Reason, Slot, Wait};
+use crate::wait::{self, Arm, QueueArm, Reason, Wait};
 
 /// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl fmt::Display for TaskId {
 impl Header {
     pub(super) fn id(&self) -> TaskId {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        *self.extra.get().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
+        *self.cold.get().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
     }
 }
 
@@ -57,7 +57,7 @@ impl std::panic::RefUnwindSafe for Task {}
 /// assert_eq!(name.join().unwrap().as_deref(), Some("loader"));
 /// ```
 pub fn current() -> Option<Task> {
-    let header = context::with_top(|frame| NonNull::new(frame.env().task.cast_mut()))?;
+    let header = context::with_current(|region| Some(region.env().task?.as_ptr()))?;
     // SAFETY: the runner has a reference.
     Some(unsafe { Task::retain(header.cast()) })
 }
@@ -87,17 +87,17 @@ impl Task {
 
     /// The name from [`Builder::name`](super::Builder::name).
     pub fn name(&self) -> Option<&str> {
-        self.header().extra.name()
+        self.header().cold.name()
     }
 
     /// Whether this is the closure of an [`enter`](crate::scheduler::Handle::enter).
     pub fn is_main(&self) -> bool {
-        self.header().is_main()
+        self.header().state.is_main()
     }
 
     /// Whether the task has ended, in any way, and dropped its locals.
     pub fn is_finished(&self) -> bool {
-        self.header().is_finished()
+        self.header().state.is_finished()
     }
 
     /// Asks the task to stop, and returns at once. See [cancellation](super#cancellation).
@@ -160,10 +160,10 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
         let joiners = tasks.iter().map(|task| task.header().joiners());
-        let slots: Option<Vec<_>> = joiners.map(|it| Some(Slot::new(it?, 0, (), |it, _| it.finished))).collect();
-        // With no slots, one has finished meanwhile.
-        if let Some(slots) = slots
-            && let Err(miss) = wait::wait_any(slots.iter().map(|it| it as &dyn Arm), &wait)
+        let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
+        // With no arms, one has finished meanwhile.
+        if let Some(mut arms) = arms
+            && let Err(miss) = wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait)
         {
             miss.unwind_if_cancelled();
         }

@@ -1,64 +1,55 @@
 //! What the diagnostics may know of tasks.
 //!
-//! Nothing here takes a reference to a task from another thread, since its runner may count on having the only one.
+//! A record shows that its task is running and cannot finish for now. That is no licence to take a counted reference to
+//! it from another thread, since its runner may count on having the only one.
 
-use std::panic::Location;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::header::Header;
 use super::{Task, TaskId};
-use crate::runtime::{Actor, Moment, Observe};
+use crate::base::Id;
+use crate::runtime::{Moment, Observer, TaskRecord};
+use crate::wait::Site;
 
 #[derive(Clone)]
-pub(crate) struct Facts {
-    /// The address that a wait for this task has as its subject.
-    pub(crate) address: usize,
+pub(crate) struct TaskFacts {
+    /// What a wait for this task has as its subject.
+    pub(crate) subject: Id,
     pub(crate) id: TaskId,
     pub(crate) name: Option<Arc<str>>,
-    pub(crate) spawned_at: &'static Location<'static>,
+    pub(crate) spawned_at: Site,
     pub(crate) is_main: bool,
     /// The subject of its scope's wait, and where that scope is.
-    pub(crate) scope: Option<(usize, &'static Location<'static>)>,
+    pub(crate) scope: Option<(Id, Site)>,
 }
 
-fn header(actor: &Actor) -> Option<&Header> {
-    // SAFETY: a task outlives its actors.
-    unsafe { actor.task.cast::<Header>().as_ref() }
-}
-
-pub(crate) fn facts(actor: &Actor) -> Option<Facts> {
-    let header = header(actor)?;
-    // SAFETY: a scope outlives its children.
+pub(crate) fn facts(record: &TaskRecord<'_>) -> Option<TaskFacts> {
+    let header = Header::of(record.task?);
+    // SAFETY: a task that has a record has not finished, so its scope is still open.
     let scope = unsafe { header.group() };
-    Some(Facts {
-        address: actor.task.addr(),
+    Some(TaskFacts {
+        subject: Id::of(header),
         id: header.id(),
-        name: header.extra.get().name.clone(),
+        name: header.cold.get().name.clone(),
         spawned_at: header.site,
-        is_main: header.is_main(),
-        scope: scope.map(|scope| (header.job.group.addr(), scope.site)),
+        is_main: header.state.is_main(),
+        scope: scope.map(|scope| (scope.latch_id(), scope.site())),
     })
 }
 
-/// For the thread that the actor is on.
-pub(crate) fn cancel_if_main(actor: &Actor) {
-    if let Some(header) = header(actor)
-        && header.is_main()
-    {
-        header.cancel();
+/// Cancels the record's task if that is a main task.
+pub(crate) fn cancel_if_main(record: &TaskRecord<'_>) {
+    if let Some(main) = record.task.map(Header::of).filter(|task| task.state.is_main()) {
+        main.cancel();
     }
 }
 
-/// Passes `tell` the moments of ordinary tasks.
-pub(crate) fn observe(tell: impl Fn(&Task, Option<usize>, Moment<'_>) + Send + Sync + 'static) -> Observe {
-    Arc::new(move |task, worker, moment| {
-        // SAFETY: the caller is the task's runner, or has yet to queue it.
-        let task = NonNull::new(task.cast_mut()).map(|header| unsafe { Task::retain(header.cast()) });
-        if let Some(task) = task
-            && !task.is_main()
-        {
-            tell(&task, worker, moment);
+/// An observer that passes `tell` the moments of ordinary tasks.
+pub(crate) fn observer(tell: impl Fn(&Task, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
+    Observer::new(move |task, worker, moment| {
+        if !Header::of(task).state.is_main() {
+            // SAFETY: an observer is called by the task's runner, or by its spawner before it is queued.
+            tell(&unsafe { Task::retain(task.as_ptr().cast()) }, worker, moment);
         }
     })
 }

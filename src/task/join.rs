@@ -1,24 +1,29 @@
 //! Two closures, side by side.
 //!
-//! The second is linked into its worker's list of forks and is queued only if somebody wants it (`runtime::forks`).
-//! If nobody has by the time that the first returns, it is simply called, in the same frame.
+//! The second is linked into its worker's list of forks, and is queued only if somebody wants it (see
+//! `runtime::queue::forks`). When the first closure returns, there are three cases:
+//!
+//! - The fork was never queued. The second closure is simply called.
+//! - It was queued and is still in this worker's deque. It is taken back, and called.
+//! - It was stolen. The `join` waits on the fork's latch, which the thief counts down.
 
 use std::cell::UnsafeCell;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::Location;
 use std::ptr::{self, NonNull};
 
-use crate::context::cancel::{self, Cancellation};
-use crate::context::unwind::{self, Payload};
-use crate::context::{self, Defer, Env, Frame};
+use crate::base::{Defer, Id};
+use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::{self, Priority, Region, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{Fork, Job, Runtime, Worker};
-use crate::wait::{self, Latch, Reason, Wait};
+use crate::runtime::{self, Fork, ForkList, Job, JobRef, Runtime, Worker};
+use crate::wait::{Latch, Reason, Site};
 
 /// `Err(None)` is a closure that was cancelled before it started.
 type Outcome<R> = Result<R, Option<Payload>>;
 
-/// The second closure and its result. Its fork's frame is the root of the first.
+/// The second closure and its result, on the stack of the `join`. The fork comes first, so that a thief can get here
+/// from the job.
 #[repr(C)]
 struct Second<B, R> {
     fork: Fork,
@@ -61,196 +66,212 @@ where
 /// As [`join`], with the line that a dump gives for its wait.
 // Out of line, so that the closures are inlined here and a recursion's leaves need no frame.
 #[inline(never)]
-pub(crate) fn join_at<A, B, RA, RB>(site: &'static Location<'static>, a: A, b: B) -> (RA, RB)
+pub(crate) fn join_at<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA + Send,
     B: FnOnce() -> RB + Send,
     RA: Send,
     RB: Send,
 {
-    // SAFETY: the worker outlives the code that runs under it.
-    match unsafe { Worker::current() } {
-        Some(worker) if worker.shares_work() && !std::thread::panicking() => join_lazily(worker, site, a, b),
-        worker => join_eagerly(worker, site, a, b),
+    // SAFETY: the reference ends with this call.
+    match unsafe { ForkList::current() } {
+        Some(forks) if !std::thread::panicking() => join_lazily(forks, site, a, b),
+        _ => join_eagerly(site, a, b),
     }
 }
 
+/// `forks` is the current list.
 #[inline(always)]
-fn join_lazily<A, B, RA, RB>(worker: &Worker, site: &'static Location<'static>, a: A, b: B) -> (RA, RB)
+fn join_lazily<A, B, RA, RB>(forks: &ForkList, site: Site, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
-    // SAFETY: the fork stays where it is, and nothing unwinds between its push and its pop. Every way out after that
-    // goes through `Second::end`.
-    unsafe {
-        let parent = context::top();
-        let second = Second::new(parent, Some(worker), b);
-        context::set_top(&second.fork.frame);
-        worker.push_fork((&raw const second).cast());
+    // SAFETY: the reference ends with this call.
+    let parent = unsafe { context::current() };
+    // SAFETY: `second` stays where it is, and every way out of this function goes through `Second::end`.
+    let second = unsafe { Second::new(parent, Some(forks), b) };
+    // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
+    let first = unsafe {
+        context::set_current(&second.fork.region);
+        if forks.push((&raw const second).cast()) {
+            answer_attention();
+        }
         let first = unwind::catch(a);
-        worker.pop_fork(&second.fork);
-        let results = match first {
-            Ok(first) if second.fork.frame.is_untouched() => {
-                let _end = Defer(|| second.end(parent));
-                (first, ptr::read(&*second.closure)())
-            }
-            first => second.finish(parent, Some(worker), site, first),
-        };
-        parent.conclude();
-        results
-    }
+        if forks.pop(&second.fork) {
+            answer_attention();
+        }
+        first
+    };
+    let results = match first {
+        // No flag is set, so the fork was not queued and the first closure has left nothing in the region. The second
+        // can use the same one.
+        Ok(first) if second.fork.region.is_untouched() => {
+            // SAFETY: the fork is in no list and no queue.
+            let _end = Defer(|| unsafe { second.end(parent) });
+            // SAFETY: nobody else has the closure, and this is its only use.
+            (first, unsafe { ptr::read(&*second.closure) }())
+        }
+        // SAFETY: the fork's region is current, and the fork has been popped.
+        first => unsafe { second.finish(parent, site, first) },
+    };
+    cancel::checkpoint_after_catch(parent);
+    results
 }
 
-/// For a thread that has no deque, or one on which some stack is unwinding.
 #[cold]
 #[inline(never)]
-fn join_eagerly<A, B, RA, RB>(worker: Option<&Worker>, site: &'static Location<'static>, a: A, b: B) -> (RA, RB)
+fn answer_attention() {
+    Worker::with_current(|worker| worker.map_or((), Worker::answer_attention));
+}
+
+/// Queues the second closure at once. This is for a thread that has no deque, or on which some stack is unwinding.
+#[cold]
+#[inline(never)]
+fn join_eagerly<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
-    let worker = worker.filter(|worker| worker.shares_work());
-    // SAFETY: the fork stays where it is, and nothing unwinds between its queueing and `finish`.
-    let results = cancel::catching_construct(|| unsafe {
-        let parent = context::top();
-        let (runtime, priority) = (Runtime::of(parent.env()), parent.env().priority);
-        let hold = if worker.is_none() { runtime.hold() } else { None };
-        // A main task may outlast its scheduler, and `join` has no way to fail.
-        let runtime = if worker.is_none() && hold.is_none() { Runtime::fallback() } else { runtime };
-        let second = Second::new(parent, None, b);
-        let job = Fork::into_job((&raw const second).cast());
-        match worker {
-            Some(worker) => worker.push(job, priority),
-            None => runtime.inject(job, priority),
+    let join = |parent: &Region, enqueue: &dyn Fn(JobRef)| {
+        // SAFETY: `second` stays where it is, and nothing unwinds between its queueing and `finish`.
+        unsafe {
+            let second = Second::new(parent, None, b);
+            enqueue(Fork::into_job((&raw const second).cast()));
+            context::set_current(&second.fork.region);
+            second.finish(parent, site, unwind::catch(a))
         }
-        context::set_top(&second.fork.frame);
-        second.finish(parent, worker, site, unwind::catch(a))
+    };
+    let results = cancel::catching_construct(|| {
+        context::with_current(|parent| with_queue(parent.env().priority, |enqueue| join(parent, enqueue)))
     });
     cancel::checkpoint();
     results
+}
+
+/// Calls `f` with a way to queue a job, which is sure to be run for as long as `f` lasts.
+fn with_queue<R>(priority: Priority, f: impl FnOnce(&dyn Fn(JobRef)) -> R) -> R {
+    Worker::with_current(|worker| match worker.filter(|worker| worker.shares_work()) {
+        Some(worker) => f(&|job| worker.push(job, priority)),
+        None => runtime::with_current(|runtime| {
+            let open = runtime.tasks.keep_open();
+            // A main task may outlast its scheduler, and `join` has no way to fail.
+            let runtime = if open.is_some() { runtime } else { Runtime::default_instance() };
+            f(&|job| runtime.queues.inject(job, priority))
+        }),
+    })
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     /// # Safety
     /// The result stays where it is, inside `parent`, until `end`.
     #[inline(always)]
-    unsafe fn new(parent: &Frame, worker: Option<&Worker>, closure: B) -> ManuallyDrop<Self> {
-        // SAFETY: the caller's contract.
-        let frame = unsafe { Frame::strand(parent, parent.env()) };
+    unsafe fn new(parent: &Region, list: Option<&ForkList>, closure: B) -> ManuallyDrop<Self> {
+        // SAFETY: the parent outlives the region, which `end` ends.
+        let region = unsafe { Region::strand(parent, parent.env()) };
         ManuallyDrop::new(Second {
-            fork: Fork::new(Self::run_elsewhere, frame, worker),
+            fork: Fork::new(Self::run_stolen, region, list),
             closure: ManuallyDrop::new(closure),
             outcome: UnsafeCell::new(MaybeUninit::uninit()),
         })
     }
 
+    /// Ends the fork's region, and goes back to `parent`.
+    ///
     /// # Safety
-    /// The fork's frame is the top, and nothing else refers to it.
+    /// The fork's region is current, and nothing else refers to it.
     #[inline(always)]
-    unsafe fn end(&self, parent: &Frame) {
+    unsafe fn end(&self, parent: &Region) {
         #[cold]
         #[inline(never)]
-        unsafe fn tidy(frame: &Frame) {
-            // SAFETY: the caller's contract.
-            unsafe {
-                frame.drop_locals();
-                frame.unlink();
-            }
+        unsafe fn clean_up(region: &Region) {
+            strand::drop_locals_of(region);
+            // SAFETY: this is the region's last use.
+            unsafe { region.end() };
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: nothing else refers to the region, and `parent` was current before it.
         unsafe {
-            if !self.fork.frame.is_untouched() {
-                tidy(&self.fork.frame);
+            if !self.fork.region.is_untouched() {
+                clean_up(&self.fork.region);
             }
-            context::set_top(parent);
+            context::set_current(parent);
         }
     }
 
-    unsafe fn run_elsewhere(job: NonNull<Job>, worker: &Worker) {
+    /// The `Job::run` of a fork.
+    ///
+    /// # Safety
+    /// The job is the start of a `Second` that has been queued, and the caller is a worker.
+    unsafe fn run_stolen(job: NonNull<Job>) {
         let this = job.cast::<Self>().as_ptr().cast_const();
-        // SAFETY: the owner waits for the latch, and looks at nothing else until then. `call` does not unwind.
-        unsafe {
-            let first = (*this).fork.frame.env();
-            let actor = worker.actor(first.task, (*this).fork.latch().cast());
-            let env = Env { actor: (&raw const actor).cast(), runtime: worker.runtime().as_ptr(), ..*first };
-            worker.begin(&actor);
-            let mut call = || _ = (*(*this).outcome.get()).write((*this).call(&env));
-            // Part of a task that asked for a larger stack gets one too, if the system has one to give.
-            let size = first.stack.as_ref().and_then(|stack| StackSize::new(stack.size).ok());
-            let larger = size.filter(|&size| size > worker.stack_size());
-            if larger.is_none_or(|size| worker.call_on_stack(size, &mut call).is_err()) {
-                call();
-            }
-            worker.end(&actor);
-            Latch::done((*this).fork.latch());
+        // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
+        let (worker, first, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
+        // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
+        let call = |root: &Region| unsafe { _ = (*(*this).outcome.get()).write((*this).call(root)) };
+        let mut run = || worker.run_strand(first, *first.env(), Id::from_word(latch.addr()), call, |_, ()| ());
+        // Part of a task that asked for a larger stack gets one too, if the system has one to give.
+        let size = first.env().stack.and_then(|stack| StackSize::new(stack.size).ok());
+        if size
+            .filter(|&size| size > worker.stack_size())
+            .is_none_or(|size| worker.call_on_stack(size, &mut run).is_err())
+        {
+            run();
         }
+        // SAFETY: this is the latch's one child, and the last use of the `join`.
+        unsafe { Latch::count_down(latch, 1) };
     }
 
+    /// Calls the closure in the strand whose root is `root`, unless it is cancelled. A failure cancels the first side.
+    ///
     /// # Safety
     /// Called once, and the closure is not otherwise used.
     #[inline(never)]
-    unsafe fn call(&self, env: &Env) -> Outcome<R> {
-        let first = &self.fork.frame;
-        // SAFETY: the caller's contract; the frame ends before the first closure's does.
-        unsafe {
-            let env = Env { stack: context::top().env().stack, ..*env };
-            let frame = Frame::strand(first, &env);
-            frame.enter(|| {
-                let closure = ptr::read(&*self.closure);
-                let outcome = if cancel::may_throw() && frame.is_cancelled() {
-                    unwind::discard(closure);
-                    Err(None)
-                } else {
-                    unwind::catch_job(closure).map_err(Some)
-                };
-                if outcome.is_err() {
-                    wait::cancel(first);
-                }
-                frame.drop_locals();
-                outcome
-            })
+    unsafe fn call(&self, root: &Region) -> Outcome<R> {
+        // SAFETY: this is the closure's only use.
+        let closure = unsafe { ptr::read(&*self.closure) };
+        let outcome = if cancel::may_throw() && root.observe_cancellation() {
+            cancel::discard(closure);
+            Err(None)
+        } else {
+            unwind::catch_job(closure).map_err(Some)
+        };
+        if outcome.is_err() {
+            self.fork.region.cancel();
         }
+        outcome
     }
 
-    /// Gets the second result when it takes more than a call.
+    /// Gets the second result when that takes more than a call, and ends the `join`.
     ///
     /// # Safety
-    /// The fork's frame is the top, the fork is in no list, and `worker` has the deque that it may be in.
+    /// The fork's region is current, and the fork is in no list of forks.
     #[cold]
     #[inline(never)]
-    unsafe fn finish<F>(
-        &self,
-        parent: &Frame,
-        worker: Option<&Worker>,
-        site: &'static Location<'static>,
-        first: Result<F, Payload>,
-    ) -> (F, R) {
+    unsafe fn finish<F>(&self, parent: &Region, site: Site, first: Result<F, Payload>) -> (F, R) {
         let (fork, env) = (&self.fork, parent.env());
-        // SAFETY: the closure is called here only if it was never queued or has been taken back.
-        let second = unsafe {
-            if first.is_err() {
-                wait::cancel(&fork.frame);
-            }
-            fork.frame.drop_locals();
-            let take_back = |worker: &Worker| worker.take_back(env.priority, |job| job.is(&fork.job));
-            let second = if !fork.frame.is_forked() || worker.and_then(take_back).is_some() {
-                self.call(env)
-            } else {
-                (*fork.latch()).wait(1, &Wait { site, ..Wait::uncancellable(Reason::Join) });
+        if first.is_err() {
+            fork.region.cancel();
+        }
+        strand::drop_locals_of(&fork.region);
+        let take_back =
+            |worker: Option<&Worker>| worker.is_some_and(|worker| worker.take_back(&fork.job, env.priority));
+        let second = if !fork.region.is_fork_queued() || Worker::with_current(take_back) {
+            // SAFETY: the job was never queued, or has been taken back.
+            strand::run(&fork.region, env, |root| unsafe { self.call(root) })
+        } else {
+            // SAFETY: the job was queued, so there is a latch. The thief writes the outcome before it opens that.
+            unsafe {
+                (*fork.latch()).wait(1, Reason::Join, site);
                 (*self.outcome.get()).assume_init_read()
-            };
-            self.end(parent);
-            second
+            }
         };
+        // SAFETY: the second closure has ended.
+        unsafe { self.end(parent) };
         match (first, second) {
             (Ok(first), Ok(second)) => (first, second),
-            (first, second) => {
-                let target = ptr::from_ref(&fork.frame);
-                rethrow([discard_value(first), discard_value(second).flatten()], target)
-            }
+            (first, second) => rethrow([discard_value(first), discard_value(second).flatten()]),
         }
     }
 }
@@ -259,25 +280,25 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
 fn discard_value<T, E>(result: Result<T, E>) -> Option<E> {
     match result {
         Ok(value) => {
-            unwind::discard(value);
+            cancel::discard(value);
             None
         }
         Err(failure) => Some(failure),
     }
 }
 
-/// Throws a panic if there is one, else a cancellation that came from outside the `join`.
+/// Throws the failure that caused the other. A side that fails cancels its partner, so an ordinary cancellation is the
+/// cause only if there is neither a panic nor a cancellation with a target, such as that of `exit`.
 #[cold]
-fn rethrow(mut payloads: [Option<Payload>; 2], own_frame: *const Frame) -> ! {
-    payloads.sort_by_key(|payload| match payload {
-        Some(payload) if !Cancellation::is(payload) => 0,
-        Some(payload) if !Cancellation::targets(&**payload, own_frame) => 1,
-        _ => 2,
-    });
+fn rethrow(mut payloads: [Option<Payload>; 2]) -> ! {
+    let rank = |payload: &Option<Payload>| match payload.as_ref().map(Cancellation::of) {
+        Some(None) => 0,
+        Some(Some(cancellation)) if cancellation.target().is_some() => 1,
+        Some(Some(_)) => 2,
+        None => 3,
+    };
+    payloads.sort_by_key(rank);
     let [chosen, other] = payloads;
-    unwind::discard(other);
-    match chosen.filter(|payload| !Cancellation::targets(&**payload, own_frame)) {
-        Some(payload) => unwind::resume(payload),
-        None => cancel::throw(),
-    }
+    cancel::discard(other);
+    chosen.map_or_else(|| cancel::throw(), |payload| unwind::resume(payload))
 }

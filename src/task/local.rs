@@ -1,12 +1,11 @@
 //! A value for each task.
 
-use std::any::Any;
 use std::fmt;
-use std::ptr;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU8;
 
-use crate::context::locals;
+use crate::base::Id;
+use crate::context::strand;
 
 /// Declares statics of type [`LocalKey`](crate::task::LocalKey), which hold a fresh value in each task.
 ///
@@ -50,11 +49,7 @@ impl<T: 'static> LocalKey<T> {
 
     /// Calls `f` with the calling task's value. `f` may wait.
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        let key = ptr::from_ref(self).addr();
-        let value = locals::with(|locals| locals.get(key)).unwrap_or_else(|| {
-            let made: Rc<dyn Any> = Rc::new((self.make)());
-            locals::with(|locals| locals.get(key).unwrap_or_else(|| locals.insert(key, made)))
-        });
+        let value = strand::local(Id::of(self), || Rc::new((self.make)()));
         f(value.downcast_ref().expect("a key has one type"))
     }
 }

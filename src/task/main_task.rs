@@ -1,46 +1,34 @@
 //! The task that a thread's own stack becomes when it enters a scheduler.
 
-use std::ptr;
-
-use super::header::{Birth, Header};
+use super::header::{Header, SpawnOptions};
+use super::state::TaskState;
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, Env, Frame, Priority};
+use crate::context::{self, Env, Region, TaskPtr};
 use crate::runtime::{Job, Worker, chunks};
+use crate::wait::Site;
 
-/// Readies a main task at the caller's line. The result runs it.
-#[track_caller]
-pub(crate) fn prepare(f: &mut dyn FnMut()) -> impl FnOnce(&Worker) -> Result<(), Payload> {
-    let birth = Birth::plain();
-    move |guest| {
-        let job = Job { run: |_, _| unreachable!("a main task is never queued"), group: ptr::null() };
-        let (header, offset) = chunks::allocate::<Header>();
-        // SAFETY: this is the task's runner, and its reference lasts until `finish`.
-        unsafe {
-            header.write(Header::new(job, birth, offset).into_main());
-            let parent = context::top();
-            let actor = guest.actor(header.as_ptr().cast(), ptr::null());
-            let env = Env {
-                actor: (&raw const actor).cast(),
-                task: header.as_ptr().cast(),
-                task_name: Header::name_of,
-                runtime: guest.runtime().as_ptr(),
-                vars: header.as_ref().vars.as_ptr(),
-                priority: Priority::Normal,
-                gated: false,
-                ..*parent.env()
-            };
-            let frame = Frame::strand(parent, &env);
-            frame.enter(|| {
-                header.as_ref().start(&frame);
-                guest.begin(&actor);
-                let result = unwind::catch(f);
-                frame.drop_locals();
-                // The caller's frames keep every value alive.
-                header.as_ref().vars.take();
-                guest.end(&actor);
-                Header::finish(header, false);
-                result
-            })
-        }
-    }
+/// Runs `f` as a main task that was made at `site`. It keeps the variables and the cancellation of its caller.
+pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(), Payload> {
+    let job = Job { run: |_| unreachable!("a main task is never queued"), group: None };
+    let options = SpawnOptions { site, vars: Default::default(), ..SpawnOptions::inherited() };
+    let (task, offset) = chunks::allocate::<Header>();
+    // SAFETY: the memory is new. This is the task's runner, whose reference lasts until `Header::finish`.
+    let task_ptr = unsafe {
+        task.write(Header::new(job, TaskState::new_main(offset), options));
+        TaskPtr::new(task)
+    };
+    let body = |root: &Region| {
+        // SAFETY: the region lasts until `finish` has returned.
+        unsafe { task.as_ref().start(root) };
+        unwind::catch(f)
+    };
+    let finish = |_: &Region, result| {
+        // SAFETY: this is the runner, and the task has neither a result nor variables of its own.
+        unsafe { Header::finish(task, false) };
+        result
+    };
+    context::with_current(|caller| {
+        let env = Env { task: Some(task_ptr), vars: caller.env().vars, ..Env::EMPTY };
+        guest.run_strand(caller, env, None, body, finish)
+    })
 }

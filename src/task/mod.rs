@@ -35,22 +35,22 @@
 mod block_on;
 mod blocking;
 mod builder;
+mod caller;
 mod cell;
+mod cold;
 mod control;
 mod deferred;
 mod error;
-mod extra;
-mod group;
 mod handle;
 mod header;
 mod identity;
 pub(crate) mod inspect;
 mod join;
-mod life;
 mod local;
 pub(crate) mod main_task;
+mod run;
 mod scope;
-mod standing;
+mod state;
 mod var;
 
 pub use block_on::block_on;
@@ -67,6 +67,6 @@ pub use scope::{Scope, scope};
 pub use var::VarKey;
 
 pub use crate::context::Priority;
-pub(crate) use cell::{spawn_current, spawn_plain};
+pub(crate) use builder::spawn_on;
+pub(crate) use caller::{CallerKind, caller_kind};
 pub(crate) use deferred::Deferred;
-pub(crate) use standing::{Standing, standing};

@@ -2,17 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 
-use super::extra::ExtraSlot;
-use super::group::{Group, Trouble};
-use super::header::{Birth, Header};
+use super::cold::ColdSlot;
+use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
-use crate::context::cancel::{self, Cancellation};
-use crate::context::unwind::{self, Payload};
-use crate::context::{self, Frame};
-use crate::runtime::{Runtime, Worker};
-use crate::wait::{Reason, Wait};
+use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::{self, Region, cancel};
+use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker};
+use crate::wait::Site;
 
 /// Spawns tasks that may borrow anything that outlives the call to [`scope`].
 ///
@@ -24,7 +23,8 @@ use crate::wait::{Reason, Wait};
 /// });
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    pub(super) group: Group,
+    group: TaskGroup<'scope>,
+    pub(super) runtime: &'scope Runtime,
     _invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
@@ -54,77 +54,80 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 #[track_caller]
 pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
     let (mut f, mut value) = (Some(f), None);
-    let outcome = run(&mut |scope| value = f.take().map(|f| f(scope)));
+    let outcome = run(Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {
         ((None, None), Some(value)) => {
             cancel::checkpoint();
             value
         }
-        ((own, trouble), value) => {
+        ((own, failure), value) => {
             drop(value);
-            fail(own, trouble)
+            fail(own, failure)
         }
     }
 }
 
 type Body<'a, 'env> = &'a mut dyn for<'scope> FnMut(&'scope Scope<'scope, 'env>);
 
-/// Gives what the body threw, and what went wrong with the children.
-#[track_caller]
-fn run(body: Body<'_, '_>) -> (Option<Payload>, Option<Trouble>) {
-    let wait = Wait::uncancellable(Reason::Scope);
-    cancel::catching_construct(|| context::with_top(|parent| run_under(parent, &wait, body)))
+/// What the scope's own closure threw, and what went wrong with its children.
+type Outcome = (Option<Payload>, Option<GroupFailure>);
+
+/// A scope has two or three regions, each below the last: `body` for its own closure, a cancel root if `cancel_all`
+/// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
+fn run(site: Site, f: Body<'_, '_>) -> Outcome {
+    let mut run_in = |runtime: &Runtime, body: &Region| {
+        body.will_spawn();
+        if !body.env().needs_cancel_root {
+            return run_and_wait(runtime, body, None, site, f);
+        }
+        match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
+            // Code that has called `cancel_all` itself knows that it has lost children.
+            ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
+            (outcome, _) => outcome,
+        }
+    };
+    runtime::with_current(|runtime| cancel::catching_construct(|| context::nest(|body| run_in(runtime, body))))
 }
 
+/// Nothing here unwinds, so every child has ended when this returns.
 #[inline(always)]
-fn run_under(parent: &Frame, wait: &Wait, f: Body<'_, '_>) -> (Option<Payload>, Option<Trouble>) {
-    let env = parent.env();
-    let runtime = Runtime::of(env);
-    // SAFETY: each frame outlives those below it and stays where it is. Nothing here unwinds, so the group is waited
-    // for and the gate is removed.
-    unsafe {
-        let body = Frame::region(parent, env);
-        body.will_spawn();
-        // No worker's gate is above a scope that is opened outside an ordinary task.
-        let gate = (!env.gated).then(|| Frame::region(&body, env));
-        if let Some(gate) = &gate {
-            runtime.add_gate(gate);
+fn run_and_wait(
+    runtime: &Runtime,
+    body: &Region,
+    cancel_root: Option<&Region>,
+    site: Site,
+    f: Body<'_, '_>,
+) -> Outcome {
+    cancel_root.unwrap_or(body).with_child(|children| {
+        let scope =
+            Scope { group: TaskGroup::new(body, cancel_root, children, site), runtime, _invariant: PhantomData };
+        let thrown = unwind::catch(|| f(&scope)).err();
+        if thrown.is_some() {
+            children.cancel();
         }
-        let children = Frame::region(gate.as_ref().unwrap_or(&body), env);
-        let scope = Scope { group: Group::new(&body, &children, runtime, wait.site), _invariant: PhantomData };
-
-        let result = body.enter(|| unwind::catch(|| f(&scope)));
-        if result.is_err() {
-            scope.group.cancel_children();
-        }
-        scope.group.wait(wait);
-
-        let swept_by_itself = gate.as_ref().is_some_and(|gate| runtime.remove_gate(gate));
-        let trouble = match scope.group.trouble() {
-            Some(Trouble::Swept) if swept_by_itself => None,
-            trouble => trouble,
-        };
-        (result.err(), trouble)
-    }
+        Worker::with_current(|worker| worker.map_or((), |worker| worker.run_children(&scope.group)));
+        scope.group.wait();
+        (thrown, scope.group.take_failure())
+    })
 }
 
 #[cold]
 #[track_caller]
-fn fail(own: Option<Payload>, trouble: Option<Trouble>) -> ! {
-    match (own, trouble) {
-        // The child's came first, and may well be the cause of the other.
-        (own, Some(Trouble::Panic(panic))) => {
-            unwind::set_aside(|| unwind::discard(own));
+fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
+    match (own, failure) {
+        // The child's panic came first, and may well be the cause of the other.
+        (own, Some(GroupFailure::Panic(panic))) => {
+            unwind::set_aside(|| cancel::discard(own));
             unwind::resume(panic)
         }
-        (Some(own), trouble) if !(Cancellation::is(&own) && matches!(trouble, Some(Trouble::ForgottenPanic))) => {
+        (Some(own), failure) if !(Cancellation::is(&own) && matches!(failure, Some(GroupFailure::ForgottenPanic))) => {
             unwind::resume(own)
         }
-        (_, Some(Trouble::ForgottenPanic)) => panic!("a scoped task panicked, and its handle was forgotten"),
-        (_, trouble) => {
+        (_, Some(GroupFailure::ForgottenPanic)) => panic!("a scoped task panicked, and its handle was forgotten"),
+        (_, failure) => {
             cancel::checkpoint();
-            let cause =
-                if matches!(trouble, Some(Trouble::Swept)) { "`cancel_all`" } else { "the scheduler's shutdown" };
+            let is_cancel_all = matches!(failure, Some(GroupFailure::CancelAll));
+            let cause = if is_cancel_all { "`cancel_all`" } else { "the scheduler's shutdown" };
             panic!("this scope's work is incomplete: {cause} cancelled some of its tasks")
         }
     }
@@ -139,54 +142,55 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        // SAFETY: every scheduler has `Place::Any`.
-        unsafe { self.spawn_at(Place::Any, Birth::plain(), f) }
+        self.spawn_at(Place::Any, SpawnOptions::inherited(), f)
     }
 
-    /// # Safety
-    /// `place` has been checked for the scope's scheduler.
+    /// `place` must exist in the scope's scheduler.
     #[inline(always)]
-    pub(super) unsafe fn spawn_at<F, T>(&'scope self, place: Place, birth: Birth, f: F) -> ScopedJoinHandle<'scope, T>
+    pub(super) fn spawn_at<F, T>(&'scope self, place: Place, options: SpawnOptions, f: F) -> ScopedJoinHandle<'scope, T>
     where
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
         // SAFETY: the group is waited for before `'scope` ends.
-        ScopedJoinHandle::new(unsafe { cell::spawn(self.group.runtime(), Some(&self.group), place, birth, f) })
+        ScopedJoinHandle::new(unsafe { cell::spawn(self.runtime, Some(&self.group), place, options, f) })
     }
 
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
     #[inline(always)]
     pub(crate) fn spawn_named(&'scope self, name: &'scope Arc<str>, f: impl FnOnce() + Send + 'scope) {
-        // SAFETY: the name outlasts the task, and a `Task` takes a copy; every scheduler has `Place::Any`.
-        unsafe {
-            let birth = Birth { extra: ExtraSlot::borrowing(name), site: self.group.site, ..Birth::plain() };
-            self.spawn_at(Place::Any, birth, f);
-        }
+        // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
+        let cold = unsafe { ColdSlot::borrowing(name) };
+        self.spawn_at(Place::Any, SpawnOptions { cold, site: self.group.site(), ..SpawnOptions::inherited() }, f);
     }
 
     /// Counts the calling task as ended, and the rest of its closure as a new one from [`Scope::spawn_named`]. False,
     /// with nothing done, if anybody could tell the difference or if the worker has other things to see to.
     #[inline(always)]
-    pub(crate) fn go_on_as(&'scope self, name: &'scope Arc<str>) -> bool {
+    pub(crate) fn reuse_task(&'scope self, name: &'scope Arc<str>) -> bool {
         Worker::with_current(|worker| {
-            context::with_top(|frame| {
-                let (Some(worker), Some(task)) = (worker, Header::of(frame.env())) else { return false };
-                let is_as_new = frame.is_child_of(self.group.children()) && frame.is_untouched() && task.is_unknown();
+            context::with_current(|region| {
+                let (Some(worker), Some(task)) = (worker, region.env().task.map(Header::of)) else { return false };
+                let is_as_new = region.is_child_of(self.group.children())
+                    && region.is_untouched()
+                    && region.is_known_uncancelled()
+                    && task.state.is_known_only_to_runner();
                 // SAFETY: the caller is a child of this scope, which the name outlasts.
-                is_as_new && frame.is_known_clean() && worker.run_on(|| unsafe { task.extra.rename(name) })
+                is_as_new && worker.reuse_task(|| unsafe { task.cold.rename(name) })
             })
         })
     }
 
     /// Cancels the scope's tasks, those spawned later too, but not its own closure. Never waits.
     pub fn cancel(&self) {
-        self.group.cancel_children();
+        self.group.children().cancel();
     }
 }
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("cancelled", &self.group.children().is_marked_cancelled()).finish_non_exhaustive()
+        f.debug_struct("Scope")
+            .field("cancelled", &self.group.children().is_cancelled_directly())
+            .finish_non_exhaustive()
     }
 }

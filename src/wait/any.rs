@@ -1,29 +1,27 @@
-//! One wait in several lines at once.
+//! One wait in several queues at once, as for a select.
 
 use std::ptr;
 
-use super::line::Entry;
-use super::{Miss, Outcome, Wait, Waitable, Waiter};
+use super::list::Entry;
+use super::park::{new_waiter, park};
+use super::{Miss, Wait, WaitQueue};
+use crate::wake::{Outcome, Waiter};
 
-/// Whether there is no need to wait, given the state and which lines have somebody else waiting in them.
-pub(crate) type IsReady<S, const LINES: usize> = fn(&S, [bool; LINES]) -> bool;
+/// Whether there is no need to wait, given a queue's state and a way to ask whether anybody else waits in a list of it.
+pub(crate) type IsReady<S> = fn(&S, others_wait_in: &dyn Fn(usize) -> bool) -> bool;
 
-/// A place in one line, for [`wait_any`].
-pub(crate) struct Slot<'a, S, T = (), const LINES: usize = 1> {
-    waitable: &'a Waitable<S, T, LINES>,
-    line: usize,
-    is_ready: IsReady<S, LINES>,
+/// One alternative of [`wait_any`]: an entry for one list of one queue.
+pub(crate) struct QueueArm<'a, S, T = (), const LISTS: usize = 1> {
+    queue: &'a WaitQueue<S, T, LISTS>,
+    list: usize,
+    is_ready: IsReady<S>,
     entry: Entry<T>,
 }
 
-impl<'a, S, T, const LINES: usize> Slot<'a, S, T, LINES> {
-    pub(crate) fn new(
-        waitable: &'a Waitable<S, T, LINES>,
-        line: usize,
-        payload: T,
-        is_ready: IsReady<S, LINES>,
-    ) -> Self {
-        Slot { waitable, line, is_ready, entry: Entry::new(ptr::null(), payload) }
+impl<'a, S, T, const LISTS: usize> QueueArm<'a, S, T, LISTS> {
+    pub(crate) fn new(queue: &'a WaitQueue<S, T, LISTS>, list: usize, payload: T, is_ready: IsReady<S>) -> Self {
+        assert!(list < LISTS);
+        QueueArm { queue, list, is_ready, entry: Entry::new(ptr::null(), payload) }
     }
 
     pub(crate) fn payload(&mut self) -> &mut T {
@@ -31,37 +29,38 @@ impl<'a, S, T, const LINES: usize> Slot<'a, S, T, LINES> {
     }
 }
 
-/// A [`Slot`] of any type.
-pub(crate) trait Arm {
-    /// Joins the line, unless the slot is ready.
+/// A [`QueueArm`] with its types erased.
+///
+/// # Safety
+/// Neither method waits or unwinds.
+pub(crate) unsafe trait Arm {
+    /// Adds the entry to its list, unless the arm is ready.
     ///
     /// # Safety
-    /// If this returns true, `leave` is called before the slot or the waiter is moved or dropped.
-    unsafe fn join(&self, waiter: &Waiter, index: usize) -> bool;
+    /// The entry is in no list. If this returns true, `dequeue` is called before the arm or the waiter moves or ends.
+    unsafe fn enqueue(&self, waiter: &Waiter, index: usize) -> bool;
 
-    fn leave(&self);
+    fn dequeue(&self);
 }
 
-impl<S, T, const LINES: usize> Arm for Slot<'_, S, T, LINES> {
-    unsafe fn join(&self, waiter: &Waiter, index: usize) -> bool {
-        let mut locked = self.waitable.lock();
-        let others_wait = locked.inner.lines.each_ref().map(|line| {
-            // SAFETY: the entries are linked.
-            line.iter().map(|entry| unsafe { entry.waiter() }).any(|it| !ptr::eq(it, waiter) && it.is_undecided())
-        });
-        if (self.is_ready)(&locked, others_wait) {
+// SAFETY: an `IsReady` only looks at the state, as all code under a queue's lock must.
+unsafe impl<S, T, const LISTS: usize> Arm for QueueArm<'_, S, T, LISTS> {
+    unsafe fn enqueue(&self, waiter: &Waiter, index: usize) -> bool {
+        let mut locked = self.queue.lock();
+        let others_wait_in = |list| locked.waiters(list).any(|other| !ptr::eq(other, waiter) && other.is_undecided());
+        if (self.is_ready)(&locked, &others_wait_in) {
             return false;
         }
         self.entry.waiter.set(waiter);
         self.entry.arm.set(index);
-        // SAFETY: the caller's contract.
-        unsafe { locked.inner.lines[self.line].push(&self.entry) };
+        // SAFETY: the entry is in no list, and the caller removes it in time.
+        unsafe { locked.list_mut(self.list).push(&self.entry) };
         true
     }
 
-    fn leave(&self) {
-        // SAFETY: the entry is only ever put in this line.
-        unsafe { self.waitable.lock().inner.lines[self.line].remove(&self.entry) };
+    fn dequeue(&self) {
+        // SAFETY: the entry is only ever put in this list.
+        unsafe { self.queue.lock().list_mut(self.list).remove(&self.entry) };
     }
 }
 
@@ -69,26 +68,26 @@ impl<S, T, const LINES: usize> Arm for Slot<'_, S, T, LINES> {
 pub(crate) enum Chosen {
     /// A notifier picked the arm with this index, and no other.
     Notified(usize),
-    /// An arm was ready when it came to join its line. Nothing has been taken, so try again.
+    /// An arm was ready when it came to be queued. Nothing has been taken, so try again.
     Ready,
 }
 
-/// Waits in the lines of all `arms`, each of which must be a different slot.
-pub(crate) fn wait_any<'a>(arms: impl Iterator<Item = &'a dyn Arm> + Clone, wait: &Wait) -> Result<Chosen, Miss> {
-    if wait.deadline.has_passed() {
-        return Err(Miss::TimedOut);
-    }
-    let waiter = Waiter::new();
-    // SAFETY: nothing below unwinds, and every arm that has joined leaves.
-    let joined = arms.clone().enumerate().take_while(|(index, arm)| unsafe { arm.join(&waiter, *index) }).count();
-    let one_is_ready = arms.clone().nth(joined).is_some();
-    let result = if one_is_ready && waiter.claim(Outcome::WITHDRAWN) {
+/// Waits in the queues of all `arms`. It looks at each of them before it times out, even if the deadline has passed.
+pub(crate) fn wait_any<'a>(arms: impl IntoIterator<Item = &'a mut dyn Arm>, wait: &Wait<'_>) -> Result<Chosen, Miss> {
+    let arms: Vec<&dyn Arm> = arms.into_iter().map(|arm| &*arm).collect();
+    let waiter = new_waiter();
+    // SAFETY: the arms are distinct and borrowed uniquely, so none is queued. Nothing unwinds before they are dequeued.
+    let queued = arms.iter().enumerate().take_while(|(index, arm)| unsafe { arm.enqueue(&waiter, *index) }).count();
+    let result = if queued < arms.len() && waiter.claim(Outcome::WITHDRAWN) {
         Ok(Chosen::Ready)
+    } else if wait.deadline.has_passed() && waiter.claim(Outcome::TIMED_OUT) {
+        Err(Miss::TimedOut)
     } else {
-        waiter.park(wait).map(Chosen::Notified)
+        // SAFETY: the waiter is new.
+        unsafe { park(&waiter, wait) }.map(Chosen::Notified)
     };
-    for arm in arms.take(joined) {
-        arm.leave();
+    for arm in &arms[..queued] {
+        arm.dequeue();
     }
     result
 }

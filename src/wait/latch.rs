@@ -6,10 +6,13 @@
 
 use std::ptr;
 
-use super::{Wait, Waiter};
+use super::park::{await_wake, new_waiter};
+use super::{Reason, Site, Subject, Wait};
+use crate::base::Id;
 use crate::shim::SharedCell;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::wake::{Outcome, Waiter};
 
 const OWNER_SHARE: usize = usize::MAX / 2;
 
@@ -33,23 +36,17 @@ impl Latch {
         self.count.fetch_add(1, Relaxed);
     }
 
+    /// Counts some children, at least one, as finished.
+    ///
     /// # Safety
-    /// Called once for each child. The latch may be gone as soon as the count has fallen.
+    /// Each child is counted once. The latch may be gone before this returns, which is why `this` is no reference.
     #[inline(always)]
-    pub(crate) unsafe fn done(this: *const Latch) {
-        // SAFETY: the caller's contract.
-        unsafe { Latch::done_many(this, 1) }
-    }
-
-    /// # Safety
-    /// As for that many calls of [`Latch::done`], at least one.
-    #[inline(always)]
-    pub(crate) unsafe fn done_many(this: *const Latch, children: usize) {
+    pub(crate) unsafe fn count_down(this: *const Latch, children: usize) {
         // SAFETY: at zero the owner is waiting, and stays until this wakes it.
         unsafe {
             if (*this).count.fetch_sub(children, AcqRel) == children {
                 let waiter = (*this).waiter.get();
-                (*waiter).decide();
+                (*waiter).claim(Outcome::notified(0));
                 Waiter::wake(waiter);
             }
         }
@@ -61,18 +58,19 @@ impl Latch {
         self.count.load(Acquire).wrapping_add_signed(tally) == OWNER_SHARE
     }
 
-    /// Waits for every child, with no timeout or cancellation. `tally` is what the owner has counted on its own:
-    /// children that were not added, less children that ended without `done`.
+    /// Waits for every child, with no timeout or cancellation. `tally` is what the owner has counted privately, to
+    /// spare itself atomic operations: children that were not added here, less those that were not counted down here.
     ///
     /// # Safety
     /// Called at most once, by the owner.
-    pub(crate) unsafe fn wait(&self, tally: isize, wait: &Wait) {
-        debug_assert!(!wait.cancellable && wait.deadline == super::Deadline::Never);
-        let waiter = Waiter::new();
+    pub(crate) unsafe fn wait(&self, tally: isize, reason: Reason, site: Site) {
+        let waiter = new_waiter();
         self.waiter.set(&waiter);
         let share = OWNER_SHARE.wrapping_add_signed(-tally);
         if self.count.fetch_sub(share, AcqRel) != share {
-            waiter.await_wake(&wait.on(ptr::from_ref(self).cast()));
+            let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
+            // SAFETY: the waiter is new.
+            unsafe { await_wake(&waiter, &wait) };
         }
     }
 }

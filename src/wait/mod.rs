@@ -1,38 +1,33 @@
 //! The one way to wait.
 //!
-//! A wait puts a [`Waiter`] on its own stack and offers it to whoever may end the wait: the queues of one or more
-//! [`Waitable`]s, a timer, and the cancellers of its frame. The rules:
+//! Every primitive is some state and a queue of waiters under one lock: a [`WaitQueue`]. A wait goes like this:
 //!
-//! - One compare-and-swap on the waiter decides among them. A notifier that loses tries the next waiter.
-//! - Only the winner wakes the waiter, exactly once, since no other thread could rescue a pinned fiber.
-//! - A waiter is claimed under the queue's lock and woken after it. The wake is the last touch of its memory.
-//! - No user code runs under a queue's lock, and no such lock is held over a switch.
+//! 1. Under that lock, it finds that it cannot go on, and adds an entry on its own stack to the queue (`queue`).
+//! 2. It unlocks, offers its waiter to the cancellers of its region, and parks (`park`). On a thread with a
+//!    [`LocalScheduler`] that suspends the fiber and sets a timer for the deadline. Elsewhere it parks the thread.
+//! 3. A notifier, the timer or a canceller claims the waiter and wakes it (`wake`). A notifier whose claim fails tries
+//!    the next entry, so a notification is never spent on a wait that has timed out or been cancelled.
 //!
-//! On a thread with a [`Host`] the wait suspends a fiber; on any other it parks the thread.
-//! Model: `models::waiter`.
+//! No user code runs under a queue's lock, and no such lock is held over a switch. Model: `models::waiter`.
 #![allow(unsafe_code)]
 
 mod any;
-mod crowd;
-mod host;
+mod fairness;
 mod latch;
-mod line;
-mod mailbox;
+mod list;
+mod local_scheduler;
+mod park;
+mod queue;
 mod request;
 mod simulation;
-mod spin;
 mod subject;
-mod waitable;
-mod waiter;
 
-pub(crate) use any::{Arm, Chosen, Slot, wait_any};
-pub(crate) use crowd::{Contender, Crowd};
-pub(crate) use host::{Host, linger};
+pub(crate) use any::{Arm, Chosen, QueueArm, wait_any};
+pub(crate) use fairness::Fairness;
 pub(crate) use latch::Latch;
-pub(crate) use mailbox::Mailbox;
-pub(crate) use request::{Deadline, Miss, Reason, Wait, now};
-pub(crate) use simulation::{Simulation, random_below};
-pub(crate) use spin::SpinLock;
-pub(crate) use subject::Holder;
-pub(crate) use waitable::{Locked, Waitable};
-pub(crate) use waiter::{Outcome, Waiter, Wakes, cancel, cancel_later, sleep};
+pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below};
+pub(crate) use park::sleep;
+pub(crate) use queue::{QueueGuard, Unlock, WaitQueue};
+pub(crate) use request::{Deadline, Miss, Reason, Site, Wait};
+pub(crate) use simulation::Simulation;
+pub(crate) use subject::{LockHolder, Subject};

@@ -3,13 +3,11 @@
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use super::Simulation;
+use super::{Subject, now};
 use crate::context::cancel;
 
-/// The time by the clock that this thread's timers follow.
-pub(crate) fn now() -> Instant {
-    Simulation::with_current(Simulation::now).unwrap_or_else(crate::shim::now)
-}
+/// The line of the user's program that made a call.
+pub(crate) type Site = &'static Location<'static>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Deadline {
@@ -70,7 +68,7 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    /// Whether the wait's subject is a `Holder`.
+    /// Whether the wait is for something that one task holds.
     pub(crate) fn is_lock(self) -> bool {
         matches!(self, Reason::Mutex | Reason::RwLock | Reason::Once)
     }
@@ -104,61 +102,62 @@ impl Reason {
         }
     }
 
-    /// Whether the waiter is likely to bring its worker more work later, rather than wind up work that it has forked.
+    /// Whether the waiter is in the middle of a computation, such as for its own children, rather than waiting for
+    /// something to happen. The latter kind tends to last, and to bring its worker more work later.
     #[inline(always)]
-    pub(crate) fn makes_resident(self) -> bool {
+    pub(crate) fn is_part_of_computation(self) -> bool {
         use Reason::*;
-        !matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
+        matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
     }
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Wait {
+pub(crate) struct Wait<'a> {
     pub(crate) reason: Reason,
-    pub(crate) site: &'static Location<'static>,
+    pub(crate) site: Site,
     pub(crate) deadline: Deadline,
     pub(crate) cancellable: bool,
-    /// A lock's `Holder`; the address of the task or latch that is waited for; or null.
-    pub(crate) subject: *const (),
+    pub(crate) subject: Subject<'a>,
 }
 
-// SAFETY: the subject is only compared, or read as an atomic.
-unsafe impl Sync for Wait {}
-
-impl Wait {
+impl<'a> Wait<'a> {
     /// Begins a wait that is a cancellation point: unwinds at once if the caller has been cancelled.
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn begin(reason: Reason) -> Wait {
+    pub(crate) fn begin(reason: Reason) -> Self {
         cancel::checkpoint();
         Wait { cancellable: true, ..Wait::uncancellable(reason) }
     }
 
     #[inline(always)]
     #[track_caller]
-    pub(crate) fn uncancellable(reason: Reason) -> Wait {
+    pub(crate) fn uncancellable(reason: Reason) -> Self {
         Wait {
             reason,
             site: Location::caller(),
             deadline: Deadline::Never,
             cancellable: false,
-            subject: std::ptr::null(),
+            subject: Subject::Unknown,
         }
     }
 
-    /// A lock's subject must outlast the wait.
     #[inline(always)]
-    pub(crate) fn on(self, subject: *const ()) -> Wait {
+    pub(crate) fn at(self, site: Site) -> Self {
+        Wait { site, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on(self, subject: Subject<'a>) -> Self {
         Wait { subject, ..self }
     }
 
     #[inline(always)]
-    pub(crate) fn until(self, deadline: Deadline) -> Wait {
+    pub(crate) fn until(self, deadline: Deadline) -> Self {
         Wait { deadline, ..self }
     }
 
     #[inline(always)]
-    pub(crate) fn timeout(self, timeout: Duration) -> Wait {
+    pub(crate) fn timeout(self, timeout: Duration) -> Self {
         self.until(Deadline::after(timeout))
     }
 }

@@ -1,23 +1,31 @@
-//! Whom a wait is waiting for, where that is known. Only dumps read it.
+//! Whom a wait is waiting for, where that is known. Only dumps use it, to find cycles of waits.
 
-use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::Id;
 use crate::context;
 
-/// The address of the actor that has a lock to itself, or zero. It is only ever compared.
-pub(crate) struct Holder(AtomicUsize);
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Unknown,
+    Lock(&'a LockHolder),
+    /// A task, or the latch of a scope or `join`.
+    Work(Id),
+}
 
-impl Holder {
-    pub(crate) const fn new() -> Holder {
-        Holder(AtomicUsize::new(0))
+/// The record of the task that has a lock to itself.
+pub(crate) struct LockHolder(AtomicUsize);
+
+impl LockHolder {
+    pub(crate) const fn new() -> LockHolder {
+        LockHolder(AtomicUsize::new(0))
     }
 
     /// For whoever has just taken the lock.
     #[inline(always)]
     pub(crate) fn set(&self) {
-        self.0.store(context::with_top(|frame| frame.env().actor.addr()), Relaxed);
+        self.0.store(Id::to_word(context::with_current(|region| region.env().record)), Relaxed);
     }
 
     /// For whoever is about to release it.
@@ -26,12 +34,7 @@ impl Holder {
         self.0.store(0, Relaxed);
     }
 
-    pub(crate) fn get(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-
-    /// The subject of a wait for the lock, which outlasts the wait.
-    pub(crate) fn subject(&self) -> *const () {
-        ptr::from_ref(self).cast()
+    pub(crate) fn get(&self) -> Option<Id> {
+        Id::from_word(self.0.load(Relaxed))
     }
 }

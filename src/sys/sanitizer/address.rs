@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use crate::context::Extent;
+use crate::sys::StackBounds;
 use crate::sys::switch::Entry;
 
 unsafe extern "C" {
@@ -45,7 +45,7 @@ thread_local! {
 
 impl Notes {
     /// The notes for a new stack, and the function to start it with.
-    pub(crate) fn new(stack: &Extent, entry: Entry) -> (Notes, Entry) {
+    pub(crate) fn new(stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
         let size = stack.top - stack.limit;
         (Notes { bottom: stack.limit, size, fake_stack: ptr::null_mut(), entry: Some(entry) }, begin)
     }

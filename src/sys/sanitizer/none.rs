@@ -1,6 +1,6 @@
 //! An ordinary build, in which all this comes to nothing.
 
-use crate::context::Extent;
+use crate::sys::StackBounds;
 use crate::sys::switch::Entry;
 
 #[derive(Default)]
@@ -8,7 +8,7 @@ pub(crate) struct Notes {}
 
 impl Notes {
     #[inline(always)]
-    pub(crate) fn new(_stack: &Extent, entry: Entry) -> (Notes, Entry) {
+    pub(crate) fn new(_stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
         (Notes {}, entry)
     }
 }

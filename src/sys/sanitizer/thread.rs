@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 use std::ptr;
 
-use crate::context::Extent;
+use crate::sys::StackBounds;
 use crate::sys::switch::Entry;
 
 unsafe extern "C" {
@@ -29,7 +29,7 @@ thread_local! {
 
 impl Notes {
     /// The notes for a new stack, and the function to start it with.
-    pub(crate) fn new(_stack: &Extent, entry: Entry) -> (Notes, Entry) {
+    pub(crate) fn new(_stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
         (Notes { fiber: ptr::null_mut(), entry: Some(entry) }, begin)
     }
 }

@@ -10,7 +10,7 @@ use ::context::stack::Stack;
 use ::context::{Context, Transfer};
 
 use super::Entry;
-use crate::context::Extent;
+use crate::sys::StackBounds;
 
 #[derive(Default)]
 pub(super) struct Registers {
@@ -28,7 +28,7 @@ struct Handover {
 
 impl Registers {
     #[inline]
-    pub(super) unsafe fn new(stack: &Extent, start: *mut u8, entry: Entry) -> Registers {
+    pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         // SAFETY: the stack is unused from `start` down.
         let context = unsafe { Context::new(&Stack::new(start.cast(), stack.limit as *mut _), fiber_entry) };
         Registers { suspended: Some(context), first_call: Some((entry, start as usize)) }

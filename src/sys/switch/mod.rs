@@ -12,7 +12,7 @@ use std::cell::UnsafeCell;
 pub(crate) use shadow_stack::check_shadow_stack;
 
 use super::sanitizer::{self, Notes};
-use crate::context::Extent;
+use crate::sys::StackBounds;
 
 /// The first function on a new stack. Its argument is where the stack's frames begin.
 pub(crate) type Entry = unsafe extern "C" fn(*mut u8) -> !;
@@ -33,7 +33,7 @@ impl Context {
     /// `start` is 16-byte aligned and inside `stack` below its header, and nothing below it is in use. The stack has
     /// its guard, and any earlier context on it has left through [`Context::exit`].
     #[inline(always)]
-    pub(crate) unsafe fn new(stack: &Extent, start: *mut u8, entry: Entry) -> Context {
+    pub(crate) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Context {
         let (notes, entry) = Notes::new(stack, entry);
         // SAFETY: the caller's contract.
         let registers = unsafe { back_end::Registers::new(stack, start, entry) };

@@ -3,7 +3,7 @@
 use std::arch::{asm, naked_asm};
 
 use super::Entry;
-use crate::context::Extent;
+use crate::sys::StackBounds;
 
 #[derive(Default)]
 #[repr(C)]
@@ -16,7 +16,7 @@ pub(super) struct Registers {
 
 impl Registers {
     #[inline(always)]
-    pub(super) unsafe fn new(_stack: &Extent, start: *mut u8, entry: Entry) -> Registers {
+    pub(super) unsafe fn new(_stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         Registers { sp: start as usize, ip: fiber_entry as *const () as usize, rbp: 0, rbx: entry as usize }
     }
 }

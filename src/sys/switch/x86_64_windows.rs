@@ -3,7 +3,7 @@
 use std::arch::{asm, naked_asm};
 
 use super::Entry;
-use crate::context::Extent;
+use crate::sys::StackBounds;
 use crate::sys::windows::{OVERFLOW_ROOM, committed_limit, on_unhandled_exception};
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub(super) struct Registers {
 
 impl Registers {
     #[inline(always)]
-    pub(super) unsafe fn new(stack: &Extent, start: *mut u8, entry: Entry) -> Registers {
+    pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         Registers {
             sp: start as usize,
             ip: fiber_entry as *const () as usize,

@@ -3,7 +3,7 @@
 use std::{io, ptr};
 
 use super::os::{MAP_FLAGS, install_guard, refuse_huge_pages};
-use crate::context::Extent;
+use crate::sys::StackBounds;
 
 /// The bytes at the top of a stack that are not for frames.
 pub(crate) const STACK_HEADER: usize = 0;
@@ -46,7 +46,7 @@ impl Drop for Mapping {
 ///
 /// # Safety
 /// The stack is part of a [`Mapping`], and not in use.
-pub(crate) unsafe fn guard_stack(stack: &Extent) -> io::Result<()> {
+pub(crate) unsafe fn guard_stack(stack: &StackBounds) -> io::Result<()> {
     // SAFETY: the caller's contract.
     unsafe { install_guard(stack.guard..stack.limit) }
 }

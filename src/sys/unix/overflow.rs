@@ -2,10 +2,11 @@
 
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 use std::{io, mem, ptr};
 
 use super::{Mapping, check, install_guard, page_size};
+use crate::sys::OnFault;
 
 const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 const SIGNAL_STACK_SIZE: usize = 64 * 1024;
@@ -14,12 +15,16 @@ type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 static PREVIOUS: [OnceLock<libc::sigaction>; 2] = [const { OnceLock::new() }; 2];
 
+static ON_FAULT: OnceLock<OnFault> = OnceLock::new();
+
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
-pub(crate) fn watch_for_overflow() -> io::Result<()> {
-    static INSTALL: Once = Once::new();
+pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
     thread_local!(static SIGNAL_STACK: OnceCell<Option<SignalStack>> = const { OnceCell::new() });
 
-    INSTALL.call_once(install_handler);
+    ON_FAULT.get_or_init(|| {
+        install_handler();
+        on_fault
+    });
     let prepared = SIGNAL_STACK.try_with(|stack| {
         if stack.get().is_none() {
             let _ = stack.set(SignalStack::install_if_missing()?);
@@ -47,9 +52,11 @@ fn install_handler() {
 unsafe extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, machine: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, and a previous handler has the signature that its flags declare.
     unsafe {
-        crate::sys::overflow::abort_if_in_guard((*info).si_addr() as usize, |text| {
-            libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
-        });
+        if let Some(on_fault) = ON_FAULT.get() {
+            on_fault((*info).si_addr() as usize, &|text| {
+                libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len());
+            });
+        }
         let Some(previous) = PREVIOUS[usize::from(signal != SIGNALS[0])].get() else { return };
         match previous.sa_sigaction {
             libc::SIG_DFL | libc::SIG_IGN => {

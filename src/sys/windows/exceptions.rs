@@ -1,7 +1,7 @@
 //! The handlers that report a fiber's overflow, and treat any other fault on a fiber as it would be on a thread.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{io, ptr};
 
 use windows_sys::Win32::Foundation::EXCEPTION_STACK_OVERFLOW;
@@ -14,8 +14,13 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 use windows_sys::Win32::System::Kernel::{EXCEPTION_DISPOSITION, ExceptionContinueExecution, ExceptionContinueSearch};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetCurrentThreadStackLimits, TerminateProcess};
 
+use crate::sys::OnFault;
+
+static ON_FAULT: OnceLock<OnFault> = OnceLock::new();
+
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
-pub(crate) fn watch_for_overflow() -> io::Result<()> {
+pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
+    ON_FAULT.get_or_init(|| on_fault);
     // It goes ahead of std's handler, which would blame the thread.
     // SAFETY: the handler has the signature that is called for.
     static INSTALLED: LazyLock<bool> =
@@ -26,11 +31,13 @@ pub(crate) fn watch_for_overflow() -> io::Result<()> {
 unsafe extern "system" fn on_exception(exception: *mut EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system passes a valid record, and the other pointers are to locals and to the text.
     unsafe {
-        if (*(*exception).ExceptionRecord).ExceptionCode == EXCEPTION_STACK_OVERFLOW {
+        if (*(*exception).ExceptionRecord).ExceptionCode == EXCEPTION_STACK_OVERFLOW
+            && let Some(on_fault) = ON_FAULT.get()
+        {
             // Only the running stack can overflow, and a fiber's begins with its guard.
             let (mut bottom, mut top) = (0, 0);
             GetCurrentThreadStackLimits(&mut bottom, &mut top);
-            crate::sys::overflow::abort_if_in_guard(bottom, |text| {
+            on_fault(bottom, &|text| {
                 WriteFile(GetStdHandle(STD_ERROR_HANDLE), text.as_ptr(), text.len() as u32, &mut 0, ptr::null_mut());
             });
         }

@@ -8,7 +8,7 @@ use windows_sys::Win32::System::Memory::{
 };
 
 use super::check;
-use crate::context::Extent;
+use crate::sys::StackBounds;
 
 /// The bytes at the top of a stack that are not for frames.
 pub(crate) const STACK_HEADER: usize = 16;
@@ -50,7 +50,7 @@ impl Drop for Mapping {
 
 /// The word of the header that says how far down the stack is committed, while no fiber is on it.
 #[inline(always)]
-pub(crate) fn committed_limit(stack: &Extent) -> *mut usize {
+pub(crate) fn committed_limit(stack: &StackBounds) -> *mut usize {
     (stack.top - size_of::<usize>()) as *mut usize
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn committed_limit(stack: &Extent) -> *mut usize {
 ///
 /// # Safety
 /// The stack is part of a [`Mapping`], and is new or has been discarded.
-pub(crate) unsafe fn guard_stack(stack: &Extent) -> io::Result<()> {
+pub(crate) unsafe fn guard_stack(stack: &StackBounds) -> io::Result<()> {
     let limit = stack.top - FIRST_COMMIT;
     let tripwire = limit - OVERFLOW_ROOM - page_size();
     // SAFETY: the caller's contract; the smallest stack is larger than both ranges together.

@@ -1,0 +1,71 @@
+//! Small tools that know nothing of tasks or fibers.
+
+mod biased_lock;
+mod spin;
+mod timer_map;
+
+use std::io::Write;
+use std::num::NonZero;
+use std::sync::{LockResult, PoisonError};
+
+pub(crate) use biased_lock::BiasedLock;
+pub(crate) use spin::{SpinGuard, SpinLock, back_off_until, spin_until};
+pub(crate) use timer_map::{TimerKey, TimerMap};
+
+/// The identity of a value, taken from its address. It can be compared, but never followed.
+///
+/// Two values that are alive at the same time differ. A later value may get the identity of one that has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Id(NonZero<usize>);
+
+impl Id {
+    #[inline(always)]
+    pub(crate) fn of<T>(value: &T) -> Id {
+        Id(std::ptr::NonNull::from(value).addr())
+    }
+
+    /// For keeping an optional identity in an atomic.
+    #[inline(always)]
+    pub(crate) fn to_word(id: Option<Id>) -> usize {
+        id.map_or(0, |id| id.0.get())
+    }
+
+    pub(crate) fn from_word(word: usize) -> Option<Id> {
+        NonZero::new(word).map(Id)
+    }
+}
+
+/// Runs a closure when dropped, unwinding included.
+pub(crate) struct Defer<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for Defer<F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// For the library's own uses of std's locks, none of which leaves its data half changed after a panic.
+pub(crate) trait IgnorePoison<T> {
+    fn ignore_poison(self) -> T;
+}
+
+impl<T> IgnorePoison<T> for LockResult<T> {
+    fn ignore_poison(self) -> T {
+        self.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Writes a line to standard error. Unlike with `eprintln!`, a test harness cannot capture the text and then lose it
+/// when the process hangs or aborts.
+#[cold]
+pub(crate) fn warn(message: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "marline: {message}");
+}
+
+/// Ends the process for a fault that can be neither unwound nor waited out.
+#[cold]
+pub(crate) fn fatal(reason: std::fmt::Arguments<'_>) -> ! {
+    warn(reason);
+    std::process::abort()
+}

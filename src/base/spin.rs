@@ -1,0 +1,125 @@
+//! Waiting without the operating system, for things that take no longer than a few instructions.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+
+use crate::shim::atomic::AtomicBool;
+use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::shim::{Backoff, MAY_SPIN, const_fn};
+
+/// Calls `is_done` before each of `pauses`, which count spin-loop hints. Says whether it came true in that time.
+#[inline]
+pub(crate) fn spin_until(pauses: impl IntoIterator<Item = u32>, mut is_done: impl FnMut() -> bool) -> bool {
+    for pause in pauses.into_iter().take_while(|_| MAY_SPIN) {
+        if is_done() {
+            return true;
+        }
+        for _ in 0..pause {
+            std::hint::spin_loop();
+        }
+    }
+    false
+}
+
+/// Calls `is_done` until it is true, for a wait on another thread that is in a short critical section. In case that
+/// thread has been preempted, this goes from spinning to yielding, and then to sleeping.
+#[inline]
+pub(crate) fn back_off_until(mut is_done: impl FnMut() -> bool) {
+    let mut backoff = Backoff::default();
+    while !is_done() {
+        backoff.snooze();
+    }
+}
+
+/// Takes one atomic operation where an OS mutex takes two. Never held over a switch or around user code.
+pub(crate) struct SpinLock<T> {
+    locked: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the lock gives the value to one thread at a time.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+// No user code runs under the lock, so a panic never leaves the value half changed.
+impl<T> std::panic::UnwindSafe for SpinLock<T> {}
+impl<T> std::panic::RefUnwindSafe for SpinLock<T> {}
+
+pub(crate) struct SpinGuard<'a, T> {
+    locked: &'a AtomicBool,
+    value: &'a UnsafeCell<T>,
+}
+
+impl<T> SpinLock<T> {
+    const_fn! {
+        pub(crate) fn new(value: T) -> SpinLock<T> {
+            SpinLock { locked: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
+        if self.locked.swap(true, Acquire) {
+            contend(&self.locked);
+        }
+        SpinGuard { locked: &self.locked, value: &self.value }
+    }
+
+    /// Stays away for about a microsecond if the lock is taken. Threads that all lock in tight loops then take turns
+    /// of many operations each, where they would otherwise move the cache line for every one.
+    #[inline(always)]
+    pub(crate) fn lock_patiently(&self) -> SpinGuard<'_, T> {
+        if self.locked.swap(true, Acquire) {
+            contend_patiently(&self.locked);
+        }
+        SpinGuard { locked: &self.locked, value: &self.value }
+    }
+}
+
+fn try_lock(locked: &AtomicBool) -> bool {
+    !locked.load(Relaxed) && !locked.swap(true, Acquire)
+}
+
+#[cold]
+fn contend_patiently(locked: &AtomicBool) {
+    spin_until([32], || false);
+    if !spin_until([64, 128, 256], || try_lock(locked)) {
+        contend(locked);
+    }
+}
+
+#[cold]
+fn contend(locked: &AtomicBool) {
+    back_off_until(|| try_lock(locked));
+}
+
+impl<T: Default> Default for SpinLock<T> {
+    fn default() -> Self {
+        SpinLock::new(T::default())
+    }
+}
+
+impl<T> Deref for SpinGuard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &*self.value.get() }
+    }
+}
+
+impl<T> DerefMut for SpinGuard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &mut *self.value.get() }
+    }
+}
+
+impl<T> Drop for SpinGuard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.locked.store(false, Release);
+    }
+}

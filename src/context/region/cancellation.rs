@@ -1,0 +1,165 @@
+//! Cancelling a region, and finding out whether a region is cancelled.
+//!
+//! A cancellation covers every region below the cancelled one, down to a shield. It spreads in two ways:
+//!
+//! - **Down the links.** A region in which something has waited is *linked* to its parent (see `links`). The canceller
+//!   marks each linked descendant as `REACHED`, and claims its waiter. A linked region's own flag is the whole answer.
+//! - **Up the parents.** Any other region finds out by walking up to the first ancestor that is linked or cancelled.
+//!
+//! To spare that walk, each cancellation ends by advancing a global *epoch*, and a region remembers the last epoch in
+//! which it was not cancelled. While nothing is being cancelled, a check compares two words that nobody writes.
+//!
+//! Model: `models::cancel`.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use crossbeam_utils::CachePadded;
+
+use super::movable::MoveLock;
+use super::{CANCELLED, LINKED, OBSERVED, REACHED, Region, SHARED, SHIELD, TOLD};
+use crate::shim::atomic::AtomicU64;
+use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::shim::global;
+use crate::wake::WakeList;
+
+/// A walk that passes more unlinked regions than this links them, so that no depth is walked again and again.
+const LONGEST_WALK: usize = 32;
+
+global! {
+    static EPOCH: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(1));
+}
+
+/// Makes every region check again whether it is cancelled.
+pub(super) fn advance_epoch() {
+    EPOCH.fetch_add(1, AcqRel);
+}
+
+impl Region {
+    /// Cancels this region, and ends the cancellable waits at or below it.
+    pub(crate) fn cancel(&self) {
+        self.cancel_into(&WakeList::new());
+    }
+
+    /// As [`Region::cancel`], for a caller that has a lock to release before the waiters are woken.
+    pub(crate) fn cancel_into(&self, wakes: &WakeList) {
+        // The lock is held until the epoch has advanced, so that `observe_latest_cancellation` can wait for that.
+        let locked = self.lock();
+        self.state.fetch_or(CANCELLED, Release);
+        locked.update_subtree(true, wakes);
+        advance_epoch();
+    }
+
+    /// Takes back the cancellation of a cancel root, once every task below it has ended.
+    pub(crate) fn withdraw_cancellation(&self) {
+        let (wakes, mut moves) = (WakeList::new(), MoveLock::default());
+        moves.lock_if_shared(self);
+        self.state.fetch_and(!CANCELLED, Release);
+        // SAFETY: a region that another thread could move stays in place while `moves` is held.
+        unsafe { self.inherit_from_parent(false, &wakes) };
+    }
+
+    /// Whether any cancellation could ever reach a wait made directly in this region.
+    #[inline(always)]
+    pub(crate) fn is_cancellable(&self) -> bool {
+        !self.has(SHIELD)
+    }
+
+    /// Whether this very region is cancelled, whatever its ancestors.
+    #[inline(always)]
+    pub(crate) fn is_cancelled_directly(&self) -> bool {
+        self.has(CANCELLED)
+    }
+
+    /// Whether this very region has been cancelled, and some code inside it has been told so.
+    pub(crate) fn was_cancellation_observed(&self) -> bool {
+        self.has(OBSERVED)
+    }
+
+    /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
+    #[inline(always)]
+    pub(crate) fn is_known_uncancelled(&self) -> bool {
+        self.uncancelled_at.load(Relaxed) == EPOCH.load(Acquire)
+    }
+
+    /// Whether a cancellation reaches this region. This is for the library's own use, and leaves no trace.
+    #[inline(always)]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        !self.is_known_uncancelled() && self.find_cancellation()
+    }
+
+    /// As [`Region::is_cancelled`], for a caller that will cut the user's work short, or tell the user, if it is. A
+    /// `timeout` around the region then reports that it has expired.
+    #[inline(always)]
+    pub(crate) fn observe_cancellation(&self) -> bool {
+        self.is_cancelled() && self.observe_latest_cancellation()
+    }
+
+    #[cold]
+    fn find_cancellation(&self) -> bool {
+        let (epoch, mut unlinked) = (EPOCH.load(Acquire), 0);
+        let is_cancelled = self.walk_up(|region| {
+            let state = region.state.load(Acquire);
+            if state & (REACHED | LINKED | SHIELD) != 0 || region.uncancelled_at.load(Relaxed) == epoch {
+                return Break(state & REACHED != 0);
+            }
+            unlinked += 1;
+            Continue(())
+        });
+        if unlinked > LONGEST_WALK {
+            self.link_path();
+        }
+        if is_cancelled != Some(true) {
+            self.remember_uncancelled(epoch, unlinked);
+        }
+        is_cancelled == Some(true)
+    }
+
+    /// Notes in this region, and in as many `ancestors`, that they were not cancelled in `epoch`.
+    fn remember_uncancelled(&self, epoch: u64, mut ancestors: usize) {
+        self.walk_up(|region| {
+            region.uncancelled_at.store(epoch, Relaxed);
+            // A shared region may have moved since the check, and then the regions above it have not been checked.
+            if ancestors == 0 || region.has(SHARED) {
+                return Break(());
+            }
+            ancestors -= 1;
+            Continue(())
+        });
+    }
+
+    /// As [`Region::observe_cancellation`], but it also sees a cancellation that has yet to advance the epoch.
+    ///
+    /// It waits until that one is complete. Otherwise this code could unwind and close a channel, say, and a sibling
+    /// could take that for the end of the data because the cancellation had not reached it yet.
+    #[cold]
+    pub(crate) fn observe_latest_cancellation(&self) -> bool {
+        // How many regions there are from this one up to the outermost that is reached.
+        let (mut walked, mut covered) = (0, 0);
+        self.walk_up(|region| {
+            let state = region.state.load(Acquire);
+            walked += 1;
+            if state & REACHED == 0 {
+                return if state & (LINKED | SHIELD) == 0 { Continue(()) } else { Break(()) };
+            }
+            covered = walked;
+            if state & TOLD != 0 {
+                return Break(());
+            }
+            if state & CANCELLED != 0 {
+                drop(region.lock());
+            }
+            Continue(())
+        });
+        let is_cancelled = covered > 0;
+        self.walk_up(|region| {
+            let Some(left) = usize::checked_sub(covered, 1) else { return Break(()) };
+            covered = left;
+            let _ = region.state.fetch_update(Release, Relaxed, |state| {
+                let told = if state & CANCELLED == 0 { TOLD } else { TOLD | OBSERVED };
+                (state & REACHED != 0 && state & told != told).then_some(state | told)
+            });
+            Continue(())
+        });
+        is_cancelled
+    }
+}

@@ -1,0 +1,99 @@
+//! What code inherits from the regions around it.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use super::Region;
+use crate::base::Id;
+use crate::context::vars::{Binding, Vars};
+use crate::sys::StackBounds;
+
+/// Which of the queued tasks a worker starts first. It has no effect on a task that has started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Starts before all others.
+    High,
+    /// The priority of a task that neither asks for nor inherits another.
+    #[default]
+    Normal,
+    /// Starts when a worker has nothing else to start.
+    Low,
+}
+
+/// What the layers below `task` can ask of a task.
+pub(crate) trait TaskInfo: Sync {
+    /// This must not allocate: the report of a stack overflow calls it from a signal handler.
+    fn name(&self) -> Option<&str>;
+}
+
+/// A borrowed task. Unlike a reference, it can be turned back into an owning pointer that frees the task.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskPtr<'a>(NonNull<dyn TaskInfo>, PhantomData<&'a dyn TaskInfo>);
+
+// SAFETY: this is a shared borrow of a `Sync` value.
+unsafe impl Sync for TaskPtr<'_> {}
+
+impl<'a> TaskPtr<'a> {
+    /// # Safety
+    /// `header` is a task's header, which stays valid for as long as the result is used.
+    #[inline(always)]
+    pub(crate) unsafe fn new(header: NonNull<dyn TaskInfo>) -> TaskPtr<'a> {
+        TaskPtr(header, PhantomData)
+    }
+
+    pub(crate) fn info(self) -> &'a dyn TaskInfo {
+        // SAFETY: the header is valid for as long as this pointer is used.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr(self) -> NonNull<dyn TaskInfo> {
+        self.0
+    }
+}
+
+/// Where to look for the value of a task variable.
+pub(crate) enum VarScope<'a> {
+    /// Every binding is in this table.
+    Table(&'a Vars),
+    /// One binding that was made inside an effect computation.
+    One { binding: Binding, outer: Option<&'a VarScope<'a>> },
+    /// The bindings of whoever is stepping the computation that has this root region.
+    OfStepper(&'a Region),
+}
+
+/// A region shares its parent's, or has a copy with some fields changed. It is never written once a region has it.
+#[derive(Clone, Copy)]
+pub(crate) struct Env<'a> {
+    /// `None` on a thread's own stack.
+    pub(crate) stack: Option<&'a StackBounds>,
+    pub(crate) task: Option<TaskPtr<'a>>,
+    /// The record by which a dump lists this code, and names it as the holder of a lock.
+    pub(crate) record: Option<Id>,
+    /// The scheduler that cannot shut down until this code has ended.
+    pub(crate) scheduler: Option<Id>,
+    pub(crate) vars: Option<&'a VarScope<'a>>,
+    pub(crate) priority: Priority,
+    /// Whether a scope opened here must register with its scheduler, for `cancel_all` to reach its children. There is
+    /// no need inside an ordinary task, which `cancel_all` reaches anyway, or under a shield, which it must not pass.
+    pub(crate) needs_cancel_root: bool,
+}
+
+impl Env<'_> {
+    pub(crate) const EMPTY: Env<'static> = Env {
+        stack: None,
+        task: None,
+        record: None,
+        scheduler: None,
+        vars: None,
+        priority: Priority::Normal,
+        needs_cancel_root: true,
+    };
+
+    /// Whether at least `bytes` of the running stack are known to be free.
+    #[inline]
+    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
+        self.stack.is_some_and(|stack| stack.remaining() >= bytes)
+    }
+}

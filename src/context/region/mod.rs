@@ -1,0 +1,405 @@
+//! One node in the tree of regions, and the thread-local that points to the current one.
+//!
+//! Most code makes and enters a region through a closure, such as that of [`nest`], which needs no `unsafe`. The
+//! unsafe constructors are for `join`, fibers and computations, whose regions are fields of larger structures.
+
+mod cancellation;
+mod env;
+mod links;
+mod movable;
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
+use std::ptr;
+use std::rc::Rc;
+
+pub use env::Priority;
+pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
+use links::CancelLinks;
+use movable::MoveLock;
+
+use super::HandlerLink;
+use super::locals::Locals;
+use crate::base::{Defer, Id};
+use crate::shim::atomic::Ordering::{Acquire, Relaxed};
+use crate::shim::atomic::{AtomicU32, AtomicU64};
+use crate::shim::{const_fn, per_thread};
+
+// The flags of `Region::state`. They share a word so that the end of a `join` can test them all at once.
+
+/// Cancellation from outside does not pass this region.
+const SHIELD: u32 = 1;
+/// This very region has been cancelled.
+const CANCELLED: u32 = 1 << 1;
+/// This region is cancelled, or is linked below one that is.
+const REACHED: u32 = 1 << 2;
+/// Code at or below this region has been told of a cancellation since `REACHED` was set.
+const TOLD: u32 = 1 << 3;
+/// Code was told while this very region was cancelled. Unlike `TOLD`, this is never cleared.
+const OBSERVED: u32 = 1 << 4;
+/// `links` is initialised, and the region is in its parent's list of children.
+const LINKED: u32 = 1 << 5;
+/// A spin lock, for this region's list of children and for changes to `REACHED`.
+const LOCKED: u32 = 1 << 6;
+/// The region belongs to a `join` whose second closure has been put in a queue.
+const FORK_QUEUED: u32 = 1 << 7;
+/// `locals` is initialised.
+const HAS_LOCALS: u32 = 1 << 8;
+/// The root of an effect computation, whose parent changes with each step.
+const MOVABLE: u32 = 1 << 9;
+/// A movable region that has other threads running below it.
+const SHARED: u32 = 1 << 10;
+/// A scope, which makes the movable regions above it `SHARED` for as long as it is open.
+const SPAWNS: u32 = 1 << 11;
+
+per_thread! {
+    static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
+}
+
+/// A stretch of a program's run, such as the inside of one call to `timeout`.
+///
+/// Making one is a handful of stores, since every `join` does. It has no destructor, because `drop` would take
+/// `&mut self` while other threads may still be writing the flags and links. Its owner calls [`Region::end`] instead.
+pub(crate) struct Region {
+    parent: Cell<*const Region>,
+    env: Cell<*const Env<'static>>,
+    state: AtomicU32,
+    /// The last cancellation epoch in which this region was found not to be cancelled.
+    uncancelled_at: AtomicU64,
+    /// The root of the strand that this region is in. Null if it is that root.
+    strand: *const Region,
+    /// The innermost effect handler. Only the strand's own thread uses it.
+    handlers: Cell<*const HandlerLink>,
+    links: UnsafeCell<MaybeUninit<CancelLinks>>,
+    /// Only a strand's root has these, and only the strand's own thread uses them.
+    locals: UnsafeCell<MaybeUninit<Rc<Locals>>>,
+}
+
+// SAFETY: other threads use only the atomics, `links` under `LOCKED`, and fields that do not change while they look.
+unsafe impl Sync for Region {}
+// SAFETY: a region that can be moved has never been entered, so it holds nothing that is tied to a thread.
+unsafe impl Send for Region {}
+
+/// Calls `f` with the current region.
+#[inline(always)]
+pub(crate) fn with_current<R>(f: impl FnOnce(&Region) -> R) -> R {
+    // SAFETY: the reference ends with this call.
+    f(unsafe { current() })
+}
+
+/// # Safety
+/// The reference does not outlive the calling function.
+#[inline(always)]
+pub(crate) unsafe fn current<'a>() -> &'a Region {
+    // SAFETY: a region is current only while the code that owns it is running, and that code encloses the caller.
+    unsafe { &*CURRENT.with(Cell::get) }
+}
+
+/// # Safety
+/// `region` belongs to the running strand, and lasts for as long as it is current.
+#[inline(always)]
+pub(crate) unsafe fn set_current(region: *const Region) {
+    CURRENT.with(|current| current.set(region));
+}
+
+/// The identity of the calling thread.
+#[inline(always)]
+pub(crate) fn thread_id() -> Id {
+    CURRENT.with(Id::of)
+}
+
+/// Runs `f` in a new region below the current one, in the same strand.
+#[inline(always)]
+pub(crate) fn nest<R>(f: impl FnOnce(&Region) -> R) -> R {
+    with_current(|parent| nest_with(parent.env(), f))
+}
+
+/// As [`nest`], with another environment.
+#[inline(always)]
+pub(crate) fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
+    // SAFETY: the current region and `env` outlast this call, and `enter_and_end` is the new region's only use.
+    unsafe { Region::nested(current(), env).enter_and_end(f) }
+}
+
+impl Region {
+    /// The region of a thread that has entered no other. All such threads share it, and never write to it.
+    #[cfg(not(marline_loom))]
+    const fn outermost() -> *const Region {
+        static OUTERMOST: Region = Region::parentless(&Env::EMPTY, SHIELD);
+        &raw const OUTERMOST
+    }
+
+    #[cfg(marline_loom)]
+    fn outermost() -> *const Region {
+        Box::into_raw(Box::new(Region::parentless(&Env::EMPTY, SHIELD)))
+    }
+
+    const_fn! {
+        #[inline(always)]
+        fn parentless(env: &Env<'_>, state: u32) -> Region {
+            Region::new(ptr::null(), env, state, 0, ptr::null(), ptr::null())
+        }
+    }
+
+    const_fn! {
+        #[inline(always)]
+        fn new(
+            parent: *const Region,
+            env: &Env<'_>,
+            state: u32,
+            uncancelled_at: u64,
+            strand: *const Region,
+            handlers: *const HandlerLink,
+        ) -> Region {
+            Region {
+                parent: Cell::new(parent),
+                env: Cell::new(ptr::from_ref(env).cast()),
+                state: AtomicU32::new(state),
+                uncancelled_at: AtomicU64::new(uncancelled_at),
+                strand,
+                handlers: Cell::new(handlers),
+                links: UnsafeCell::new(MaybeUninit::uninit()),
+                locals: UnsafeCell::new(MaybeUninit::uninit()),
+            }
+        }
+    }
+
+    /// A region with no parent, which exists so that its children can be cancelled together.
+    pub(crate) fn cancel_root() -> Region {
+        Region::parentless(&Env::EMPTY, 0)
+    }
+
+    /// A region within the strand of `parent`.
+    ///
+    /// # Safety
+    /// The caller runs in that strand. `parent` and `env` outlive the region. Once it has been used it does not move,
+    /// and [`Region::end`] is its last use.
+    #[inline(always)]
+    pub(crate) unsafe fn nested(parent: &Region, env: &Env<'_>) -> Region {
+        Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed), parent.strand_root(), parent.handlers())
+    }
+
+    /// The root of a new strand.
+    ///
+    /// # Safety
+    /// As for [`Region::nested`], but the caller may run in any strand.
+    #[inline(always)]
+    pub(crate) unsafe fn strand(parent: &Region, env: &Env<'_>) -> Region {
+        Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed), ptr::null(), ptr::null())
+    }
+
+    /// Runs `f` as the bottom of a stack that belongs to no task, where nothing is ever cancelled.
+    #[inline(always)]
+    pub(crate) fn enter_new_base<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+        // SAFETY: `env` outlasts this call, and the region is used for nothing else.
+        unsafe { Region::parentless(env, SHIELD).enter_and_end(|_| f()) }
+    }
+
+    /// As [`Region::enter_new_base`], for the first code on a new stack. There is no region for it to go back to.
+    ///
+    /// # Safety
+    /// Once this has returned, the thread makes another region current before it uses the current one.
+    #[inline(always)]
+    pub(crate) unsafe fn run_new_stack<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+        let base = Region::parentless(env, SHIELD);
+        // SAFETY: the region lasts for the call, and is not used afterwards.
+        unsafe { set_current(&base) };
+        f()
+    }
+
+    /// Runs `f` in a new region below the current one, which no cancellation from outside enters.
+    pub(super) fn enter_new_shield<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+        with_current(|parent| {
+            let shield = Region::new(parent, env, SHIELD, 0, parent.strand_root(), parent.handlers());
+            // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
+            unsafe { shield.enter_and_end(|_| f()) }
+        })
+    }
+
+    /// Runs `f` in the root of a new strand below this region.
+    #[inline(always)]
+    pub(super) fn enter_new_strand<R>(&self, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
+        // SAFETY: `self` and `env` outlast this call, and `enter_and_end` is the new region's only use.
+        unsafe { Region::strand(self, env).enter_and_end(f) }
+    }
+
+    /// Lends `f` a child of this region without entering it, to be the parent of other strands.
+    #[inline(always)]
+    pub(crate) fn with_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
+        let child =
+            Region::new(self, self.env(), 0, self.uncancelled_at.load(Relaxed), self.strand_root(), ptr::null());
+        // SAFETY: `f` only borrows the child, so nothing uses it afterwards.
+        let _end = Defer(|| unsafe { child.end() });
+        f(&child)
+    }
+
+    /// Runs `f` with this as the current region, and then ends it.
+    ///
+    /// # Safety
+    /// The region was made on this thread, has not been entered, and is not used afterwards.
+    #[inline(always)]
+    pub(crate) unsafe fn enter_and_end<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
+        let outer = CURRENT.with(|current| current.replace(self));
+        // SAFETY: the outer region was current when this call began, and the regions made inside `f` have ended.
+        let _leave = Defer(|| unsafe {
+            set_current(outer);
+            self.end();
+        });
+        f(self)
+    }
+
+    /// Takes the region out of the tree. No other thread touches it once this has returned.
+    ///
+    /// # Safety
+    /// Every region below it has ended, and it is not used afterwards.
+    #[inline(always)]
+    pub(crate) unsafe fn end(&self) {
+        if self.state.load(Relaxed) & LINKED != 0 {
+            // SAFETY: the region is linked.
+            unsafe { self.leave_parent() };
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn env(&self) -> &Env<'_> {
+        // SAFETY: every constructor makes sure that the environment outlives the region.
+        unsafe { &*self.env.get() }
+    }
+
+    /// # Safety
+    /// `env` lasts until it is replaced or the region ends. No region is below this one, and nothing still borrows the
+    /// old environment through it.
+    pub(crate) unsafe fn set_env(&self, env: &Env<'_>) {
+        self.env.set(ptr::from_ref(env).cast());
+    }
+
+    /// # Safety
+    /// This region is not movable, or does not move while the result is in use.
+    #[inline(always)]
+    pub(crate) unsafe fn parent(&self) -> Option<&Region> {
+        // SAFETY: a parent outlives the children that stay under it.
+        unsafe { self.parent.get().as_ref() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_child_of(&self, parent: *const Region) -> bool {
+        self.parent.get() == parent
+    }
+
+    /// Shows `visit` this region and then each one above it, until it breaks.
+    ///
+    /// A lock may be held meanwhile, so `visit` must be quick and must not start another walk.
+    #[inline]
+    pub(crate) fn walk_up<T>(&self, mut visit: impl FnMut(&Region) -> ControlFlow<T>) -> Option<T> {
+        let (mut region, mut moves) = (self, MoveLock::default());
+        loop {
+            if let ControlFlow::Break(found) = visit(region) {
+                return Some(found);
+            }
+            moves.lock_if_shared(region);
+            // SAFETY: a region that another thread could move stays in place while `moves` is held.
+            region = unsafe { region.parent() }?;
+        }
+    }
+
+    /// Whether this region is `ancestor`, or is below it.
+    pub(crate) fn is_within(&self, ancestor: Id) -> bool {
+        let find = |region: &Region| {
+            if Id::of(region) == ancestor { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        self.walk_up(find).is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn strand_root(&self) -> &Region {
+        // SAFETY: the root outlives every region of its strand.
+        unsafe { self.strand.as_ref() }.unwrap_or(self)
+    }
+
+    /// Whether this region is inside the strand whose root is `root`. The root itself does not count.
+    #[inline(always)]
+    pub(crate) fn is_inside_strand(&self, root: *const Region) -> bool {
+        self.strand == root
+    }
+
+    /// Whether this region is in no task and no `join`.
+    pub(super) fn is_on_bare_thread(&self) -> bool {
+        self.strand_root().parent.get().is_null()
+    }
+
+    /// Whether no flag has been set. A `join` or task whose region is untouched has nothing to clean up.
+    #[inline(always)]
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.state.load(Relaxed) == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_fork_queued(&self) -> bool {
+        self.has(FORK_QUEUED)
+    }
+
+    pub(crate) fn mark_fork_queued(&self) {
+        self.state.fetch_or(FORK_QUEUED, Relaxed);
+    }
+
+    #[inline(always)]
+    fn has(&self, flags: u32) -> bool {
+        self.state.load(Acquire) & flags != 0
+    }
+
+    /// The innermost effect handler of code that runs in this region.
+    #[inline(always)]
+    pub(crate) fn handlers(&self) -> *const HandlerLink {
+        self.handlers.get()
+    }
+
+    /// # Safety
+    /// No other thread can see this region's handlers, and the list lasts until it is replaced or the region ends.
+    #[inline(always)]
+    pub(crate) unsafe fn set_handlers(&self, handlers: *const HandlerLink) {
+        self.handlers.set(handlers);
+    }
+
+    /// Runs `f` with another list of handlers.
+    ///
+    /// # Safety
+    /// This is the current region, and not the outermost one, which all threads share. The list outlives the call.
+    #[inline(always)]
+    pub(crate) unsafe fn with_handlers<R>(&self, handlers: *const HandlerLink, f: impl FnOnce() -> R) -> R {
+        let before = self.handlers.replace(handlers);
+        let _restore = Defer(|| self.handlers.set(before));
+        f()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_locals(&self) -> bool {
+        self.has(HAS_LOCALS)
+    }
+
+    /// The task-locals of the running strand, made on first use. `None` on a bare thread.
+    pub(super) fn locals() -> Option<Rc<Locals>> {
+        with_current(|region| {
+            let root = Some(region.strand_root()).filter(|_| !region.is_on_bare_thread())?;
+            // SAFETY: only the strand's own thread uses the field, and no other reference to it is alive.
+            let locals = unsafe { &mut *root.locals.get() };
+            if !root.has_locals() {
+                locals.write(Rc::default());
+                root.state.fetch_or(HAS_LOCALS, Relaxed);
+            }
+            // SAFETY: the field is initialised while the flag is set.
+            Some(Rc::clone(unsafe { locals.assume_init_ref() }))
+        })
+    }
+
+    /// Frees the table of the running strand's task-locals.
+    pub(super) fn free_locals() {
+        with_current(|region| {
+            let root = region.strand_root();
+            if root.state.fetch_and(!HAS_LOCALS, Relaxed) & HAS_LOCALS != 0 {
+                // SAFETY: the field was initialised while the flag was set, and only this thread uses it.
+                drop(unsafe { (*root.locals.get()).assume_init_read() });
+            }
+        });
+    }
+}

@@ -1,0 +1,156 @@
+//! The root region of an effect computation, which each step puts under the region that takes the step.
+//!
+//! Usually only its own thread can see such a root. Moving it is then one store, and its parent is left dangling while
+//! the computation is suspended, since nobody follows it. Two things *anchor* a root, which must then be moved under a
+//! lasting region for the time that it is suspended:
+//!
+//! - It is `LINKED`, and so in its parent's list of children.
+//! - It is `SHARED`: tasks on other threads are below it, and may walk up through it at any time. The flag is set
+//!   before the first of them is spawned.
+//!
+//! A shared root moves only under one global lock. A walk takes that lock when it leaves a shared root, so it is never
+//! left on a parent that then ends. That lock comes before the lock of any region.
+//!
+//! Model: `models::movable`.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::ptr;
+
+use super::cancellation::advance_epoch;
+use super::{Env, LINKED, MOVABLE, Region, SHARED, SHIELD, SPAWNS};
+use crate::base::{SpinGuard, SpinLock};
+use crate::shim::atomic::Ordering::{Relaxed, Release};
+use crate::shim::global;
+use crate::wake::WakeList;
+
+global! {
+    static MOVES: SpinLock<()> = SpinLock::new(());
+}
+
+/// Takes the global lock when that first proves necessary. A thread has one of these at a time.
+#[derive(Default)]
+pub(super) struct MoveLock(Option<SpinGuard<'static, ()>>);
+
+impl MoveLock {
+    /// Keeps `region` under its present parent for as long as this lasts.
+    #[inline]
+    pub(super) fn lock_if_shared(&mut self, region: &Region) {
+        if region.has(SHARED) && self.0.is_none() {
+            self.0 = Some(MOVES.lock());
+        }
+    }
+}
+
+impl Region {
+    /// A movable root within the strand of `home`.
+    ///
+    /// # Safety
+    /// As for [`Region::nested`]. But a parent need last only until the next move, or until the computation is
+    /// suspended with no anchor, so long as nothing walks up from it until it has moved again.
+    pub(crate) unsafe fn movable(home: &Region, env: &Env<'_>) -> Region {
+        Region::new(home, env, MOVABLE, 0, home.strand_root(), ptr::null())
+    }
+
+    /// Lends `f` a shield below this region, under which anchored roots can stay while they are suspended.
+    pub(crate) fn with_shielded_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
+        // A shield is in no list, so it needs no `end`.
+        f(&Region::new(self, self.env(), SHIELD, 0, self.strand_root(), ptr::null()))
+    }
+
+    /// Says, before it happens, that other threads may run below this region while its own code is suspended.
+    #[inline(always)]
+    pub(crate) fn will_spawn(&self) {
+        // Without a handler, nothing around the region can be suspended before it ends.
+        if !self.handlers().is_null() {
+            self.mark_spawning();
+        }
+    }
+
+    #[cold]
+    pub(crate) fn mark_spawning(&self) {
+        self.share_movable_ancestors();
+        self.state.fetch_or(SPAWNS, Relaxed);
+    }
+
+    /// Marks the movable roots of this strand that are at or above this region.
+    fn share_movable_ancestors(&self) {
+        let strand = self.strand_root();
+        self.walk_up(|region| {
+            // The roots above an open scope are shared already.
+            if !region.is_inside_strand(strand) || region.has(SPAWNS) {
+                return Break(());
+            }
+            if region.has(MOVABLE) {
+                region.state.fetch_or(SHARED, Release);
+            }
+            Continue(())
+        });
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_anchored(&self) -> bool {
+        self.state.load(Relaxed) & (LINKED | SHARED) != 0
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.has(SHARED)
+    }
+
+    /// # Safety
+    /// As for [`Region::move_under`]. The root has no anchor, and `parent` is known not to be cancelled.
+    #[inline(always)]
+    pub(crate) unsafe fn move_unanchored(&self, parent: &Region) {
+        self.parent.set(parent);
+    }
+
+    /// Moves a root, which from then on has the cancellation of its new parent.
+    ///
+    /// # Safety
+    /// This is a movable root of the calling strand, and `parent` is a region of that strand which is not below it.
+    pub(crate) unsafe fn move_under(&self, parent: &Region) {
+        if self.is_shared() {
+            parent.share_movable_ancestors();
+        }
+        if self.is_anchored() && parent.is_cancellable() && !parent.has(LINKED) {
+            parent.link_path();
+        }
+        let (wakes, mut moves) = (WakeList::new(), MoveLock::default());
+        moves.lock_if_shared(self);
+        if self.has(LINKED) {
+            // SAFETY: only this thread moves the root. It is linked, and so is its new parent unless that is a shield.
+            unsafe {
+                self.leave_parent();
+                self.parent.set(parent);
+                self.inherit_from_parent(true, &wakes);
+            }
+        } else {
+            self.parent.set(parent);
+        }
+        drop(moves);
+        // The regions below the root may remember that they were not cancelled under its old parent.
+        if parent.is_cancelled() {
+            advance_epoch();
+        }
+    }
+
+    /// Drops the anchors that a root no longer needs, now that its code has stopped in the region `innermost`.
+    ///
+    /// # Safety
+    /// This is a movable root of the calling strand, and `innermost` is the deepest region in which its code runs.
+    pub(crate) unsafe fn drop_unneeded_anchors(&self, innermost: &Region) {
+        if self.is_shared() {
+            let has_open_scope = innermost.walk_up(|region| match ptr::eq(region, self) {
+                false if !region.has(SPAWNS) => Continue(()),
+                is_root => Break(!is_root),
+            });
+            if has_open_scope == Some(true) {
+                return;
+            }
+            self.state.fetch_and(!SHARED, Relaxed);
+        }
+        if self.has(LINKED) {
+            // SAFETY: the root is linked and not shared, and its own code has stopped, so it is not in a wait.
+            unsafe { self.unlink_if_childless() };
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! One computation, without its types, and the switches into and out of it.
+//!
+//! A step saves itself in `stepper` and resumes `performer`; an operation does the reverse. The performer may be on
+//! the stack of a computation nested in this one. Those stay `Running`, inside this one's continuation, so an operation
+//! is one switch however many lie between. The operation and its reply stay on the performer's stack throughout.
+
+use std::any::{Any, TypeId, type_name};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::thread;
+
+use super::operation::refuse;
+use super::scope::ScopeState;
+use crate::base::{Id, fatal};
+use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel};
+use crate::fiber::{Stack, StackSize, raw};
+use crate::sys::Context;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Suspended,
+    Unstarted,
+    Running,
+    Finished,
+}
+
+pub(super) type Body<'s> = Box<dyn FnOnce(&Coroutine) + 's>;
+pub(super) type PerformErased = fn(Box<dyn Any>) -> Box<dyn Any>;
+
+/// What a suspended operation is to do when it has no reply.
+pub(super) enum Command {
+    Throw(Payload),
+    Perform(Box<dyn Any>, PerformErased),
+}
+
+/// What a step passes to the performer.
+const CARRY_ON: usize = 0;
+const ABANDON: usize = 1;
+
+/// What the performer passes to the step, by address.
+#[repr(C)]
+pub(super) struct Exchange<O, R> {
+    /// First, so that a continuation need not know `O`.
+    pub(super) reply: Option<R>,
+    pub(super) op: ManuallyDrop<O>,
+}
+
+#[repr(C)]
+pub(super) struct Coroutine {
+    /// First, so that a pointer to it is a pointer to the coroutine.
+    pub(super) handler: HandlerLink,
+    stepper: Context,
+    performer: Context,
+    pub(super) state: Cell<State>,
+    region: Region,
+    pub(super) scope: *const ScopeState<'static>,
+    /// Its place in the scope's list.
+    pub(super) index: Cell<usize>,
+    pub(super) stack_size: Cell<StackSize>,
+    body: Cell<Option<Body<'static>>>,
+    pub(super) command: Cell<Option<Command>>,
+    /// The box that the body has left its result in.
+    pub(super) result: Cell<*mut ()>,
+    pub(super) panic: Cell<Option<Payload>>,
+}
+
+impl Coroutine {
+    /// # Safety
+    /// The scope ends the coroutine before the body's borrows end, and outlives it. It does not move once it has been used.
+    pub(super) unsafe fn new(scope: &ScopeState<'_>, body: Body<'_>) -> Coroutine {
+        Coroutine {
+            handler: HandlerLink::new(HandlerLink::NOTHING, ptr::null(), ptr::null()),
+            stepper: Context::default(),
+            performer: Context::default(),
+            state: Cell::new(State::Unstarted),
+            // SAFETY: the scope outlives the root. Nothing walks up from it unless it is being stepped or is anchored,
+            // and it has no anchor once it has finished, so it needs no `end`.
+            region: unsafe { Region::movable(scope.region, scope.region.env()) },
+            scope: ptr::from_ref(scope).cast(),
+            index: Cell::new(scope.coroutines.len()),
+            stack_size: Cell::new(StackSize::DEFAULT),
+            // SAFETY: the caller's contract.
+            body: Cell::new(Some(unsafe { std::mem::transmute::<Body<'_>, Body<'static>>(body) })),
+            command: Cell::new(None),
+            result: Cell::new(ptr::null_mut()),
+            panic: Cell::new(None),
+        }
+    }
+
+    /// # Safety
+    /// The handler is a running computation's, and the result is used only inside that computation.
+    #[inline(always)]
+    pub(super) unsafe fn of<'a>(handler: *const HandlerLink) -> &'a Coroutine {
+        // SAFETY: `run` lists a pointer to the whole coroutine.
+        unsafe { &*handler.cast() }
+    }
+
+    #[inline(always)]
+    pub(super) fn as_handler(&self) -> *const HandlerLink {
+        ptr::from_ref(self).cast()
+    }
+
+    fn scope(&self) -> &ScopeState<'_> {
+        // SAFETY: the contract of `new`.
+        unsafe { &*self.scope }
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.handler.seal.get().is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_strand_of(&self, current: &Region) -> bool {
+        self.region.is_inside_strand(current.strand_root())
+    }
+
+    /// Whether [`Coroutine::switch_in`] is all that a step from `current` takes.
+    #[inline(always)]
+    pub(super) fn can_resume_fast(&self, current: &Region) -> bool {
+        self.state.get() == State::Suspended
+            && self.is_in_strand_of(current)
+            && !self.region.is_anchored()
+            && current.is_known_uncancelled()
+            && !thread::panicking()
+    }
+
+    /// Runs the computation, and gives the address of an [`Exchange`], or [`Context::EXITED`].
+    ///
+    /// # Safety
+    /// `current` is the current region, and the coroutine is plain.
+    #[inline(always)]
+    pub(super) unsafe fn resume_fast(&self, current: &Region) -> usize {
+        // SAFETY: the caller's contract.
+        unsafe {
+            self.region.move_unanchored(current);
+            self.switch_in(current, CARRY_ON)
+        }
+    }
+
+    /// As [`Coroutine::resume_fast`], in every other case.
+    ///
+    /// # Safety
+    /// The coroutine is suspended or prepared, and in the caller's strand.
+    #[cold]
+    pub(super) unsafe fn resume_slowly(&self) -> usize {
+        // SAFETY: the caller's contract; the current region encloses the switch, after which an anchored root is parked.
+        cancel::catching_construct(|| unsafe {
+            let current = context::current();
+            self.region.move_under(current);
+            self.pass_on_cancellation(current);
+            unwind::set_aside(|| self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON }))
+        })
+    }
+
+    /// # Safety
+    /// The root region is under `current`, the current region, and `performer` is ready to be resumed.
+    #[inline(always)]
+    unsafe fn switch_in(&self, current: &Region, word: usize) -> usize {
+        self.handler.outer.set(current.handlers());
+        self.state.set(State::Running);
+        // SAFETY: the caller's contract; `current` encloses this call.
+        unsafe {
+            let word = self.stepper.switch(&raw const self.performer, word);
+            if self.region.is_anchored() {
+                self.park(current);
+            }
+            context::set_current(current);
+            word
+        }
+    }
+
+    /// Takes the root from under `stepper`, which may end while the computation is suspended.
+    ///
+    /// # Safety
+    /// The computation has just been suspended, and the current region is still the performer's.
+    #[cold]
+    unsafe fn park(&self, stepper: &Region) {
+        let scope = self.scope();
+        // SAFETY: the caller's contract; the scope outlives the coroutine, and is in its strand.
+        unsafe {
+            self.region.drop_unneeded_anchors(context::current());
+            context::set_current(stepper);
+            if self.region.is_shared() {
+                scope.region.mark_spawning();
+            }
+            self.region.move_under(scope.suspended_parent);
+        }
+        self.pass_on_cancellation(stepper);
+    }
+
+    /// A cancellation around a step may have stopped tasks inside the computation. It then stays with the computation
+    /// for good, so that a later step cannot take that work for complete.
+    fn pass_on_cancellation(&self, stepper: &Region) {
+        if self.region.is_shared() && stepper.observe_latest_cancellation() {
+            self.region.cancel();
+        }
+    }
+
+    /// Hands `op` to the step. Gives its reply, or `None` if there is a command to [follow_command](Coroutine::follow_command).
+    ///
+    /// # Safety
+    /// `current` is the current region, this coroutine is among its handlers with no seal before it, and the step expects an
+    /// `Exchange<O, R>`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn suspend<O, R>(&self, current: &Region, op: O) -> Option<R> {
+        #[cold]
+        #[track_caller]
+        unsafe fn while_panicking<O, R>(coroutine: &Coroutine, current: &Region, op: O) -> Option<R> {
+            if unwind::is_unwinding() {
+                refuse(Seal::Unwinding, type_name::<O>());
+            }
+            // SAFETY: the caller's contract.
+            unwind::set_aside(|| unsafe { coroutine.switch_out(current, op) })
+        }
+        // SAFETY: the caller's contract.
+        unsafe { if thread::panicking() { while_panicking(self, current, op) } else { self.switch_out(current, op) } }
+    }
+
+    #[inline(always)]
+    unsafe fn switch_out<O, R>(&self, current: &Region, op: O) -> Option<R> {
+        let mut exchange = Exchange { reply: None, op: ManuallyDrop::new(op) };
+        self.state.set(State::Suspended);
+        // SAFETY: the computation is running, so its step is suspended on this thread; `current` encloses this call.
+        let word = unsafe {
+            let word = self.performer.switch(&raw const self.stepper, (&raw mut exchange).expose_provenance());
+            context::set_current(current);
+            word
+        };
+        exchange.reply.filter(|_| word == CARRY_ON)
+    }
+
+    /// Unwinds the performer, unless it has been told to perform again.
+    #[cold]
+    pub(super) fn follow_command(&self) -> (Box<dyn Any>, PerformErased) {
+        match self.command.take().filter(|_| !self.is_abandoned()) {
+            Some(Command::Perform(op, perform)) => (op, perform),
+            Some(Command::Throw(_)) if cfg!(panic = "abort") => {
+                fatal(format_args!("`Continuation::throw` cannot unwind a computation under panic = \"abort\""))
+            }
+            Some(Command::Throw(payload)) => unwind::resume(payload),
+            None => cancel::throw_to(Id::of(&self.region)),
+        }
+    }
+
+    /// Gives an unstarted computation its stack. The caller resumes it next.
+    #[track_caller]
+    pub(super) fn prepare(&self) {
+        let stack = self.scope().coroutines.take_stack(self.stack_size.get());
+        // SAFETY: the stack is unused, and the computation's own until `run` gives it back; `run` catches all that the
+        // body throws. The coroutine stays until it has finished.
+        unsafe { self.performer.replace(raw::prepare(*stack.bounds(), move || self.run(stack))) };
+    }
+
+    /// The whole life of a computation, on its own stack.
+    fn run(&self, stack: Stack) -> *const Context {
+        let outside = self.scope().region.env();
+        let vars = VarScope::OfStepper(&self.region);
+        let env = Env { stack: Some(stack.bounds()), vars: Some(&vars), ..*outside };
+        let body = self.body.take().expect("a computation starts once");
+        // SAFETY: nothing is below the region at either end of the body, and it gives `env` up in time. The stack is
+        // left as soon as this returns.
+        unsafe {
+            self.region.set_env(&env);
+            self.region.set_handlers(self.as_handler());
+            context::set_current(&self.region);
+            self.panic.set(unwind::catch_job(|| body(self)).err());
+            self.region.drop_unneeded_anchors(&self.region);
+            self.region.set_env(outside);
+            self.state.set(State::Finished);
+            self.scope().coroutines.put_stack(stack);
+        }
+        &self.stepper
+    }
+
+    /// Whether the payload is a cancellation that has stayed with this computation from an earlier step.
+    pub(super) fn is_own_cancellation(&self, payload: &Payload) -> bool {
+        Cancellation::of(payload).is_some_and(|it| it.target().is_none()) && self.region.is_cancelled_directly()
+    }
+
+    /// Ends the computation without a result. Gives the panic, if that causes one.
+    ///
+    /// # Safety
+    /// It is unstarted or suspended, and in the caller's strand.
+    pub(super) unsafe fn abandon(&self) -> Option<Payload> {
+        if let Some(body) = self.body.take() {
+            self.state.set(State::Finished);
+            return cancel::catching_construct(|| cancel::shield(|| unwind::catch(|| drop(body)).err()));
+        }
+        if cfg!(panic = "abort") {
+            fatal(format_args!("a started computation was dropped, and cannot be unwound under panic = \"abort\""));
+        }
+        self.listen_for(HandlerLink::NOTHING, None);
+        self.handler.seal.set(Some(Seal::Abandoned(Id::of(&self.region))));
+        self.region.cancel();
+        // SAFETY: the caller's contract. No operation can pass the seal, so the computation runs to its end.
+        cancel::shield(|| unsafe { self.resume_slowly() });
+        self.panic.take().filter(|payload| !Cancellation::is(payload))
+    }
+
+    #[inline(always)]
+    pub(super) fn listen_for(&self, effect: TypeId, several: Option<&[TypeId]>) {
+        self.handler.effect.set(effect);
+        self.handler.several.set(several.map(NonNull::from));
+    }
+}

@@ -1,0 +1,110 @@
+//! Putting idle workers to sleep without losing work.
+//!
+//! An idle worker is *searching* or *sleeping*. Whoever queues a job wakes one sleeper, unless somebody is searching
+//! already. That leaves the searchers a duty, which each passes on:
+//!
+//! - One that goes to sleep changes the counts, fences, and looks at every queue once more.
+//! - The last one to find work changes the counts, fences, and wakes a sleeper if any work is left.
+//!
+//! The producer queues, fences, and reads the counts. Of its fence and theirs one comes first, so either it sees that
+//! nobody is searching, or they see its job. Model: `models::sleepers`.
+
+use std::time::Instant;
+
+use crate::base::SpinLock;
+use crate::shim::Arc;
+use crate::shim::atomic::Ordering::{Relaxed, SeqCst};
+use crate::shim::atomic::{AtomicBool, AtomicUsize, fence};
+use crate::wake::Mailbox;
+
+const SEARCHING: usize = 1;
+const SLEEPING: usize = 1 << (usize::BITS / 2);
+
+/// One worker's place among the sleepers.
+pub(crate) struct SleepSlot {
+    mailbox: Arc<Mailbox>,
+    /// Whether this is in the list. Written under the list's lock.
+    is_listed: AtomicBool,
+}
+
+impl SleepSlot {
+    pub(crate) fn new(mailbox: Arc<Mailbox>) -> SleepSlot {
+        SleepSlot { mailbox, is_listed: AtomicBool::new(false) }
+    }
+}
+
+pub(crate) struct Sleepers {
+    counts: AtomicUsize,
+    /// The latest sleeper, whose caches are warmest, is woken first.
+    slots: SpinLock<Vec<Arc<SleepSlot>>>,
+}
+
+impl Sleepers {
+    pub(crate) fn new() -> Sleepers {
+        Sleepers { counts: AtomicUsize::new(0), slots: SpinLock::default() }
+    }
+
+    /// Sees to it that somebody will look at a job that has just been queued.
+    #[inline(always)]
+    pub(crate) fn notify(&self) {
+        fence(SeqCst);
+        if self.nobody_is_looking() {
+            self.wake_one();
+        }
+    }
+
+    #[inline(always)]
+    fn nobody_is_looking(&self) -> bool {
+        let counts = self.counts.load(Relaxed);
+        counts != 0 && counts.is_multiple_of(SLEEPING)
+    }
+
+    #[cold]
+    fn wake_one(&self) {
+        let mut slots = self.slots.lock();
+        if self.nobody_is_looking()
+            && let Some(slot) = slots.pop()
+        {
+            self.turn_into_searcher(&slot);
+            drop(slots);
+            slot.mailbox.unpark();
+        }
+    }
+
+    /// Turns a sleeper, just taken off the list, into a searcher.
+    fn turn_into_searcher(&self, slot: &SleepSlot) {
+        slot.is_listed.store(false, Relaxed);
+        self.counts.fetch_sub(SLEEPING - SEARCHING, SeqCst);
+    }
+
+    /// Counts the caller as searching, and says how many others are.
+    pub(crate) fn start_search(&self) -> usize {
+        self.counts.fetch_add(SEARCHING, SeqCst) % SLEEPING
+    }
+
+    pub(crate) fn stop_search(&self, work_is_left: impl FnOnce() -> bool) {
+        self.counts.fetch_sub(SEARCHING, SeqCst);
+        fence(SeqCst);
+        if self.nobody_is_looking() && work_is_left() {
+            self.wake_one();
+        }
+    }
+
+    /// Lets a searcher sleep, unless `has_work`. It is a searcher again when this returns.
+    pub(crate) fn sleep(&self, slot: &Arc<SleepSlot>, deadline: Option<Instant>, has_work: impl FnOnce() -> bool) {
+        let mut slots = self.slots.lock();
+        slots.push(Arc::clone(slot));
+        slot.is_listed.store(true, Relaxed);
+        self.counts.fetch_add(SLEEPING - SEARCHING, SeqCst);
+        drop(slots);
+        fence(SeqCst);
+
+        slot.mailbox.sleep(deadline, || !slot.is_listed.load(Relaxed) || has_work());
+
+        let mut slots = self.slots.lock();
+        if slot.is_listed.load(Relaxed) {
+            slots.retain(|other| !Arc::ptr_eq(other, slot));
+            self.turn_into_searcher(slot);
+        }
+    }
+}

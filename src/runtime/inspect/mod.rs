@@ -1,0 +1,12 @@
+//! What dumps and observers see of the tasks.
+
+#[cfg(feature = "backtrace")]
+mod backtrace;
+mod observer;
+mod registry;
+
+#[cfg(feature = "backtrace")]
+pub(super) use backtrace::{BacktraceRequests, TaskBacktrace};
+pub(crate) use observer::{Moment, Observer};
+pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
+pub(super) use registry::{FiberEntry, FiberRegistry, RegistryOwner};

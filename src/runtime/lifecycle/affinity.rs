@@ -1,0 +1,97 @@
+//! Which cores a scheduler's threads run on.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use super::config::invalid;
+use crate::sys::affinity::{allowed_cores, confine_to};
+
+/// No system numbers more cores than this, so a longer list is cut short.
+const MOST_CORES: usize = 1 << 16;
+
+/// The cores that workers may run on, as the operating system numbers them. Cores that the thread which builds the
+/// scheduler may not use are left out.
+///
+/// ```
+/// use marline::scheduler::{Affinity, Scheduler};
+///
+/// match Scheduler::builder().affinity(Affinity::one_each(0..4)).build() {
+///     Ok(scheduler) => assert!(scheduler.workers() > 0),
+///     Err(error) => eprintln!("these cores cannot be used: {error}"),
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Affinity {
+    cores: Vec<usize>,
+    one_each: bool,
+}
+
+impl Affinity {
+    /// Every worker may run on any of `cores`.
+    pub fn any_of(cores: impl IntoIterator<Item = usize>) -> Affinity {
+        Affinity { cores: cores.into_iter().take(MOST_CORES).collect(), one_each: false }
+    }
+
+    /// The first worker runs only on the first of `cores`, and so on, starting again if there are more workers.
+    pub fn one_each(cores: impl IntoIterator<Item = usize>) -> Affinity {
+        Affinity { one_each: true, ..Affinity::any_of(cores) }
+    }
+
+    pub(in crate::runtime) fn resolve(&self) -> io::Result<UsableCores> {
+        let allowed = allowed_cores()?;
+        let cores: Vec<_> = self.cores.iter().copied().filter(|core| allowed.contains(core)).collect();
+        if cores.is_empty() {
+            return Err(invalid(format!("the affinity has no usable core: this thread may use only {allowed:?}")));
+        }
+        Ok(UsableCores { usable: Affinity { cores, one_each: self.one_each }, allowed: allowed.into() })
+    }
+}
+
+pub(in crate::runtime) struct UsableCores {
+    usable: Affinity,
+    /// The cores of the thread that built the scheduler.
+    allowed: Arc<[usize]>,
+}
+
+impl UsableCores {
+    pub(in crate::runtime) fn distinct_cores(&self) -> usize {
+        self.allowed.iter().filter(|core| self.usable.cores.contains(core)).count()
+    }
+
+    /// Confines the calling thread as the worker with this index.
+    pub(in crate::runtime) fn confine_worker(&self, index: usize) -> io::Result<()> {
+        let Affinity { cores, one_each } = &self.usable;
+        confine_to(if *one_each { std::slice::from_ref(&cores[index % cores.len()]) } else { cores })
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot set worker {index}'s affinity: {error}")))
+    }
+}
+
+/// Starts the threads that serve a scheduler but are not its workers.
+#[derive(Clone)]
+pub(in crate::runtime) struct HelperThreads {
+    name: String,
+    /// Without these a thread would inherit the one core of whichever worker started it.
+    cores: Option<Arc<[usize]>>,
+}
+
+impl HelperThreads {
+    pub(in crate::runtime) fn new(name: String, cores: Option<&UsableCores>) -> HelperThreads {
+        HelperThreads { name, cores: cores.map(|cores| Arc::clone(&cores.allowed)) }
+    }
+
+    pub(in crate::runtime) fn spawn(
+        &self,
+        setup: thread::Builder,
+        f: impl FnOnce() + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let cores = self.cores.clone();
+        setup.name(self.name.clone()).spawn(move || {
+            if let Some(cores) = cores {
+                // On fewer cores it still works.
+                let _ = confine_to(&cores);
+            }
+            f();
+        })
+    }
+}

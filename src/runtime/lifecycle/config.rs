@@ -1,0 +1,78 @@
+//! The settings of a scheduler, and their limits.
+
+use std::io;
+use std::sync::Arc;
+
+use super::affinity::{Affinity, UsableCores};
+use crate::fiber::StackSize;
+use crate::runtime::inspect::Observer;
+
+const MAX_WORKERS: usize = 4096;
+
+pub(crate) type ThreadHook = Arc<dyn Fn(usize) + Send + Sync>;
+
+/// Describes a deadlock of the current scheduler, and cancels its main tasks.
+type OnDeadlock = fn() -> String;
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub(crate) workers: Option<usize>,
+    pub(crate) stack_size: usize,
+    pub(crate) max_stacks: Option<usize>,
+    pub(crate) max_blocking_threads: usize,
+    /// It never shuts down, so nobody would join its threads.
+    pub(crate) is_permanent: bool,
+    pub(crate) affinity: Option<Affinity>,
+    pub(crate) thread_name: String,
+    pub(crate) on_thread_start: Option<ThreadHook>,
+    pub(crate) on_thread_stop: Option<ThreadHook>,
+    pub(crate) observer: Option<Observer>,
+    /// The seed of a simulation, and what it calls when no task can go on.
+    pub(crate) simulate: Option<(u64, OnDeadlock)>,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            workers: None,
+            stack_size: StackSize::DEFAULT.bytes(),
+            max_stacks: None,
+            max_blocking_threads: 512,
+            is_permanent: false,
+            affinity: None,
+            thread_name: "marline".into(),
+            on_thread_start: None,
+            on_thread_stop: None,
+            observer: None,
+            simulate: None,
+        }
+    }
+}
+
+pub(in crate::runtime) fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, message)
+}
+
+impl Config {
+    /// Checks every setting, and gives the number of workers and the stack size.
+    pub(in crate::runtime) fn validate(&self, cores: Option<&UsableCores>) -> io::Result<(usize, StackSize)> {
+        let from_environment = || std::env::var("MARLINE_WORKERS").ok()?.trim().parse().ok().filter(|&n| n > 0);
+        let core_count = || num_cpus::get().min(cores.map_or(usize::MAX, UsableCores::distinct_cores)).min(MAX_WORKERS);
+        let workers =
+            if self.simulate.is_some() { 0 } else { self.workers.or_else(from_environment).unwrap_or_else(core_count) };
+        if workers > MAX_WORKERS {
+            let source = if self.workers.is_none() { " (from MARLINE_WORKERS)" } else { "" };
+            return Err(invalid(format!("{workers} workers{source} is past the limit of {MAX_WORKERS}")));
+        }
+        if self.max_stacks == Some(0) {
+            return Err(invalid("max_stacks is 0, and the least is 1: no task could run".into()));
+        }
+        if self.max_blocking_threads == 0 {
+            return Err(invalid("max_blocking_threads is 0, and the least is 1: no call could run".into()));
+        }
+        if self.thread_name.contains('\0') {
+            return Err(invalid("a thread name cannot contain a NUL byte".into()));
+        }
+        Ok((workers, StackSize::new(self.stack_size)?))
+    }
+}

@@ -1,0 +1,115 @@
+//! Every thread that runs a scheduler's tasks, as the other threads see it.
+
+use std::sync::{Arc, RwLock};
+
+use crossbeam_utils::CachePadded;
+
+use crate::base::IgnorePoison;
+use crate::context::Region;
+use crate::runtime::counters::{Counter, Counters};
+use crate::runtime::inspect::{Activity, FiberRegistry, RegistryOwner, TaskRecord};
+use crate::runtime::queue::QueueOwner;
+use crate::wake::Mailbox;
+
+/// The parts of a worker, other than its queues, that any thread may use.
+pub(in crate::runtime) struct WorkerShared {
+    pub(in crate::runtime) mailbox: Arc<Mailbox>,
+    pub(in crate::runtime) counters: Arc<Counters>,
+    /// The parent of the tasks from `spawn` that start here, through which `cancel_all` reaches them.
+    pub(in crate::runtime) cancel_root: CachePadded<Region>,
+    registry: Arc<FiberRegistry>,
+    #[cfg(feature = "backtrace")]
+    pub(in crate::runtime) backtrace_requests: crate::runtime::inspect::BacktraceRequests,
+}
+
+impl WorkerShared {
+    pub(in crate::runtime) fn new(queues: &QueueOwner, registry: &RegistryOwner) -> Arc<WorkerShared> {
+        Arc::new(WorkerShared {
+            mailbox: Arc::clone(queues.mailbox()),
+            counters: Arc::clone(queues.counters()),
+            cancel_root: CachePadded::new(Region::cancel_root()),
+            registry: Arc::clone(registry.registry()),
+            #[cfg(feature = "backtrace")]
+            backtrace_requests: Default::default(),
+        })
+    }
+}
+
+/// How one thread of a scheduler is getting on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Progress {
+    /// Changes whenever the thread switches, or ends a wait or a task.
+    pub(crate) events: u64,
+    pub(crate) is_idle: bool,
+}
+
+pub(crate) struct WorkerList {
+    workers: Box<[Arc<WorkerShared>]>,
+    guests: RwLock<Guests>,
+}
+
+#[derive(Default)]
+struct Guests {
+    present: Vec<Arc<WorkerShared>>,
+    /// The totals of those that have left.
+    departed: Counters,
+}
+
+impl WorkerList {
+    pub(in crate::runtime) fn new(workers: impl IntoIterator<Item = Arc<WorkerShared>>) -> WorkerList {
+        WorkerList { workers: workers.into_iter().collect(), guests: RwLock::default() }
+    }
+
+    /// How many threads the scheduler has of its own.
+    pub(crate) fn len(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub(super) fn add_guest(&self, guest: Arc<WorkerShared>) {
+        self.guests.write().ignore_poison().present.push(guest);
+    }
+
+    pub(in crate::runtime) fn remove_guest(&self, guest: &Arc<WorkerShared>) {
+        let mut guests = self.guests.write().ignore_poison();
+        guests.present.retain(|other| !Arc::ptr_eq(other, guest));
+        guests.departed.absorb(&guest.counters);
+    }
+
+    /// The workers, and then the guests. No two ever change places.
+    pub(in crate::runtime) fn all(&self) -> Vec<Arc<WorkerShared>> {
+        self.workers.iter().chain(&self.guests.read().ignore_poison().present).cloned().collect()
+    }
+
+    pub(in crate::runtime) fn sum(&self, field: fn(&Counters) -> &Counter) -> u64 {
+        let guests = self.guests.read().ignore_poison();
+        let present = self.workers.iter().chain(&guests.present).map(|worker| &*worker.counters);
+        present.chain([&guests.departed]).map(|counters| field(counters).get()).sum()
+    }
+
+    /// One for each worker, and then for each guest.
+    pub(crate) fn progress(&self) -> Vec<Progress> {
+        let progress = |worker: Arc<WorkerShared>| Progress {
+            events: worker.counters.switches.get()
+                + worker.counters.resumed_in_place.get()
+                + worker.counters.ended.get(),
+            is_idle: worker.mailbox.is_idle(),
+        };
+        self.all().into_iter().map(progress).collect()
+    }
+
+    /// Shows `visit` every started task, with the index of its thread. See [`FiberRegistry::visit_all`].
+    pub(crate) fn visit_tasks(&self, visit: impl FnMut(usize, &TaskRecord<'_>, Activity<'_>)) -> bool {
+        let all = self.all();
+        FiberRegistry::visit_all(&all.iter().map(|worker| &*worker.registry).collect::<Vec<_>>(), visit)
+    }
+
+    /// The backtraces that the workers give in time. `answer_own` answers for the calling thread, if that is a worker.
+    #[cfg(feature = "backtrace")]
+    pub(crate) fn backtraces(&self, answer_own: impl FnOnce()) -> Vec<crate::runtime::inspect::TaskBacktrace> {
+        let all = self.all();
+        crate::runtime::inspect::BacktraceRequests::ask(all.iter().map(|worker| &worker.backtrace_requests), || {
+            all.iter().for_each(|worker| worker.mailbox.alert());
+            answer_own();
+        })
+    }
+}

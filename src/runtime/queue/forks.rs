@@ -1,0 +1,272 @@
+//! The second closures of `join`s, which are put in a queue only when another worker wants them.
+//!
+//! Most `join`s are never stolen, and a push and a pop of a deque would be most of their cost. So a `join` only links
+//! its [`Fork`] into a list that runs down its own stack, with plain stores, and then tests its worker's attention
+//! flag. A fork gets from that list into a deque in one of three ways:
+//!
+//! 1. An idle worker *requests* forks, by setting the flag. At its next `join` the owner queues all that it has.
+//! 2. The fiber waits. Its forks are queued first, since its worker is about to run something else.
+//! 3. The owner makes no more `join`s, so it never sees the request. Before the idle worker goes to sleep, it *takes*
+//!    the forks into its own deque. The attention flag is a [`BiasedLock`], which makes it safe to read the list.
+//!
+//! A sleeping worker makes no requests. So a list that is found empty is left in [`Mode::Eager`], where the next fork is
+//! queued at once and wakes a sleeper. Where a biased lock cannot work, every list stays eager.
+//!
+//! Model: `models::forks`.
+
+use std::cell::{Cell, UnsafeCell};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+use crossbeam_utils::CachePadded;
+
+use super::job::{Job, JobRef};
+use crate::base::{BiasedLock, Defer};
+use crate::context::{Priority, Region};
+use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::shim::atomic::{AtomicPtr, AtomicU8};
+use crate::shim::{Arc, per_thread};
+use crate::wait::Latch;
+use crate::wake::Mailbox;
+
+#[derive(Clone, Copy)]
+enum Mode {
+    /// There may be forks that are in no queue.
+    Private,
+    /// As `Private`, and an idle worker has asked for them.
+    Requested,
+    /// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
+    Eager,
+}
+
+/// Puts a fork in the caller's deque.
+type Enqueue<'a> = &'a dyn Fn(JobRef, Priority);
+
+per_thread! {
+    static CURRENT: Cell<*const ForkList> = Cell::new(ptr::null());
+}
+
+/// The part of a `join` that does not depend on its closures.
+#[repr(C)]
+pub(crate) struct Fork {
+    pub(crate) job: Job,
+    /// The fork of the enclosing `join` on this fiber. If a fork has been queued, so have all older ones.
+    older: *const Fork,
+    /// Made when the fork is queued.
+    latch: UnsafeCell<MaybeUninit<Latch>>,
+    /// The root of the first closure's strand, and the parent of the second's if that runs apart.
+    pub(crate) region: Region,
+}
+
+impl Fork {
+    /// A fork that is ready to be pushed on `list`, if there is one.
+    #[inline(always)]
+    pub(crate) fn new(run: unsafe fn(NonNull<Job>), region: Region, list: Option<&ForkList>) -> Fork {
+        Fork {
+            job: Job { run, group: None },
+            older: list.map_or(ptr::null(), |list| list.owner.newest.load(Relaxed)),
+            latch: UnsafeCell::new(MaybeUninit::uninit()),
+            region,
+        }
+    }
+
+    /// # Safety
+    /// Called at most once. The `join` then waits for the latch or takes the job back, and `this` points to the whole
+    /// of what the job needs.
+    pub(crate) unsafe fn into_job(this: *const Fork) -> JobRef {
+        // SAFETY: the fork is alive, and nobody reads the latch until the region is marked.
+        unsafe {
+            (*(*this).latch.get()).write(Latch::new());
+            (*this).region.mark_fork_queued();
+            JobRef::new(NonNull::new_unchecked(this.cast_mut()).cast())
+        }
+    }
+
+    /// Counts the queued job, with a tally of one. It is valid once the region is marked as having a queued fork.
+    pub(crate) fn latch(&self) -> *const Latch {
+        self.latch.get().cast()
+    }
+}
+
+/// What the owner uses at every `join`. It has a cache line to itself, since idle workers poll the mode.
+struct OwnerFields {
+    newest: AtomicPtr<Fork>,
+    mailbox: Arc<Mailbox>,
+}
+
+/// The forks of one worker's running fiber, newest first.
+pub(crate) struct ForkList {
+    owner: CachePadded<OwnerFields>,
+    mode: AtomicU8,
+}
+
+impl ForkList {
+    /// The list of the calling thread, if it has a deque for forks to go to.
+    ///
+    /// # Safety
+    /// The reference does not outlive the calling function.
+    #[inline(always)]
+    pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
+        // SAFETY: a list is current only while `ForkOwner::make_current` borrows it.
+        unsafe { CURRENT.with(Cell::get).as_ref() }
+    }
+
+    /// Links a fork. If this gives true, the caller must see to its worker's attention flag.
+    ///
+    /// # Safety
+    /// This is the current list, and the fork was made for it just now. The same fiber pops it before it ends or moves.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) unsafe fn push(&self, fork: *const Fork) -> bool {
+        self.owner.newest.store(fork.cast_mut(), Release);
+        self.lock().is_requested()
+    }
+
+    /// Unlinks the newest fork. If this gives true, a thief may still be looking at the fork, and the caller must call
+    /// [`ForkOwner::answer`] first. After that the fork is marked as queued, or never will be.
+    ///
+    /// # Safety
+    /// This is the current list, and `fork` is the last that the running fiber has pushed and not popped.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) unsafe fn pop(&self, fork: &Fork) -> bool {
+        self.owner.newest.store(fork.older.cast_mut(), Release);
+        self.lock().is_requested()
+    }
+
+    #[inline(always)]
+    fn lock(&self) -> &BiasedLock {
+        self.owner.mailbox.attention()
+    }
+
+    fn is(&self, mode: Mode) -> bool {
+        self.mode.load(Relaxed) == mode as u8
+    }
+
+    fn set(&self, mode: Mode) {
+        self.mode.store(mode as u8, Relaxed);
+    }
+
+    /// Whether the owner may have forks that no other worker can see.
+    pub(crate) fn may_hide_forks(&self) -> bool {
+        !self.is(Mode::Eager)
+    }
+
+    /// Asks the owner to queue its forks. False if it has been asked already, or has none.
+    pub(crate) fn request(&self) -> bool {
+        let is_first = self.is(Mode::Private)
+            && self.mode.compare_exchange(Mode::Private as u8, Mode::Requested as u8, Relaxed, Relaxed).is_ok();
+        if is_first {
+            self.lock().request();
+        }
+        is_first
+    }
+
+    /// Takes the forks without the owner's help, and leaves the list eager. Says whether there were any.
+    pub(crate) fn take(&self, enqueue: Enqueue<'_>) -> bool {
+        if !self.may_hide_forks() {
+            return false;
+        }
+        // If the system refuses the fence, the forks stay where they are until their owner's next `join` or wait.
+        let Some(_locked) = BiasedLock::lock_as_reader([self.lock()]) else {
+            self.request();
+            return false;
+        };
+        self.set(Mode::Eager);
+        // SAFETY: the lock is held as a reader.
+        unsafe { self.enqueue_all(enqueue) }
+    }
+
+    /// Queues the forks that are not queued yet, oldest first. Says whether there were any.
+    ///
+    /// # Safety
+    /// The caller holds the lock.
+    unsafe fn enqueue_all(&self, enqueue: Enqueue<'_>) -> bool {
+        // SAFETY: the owner cannot get past popping a listed fork while the lock is held.
+        let unqueued = |fork: *const Fork| (!unsafe { fork.as_ref() }?.region.is_fork_queued()).then_some(fork);
+        let Some(newest) = unqueued(self.owner.newest.load(Acquire)) else { return false };
+        // SAFETY: as above, and the lock makes this the only call of `into_job` for each.
+        unsafe {
+            let older: Vec<_> = std::iter::successors(unqueued((*newest).older), |&it| unqueued((*it).older)).collect();
+            for fork in older.into_iter().rev().chain([newest]) {
+                let priority = (*fork).region.env().priority;
+                enqueue(Fork::into_job(fork), priority);
+            }
+        }
+        true
+    }
+}
+
+/// The right to act as the owner of a [`ForkList`]. It is not `Sync`, so one thread has it.
+pub(crate) struct ForkOwner {
+    list: Arc<ForkList>,
+    _not_sync: PhantomData<Cell<()>>,
+}
+
+impl ForkOwner {
+    /// # Safety
+    /// No other `ForkOwner` is made for this mailbox, whose attention lock this one owns.
+    pub(crate) unsafe fn new(mailbox: Arc<Mailbox>) -> ForkOwner {
+        let owner = CachePadded::new(OwnerFields { newest: AtomicPtr::new(ptr::null_mut()), mailbox });
+        ForkOwner { list: Arc::new(ForkList { owner, mode: AtomicU8::new(Mode::Eager as u8) }), _not_sync: PhantomData }
+    }
+
+    pub(crate) fn list(&self) -> &Arc<ForkList> {
+        &self.list
+    }
+
+    /// Runs `f` with the `join`s of this thread using this list.
+    pub(crate) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.with(|current| current.replace(&*self.list));
+        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
+        f()
+    }
+
+    /// Clears the attention flag, and queues the forks if they are wanted. Says whether it queued any.
+    pub(crate) fn answer(&self, has_thieves: bool, enqueue: Enqueue<'_>) -> bool {
+        // SAFETY: this is the owner.
+        let mut locked = unsafe { self.list.lock().lock_as_owner() };
+        locked.clear_request();
+        let may_stay_private = !has_thieves || BiasedLock::can_be_biased();
+        if self.list.is(Mode::Private) && may_stay_private {
+            return false;
+        }
+        // SAFETY: the lock is held.
+        let queued = unsafe { self.list.enqueue_all(enqueue) };
+        if queued && may_stay_private {
+            self.list.set(Mode::Private);
+        } else {
+            self.list.set(Mode::Eager);
+            locked.keep_request();
+        }
+        queued
+    }
+
+    /// Queues the forks of a fiber that is about to be suspended, and leaves the list empty for the next one. Says
+    /// whether it queued any.
+    #[inline(always)]
+    pub(crate) fn flush(&self, enqueue: Enqueue<'_>) -> bool {
+        #[cold]
+        fn flush(list: &ForkList, enqueue: Enqueue<'_>) -> bool {
+            // SAFETY: only the owner calls this, and it holds the lock while it reads the list.
+            unsafe {
+                let _locked = list.lock().lock_as_owner();
+                let queued = list.enqueue_all(enqueue);
+                list.owner.newest.store(ptr::null_mut(), Relaxed);
+                queued
+            }
+        }
+        !self.list.owner.newest.load(Relaxed).is_null() && flush(&self.list, enqueue)
+    }
+
+    /// For a worker that has no forks because it is going idle or leaving. This spares others the fence.
+    pub(crate) fn become_eager(&self) {
+        if self.list.may_hide_forks() {
+            // SAFETY: this is the owner.
+            let mut locked = unsafe { self.list.lock().lock_as_owner() };
+            locked.keep_request();
+            self.list.set(Mode::Eager);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! One worker's queues, in the two halves that it and the other threads hold.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crossbeam_deque::{Steal, Stealer, Worker as Deque};
+
+use super::forks::{ForkList, ForkOwner};
+use super::inbox::Inbox;
+use super::{JobRef, PerPriority};
+use crate::runtime::counters::Counters;
+use crate::runtime::idle::SleepSlot;
+use crate::wake::Mailbox;
+
+/// The half that other threads see.
+pub(in crate::runtime) struct QueueHandle {
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) counters: Arc<Counters>,
+    pub(super) stealers: PerPriority<Stealer<JobRef>>,
+    pub(super) forks: Arc<ForkList>,
+    /// Jobs that must run on this thread.
+    pub(super) pinned: Inbox,
+    /// Jobs that another worker would like this one to start.
+    pub(super) offloaded: Inbox,
+    /// This worker was too busy to start the last job that was offloaded to it.
+    pub(super) is_unresponsive: AtomicBool,
+    /// This is the guest that runs `Place::Main` tasks.
+    pub(super) serves_main: AtomicBool,
+}
+
+/// The half that only the worker uses. It can be made on one thread and sent to another.
+pub(in crate::runtime) struct QueueOwner {
+    pub(super) handle: Arc<QueueHandle>,
+    pub(super) deques: PerPriority<Deque<JobRef>>,
+    pub(super) forks: ForkOwner,
+    pub(super) sleep_slot: Arc<SleepSlot>,
+}
+
+impl QueueOwner {
+    /// Empty queues, with a new mailbox and counters.
+    pub(in crate::runtime) fn new() -> QueueOwner {
+        let (mailbox, deques) = (Arc::new(Mailbox::new()), PerPriority::from_fn(|_| Deque::new_lifo()));
+        // SAFETY: the mailbox is new.
+        let forks = unsafe { ForkOwner::new(Arc::clone(&mailbox)) };
+        let sleep_slot = Arc::new(SleepSlot::new(Arc::clone(&mailbox)));
+        let handle = Arc::new(QueueHandle {
+            mailbox,
+            counters: Arc::default(),
+            stealers: PerPriority::from_fn(|priority| deques[priority].stealer()),
+            forks: Arc::clone(forks.list()),
+            pinned: Inbox::default(),
+            offloaded: Inbox::default(),
+            is_unresponsive: AtomicBool::new(false),
+            serves_main: AtomicBool::new(false),
+        });
+        QueueOwner { handle, deques, forks, sleep_slot }
+    }
+
+    pub(in crate::runtime) fn handle(&self) -> &Arc<QueueHandle> {
+        &self.handle
+    }
+
+    pub(in crate::runtime) fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.handle.mailbox
+    }
+
+    pub(in crate::runtime) fn counters(&self) -> &Arc<Counters> {
+        &self.handle.counters
+    }
+}
+
+/// Repeats a steal for as long as it loses a race with another.
+pub(super) fn steal_with(attempt: impl FnMut() -> Steal<JobRef>) -> Option<JobRef> {
+    std::iter::repeat_with(attempt).find(|steal| !steal.is_retry())?.success()
+}

@@ -1,0 +1,64 @@
+//! A queue of jobs that are meant for one thread.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::JobRef;
+use crate::base::SpinLock;
+use crate::context::Priority;
+
+type Jobs = [VecDeque<JobRef>; 3];
+
+/// First in, first out for each priority. It is nearly always empty, and a look at it then costs one load.
+#[derive(Default)]
+pub(in crate::runtime) struct Inbox {
+    jobs: SpinLock<Jobs>,
+    /// Written under the lock.
+    len: AtomicUsize,
+}
+
+impl Inbox {
+    pub(super) fn push(&self, job: JobRef, priority: Priority) {
+        let mut jobs = self.jobs.lock();
+        jobs[priority as usize].push_back(job);
+        self.len.store(self.len() + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self, priority: Priority) -> Option<JobRef> {
+        if self.is_empty() { None } else { self.take(|jobs| jobs[priority as usize].pop_front()) }
+    }
+
+    /// Takes the first job that is `wanted`.
+    pub(super) fn remove(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
+        self.take(|jobs| jobs.iter_mut().find_map(|jobs| jobs.remove(jobs.iter().position(wanted)?)))
+    }
+
+    /// Takes the job at `index`, and disturbs the order of the rest.
+    pub(in crate::runtime) fn swap_remove(&self, priority: Priority, index: usize) -> Option<JobRef> {
+        self.take(|jobs| jobs[priority as usize].swap_remove_back(index))
+    }
+
+    #[inline(never)]
+    fn take(&self, choose: impl FnOnce(&mut Jobs) -> Option<JobRef>) -> Option<JobRef> {
+        let mut jobs = self.jobs.lock();
+        let job = choose(&mut jobs)?;
+        self.len.store(self.len() - 1, Relaxed);
+        Some(job)
+    }
+
+    pub(in crate::runtime) fn count(&self, priority: Priority) -> usize {
+        if self.is_empty() { 0 } else { self.jobs.lock()[priority as usize].len() }
+    }
+
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}

@@ -1,0 +1,33 @@
+//! Jobs that have not started, and how they get to a worker.
+//!
+//! | A job from | Goes to | And is taken by |
+//! |---|---|---|
+//! | a worker's `spawn` | that worker's deque | its owner, newest first; or a thief, oldest first |
+//! | any other thread | the scheduler's injector | any worker, oldest first |
+//! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
+//! | a worker with too many long-lived tasks | another's `offloaded` inbox | that worker, unless it is slow to |
+//! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
+//!
+//! There is one of each for every priority.
+
+mod forks;
+mod group;
+mod handle;
+mod inbox;
+mod job;
+mod local;
+mod placement;
+mod shared;
+mod steal_batch;
+mod turns;
+
+pub(crate) use forks::{Fork, ForkList};
+pub(super) use group::{FinishedChildren, GroupPtr};
+pub(crate) use group::{GroupFailure, TaskGroup};
+pub(super) use handle::QueueOwner;
+pub(crate) use job::{Job, JobRef};
+pub(super) use job::{PRIORITIES, PerPriority};
+pub(super) use local::{LocalQueues, Source};
+pub(crate) use shared::GuestKind;
+pub(super) use shared::SharedQueues;
+pub(super) use turns::Turns;

@@ -1,0 +1,220 @@
+//! A worker's moves from stack to stack.
+//!
+//! There is no scheduler stack to return to. A fiber that waits looks for the next thing to do itself, in
+//! [`Worker::suspend`], and switches straight to it. A fiber whose job has ended does the same in [`Worker::run_fiber`].
+
+use std::cell::Cell;
+use std::ptr::{self, NonNull};
+
+use super::Worker;
+use super::dispatch::{Next, RunningStack};
+use crate::base::Id;
+use crate::context::{self, Env, Priority, Region, unwind};
+use crate::fiber::{Stack, raw};
+use crate::runtime::inspect::{FiberEntry, Moment};
+use crate::runtime::queue::JobRef;
+use crate::sys::Context;
+use crate::wait::{Reason, Site, Wait};
+use crate::wake::Waiter;
+
+/// A worker's record of one stack. It lives on that stack, except the root's, which is in the worker.
+#[derive(Default)]
+pub(super) struct Fiber {
+    pub(super) entry: FiberEntry,
+    pub(super) context: Context,
+    /// The job that it is running has not waited for anything but its own children.
+    is_job_new: Cell<bool>,
+}
+
+impl Fiber {
+    /// # Safety
+    /// The waiter's fiber is in [`Worker::suspend`], and the result is not used once it has left that.
+    #[inline(always)]
+    pub(super) unsafe fn waiting_in<'a>(waiter: &Waiter) -> &'a Fiber {
+        // SAFETY: `suspend` has put its fiber in the token.
+        unsafe { &*waiter.resume_token.get().cast() }
+    }
+}
+
+/// The `wait::Suspend` of every worker.
+///
+/// # Safety
+/// The calling thread is a worker, and the waiter was made for its ready queue.
+pub(super) unsafe fn suspend(waiter: &Waiter, wait: &Wait<'_>) {
+    // SAFETY: the calling thread is a worker.
+    unsafe { Worker::current() }.suspend(waiter, wait, None);
+}
+
+impl Worker {
+    #[inline(always)]
+    pub(super) fn running(&self) -> &Fiber {
+        // SAFETY: the record of the running stack is on that stack, or is the root.
+        unsafe { &*self.running.get() }
+    }
+
+    /// Runs `body` on the thread's own stack, and then waits until nothing has started or is pinned here.
+    pub(super) fn run_root<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.running.set(&self.root);
+        // SAFETY: the worker stays where it is, and `serve` aborts rather than unwind past the removal.
+        unsafe { self.registry.insert(&self.root.entry) };
+        let result = body();
+        while self.counters.fibers.get() != 0 || self.queues.has_pinned_jobs() {
+            let waiter = Waiter::for_fiber(self.ready());
+            self.leaving.set(&waiter);
+            self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None);
+        }
+        // SAFETY: the entry was inserted above.
+        unsafe { self.registry.remove(&self.root.entry) };
+        result
+    }
+
+    /// Runs other things, beginning with `first`, until `waiter` has been woken and has had its turn. It never unwinds.
+    #[inline(always)]
+    fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, mut first: Option<Next>) {
+        let me = self.running();
+        waiter.resume_token.set(ptr::from_ref(me).cast());
+        if self.is_instrumented {
+            self.observe_running(Moment::Park(Some(wait.site)));
+            self.note_simulated_wait(wait.reason);
+        }
+        // SAFETY: whoever resumes this fiber calls `set_running`, and `wait_for_readers` is called below.
+        unsafe { me.entry.set_parked(waiter, wait) };
+        self.queues.flush_forks();
+        let timer = wait.deadline.instant().map(|deadline| {
+            // A computation that runs meanwhile has to learn of the timer.
+            self.shared.mailbox.attention().request();
+            // SAFETY: the timer is removed below, after the waiter has been woken.
+            unsafe { self.timers.add(deadline, waiter) }
+        });
+        self.count_parked(me, wait.reason, 1);
+        unwind::set_aside(|| {
+            // A fiber that ends with nothing ready switches to the root, whose wait goes on. Hence the loop.
+            loop {
+                match first.take().or_else(|| self.poll(RunningStack::InUse)).unwrap_or_else(|| self.wait_for_work()) {
+                    Next::Resume(waiter) => self.resume(me, waiter),
+                    Next::Start(job) => self.start_fiber(me, job),
+                }
+                self.give_backtrace_if_asked(me);
+                if !me.entry.is_parked() {
+                    break;
+                }
+            }
+        });
+        self.count_parked(me, wait.reason, -1);
+        if let Some(timer) = timer {
+            self.timers.remove(timer);
+        }
+        if self.registry.wait_for_readers() {
+            self.observe_running(Moment::Resume);
+        }
+    }
+
+    #[inline(always)]
+    fn count_parked(&self, fiber: &Fiber, reason: Reason, change: i64) {
+        if ptr::eq(fiber, &self.root) {
+            return;
+        }
+        let counters = &*self.counters;
+        counters.parked.add(change);
+        if reason.is_part_of_computation() {
+            counters.parked_mid_computation.add(change);
+        } else if fiber.is_job_new.replace(false) {
+            self.queues.note_long_lived_job();
+        }
+        if context::with_current(|region| region.env().priority) == Priority::High {
+            counters.parked_high.add(change);
+        }
+    }
+
+    /// Goes to the back of the ready queue, after starting `job` if there is one. A stack must be reserved for it.
+    pub(super) fn step_aside(&self, reason: Reason, site: Site, job: Option<JobRef>) {
+        let waiter = Waiter::for_fiber(self.ready());
+        self.ready().collect_mail();
+        // SAFETY: nobody else knows of the waiter, and it has been popped by the time that this returns.
+        unsafe { self.ready().push(&waiter) };
+        self.suspend(&waiter, &Wait::uncancellable(reason).at(site), job.map(Next::Start));
+    }
+
+    /// Ends the wait of a fiber that has come out of the ready queue. The caller switches to it next.
+    #[inline(always)]
+    fn unpark(&self, waiter: NonNull<Waiter>) -> &Fiber {
+        // SAFETY: the queue is popped only after the running fiber has entered `suspend`, and every other is in it.
+        let fiber = unsafe { Fiber::waiting_in(waiter.as_ref()) };
+        fiber.entry.set_running();
+        fiber
+    }
+
+    #[inline(always)]
+    fn resume(&self, from: &Fiber, waiter: NonNull<Waiter>) {
+        let to = self.unpark(waiter);
+        if ptr::eq(from, to) {
+            return self.counters.resumed_in_place.add(1);
+        }
+        self.running.set(to);
+        self.counters.switches.add(1);
+        // SAFETY: every fiber of this worker but the running one is suspended.
+        unsafe { raw::switch(&from.context, &raw const to.context) };
+    }
+
+    #[inline(never)]
+    fn start_fiber(&self, from: &Fiber, job: JobRef) {
+        let stack = self.stacks.take();
+        self.counters.fibers.add(1);
+        self.counters.switches.add(1);
+        // SAFETY: the stack is free, the worker outlives its fibers, and jobs do not unwind.
+        unsafe {
+            let new = raw::prepare(*stack.bounds(), move || self.run_fiber(stack, job));
+            raw::switch(&from.context, &raw const new);
+        }
+    }
+
+    /// The whole life of a fiber. Gives the context to leave for.
+    #[inline(always)]
+    fn run_fiber(&self, stack: Stack, job: JobRef) -> *const Context {
+        let me = Fiber::default();
+        self.running.set(&me);
+        // SAFETY: the entry stays where it is until it is removed below.
+        unsafe { self.registry.insert(&me.entry) };
+        let env = Env { stack: Some(stack.bounds()), scheduler: Some(Id::of(&*self.runtime)), ..Env::EMPTY };
+        // SAFETY: the stack that runs next makes its own region current before it uses one.
+        let next = unsafe { Region::run_new_stack(&env, || self.run_jobs(job)) };
+        self.running.set(next);
+        self.counters.fibers.add(-1);
+        self.counters.switches.add(1);
+        // SAFETY: the fiber has ended, and leaves its stack as soon as this returns.
+        unsafe {
+            self.registry.remove(&me.entry);
+            self.stacks.put(stack);
+        }
+        &next.context
+    }
+
+    /// Runs jobs until another fiber is ready, and gives that one; or until there are none, and gives the root.
+    #[inline(always)]
+    fn run_jobs(&self, mut job: JobRef) -> &Fiber {
+        loop {
+            self.run_job(job);
+            if !self.leaving.get().is_null() && self.counters.fibers.get() == 1 {
+                // SAFETY: the root is waiting for this alone.
+                unsafe { self.ready().push(self.leaving.replace(ptr::null())) };
+            }
+            self.timers.poll();
+            let next = self.poll(RunningStack::Free);
+            self.finished_children.flush_unless(if let Some(Next::Start(job)) = &next { job.group() } else { None });
+            match next {
+                Some(Next::Start(another)) => job = another,
+                Some(Next::Resume(waiter)) => return self.unpark(waiter),
+                None => return &self.root,
+            }
+        }
+    }
+
+    /// Runs a job on the running stack.
+    #[inline(always)]
+    pub(super) fn run_job(&self, job: JobRef) {
+        self.running().is_job_new.set(true);
+        // SAFETY: a worker can be reached only from its own thread.
+        unsafe { job.run() };
+        self.queues.note_job_ended();
+    }
+}

@@ -1,0 +1,111 @@
+//! A worker with nothing to do: it searches for some microseconds, and then sleeps until it is needed.
+
+use std::iter;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::dispatch::Next;
+use crate::base::{fatal, spin_until};
+
+/// An idle spell that a wake ends within this time suggests that the next wait should poll before it parks.
+const QUICK_WAKE: Duration = Duration::from_micros(3);
+/// How often a worker that can get no stack tries again.
+const STACK_RETRY: Duration = Duration::from_millis(10);
+
+impl Worker {
+    /// Idles until there is something to do. A job comes with a reserved stack.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn wait_for_work(&self) -> Next {
+        if let Some(simulation) = self.scheduler.simulation() {
+            return self.skip_to_work(simulation);
+        }
+        self.shared.mailbox.set_idle(true);
+        self.queues.note_responsive();
+        self.queues.note_no_forks();
+        self.runtime.tasks.notify_if_drained();
+        let sleepers = self.queues.sleepers();
+        let (mut is_searcher, since) = (false, Instant::now());
+        let next = loop {
+            let has_stack = self.stacks.is_available();
+            let mut spin = self.spin_budget.get();
+            // A worker that could start nothing must not count as a searcher, or it would take wakes meant for jobs.
+            let can_start_jobs = has_stack && self.shares_work();
+            match (is_searcher, can_start_jobs) {
+                // With half of the workers spinning already, one more would not find a job any sooner.
+                (false, true) if sleepers.start_search() > self.runtime.workers.len() / 2 => spin = Duration::ZERO,
+                (true, false) => sleepers.stop_search(|| true),
+                _ => {}
+            }
+            is_searcher = can_start_jobs;
+            if let Some(next) = self.search(spin) {
+                break next;
+            }
+            self.answer_backtrace_requests();
+            self.spin_budget.note_sleep(spin, self.sleep(has_stack, is_searcher));
+        };
+        self.shared.mailbox.set_idle(false);
+        self.scheduler.expect_quick_wakes(matches!(next, Next::Resume(_)) && since.elapsed() < QUICK_WAKE);
+        if is_searcher {
+            sleepers.stop_search(|| self.queues.may_have_work_for_others());
+        }
+        next
+    }
+
+    /// Looks everywhere at least once, and again until `spin` has passed.
+    fn search(&self, spin: Duration) -> Option<Next> {
+        let mut give_up_at = None;
+        for round in 0u32.. {
+            self.timers.poll();
+            let ready = self.ready().pop().map(Next::Resume);
+            if let Some(next) = ready.or_else(|| self.next_job_with_stack(true).map(Next::Start)) {
+                if round > 0 {
+                    self.spin_budget.note_success();
+                }
+                return Some(next);
+            }
+            self.queues.request_forks();
+            let now = Instant::now();
+            if now >= *give_up_at.get_or_insert(now + spin) && !self.queues.is_pausing(now) {
+                break;
+            }
+            // Other workers' queues are left in peace for a moment. This one's own mail is cheap to watch.
+            spin_until(iter::repeat_n(1, 4 << round.min(4)), || !self.ready().is_empty());
+        }
+        None
+    }
+
+    /// Sleeps once, and says for how long.
+    fn sleep(&self, has_stack: bool, is_searcher: bool) -> Duration {
+        let now = Instant::now();
+        self.stacks.share_before_sleep();
+        self.runtime.stacks.trim_and_sleep(now, |trim_at| {
+            let retry_at = (!has_stack).then(|| now + STACK_RETRY);
+            let deadline = [self.timers.next_deadline(), trim_at, retry_at].into_iter().flatten().min();
+            if is_searcher {
+                self.queues.sleep(now, deadline, || self.is_asked_for_backtraces());
+            } else {
+                let has_work = || self.is_asked_for_backtraces() || (has_stack && self.queues.sees_jobs());
+                self.shared.mailbox.sleep(deadline, has_work);
+            }
+        });
+        if !has_stack {
+            self.abort_if_stuck_without_stack(now);
+        }
+        self.stacks.forget_refusal();
+        now.elapsed()
+    }
+
+    fn abort_if_stuck_without_stack(&self, now: Instant) {
+        let workers = &self.runtime.workers;
+        let all_idle = || workers.progress().iter().all(|thread| thread.is_idle);
+        let is_stuck = self.queues.sees_jobs() && all_idle() && !self.runtime.has_pending_wake();
+        let events = is_stuck.then(|| workers.sum(|it| &it.switches) + workers.sum(|it| &it.ended));
+        if let Some(diagnosis) = self.stacks.diagnose_standstill(now, events) {
+            let held = workers.sum(|it| &it.fibers);
+            fatal(format_args!(
+                "out of stacks: {held} are held by waiting tasks, queued tasks cannot start, and {diagnosis}"
+            ));
+        }
+    }
+}

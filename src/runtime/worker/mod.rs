@@ -1,0 +1,252 @@
+//! A thread that runs tasks. It holds one of each per-worker part, and only its own thread uses it.
+//!
+//! | File | What the worker does there |
+//! |---|---|
+//! | this one | begins and ends its service, and accepts jobs |
+//! | `fibers` | suspends a fiber, and starts or resumes another |
+//! | `dispatch` | chooses what runs next |
+//! | `idle` | searches and sleeps when there is nothing |
+//! | `strand` | enters a task, and counts it |
+//! | `simulation`, `backtraces` | does what only those features need |
+
+#[cfg(feature = "backtrace")]
+mod backtraces;
+mod dispatch;
+mod fibers;
+mod idle;
+mod simulation;
+mod strand;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Instant;
+use std::{io, ptr};
+
+use dispatch::Ticks;
+use fibers::Fiber;
+
+use super::Runtime;
+use super::counters::Counters;
+use super::idle::SpinBudget;
+use super::inspect::RegistryOwner;
+use super::lifecycle::{Config, WorkerShared};
+use super::memory::WorkerStacks;
+use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, Turns};
+use super::simulate::SimulatedQueues;
+use super::time::{TimeSlice, WorkerTimers};
+use crate::base::{Defer, fatal};
+use crate::context::{Priority, Region};
+use crate::fiber::{StackSize, raw};
+use crate::wait::{self, LocalScheduler};
+use crate::wake::{ReadyQueue, Waiter};
+
+thread_local! {
+    static CURRENT: Cell<*const Worker> = const { Cell::new(ptr::null()) };
+}
+
+/// The parts of a worker that other threads must know of before it starts.
+pub(super) struct WorkerParts {
+    pub(super) shared: Arc<WorkerShared>,
+    pub(super) queues: QueueOwner,
+    registry: RegistryOwner,
+}
+
+impl WorkerParts {
+    pub(super) fn new(config: &Config) -> WorkerParts {
+        let (queues, registry) = (QueueOwner::new(), RegistryOwner::new(config.observer.is_some()));
+        WorkerParts { shared: WorkerShared::new(&queues, &registry), queues, registry }
+    }
+}
+
+/// What came of a thread's time as a worker.
+pub(crate) struct GuestOutcome<R> {
+    pub(crate) result: R,
+    /// The report, if a simulation deadlocked.
+    pub(crate) deadlock: Option<String>,
+}
+
+pub(crate) struct Worker {
+    runtime: Arc<Runtime>,
+    shared: Arc<WorkerShared>,
+    counters: Arc<Counters>,
+    /// `None` for a guest.
+    index: Option<usize>,
+    /// Whether there is an observer or a simulation, either of which must hear of every wait.
+    is_instrumented: bool,
+    scheduler: LocalScheduler,
+    queues: LocalQueues,
+    ticks: Ticks,
+    turns: Turns,
+    finished_children: FinishedChildren,
+    timers: WorkerTimers,
+    slice: TimeSlice,
+    stacks: WorkerStacks,
+    spin_budget: SpinBudget,
+    registry: RegistryOwner,
+    /// The thread's own stack.
+    root: Fiber,
+    running: Cell<*const Fiber>,
+    /// The root's waiter, while the root waits for the last fiber to end.
+    leaving: Cell<*const Waiter>,
+    simulated: SimulatedQueues,
+    /// The report of a simulation's deadlock, for the call that made this thread a guest to fail with.
+    deadlock: RefCell<Option<String>>,
+    #[cfg(feature = "backtrace")]
+    backtrace_exchange: backtraces::Exchange,
+}
+
+impl Worker {
+    fn new(runtime: &Runtime, WorkerParts { shared, queues, registry }: WorkerParts, index: Option<usize>) -> Worker {
+        let (mailbox, counters) = (Arc::clone(&shared.mailbox), Arc::clone(&shared.counters));
+        let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
+        let ready = ReadyQueue::new(Arc::clone(&mailbox));
+        Worker {
+            is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
+            scheduler: LocalScheduler::new(ready, fibers::suspend, runtime.simulation.clone()),
+            queues: LocalQueues::new(
+                queues,
+                Arc::clone(&runtime.queues),
+                index.is_none(),
+                !runtime.stacks.is_limited(),
+            ),
+            ticks: Ticks::new(runtime.is_simulated()),
+            turns: Turns::new(now),
+            finished_children: FinishedChildren::default(),
+            timers: WorkerTimers::new(Arc::clone(&counters)),
+            slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
+            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters)),
+            spin_budget: SpinBudget::default(),
+            root: Fiber::default(),
+            running: Cell::new(ptr::null()),
+            leaving: Cell::new(ptr::null()),
+            simulated: SimulatedQueues::default(),
+            deadlock: RefCell::default(),
+            #[cfg(feature = "backtrace")]
+            backtrace_exchange: Default::default(),
+            runtime: runtime.handle().0,
+            shared,
+            counters,
+            index,
+            registry,
+        }
+    }
+
+    /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended.
+    ///
+    /// The process aborts if `body` unwinds, since fibers that refer to the worker would outlive it.
+    pub(super) fn serve<R>(
+        runtime: &Runtime,
+        parts: WorkerParts,
+        index: Option<usize>,
+        body: impl FnOnce(&Worker) -> R,
+    ) -> GuestOutcome<R> {
+        assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
+        // Boxed, since a leak checker does not search this stack while a fiber is running.
+        let worker = Box::new(Worker::new(runtime, parts, index));
+        let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
+        CURRENT.set(&*worker);
+        worker.shared.mailbox.set_idle(false);
+        let run = || worker.queues.with_lazy_joins(|| worker.run_root(|| body(&worker)));
+        // SAFETY: `run_root` outlasts every fiber, and the worker that `suspend` needs is current throughout.
+        let result = runtime.make_current(|| unsafe { worker.scheduler.make_current(run) });
+        CURRENT.set(ptr::null());
+        std::mem::forget(abort_on_unwind);
+        worker.queues.note_no_forks();
+        worker.simulated.return_jobs(&worker.queues);
+        worker.queues.give_up_jobs();
+        GuestOutcome { result, deadlock: worker.deadlock.take() }
+    }
+
+    /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
+    pub(crate) fn serve_as_guest<R>(
+        runtime: &Runtime,
+        kind: GuestKind,
+        body: impl FnOnce(&Worker) -> R,
+    ) -> io::Result<GuestOutcome<R>> {
+        raw::prepare_thread()?;
+        let parts = WorkerParts::new(&runtime.config);
+        let (shared, queues) = (Arc::clone(&parts.shared), Arc::clone(parts.queues.handle()));
+        runtime.cancel_roots.add_guest(Arc::clone(&shared));
+        runtime.queues.add_guest(Arc::clone(&queues), kind);
+        let outcome = Worker::serve(runtime, parts, None, body);
+        runtime.queues.remove_guest(&queues, kind);
+        runtime.workers.remove_guest(&shared);
+        runtime.stacks.pool().trim(Instant::now());
+        Ok(outcome)
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_current<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
+        // SAFETY: a worker is current only inside its `serve`, which encloses this call.
+        f(unsafe { CURRENT.get().as_ref() })
+    }
+
+    /// # Safety
+    /// The calling thread is a worker, and the reference does not outlive the calling function.
+    #[inline(always)]
+    pub(crate) unsafe fn current<'a>() -> &'a Worker {
+        // SAFETY: the pointer is not null on a worker, which outlives the code that it runs.
+        unsafe { &*CURRENT.get() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn serves(&self, runtime: &Runtime) -> bool {
+        ptr::eq(&*self.runtime, runtime)
+    }
+
+    /// `None` for a guest.
+    pub(crate) fn index(&self) -> Option<usize> {
+        self.index
+    }
+
+    #[inline(always)]
+    fn ready(&self) -> &ReadyQueue {
+        self.scheduler.ready()
+    }
+
+    /// Whether this thread has a deque. A guest has one only if the scheduler has no workers.
+    #[inline(always)]
+    pub(crate) fn shares_work(&self) -> bool {
+        self.queues.shares_work()
+    }
+
+    /// The parent region of a task from `spawn` that starts here.
+    #[inline(always)]
+    pub(crate) fn cancel_root(&self) -> &Region {
+        &self.shared.cancel_root
+    }
+
+    /// Queues a job for any worker, this one first.
+    #[inline(always)]
+    pub(crate) fn push(&self, job: JobRef, priority: Priority) {
+        self.queues.push(job, priority);
+    }
+
+    /// Queues a job that must run on this thread.
+    pub(crate) fn pin(&self, job: JobRef, priority: Priority) {
+        self.queues.pin(job, priority);
+    }
+
+    /// The stack size of a task that asks for none.
+    #[inline(always)]
+    pub(crate) fn stack_size(&self) -> StackSize {
+        self.runtime.stacks.size()
+    }
+
+    /// Calls `f` on a stack of its own. The process aborts if `f` unwinds.
+    pub(crate) fn call_on_stack(&self, size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
+        self.runtime.stacks.pool().call_on_stack(size, f)
+    }
+}
+
+#[cfg(not(feature = "backtrace"))]
+impl Worker {
+    fn is_asked_for_backtraces(&self) -> bool {
+        false
+    }
+
+    fn answer_backtrace_requests(&self) {}
+
+    #[inline(always)]
+    fn give_backtrace_if_asked(&self, _: &Fiber) {}
+}

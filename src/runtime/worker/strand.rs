@@ -1,0 +1,105 @@
+//! Entering a task on a worker, and counting tasks as they come and go.
+
+use super::Worker;
+use crate::base::{Defer, Id};
+use crate::context::{self, Env, Region, strand};
+use crate::runtime::inspect::{Moment, TaskRecord};
+use crate::runtime::queue::GroupPtr;
+
+impl Worker {
+    /// The one way into a spawned task, a main task, or a side of a `join` that runs apart from the other side.
+    ///
+    /// It runs `body` as a strand below `parent`, where dumps and the observer see it, and drops its task-locals. Then,
+    /// with the strand's region still current but no longer listed, it runs `finish`, which may free the task.
+    ///
+    /// `env` gives the task, its variables and its priority. `join` is the latch that a side of a `join` counts down.
+    #[inline(always)]
+    pub(crate) fn run_strand<T, R>(
+        &self,
+        parent: &Region,
+        env: Env<'_>,
+        join: Option<Id>,
+        body: impl FnOnce(&Region) -> T,
+        finish: impl FnOnce(&Region, T) -> R,
+    ) -> R {
+        let entry = &self.running().entry;
+        let record = entry.new_record(env.task, join);
+        context::with_current(|outer| {
+            let scheduler = Some(Id::of(&*self.runtime));
+            let env = Env { stack: outer.env().stack, record: Some(Id::of(&record)), scheduler, ..env };
+            strand::run(parent, &env, |root| {
+                if self.is_instrumented {
+                    self.observe_running(Moment::Park(None));
+                }
+                // SAFETY: the record is new, and `unlist` takes it off again on every way out.
+                unsafe { entry.push_record(&record) };
+                let unlist = Defer(|| {
+                    // SAFETY: any record that `body` pushed has been popped.
+                    unsafe { entry.pop_record(&record) };
+                    if self.registry.wait_for_readers() {
+                        self.observe(&record, Moment::Finish);
+                        self.observe_running(Moment::Resume);
+                    }
+                });
+                if self.is_instrumented {
+                    self.observe(&record, Moment::Start);
+                }
+                let value = body(root);
+                strand::drop_locals_of(root);
+                drop(unlist);
+                finish(root, value)
+            })
+        })
+    }
+
+    /// Tells the observer, if there is one, of the innermost task on the running stack.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn observe_running(&self, moment: Moment) {
+        // SAFETY: the records are further up this stack.
+        if let Some(record) = unsafe { self.running().entry.records() }.next() {
+            self.observe(record, moment);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
+        if let (Some(observer), Some(task), None) = (self.runtime.observer(), record.task, record.join) {
+            observer.tell(task, self.index, moment);
+        }
+    }
+
+    /// Counts a task that is about to be queued. False if the scheduler has shut down, which only a guest can outlast.
+    #[inline(always)]
+    pub(crate) fn count_spawn(&self) -> bool {
+        if self.index.is_none() {
+            return self.runtime.tasks.admit();
+        }
+        self.counters.spawned.add(1);
+        true
+    }
+
+    /// Counts a task that is about to show as finished.
+    #[inline(always)]
+    pub(crate) fn count_end(&self) {
+        self.counters.ended.add(1);
+    }
+
+    /// Counts a task that has been shown as finished, and tells its scope if it has one.
+    ///
+    /// # Safety
+    /// This is the last act of a job, and `group` is that job's.
+    #[inline(always)]
+    pub(crate) unsafe fn retire(&self, group: Option<GroupPtr>) {
+        self.counters.retired.add(1);
+        // A worker checks again, with a fence, when it goes idle. A guest may never do that.
+        if self.index.is_none() || (self.runtime.tasks.is_awaited() && self.queues.is_deque_empty()) {
+            self.runtime.tasks.notify_if_drained();
+        }
+        if let Some(group) = group {
+            // SAFETY: the job was counted as a child of the group, and ends here.
+            unsafe { self.finished_children.add(group) };
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The parts of a task that most never need, made on first use.
+
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use super::TaskId;
+use crate::fiber::StackSize;
+use crate::wait::WaitQueue;
+
+#[derive(Default)]
+pub(super) struct Joiners {
+    pub(super) finished: bool,
+    pub(super) waker: Option<Waker>,
+}
+
+pub(super) struct ColdFields {
+    pub(super) id: OnceLock<TaskId>,
+    pub(super) name: Option<Arc<str>>,
+    pub(super) stack_size: Option<StackSize>,
+    pub(super) joiners: WaitQueue<Joiners>,
+}
+
+/// Null, an owned [`ColdFields`], or a borrowed name that is tagged with `BORROWED`.
+pub(super) struct ColdSlot(AtomicPtr<ColdFields>);
+
+const BORROWED: usize = 1;
+
+fn tagged(name: &Arc<str>) -> *mut ColdFields {
+    ptr::from_ref(name).cast_mut().map_addr(|address| address | BORROWED).cast()
+}
+
+/// # Safety
+/// `word` is from a slot, and the result lasts no longer than what it refers to.
+#[inline(always)]
+unsafe fn decode<'a>(word: *mut ColdFields) -> (Option<&'a ColdFields>, Option<&'a Arc<str>>) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        if word.addr() & BORROWED == 0 { (word.as_ref(), None) } else { (None, Some(&*word.byte_sub(BORROWED).cast())) }
+    }
+}
+
+impl ColdSlot {
+    #[inline(always)]
+    pub(super) const fn empty() -> ColdSlot {
+        ColdSlot(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(super) fn new(name: Option<Arc<str>>, stack_size: Option<StackSize>) -> ColdSlot {
+        let cold = ColdFields { id: OnceLock::new(), name, stack_size, joiners: WaitQueue::new(Joiners::default()) };
+        ColdSlot(AtomicPtr::new(Box::into_raw(Box::new(cold))))
+    }
+
+    /// # Safety
+    /// After the name has gone, the slot is only dropped, unless `get` was called in time.
+    #[inline(always)]
+    pub(super) unsafe fn borrowing(name: &Arc<str>) -> ColdSlot {
+        ColdSlot(AtomicPtr::new(tagged(name)))
+    }
+
+    /// Swaps one borrowed name for another. False if the `ColdFields` has been made.
+    ///
+    /// # Safety
+    /// As for [`ColdSlot::borrowing`], for both names.
+    #[inline(always)]
+    pub(super) unsafe fn rename(&self, name: &Arc<str>) -> bool {
+        let word = self.0.load(Relaxed);
+        word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
+    pub(super) fn if_made(&self) -> Option<&ColdFields> {
+        let word = self.0.load(Acquire);
+        // SAFETY: once made, it stays until the slot is dropped.
+        if word.addr() & BORROWED == 0 { unsafe { word.as_ref() } } else { None }
+    }
+
+    /// It does not allocate.
+    pub(super) fn name(&self) -> Option<&str> {
+        // SAFETY: the contract of `borrowing`.
+        let (cold, borrowed) = unsafe { decode(self.0.load(Acquire)) };
+        cold.and_then(|cold| cold.name.as_ref()).or(borrowed).map(|name| &**name)
+    }
+
+    /// Makes the slot independent of a borrowed name.
+    pub(super) fn own_name(&self) {
+        if self.0.load(Relaxed).addr() & BORROWED != 0 {
+            self.get();
+        }
+    }
+
+    pub(super) fn get(&self) -> &ColdFields {
+        loop {
+            let word = self.0.load(Acquire);
+            // SAFETY: the contract of `borrowing`.
+            let (cold, borrowed) = unsafe { decode(word) };
+            if let Some(cold) = cold {
+                return cold;
+            }
+            let mut made = ColdSlot::new(borrowed.cloned(), None);
+            if self.0.compare_exchange(word, *made.0.get_mut(), AcqRel, Relaxed).is_ok() {
+                std::mem::forget(made);
+            }
+        }
+    }
+}
+
+impl Drop for ColdSlot {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let word = *self.0.get_mut();
+        if !word.is_null() && word.addr() & BORROWED == 0 {
+            // SAFETY: the slot owns the box.
+            drop(unsafe { Box::from_raw(word) });
+        }
+    }
+}

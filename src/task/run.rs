@@ -1,0 +1,187 @@
+//! A task's way from the queue to its end. None of this is generic, so each `spawn` adds little to a program.
+
+use std::ptr::NonNull;
+
+use super::header::Header;
+use super::{JoinError, Place};
+use crate::context::unwind::{self, Payload};
+use crate::context::{Env, Region, TaskPtr, cancel, strand};
+use crate::fiber::StackSize;
+use crate::runtime::{JobRef, Moment, Runtime, TaskGroup, Worker};
+
+/// What can be done to a task's cell, which holds first its closure and then its result.
+pub(super) struct CellOps {
+    /// Uses up the closure, and stores its value unless it unwinds.
+    pub(super) call: unsafe fn(NonNull<Header>),
+    pub(super) drop_closure: unsafe fn(NonNull<Header>),
+    /// The cell must be empty.
+    pub(super) store_error: unsafe fn(NonNull<Header>, JoinError),
+    /// Empties the cell of its result, and drops that unless it is an error.
+    pub(super) take_error: unsafe fn(NonNull<Header>) -> Option<JoinError>,
+    pub(super) value_needs_drop: bool,
+}
+
+/// Counts and queues a new task.
+///
+/// # Safety
+/// As for `cell::spawn`, and the caller gives up the runner's reference.
+#[inline]
+pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime, place: Place) {
+    // SAFETY: the runner's reference keeps the task until it is queued, and a scope outlives a spawn into it.
+    let (group, priority) = unsafe { (task.as_ref().group(), task.as_ref().state.priority()) };
+    Worker::with_current(|worker| {
+        let worker = worker.filter(|worker| worker.serves(runtime));
+        if !worker.map_or_else(|| runtime.tasks.admit(), Worker::count_spawn) {
+            // SAFETY: the task is in no queue, so this thread is its runner.
+            return unsafe { refuse(task, ops, group) };
+        }
+        if let Some(group) = group {
+            group.add_child();
+        }
+        if let Some(observer) = runtime.observer() {
+            // SAFETY: the task has not been queued yet.
+            observer.tell(unsafe { TaskPtr::new(task) }, worker.and_then(Worker::index), Moment::Spawn);
+        }
+        // SAFETY: the runner's reference goes with the job, and the caller vouches for the place.
+        let job = unsafe { JobRef::new(task.cast()) };
+        match (place, worker) {
+            (Place::Any, Some(worker)) => worker.push(job, priority),
+            (Place::Here, Some(worker)) => worker.pin(job, priority),
+            (Place::Any | Place::Here, None) => runtime.queues.inject(job, priority),
+            (Place::Worker(index), _) => runtime.queues.pin_to_worker(index, job, priority),
+            (Place::Main, _) => runtime.queues.pin_to_main(job, priority),
+        }
+    });
+}
+
+/// Ends a task that was spawned after the shutdown.
+///
+/// # Safety
+/// The caller is the runner of a task that has not started, and whose handle has not been given out.
+#[cold]
+unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<'_>>) {
+    if let Some(group) = group {
+        group.note_refused_child();
+    }
+    // SAFETY: the closure and the variables are the runner's, and the handle will take the error.
+    unsafe {
+        unwind::set_aside(|| {
+            cancel::run_destructors(&mut || (ops.drop_closure)(task));
+            cancel::discard(task.as_ref().vars.take());
+        });
+        (ops.store_error)(task, JoinError::CANCELLED);
+        Header::finish(task, true);
+    }
+}
+
+/// Runs a task that has come out of a queue.
+///
+/// # Safety
+/// The caller is a worker, and has the runner's reference. `ops` are those of the task's cell.
+#[inline(never)]
+pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
+    // SAFETY: the caller is a worker, and the runner's reference keeps the header.
+    let (worker, header) = unsafe { (Worker::current(), task.as_ref()) };
+    let runner = Runner { task, ops, worker };
+    match header.cold.if_made().and_then(|cold| cold.stack_size) {
+        Some(size) if size != worker.stack_size() => runner.run_on_own_stack(size),
+        _ => runner.run(None),
+    }
+}
+
+/// The runner's reference to a task that has not started.
+struct Runner<'a> {
+    task: NonNull<Header>,
+    ops: &'a CellOps,
+    worker: &'a Worker,
+}
+
+impl Runner<'_> {
+    #[cold]
+    #[inline(never)]
+    fn run_on_own_stack(self, size: StackSize) {
+        let (worker, mut runner) = (self.worker, Some(self));
+        let mut run = |failure| runner.take().map_or((), |runner| runner.run(failure));
+        if let Err(error) = worker.call_on_stack(size, &mut || run(None)) {
+            run(unwind::catch(|| panic!("cannot get a stack of {} bytes for a task: {error}", size.bytes())).err());
+        }
+    }
+
+    /// With a `failure`, the task panics with that instead of running. This never unwinds.
+    #[inline(always)]
+    fn run(self, failure: Option<Payload>) {
+        let Runner { task, ops, worker } = self;
+        // SAFETY: the runner's reference keeps the header until `Header::finish`, after which these are not used. The
+        // group waits for `retire`.
+        let (header, task_ptr, group) = unsafe { (task.as_ref(), TaskPtr::new(task), task.as_ref().group()) };
+        let (group_ptr, vars) = (header.job.group, header.vars.scope());
+        let env = Env {
+            task: Some(task_ptr),
+            vars: vars.as_deref(),
+            priority: header.state.priority(),
+            needs_cancel_root: false,
+            ..Env::EMPTY
+        };
+        let body = |root: &Region| {
+            // SAFETY: the region lasts until `finish` below has returned.
+            let is_cancelled = unsafe { header.start(root) } || root.observe_cancellation();
+            let error = if is_cancelled || failure.is_some() {
+                // SAFETY: the closure is in the cell, and is never called.
+                cancel::run_destructors(&mut || unsafe { (ops.drop_closure)(task) });
+                Some(JoinError(failure))
+            } else {
+                // SAFETY: the closure is in the cell.
+                unwind::catch_job(|| unsafe { (ops.call)(task) }).err().map(JoinError::from_payload)
+            };
+            let needs_drop = ops.value_needs_drop || error.is_some();
+            if let Some(error) = error {
+                if let Some(group) = group.filter(|_| error.is_panic()) {
+                    group.note_panic();
+                }
+                // SAFETY: the closure has gone, and has left no value.
+                unsafe { (ops.store_error)(task, error) };
+            }
+            let has_handle = header.state.has_handle();
+            if !has_handle && needs_drop {
+                // SAFETY: the result is in the cell, and no handle will take it.
+                unsafe { drop_result(task, ops, group) };
+            }
+            if vars.is_some() {
+                // The destructors of task-locals may still read the variables.
+                strand::drop_locals_of(root);
+                // SAFETY: every strand below this task has ended.
+                cancel::discard(unsafe { header.vars.take() });
+            }
+            has_handle
+        };
+        let finish = |root: &Region, has_result| {
+            worker.count_end();
+            // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
+            unsafe {
+                if !Header::finish(task, has_result) {
+                    drop_result(task, ops, group);
+                    strand::drop_locals_of(root);
+                    Header::finish(task, false);
+                }
+            }
+        };
+        worker.run_strand(group.map_or(worker.cancel_root(), TaskGroup::children), env, None, body, finish);
+        // SAFETY: this is the job's last act.
+        unsafe { worker.retire(group_ptr) };
+    }
+}
+
+/// Gets rid of a result that nobody will join. A scope takes over the panic of its child.
+///
+/// # Safety
+/// The caller is the runner, and owns the result in the cell.
+#[inline(never)]
+unsafe fn drop_result(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<'_>>) {
+    // SAFETY: the result is in the cell, and is the caller's.
+    match (cancel::shield(|| unwind::catch(|| unsafe { (ops.take_error)(task) })), group) {
+        (Ok(None), _) => {}
+        (Ok(Some(error)), Some(group)) => group.note_unjoined(error.0),
+        (Err(panic), Some(group)) => group.report_panic(panic),
+        (unwanted, None) => cancel::discard(unwanted),
+    }
+}

@@ -1,0 +1,194 @@
+//! The one word through which a task's runner, its join handle and its cancellers agree on its fate.
+//!
+//! The runner, the join handle and each `Task` hold a counted reference. A runner that holds the only one knows that
+//! nobody else can look, and skips the read-modify-writes. The result belongs to the handle if `FINISHED` is set while
+//! `HANDLE` still is, and otherwise to the runner.
+//!
+//! Model: `models::task_state`.
+
+use crate::base::{back_off_until, fatal};
+use crate::context::Priority;
+use crate::shim::atomic::AtomicU64;
+use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// The join handle has not been dropped.
+const HANDLE: u64 = 1;
+const FINISHED: u64 = 1 << 1;
+const CANCELLED: u64 = 1 << 2;
+/// The task has started and not finished, so its root region exists.
+const RUNNING: u64 = 1 << 3;
+/// A canceller is using the root region, so the task may not finish. Only the first canceller does.
+const CANCELLING: u64 = 1 << 4;
+/// Somebody may be waiting for the task to finish.
+const AWAITED: u64 = 1 << 5;
+const MAIN: u64 = 1 << 6;
+// Two facts that never change are kept here too, since the word has room and every task is smaller for it.
+const PRIORITY_SHIFT: u32 = 7;
+const CHUNK_OFFSET_SHIFT: u32 = 9;
+/// The remaining bits count references.
+const REFERENCE: u64 = 1 << 17;
+
+pub(crate) struct TaskState(AtomicU64);
+
+/// What the runner has to do after [`TaskState::finish`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[must_use]
+pub(crate) enum Finish {
+    /// Nothing. Its reference is gone, and the task may have been freed.
+    Released,
+    /// Free the task, to which it had the last reference.
+    Free,
+    /// Wake those who are waiting, and then release its reference.
+    WakeJoiners,
+    /// Drop the result, since the handle that it was stored for has gone, and then call `finish` again.
+    DropResult,
+}
+
+fn is_only_reference(state: u64) -> bool {
+    state < 2 * REFERENCE
+}
+
+impl TaskState {
+    /// A queued task, with references for its runner and its join handle.
+    #[inline(always)]
+    pub(crate) fn new(priority: Priority, chunk_offset: u8) -> TaskState {
+        let constants = (priority as u64) << PRIORITY_SHIFT | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT;
+        TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + constants))
+    }
+
+    /// A main task, which has no join handle.
+    pub(crate) fn new_main(chunk_offset: u8) -> TaskState {
+        let constants = (Priority::Normal as u64) << PRIORITY_SHIFT | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT;
+        TaskState(AtomicU64::new(REFERENCE + MAIN + constants))
+    }
+
+    #[inline(always)]
+    fn has(&self, flag: u64) -> bool {
+        self.0.load(Acquire) & flag != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_finished(&self) -> bool {
+        self.has(FINISHED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_handle(&self) -> bool {
+        self.has(HANDLE)
+    }
+
+    pub(crate) fn is_main(&self) -> bool {
+        self.has(MAIN)
+    }
+
+    #[inline(always)]
+    pub(crate) fn priority(&self) -> Priority {
+        match (self.0.load(Relaxed) >> PRIORITY_SHIFT) & 3 {
+            0 => Priority::High,
+            1 => Priority::Normal,
+            _ => Priority::Low,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn chunk_offset(&self) -> u8 {
+        (self.0.load(Relaxed) >> CHUNK_OFFSET_SHIFT) as u8
+    }
+
+    /// Whether the runner is all that knows of the task, and nobody has cancelled it.
+    #[inline(always)]
+    pub(crate) fn is_known_only_to_runner(&self) -> bool {
+        let state = self.0.load(Acquire);
+        is_only_reference(state) && state & CANCELLED == 0
+    }
+
+    /// Adds a reference, for a caller that has one or is part of the task.
+    pub(crate) fn retain(&self) {
+        if self.0.fetch_add(REFERENCE, Relaxed) > u64::MAX / 2 {
+            fatal(format_args!("too many references to one task"));
+        }
+    }
+
+    /// Gives up a reference, and says whether it was the last.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn release(&self) -> bool {
+        is_only_reference(self.0.load(Acquire)) || is_only_reference(self.0.fetch_sub(REFERENCE, AcqRel))
+    }
+
+    /// Gives up the join handle and its reference, which cannot be the last. If the task has finished, this does neither
+    /// and gives false: the handle then owns the result.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn detach(&self) -> bool {
+        self.0
+            .fetch_update(AcqRel, Acquire, |state| (state & FINISHED == 0).then(|| state - HANDLE - REFERENCE))
+            .is_ok()
+    }
+
+    /// Lets cancellers reach the root region, and says whether one has come already.
+    #[inline(always)]
+    pub(crate) fn start(&self) -> bool {
+        let mut state = self.0.load(Acquire);
+        if is_only_reference(state) {
+            self.0.store(state | RUNNING, Relaxed);
+        } else {
+            state = self.0.fetch_or(RUNNING, AcqRel);
+        }
+        state & CANCELLED != 0
+    }
+
+    /// Shows the task as finished, once no canceller is using its root region. `has_result` says whether the runner has
+    /// left a result for the join handle.
+    #[inline(always)]
+    pub(crate) fn finish(&self, has_result: bool) -> Finish {
+        loop {
+            let state = self.0.load(Acquire);
+            if has_result && state & HANDLE == 0 {
+                return Finish::DropResult;
+            }
+            if is_only_reference(state) && state & AWAITED == 0 {
+                return Finish::Free;
+            }
+            let (released, next) =
+                if state & AWAITED == 0 { (REFERENCE, Finish::Released) } else { (0, Finish::WakeJoiners) };
+            if state & CANCELLING != 0 {
+                self.wait_for_canceller();
+            } else if self
+                .0
+                .compare_exchange_weak(state, (state & !RUNNING | FINISHED) - released, AcqRel, Relaxed)
+                .is_ok()
+            {
+                return next;
+            }
+        }
+    }
+
+    /// Asks the runner to wake the joiners when the task finishes. False if it has finished already.
+    #[must_use]
+    pub(crate) fn set_awaited(&self) -> bool {
+        self.0.fetch_or(AWAITED, AcqRel) & FINISHED == 0
+    }
+
+    /// Marks the task as cancelled. If it is running and this is the first request, this calls `cancel_region`, and the
+    /// task cannot finish until that has returned. Either way the request is in force afterwards.
+    pub(crate) fn cancel(&self, cancel_region: impl FnOnce()) {
+        let request = |state| {
+            let cancelling = if state & RUNNING == 0 { 0 } else { CANCELLING };
+            (state & CANCELLED == 0).then_some(state | CANCELLED | cancelling)
+        };
+        match self.0.fetch_update(AcqRel, Acquire, request) {
+            Ok(before) if before & RUNNING != 0 => {
+                cancel_region();
+                self.0.fetch_and(!CANCELLING, Release);
+            }
+            Ok(_) => {}
+            Err(_) => self.wait_for_canceller(),
+        }
+    }
+
+    #[cold]
+    fn wait_for_canceller(&self) {
+        back_off_until(|| !self.has(CANCELLING));
+    }
+}

@@ -1,0 +1,120 @@
+//! What a wait needs to know of the worker whose thread it is on.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{iter, ptr};
+
+use super::Wait;
+use super::simulation::{Simulation, next_below};
+use crate::base::{Defer, spin_until};
+use crate::shim::{self, per_thread};
+use crate::wake::{ReadyQueue, Waiter};
+
+/// Runs other fibers until the waiter comes out of the ready queue, and times it out if the wait's deadline passes.
+///
+/// The waiter must have been made for the calling thread's ready queue.
+pub(crate) type Suspend = unsafe fn(&Waiter, &Wait<'_>);
+
+/// How many waits in a row may end by polling, before one has to let the worker look at its timers and queues.
+const POLLS_IN_A_ROW: u8 = 32;
+/// How often a polling wait looks: a microsecond or two in all.
+const LOOKS_PER_POLL: usize = 64;
+
+per_thread! {
+    static CURRENT: Cell<*const LocalScheduler> = Cell::new(ptr::null());
+    static RANDOM_STATE: Cell<u64> = Cell::new(0);
+}
+
+/// A thread that runs other fibers while one waits.
+pub(crate) struct LocalScheduler {
+    ready: ReadyQueue,
+    suspend: Suspend,
+    simulation: Option<Arc<Simulation>>,
+    /// How many more waits may begin by polling.
+    polls_left: Cell<u8>,
+}
+
+impl LocalScheduler {
+    pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
+        LocalScheduler { ready, suspend, simulation, polls_left: Cell::new(0) }
+    }
+
+    /// Runs `f` with waits on this thread going to this scheduler.
+    ///
+    /// # Safety
+    /// Every wait that begins inside `f` ends inside it, and the scheduler's `suspend` may be called throughout.
+    pub(crate) unsafe fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.with(|current| current.replace(self));
+        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
+        self.ready.make_current(f)
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
+        // SAFETY: a scheduler is current only while `make_current` borrows it.
+        f(unsafe { CURRENT.with(Cell::get).as_ref() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn ready(&self) -> &ReadyQueue {
+        &self.ready
+    }
+
+    #[inline(always)]
+    pub(crate) fn simulation(&self) -> Option<&Simulation> {
+        self.simulation.as_deref()
+    }
+
+    /// # Safety
+    /// The waiter was made for the ready queue of the current scheduler.
+    #[inline(always)]
+    pub(super) unsafe fn suspend_current(waiter: &Waiter, wait: &Wait<'_>) {
+        // SAFETY: there is a current scheduler, and the waiter is its own.
+        unsafe { ((*CURRENT.with(Cell::get)).suspend)(waiter, wait) }
+    }
+
+    /// Says whether the thread's last idle spell was ended almost at once by a wake from another thread.
+    pub(crate) fn expect_quick_wakes(&self, expected: bool) {
+        self.polls_left.set(if expected { POLLS_IN_A_ROW } else { 0 });
+    }
+
+    #[inline(never)]
+    fn poll(&self, is_over: &dyn Fn() -> bool) {
+        let has_other_work = || !self.ready.is_empty();
+        let stopped = spin_until(iter::repeat_n(1, LOOKS_PER_POLL), || has_other_work() || is_over());
+        self.polls_left.set(if stopped && !has_other_work() { self.polls_left.get() - 1 } else { 0 });
+    }
+}
+
+/// Polls `is_over` for a moment before a wait parks, if this thread has lately done nothing but trade quick wakes with
+/// another. A wait that ends this way moves a third of the cache lines that a park and a wake would.
+#[inline(always)]
+pub(crate) fn poll_briefly(is_over: impl Fn() -> bool) {
+    LocalScheduler::with_current(|scheduler| {
+        if let Some(scheduler) = scheduler.filter(|scheduler| scheduler.polls_left.get() != 0) {
+            scheduler.poll(&is_over);
+        }
+    });
+}
+
+/// Calls `f` if this thread runs a simulation.
+#[inline]
+pub(super) fn with_simulation<R>(f: impl FnOnce(&Simulation) -> R) -> Option<R> {
+    LocalScheduler::with_current(|scheduler| scheduler?.simulation().map(f))
+}
+
+/// The time by the clock that this thread's timers follow.
+pub(crate) fn now() -> Instant {
+    with_simulation(Simulation::now).unwrap_or_else(shim::now)
+}
+
+/// A number below `bound`, which under a simulation follows from its seed.
+pub(crate) fn random_below(bound: usize) -> usize {
+    with_simulation(|simulation| simulation.random_below(bound)).unwrap_or_else(|| {
+        let mut state = RANDOM_STATE.with(Cell::get);
+        let number = next_below(&mut state, bound);
+        RANDOM_STATE.with(|cell| cell.set(state));
+        number
+    })
+}

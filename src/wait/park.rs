@@ -1,0 +1,107 @@
+//! Giving up the thread until a wait is decided.
+
+use std::iter;
+use std::time::{Duration, Instant};
+
+use super::local_scheduler::with_simulation;
+use super::{Deadline, LocalScheduler, Miss, Simulation, Wait, now};
+use crate::base::{fatal, spin_until};
+use crate::context::{self, cancel};
+use crate::shim;
+use crate::wake::{Outcome, Waiter};
+
+/// How often a plain thread looks for its wake before it asks the system to park it.
+const LOOKS_BEFORE_PARKING: usize = 100;
+/// How much real time another thread has to end a wait that holds the only thread of a simulation.
+const SIMULATION_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A waiter for the calling code: for its fiber if the thread may run others meanwhile, and otherwise for the thread.
+#[inline(always)]
+pub(super) fn new_waiter() -> Waiter {
+    LocalScheduler::with_current(|scheduler| match scheduler {
+        Some(scheduler) if !context::is_isolated() => Waiter::for_fiber(scheduler.ready()),
+        _ => Waiter::for_thread(),
+    })
+}
+
+/// Waits until the wait is decided and its winner has let go of the waiter. Gives the arm that was notified. It never
+/// unwinds: the caller throws a cancellation once it has left its queues.
+///
+/// # Safety
+/// The caller has made the waiter with [`new_waiter`], and has not parked on it before.
+#[inline(always)]
+pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
+    context::with_current(|region| {
+        let is_armed = wait.cancellable && region.is_cancellable() && cancel::may_throw();
+        // SAFETY: only the running code arms its region. The waiter is awaited unless this claims it, and is disarmed.
+        unsafe {
+            let is_cancelled = is_armed && region.arm(waiter);
+            if !(is_cancelled && waiter.claim(Outcome::CANCELLED)) {
+                await_wake(waiter, wait);
+            }
+            if is_armed {
+                region.disarm();
+            }
+        }
+    });
+    match waiter.outcome() {
+        Outcome::TIMED_OUT => Err(Miss::TimedOut),
+        Outcome::CANCELLED => Err(Miss::Cancelled),
+        notified => Ok(notified.arm()),
+    }
+}
+
+/// Waits for the waiter's wake, or until it can claim itself as timed out.
+///
+/// # Safety
+/// As for [`park`].
+#[inline(always)]
+pub(super) unsafe fn await_wake(waiter: &Waiter, wait: &Wait<'_>) {
+    if waiter.is_fiber() {
+        // SAFETY: `new_waiter` made it for the current scheduler.
+        unsafe { LocalScheduler::suspend_current(waiter, wait) }
+    } else {
+        park_thread(waiter, wait);
+    }
+}
+
+fn park_thread(waiter: &Waiter, wait: &Wait<'_>) {
+    let (mut deadline, mut stuck_since) = (wait.deadline, None);
+    spin_until(iter::repeat_n(1, LOOKS_BEFORE_PARKING), || waiter.is_thread_woken());
+    while !waiter.is_thread_woken() {
+        // No other task of a simulation can run while its thread is held, so its clock skips ahead.
+        let skip_ahead = |simulation: &Simulation| !deadline.has_passed() && simulation.advance(deadline.instant());
+        match (with_simulation(skip_ahead), deadline) {
+            (Some(true), _) => {}
+            (Some(false), Deadline::Never) => park_simulation(wait, *stuck_since.get_or_insert_with(shim::now)),
+            (None, Deadline::Never) => shim::park(),
+            (_, Deadline::At(at)) => match at.checked_duration_since(now()) {
+                Some(left) if !left.is_zero() => shim::park_timeout(left),
+                _ if waiter.claim(Outcome::TIMED_OUT) => return,
+                // Somebody else has won the claim, and their wake is on its way.
+                _ => deadline = Deadline::Never,
+            },
+        }
+    }
+}
+
+/// Parks for a wait that no task and no timer of the simulation can end. It aborts unless another thread ends it soon.
+fn park_simulation(wait: &Wait<'_>, stuck_since: Instant) {
+    match (stuck_since + SIMULATION_PATIENCE).checked_duration_since(shim::now()) {
+        Some(left) => shim::park_timeout(left),
+        None => fatal(format_args!(
+            "deadlock in the simulation with seed {}: a task is {} at {} under `isolate`, where no other can run",
+            with_simulation(|simulation| simulation.seed).unwrap_or_default(),
+            wait.reason.activity(),
+            wait.site
+        )),
+    }
+}
+
+/// Waits for nothing but the deadline or a cancellation.
+pub(crate) fn sleep(wait: &Wait<'_>) {
+    // SAFETY: the waiter is new.
+    if let Err(miss) = unsafe { park(&new_waiter(), wait) } {
+        miss.unwind_if_cancelled();
+    }
+}

@@ -1,0 +1,255 @@
+//! Some state, and those who wait for it to change, under one lock. Every primitive is made of this.
+
+use std::ops::{Deref, DerefMut};
+
+use super::list::{Entry, WaitList};
+use super::park::{new_waiter, park};
+use super::{Fairness, Miss, Wait, now};
+use crate::base::{SpinGuard, SpinLock};
+use crate::shim::const_fn;
+use crate::wake::{Outcome, Waiter, WakeList};
+
+/// How far down a list to look for a waiter whose thread is idle.
+const IDLE_SEARCH_DEPTH: usize = 8;
+
+struct Inner<S, T, const LISTS: usize> {
+    state: S,
+    lists: [WaitList<T>; LISTS],
+}
+
+/// State `S`, and `LISTS` lists of waiters. Each waiter carries a `T`, its *payload*, for its notifier to read or change.
+pub(crate) struct WaitQueue<S, T = (), const LISTS: usize = 1>(SpinLock<Inner<S, T, LISTS>>);
+
+/// Holds the lock. The waiters that are notified through it are woken once the lock has been released.
+pub(crate) struct QueueGuard<'a, S, T = (), const LISTS: usize = 1> {
+    queue: &'a WaitQueue<S, T, LISTS>,
+    // These two are dropped in this order.
+    inner: SpinGuard<'a, Inner<S, T, LISTS>>,
+    wakes: WakeList,
+}
+
+/// A wait that was not notified. The lock is held again, since one waiter's leaving may let those behind it go.
+pub(crate) struct Missed<'a, S, T, const LISTS: usize> {
+    pub(crate) locked: QueueGuard<'a, S, T, LISTS>,
+    pub(crate) payload: T,
+    pub(crate) why: Miss,
+}
+
+/// A lock that a waiter releases once it is in the queue, as for a condition variable.
+///
+/// # Safety
+/// `unlock` neither waits nor unwinds, since the waiter may be woken while it runs.
+pub(crate) unsafe trait Unlock {
+    fn unlock(&self);
+}
+
+// SAFETY: this does nothing.
+unsafe impl Unlock for () {
+    #[inline(always)]
+    fn unlock(&self) {}
+}
+
+// SAFETY: the lock's own `unlock` neither waits nor unwinds.
+unsafe impl<L: Unlock> Unlock for Option<&L> {
+    fn unlock(&self) {
+        self.inspect(|lock| lock.unlock());
+    }
+}
+
+impl<S, T, const LISTS: usize> Missed<'_, S, T, LISTS> {
+    /// Unlocks, and then unwinds after a cancellation or gives the payload back after a timeout.
+    pub(crate) fn unwind_if_cancelled(self) -> T {
+        drop(self.locked);
+        self.why.unwind_if_cancelled();
+        self.payload
+    }
+}
+
+impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
+    const_fn! {
+        pub(crate) fn new(state: S) -> Self {
+            WaitQueue(SpinLock::new(Inner { state, lists: [const { WaitList::new() }; LISTS] }))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> QueueGuard<'_, S, T, LISTS> {
+        QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::new() }
+    }
+
+    /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
+    #[inline(always)]
+    pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
+        QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::new() }
+    }
+}
+
+impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
+    /// Joins a list, unlocks and waits. A notified wait gives the payload as the notifier left it.
+    #[inline(always)]
+    pub(crate) fn wait_in(self, list: usize, wait: &Wait<'_>, payload: T) -> Result<T, Missed<'a, S, T, LISTS>> {
+        self.wait_releasing(&(), list, wait, payload)
+    }
+
+    /// As [`QueueGuard::wait_in`], and it releases `other` once no notification can be missed.
+    #[inline(always)]
+    pub(crate) fn wait_releasing(
+        mut self,
+        other: &impl Unlock,
+        list: usize,
+        wait: &Wait<'_>,
+        payload: T,
+    ) -> Result<T, Missed<'a, S, T, LISTS>> {
+        let queue = self.queue;
+        if wait.deadline.has_passed() {
+            drop(self);
+            other.unlock();
+            return Err(Missed { locked: queue.lock(), payload, why: Miss::TimedOut });
+        }
+        let waiter = new_waiter();
+        let entry = Entry::new(&waiter, payload);
+        // SAFETY: nothing below unwinds, and the entry is removed by its notifier or else by this function.
+        unsafe { self.list_mut(list).push(&entry) };
+        drop(self);
+        other.unlock();
+        // SAFETY: the waiter is new.
+        let Err(why) = (unsafe { park(&waiter, wait) }) else { return Ok(entry.payload.into_inner()) };
+        let mut locked = queue.lock();
+        // SAFETY: the entry was put in this list.
+        unsafe { locked.list_mut(list).remove(&entry) };
+        Err(Missed { locked, payload: entry.payload.into_inner(), why })
+    }
+
+    #[inline(always)]
+    pub(super) fn list_mut(&mut self, list: usize) -> &mut WaitList<T> {
+        &mut self.inner.lists[list]
+    }
+
+    /// Whether the list has anyone in it, counting those who have given up and not yet left.
+    #[inline(always)]
+    pub(crate) fn has_waiters(&self, list: usize) -> bool {
+        !self.inner.lists[list].first().is_null()
+    }
+
+    pub(super) fn waiters(&self, list: usize) -> impl Iterator<Item = &Waiter> {
+        // SAFETY: the entries are in the list.
+        self.inner.lists[list].iter().map(|entry| unsafe { entry.waiter() })
+    }
+
+    /// The payloads of those who are still waiting in a list, first come first.
+    pub(crate) fn waiting(&self, list: usize) -> impl Iterator<Item = &T> {
+        // SAFETY: the entries are in the list, so their payloads belong to the lock.
+        self.inner.lists[list]
+            .iter()
+            .filter_map(|entry| unsafe { entry.waiter().is_undecided().then(|| &*entry.payload.get()) })
+    }
+
+    /// Notifies the first waiter in a list, unless `accepts` refuses it, and gives its payload to fill in or empty.
+    #[inline(always)]
+    pub(crate) fn notify_if(&mut self, list: usize, accepts: impl Fn(&S, &T) -> bool) -> Option<(&mut S, &mut T)> {
+        loop {
+            // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
+            // stays so until the wake, which follows the end of this borrow.
+            unsafe {
+                let entry = self.inner.lists[list].first().as_ref()?;
+                if !accepts(&self.inner.state, &*entry.payload.get()) && entry.waiter().is_undecided() {
+                    return None;
+                }
+                if self.notify_entry(list, entry) {
+                    return Some((&mut self.inner.state, &mut *entry.payload.get()));
+                }
+            }
+        }
+    }
+
+    /// Notifies the first waiter in a list.
+    #[inline(always)]
+    pub(crate) fn notify_first(&mut self, list: usize) -> Option<&mut T> {
+        self.notify_if(list, |_, _| true).map(|(_, payload)| payload)
+    }
+
+    /// Notifies a waiter near the front whose thread is idle. If there is none, or the first waiter has been passed
+    /// over until it starved, it notifies the first.
+    pub(crate) fn notify_idle(&mut self, list: usize, fairness: &Fairness) -> Option<(&mut S, &mut T)> {
+        let Some(entry) = self.idle_behind_first(list, fairness) else { return self.notify_if(list, |_, _| true) };
+        // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows the
+        // end of this borrow.
+        unsafe {
+            if self.notify_entry(list, &*entry) {
+                return Some((&mut self.inner.state, &mut *(*entry).payload.get()));
+            }
+        }
+        self.notify_if(list, |_, _| true)
+    }
+
+    /// An entry that should be notified instead of the first.
+    fn idle_behind_first(&self, list: usize, fairness: &Fairness) -> Option<*const Entry<T>> {
+        // SAFETY: the entry is in the list, so its wait is under way.
+        let is_idle = |entry: &&Entry<T>| unsafe { entry.waiter().has_idle_thread() };
+        let mut entries = self.inner.lists[list].iter().take(IDLE_SEARCH_DEPTH);
+        let first = entries.next().filter(|first| !is_idle(first))?;
+        let idle = entries.find(is_idle)?;
+        match first.passed_over_since.get() {
+            Some(since) if fairness.has_starved(since) => return None,
+            Some(_) => {}
+            None => first.passed_over_since.set(Some(now())),
+        }
+        Some(idle)
+    }
+
+    /// Notifies everyone in a list.
+    #[inline]
+    pub(crate) fn notify_list(&mut self, list: usize) {
+        while self.notify_first(list).is_some() {}
+    }
+
+    /// Removes the entry, and says whether its waiter could still be claimed.
+    ///
+    /// # Safety
+    /// The entry is in this list.
+    #[inline(always)]
+    unsafe fn notify_entry(&mut self, list: usize, entry: &Entry<T>) -> bool {
+        // SAFETY: the entry is in this list, whose lock is held, and a waiter in a list always parks or claims itself.
+        unsafe {
+            self.inner.lists[list].remove(entry);
+            self.wakes.claim(entry.waiter(), Outcome::notified(entry.arm.get()))
+        }
+    }
+}
+
+/// The short forms, for one list of waiters that carry nothing.
+impl<S> QueueGuard<'_, S> {
+    /// Unlocks and waits. False after a timeout; unwinds after a cancellation.
+    #[inline(always)]
+    pub(crate) fn wait(self, wait: &Wait<'_>) -> bool {
+        let Err(missed) = self.wait_in(0, wait, ()) else { return true };
+        missed.unwind_if_cancelled();
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn notify_one(&mut self) -> bool {
+        self.notify_first(0).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn notify_all(&mut self) {
+        self.notify_list(0);
+    }
+}
+
+impl<S, T, const LISTS: usize> Deref for QueueGuard<'_, S, T, LISTS> {
+    type Target = S;
+
+    #[inline(always)]
+    fn deref(&self) -> &S {
+        &self.inner.state
+    }
+}
+
+impl<S, T, const LISTS: usize> DerefMut for QueueGuard<'_, S, T, LISTS> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.inner.state
+    }
+}

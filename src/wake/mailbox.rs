@@ -1,0 +1,119 @@
+//! How other threads reach a thread that runs fibers.
+//!
+//! A sender publishes and then looks at `asleep`; the owner sets `asleep` and then looks for what was published.
+//! Both use a read-modify-write on `asleep`, so whichever comes second sees the first. Model: `models::mailbox`.
+
+use std::ptr;
+use std::time::Instant;
+
+use crossbeam_utils::CachePadded;
+
+use super::Waiter;
+use crate::base::{BiasedLock, SpinLock};
+use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::shim::atomic::{AtomicBool, AtomicPtr};
+use crate::shim::{self, Thread};
+
+pub(crate) struct Mailbox {
+    /// Woken waiters, the latest first.
+    posted: AtomicPtr<Waiter>,
+    asleep: AtomicBool,
+    idle: AtomicBool,
+    thread: SpinLock<Option<Thread>>,
+    attention: CachePadded<BiasedLock>,
+}
+
+impl Mailbox {
+    pub(crate) fn new() -> Mailbox {
+        Mailbox {
+            posted: AtomicPtr::new(ptr::null_mut()),
+            asleep: AtomicBool::new(false),
+            idle: AtomicBool::new(true),
+            thread: SpinLock::new(None),
+            attention: CachePadded::new(BiasedLock::new()),
+        }
+    }
+
+    /// Makes the calling thread the owner.
+    pub(super) fn bind_to_this_thread(&self) {
+        *self.thread.lock() = Some(shim::current());
+    }
+
+    /// # Safety
+    /// As for [`Waiter::wake`], and the waiter belongs to this mailbox's owner.
+    pub(super) unsafe fn post(&self, waiter: *const Waiter) {
+        let mut latest = self.posted.load(Relaxed);
+        loop {
+            // SAFETY: the waiter is alive, and its link ours, until the exchange succeeds.
+            unsafe { (*waiter).next.set(latest) };
+            match self.posted.compare_exchange_weak(latest, waiter.cast_mut(), Release, Relaxed) {
+                Ok(_) => break,
+                Err(now) => latest = now,
+            }
+        }
+        self.alert();
+    }
+
+    /// Makes the owner look for work that has just been published, whether it is computing or asleep.
+    pub(crate) fn alert(&self) {
+        self.attention.request();
+        self.unpark();
+    }
+
+    /// Ends the owner's sleep, or its attempt to begin one.
+    pub(crate) fn unpark(&self) {
+        if self.asleep.swap(false, AcqRel) {
+            let thread = self.thread.lock().clone();
+            if let Some(thread) = thread {
+                thread.unpark();
+            }
+        }
+    }
+
+    /// Sleeps, unless there is mail or `has_work` finds some, until someone unparks the owner or the deadline passes.
+    pub(crate) fn sleep(&self, deadline: Option<Instant>, has_work: impl FnOnce() -> bool) {
+        self.asleep.swap(true, AcqRel);
+        if !self.has_mail() && !has_work() {
+            while self.asleep.load(Acquire) {
+                match deadline.map(|at| at.saturating_duration_since(shim::now())) {
+                    None => shim::park(),
+                    Some(left) if left.is_zero() => break,
+                    Some(left) => shim::park_timeout(left),
+                }
+            }
+        }
+        self.asleep.swap(false, AcqRel);
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_mail(&self) -> bool {
+        !self.posted.load(Relaxed).is_null()
+    }
+
+    /// Takes the woken waiters, and gives the earliest, which links to the rest in order.
+    pub(super) fn take_mail(&self) -> *const Waiter {
+        let (mut latest, mut earliest) = (self.posted.swap(ptr::null_mut(), Acquire).cast_const(), ptr::null());
+        // SAFETY: a posted waiter is alive until its owner resumes it.
+        while let Some(waiter) = unsafe { latest.as_ref() } {
+            latest = waiter.next.replace(earliest);
+            earliest = waiter;
+        }
+        earliest
+    }
+
+    /// The one flag that every `join` tests. Requesting it makes a task that is computing stop at its next `join` to
+    /// see what is wanted: its forks, which this lock guards, or a turn for the other fibers of its thread.
+    #[inline(always)]
+    pub(crate) fn attention(&self) -> &BiasedLock {
+        &self.attention
+    }
+
+    /// A hint that the owner has nothing to run.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.idle.load(Relaxed)
+    }
+
+    pub(crate) fn set_idle(&self, idle: bool) {
+        self.idle.store(idle, Relaxed);
+    }
+}

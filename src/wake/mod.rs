@@ -1,0 +1,26 @@
+//! Ending a wait: deciding who ends it, and getting the waiter running again.
+//!
+//! Each wait has a [`Waiter`] on its own stack. Notifiers, timers and cancellers race to *claim* it with one
+//! compare-and-swap. The winner alone then *wakes* it, exactly once:
+//!
+//! | The waiter is | The wake |
+//! |---|---|
+//! | a fiber of the waking thread | puts it in that thread's [`ReadyQueue`] |
+//! | a fiber of another thread | posts it to that thread's [`Mailbox`] |
+//! | a thread that runs no fibers | unparks the thread |
+//!
+//! Claims are made under locks, and the wakes follow once the lock is released, so a [`WakeList`] holds the waiters in
+//! between. The wake is the last touch of a waiter's memory. The waiting side is in `wait`.
+//!
+//! Models: `models::waiter` and `models::mailbox`.
+#![allow(unsafe_code)]
+
+mod list;
+mod mailbox;
+mod ready;
+mod waiter;
+
+pub(crate) use list::WakeList;
+pub(crate) use mailbox::Mailbox;
+pub(crate) use ready::ReadyQueue;
+pub(crate) use waiter::{Outcome, Waiter};
