@@ -26,7 +26,11 @@ callers!(in_task in_sized_task in_fiber in_effect);
 
 fn main() {
     let scheduler = Scheduler::builder().workers(1).build().unwrap();
-    scheduler.spawn(|| (marline::yield_now(), in_task())).join().unwrap();
+    let resumed = || {
+        marline::yield_now();
+        in_task();
+    };
+    scheduler.spawn(resumed).join().unwrap();
     task::Builder::new().stack_size(8 << 20).spawn_on(&scheduler, in_sized_task).join().unwrap();
     fiber::scope(|s| s.spawn(in_fiber).switch_to());
     effect::scope(|s| s.generate(|_: &effect::Emitter<()>| in_effect()).count());

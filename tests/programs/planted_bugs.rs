@@ -78,6 +78,10 @@ fn main() {
         _ => panic!("there is no case {case}"),
     };
     let scheduler = Scheduler::builder().workers(2).build().unwrap();
-    task::Builder::new().spawn_on(&scheduler, move || (churn(), bug())).join().unwrap();
+    let body = move || {
+        churn();
+        bug();
+    };
+    task::Builder::new().spawn_on(&scheduler, body).join().unwrap();
     println!("{case} ran to its end");
 }

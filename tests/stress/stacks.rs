@@ -45,7 +45,10 @@ impl Program {
             return drop(effect::provide(|Suspend(token)| token, || body.run()));
         }
         effect::scope(|s| {
-            let mut computation = s.start(move || (body.suspend(), body.run()));
+            let mut computation = s.start(move || {
+                body.suspend();
+                body.run()
+            });
             while let Step::Performed(Suspend(token), rest) = computation.step() {
                 // The computation may hold any lock.
                 self.part_with(|at| at.rank = RANKS).run();

@@ -78,7 +78,11 @@ impl Program {
                 alive.add(1);
                 let (part, end) = (self.branch(), OnDrop::new(|| alive.subtract(1)));
                 let (id, body) = (part.token.id, part.into_task());
-                let child = self.builder().spawn_scoped(s, move || (body(), drop(end)).0);
+                let child = self.builder().spawn_scoped(s, move || {
+                    let token = body();
+                    drop(end);
+                    token
+                });
                 if self.upset_one_in(8) {
                     child.cancel();
                 } else if self.upset_one_in(16) {

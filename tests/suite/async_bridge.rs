@@ -55,7 +55,10 @@ fn tokio_awaits_a_result_a_panic_and_a_cancellation() {
     with_scheduler(2, |scheduler| {
         let gate = Arc::new(Event::manual());
         let opened = Arc::clone(&gate);
-        let mut slow = scheduler.spawn(move || (opened.wait(), 7).1);
+        let mut slow = scheduler.spawn(move || {
+            opened.wait();
+            7
+        });
         let (failing, endless) = (scheduler.spawn(|| panic!("no")), scheduler.spawn(|| marline::sleep(Duration::MAX)));
         let tokio = tokio();
         let checks = tokio.spawn(async move {
@@ -75,8 +78,11 @@ fn a_cancelled_block_on_drops_its_future() {
     each_pool(|_| {
         let held = Arc::new(());
         let inside = Arc::clone(&held);
-        let result =
-            task::timeout(Duration::from_millis(2), || block_on(async move { (pending::<()>().await, inside) }));
+        let endless = async move {
+            pending::<()>().await;
+            inside
+        };
+        let result = task::timeout(Duration::from_millis(2), || block_on(endless));
         assert!(result.is_err());
         assert_eq!(Arc::strong_count(&held), 1);
     });

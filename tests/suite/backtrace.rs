@@ -35,8 +35,16 @@ fn a_backtrace_on_a_reused_fiber_stack_stops_at_the_entry() {
     let (traces, places) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
     let note_place = || places.borrow_mut().push(stack_address(black_box(&black_box(0u8))));
     fiber::scope(|s| {
-        s.spawn(|| (note_place(), soil_the_stack()).1).switch_to();
-        s.spawn(|| (note_place(), traces.borrow_mut().push(landmark())).1).switch_to();
+        let first = s.spawn(|| {
+            note_place();
+            soil_the_stack();
+        });
+        first.switch_to();
+        let second = s.spawn(|| {
+            note_place();
+            traces.borrow_mut().push(landmark());
+        });
+        second.switch_to();
     });
     let places = places.into_inner();
     assert!(places[0].abs_diff(places[1]) < 4 * KIB, "the stack was not reused");
@@ -49,7 +57,11 @@ fn a_backtrace_on_a_reused_task_stack_stops_at_the_entry() {
         // Tasks that wait for each other have a stack each.
         fn together<T: Send>(f: fn() -> T) -> Vec<T> {
             let all = WaitGroup::new(4);
-            let task = || (all.done(), all.wait(), f()).2;
+            let task = || {
+                all.done();
+                all.wait();
+                f()
+            };
             marline::scope(|s| [(); 4].map(|()| s.spawn(task)).map(|task| task.join().unwrap()).into())
         }
         together(soil_the_stack);

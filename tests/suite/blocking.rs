@@ -20,7 +20,11 @@ fn capped(threads: usize) -> Scheduler {
 fn borrows_and_gives_a_value_or_a_panic() {
     each_pool(|pool| {
         let (mut list, here) = (vec![1], thread::current().id());
-        assert_ne!(blocking(|| (list.push(2), thread::current().id()).1), here);
+        let there = blocking(|| {
+            list.push(2);
+            thread::current().id()
+        });
+        assert_ne!(there, here);
         assert_eq!(list, [1, 2]);
         assert_eq!(panic_message(|| blocking(|| panic!("disk on fire"))), "disk on fire");
         assert_eq!(blocking(|| (scheduler::current().workers(), task::current())), (pool.workers(), None));
@@ -34,7 +38,12 @@ fn leaves_the_worker_free() {
         let (sender, receiver) = mpsc::channel();
         let inside = Arc::new(Event::manual());
         let entered = Arc::clone(&inside);
-        let blocked = spawn(move || blocking(move || (entered.signal(), receiver.recv().unwrap()).1));
+        let blocked = spawn(move || {
+            blocking(move || {
+                entered.signal();
+                receiver.recv().unwrap()
+            })
+        });
         inside.wait();
         spawn(move || sender.send(9).unwrap());
         assert_eq!(blocked.join().unwrap(), 9);
@@ -95,7 +104,12 @@ fn a_call_that_is_queued_behind_a_full_pool_is_cancelled_without_waiting_for_a_t
         capped(1).enter(|| {
             let (inside, leave, ran) = (Event::manual(), Event::manual(), AtomicBool::new(false));
             scope(|s| {
-                s.spawn(|| blocking(|| (inside.signal(), leave.wait())));
+                s.spawn(|| {
+                    blocking(|| {
+                        inside.signal();
+                        leave.wait();
+                    })
+                });
                 inside.wait();
                 assert!(task::timeout(Duration::from_millis(5), || blocking(|| ran.store(true, SeqCst))).is_err());
                 leave.signal();

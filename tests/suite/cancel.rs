@@ -18,7 +18,10 @@ fn a_task_cancelled_before_it_starts_never_runs_and_its_closure_is_dropped() {
         marline::scope(|s| {
             let (ran, owned) = (&ran, drops.bump_on_drop());
             // On this thread it cannot start before this task waits.
-            let child = Builder::new().place(Place::Here).spawn_scoped(s, move || drop((owned, ran.set())));
+            let child = Builder::new().place(Place::Here).spawn_scoped(s, move || {
+                let _owned = owned;
+                ran.set();
+            });
             child.cancel();
             assert!(child.join().unwrap_err().is_cancelled());
         });
@@ -75,7 +78,9 @@ fn a_cancellation_is_seen_only_at_waits_yields_and_checkpoints() {
                 assert!(!task::is_cancelled());
                 cancel_self();
                 assert!(task::is_cancelled() && !Event::auto().try_wait());
-                drop((Mutex::new(()).lock(), RwLock::new(()).read(), Monitor::<()>::new().lock()));
+                drop(Mutex::new(()).lock());
+                drop(RwLock::new(()).read());
+                drop(Monitor::<()>::new().lock());
                 steps.bump();
                 point();
                 steps.bump();
@@ -107,7 +112,11 @@ fn clean_up_code_may_wait_and_fork_while_a_cancellation_unwinds() {
         let sum = Mutex::new(0);
         let outcome = in_task(|| {
             let _clean_up = OnDrop::new(|| {
-                let (a, b) = marline::join(|| (sleep(BRIEF / 5), 1).1, || marline::spawn(|| 2).join().unwrap());
+                let slow = || {
+                    sleep(BRIEF / 5);
+                    1
+                };
+                let (a, b) = marline::join(slow, || marline::spawn(|| 2).join().unwrap());
                 sleep(BRIEF / 5);
                 *sum.lock() = a + b;
             });
@@ -122,10 +131,19 @@ fn clean_up_code_may_wait_and_fork_while_a_cancellation_unwinds() {
 fn a_shield_holds_off_a_cancellation_for_its_waits_and_scopes_until_it_ends() {
     each_pool(|scheduler| {
         let (gate, steps) = (Event::manual(), Counter::new());
-        let pass = || _ = (gate.wait(), assert!(!task::is_cancelled()), steps.bump());
+        let pass = || {
+            gate.wait();
+            assert!(!task::is_cancelled());
+            steps.bump();
+        };
         marline::scope(|s| {
             let child = s.spawn(|| {
-                task::shield(|| marline::scope(|inner| _ = (inner.spawn(pass), pass())));
+                task::shield(|| {
+                    marline::scope(|inner| {
+                        inner.spawn(pass);
+                        pass();
+                    })
+                });
                 task::checkpoint();
                 steps.bump();
             });
@@ -144,11 +162,18 @@ fn a_cancellation_reaches_scopes_and_joins_but_not_spawned_tasks() {
     each_pool(|_| {
         let (started, drops, detached) = (Counter::new(), Counter::new(), Mutex::new(None));
         let gate = Arc::new(Event::manual());
-        let leaf = || drop((drops.bump_on_drop(), started.bump(), forever()));
+        let leaf = || {
+            let _witness = drops.bump_on_drop();
+            started.bump();
+            forever();
+        };
         marline::scope(|s| {
             let parent = s.spawn(|| {
                 let gate = Arc::clone(&gate);
-                *detached.lock() = Some(marline::spawn(move || (gate.wait(), task::is_cancelled()).1));
+                *detached.lock() = Some(marline::spawn(move || {
+                    gate.wait();
+                    task::is_cancelled()
+                }));
                 marline::scope(|inner| (0..3).for_each(|_| _ = inner.spawn(|| marline::join(leaf, leaf))));
             });
             until(|| started.get() == 6);
@@ -181,7 +206,13 @@ fn scope_cancel_stops_its_children_and_later_ones_but_not_its_body() {
 #[test]
 fn an_unjoined_panic_cancels_the_body_and_siblings_and_one_side_of_a_join_the_other() {
     each_pool(|_| {
-        let in_scope = || marline::scope(|s| _ = (drop(s.spawn(forever)), drop(s.spawn(|| throw("x"))), forever()));
+        let in_scope = || {
+            marline::scope(|s| {
+                drop(s.spawn(forever));
+                drop(s.spawn(|| throw("x")));
+                forever();
+            })
+        };
         assert_eq!(panic_message(in_scope), "x");
         assert_eq!(panic_message(|| marline::join(forever, || throw("b"))), "b");
         let fail_later = || {
@@ -228,14 +259,21 @@ fn cancel_all_stops_parked_yielding_and_respawning_tasks_and_stays_usable() {
                 [forever, || (0..u64::MAX).for_each(|_| yield_now()), || _ = marline::join(forever, forever)];
             let tasks = bodies.map(|body| {
                 let started = Arc::clone(&started);
-                marline::spawn(move || _ = (started.bump(), body()))
+                marline::spawn(move || {
+                    started.bump();
+                    body();
+                })
             });
             until(|| started.get() == 3);
             respawn();
             scheduler.cancel_all();
             assert!(tasks.iter().all(|task| task.is_finished()) && !task::is_cancelled());
             assert!(tasks.into_iter().all(|task| task.join().unwrap_err().is_cancelled()));
-            assert_eq!(marline::spawn(|| (yield_now(), 7).1).join().unwrap(), 7);
+            let later = marline::spawn(|| {
+                yield_now();
+                7
+            });
+            assert_eq!(later.join().unwrap(), 7);
         }
     });
 }
@@ -273,17 +311,26 @@ fn exactly_one_gets_it<P: Sync>(new: fn() -> P, take: fn(&P), give: fn(&P), is_l
             let (primitive, takers) = (new(), Counter::new());
             marline::scope(|s| {
                 let [first, second] = [1, 2].map(|parked| {
-                    let taker = s.spawn(|| _ = (take(&primitive), takers.bump()));
+                    let taker = s.spawn(|| {
+                        take(&primitive);
+                        takers.bump();
+                    });
                     until_parked(scheduler, parked);
                     taker
                 });
                 let doomed = first.task();
                 let (cancel, offer) = (|| doomed.cancel(), || give(&primitive));
                 match round % 3 {
-                    0 => (cancel(), offer()),
-                    1 => (offer(), cancel()),
-                    _ => marline::join(cancel, offer),
-                };
+                    0 => {
+                        cancel();
+                        offer();
+                    }
+                    1 => {
+                        offer();
+                        cancel();
+                    }
+                    _ => _ = marline::join(cancel, offer),
+                }
                 if first.join().is_ok() {
                     second.cancel();
                 }

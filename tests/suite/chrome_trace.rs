@@ -46,7 +46,10 @@ fn has_a_named_track_for_each_thread_and_a_named_slice_for_each_run() {
     const NAME: &str = "say \"hi\"\n\\ \u{1F980}\0";
     let bytes = Bytes::default();
     let (scheduler, trace) = traced(bytes.clone());
-    let two_runs = || (std::thread::sleep(BRIEF), marline::sleep(BRIEF)).1;
+    let two_runs = || {
+        std::thread::sleep(BRIEF);
+        marline::sleep(BRIEF);
+    };
     watchdog(|| {
         scheduler.enter(|| {
             for place in [Place::Worker(0), Place::Worker(1), Place::Main] {

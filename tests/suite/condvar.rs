@@ -102,7 +102,10 @@ fn a_wait_for_the_longest_duration_ends_when_notified() {
         let (lock, changed) = (Mutex::new(()), ConditionVariable::new());
         marline::scope(|s| {
             let mut held = lock.lock();
-            s.spawn(|| (drop(lock.lock()), changed.notify_one()));
+            s.spawn(|| {
+                drop(lock.lock());
+                changed.notify_one();
+            });
             assert!(changed.wait_timeout(&mut held, Duration::MAX));
         });
     });

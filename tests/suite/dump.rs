@@ -19,12 +19,18 @@ fn names_the_holder_of_a_lock_and_escapes_names() {
     each_pool(|scheduler| {
         let (lock, taken) = (RwLock::new(()), Event::manual());
         let (dump, holder) = marline::scope(|s| {
-            let hold = || (lock.write(), taken.signal(), forever()).2;
+            let hold = || {
+                let _held = lock.write();
+                taken.signal();
+                forever();
+            };
             let holder = Builder::new().name("a \"b\"\nc").spawn_scoped(s, hold).task().id();
             taken.wait();
             Builder::new().name("reader").spawn_scoped(s, || drop(lock.read()));
             until(|| text(scheduler).contains("RwLock at"));
-            (text(scheduler), (holder, s.cancel()).0)
+            let dump = text(scheduler);
+            s.cancel();
+            (dump, holder)
         });
         let line = dump.lines().find(|line| line.contains("\"reader\"")).unwrap();
         assert!(line.ends_with(&format!(r#"held by task {holder} "a \"b\"\nc""#)), "{dump}");
@@ -48,7 +54,9 @@ fn finds_a_cycle_through_a_lock_a_scope_and_a_join_handle() {
                 });
             });
             until(|| text(scheduler).contains("deadlock"));
-            (text(scheduler), outer.cancel()).0
+            let dump = text(scheduler);
+            outer.cancel();
+            dump
         });
         let cycle = dump.split("\n\n").find(|part| part.starts_with("deadlock")).unwrap();
         assert!(cycle.contains("\"holder\" is waiting for a task"), "{dump}");
@@ -88,7 +96,9 @@ fn many_parked_tasks_make_one_short_group() {
         let dump = marline::scope(|s| {
             (0..tasks).for_each(|_| _ = s.spawn(|| gate.wait()));
             until_parked(scheduler, tasks);
-            (scheduler.dump(), gate.signal()).0
+            let dump = scheduler.dump();
+            gate.signal();
+            dump
         });
         let (short, whole) = (format!("{dump}"), format!("{dump:#}"));
         assert!(short.contains(&format!("\n{tasks} waiting for an Event at")) && short.lines().count() < 30, "{short}");
@@ -120,7 +130,10 @@ fn churn(mutex: &Mutex<usize>) {
     marline::scope(|s| {
         for _ in 0..8 {
             Builder::new().name("churn").spawn_scoped(s, || {
-                parallel::for_each(0..4, |_| (mutex.lock(), marline::yield_now()).1);
+                parallel::for_each(0..4, |_| {
+                    let _held = mutex.lock();
+                    marline::yield_now();
+                });
                 marline::scope(|s| _ = s.spawn(|| *mutex.lock() += 1));
                 marline::spawn(|| ()).join().unwrap();
             });
@@ -175,7 +188,12 @@ mod backtraces {
                 let (gate, woken) = (Event::manual(), Counter::new());
                 marline::scope(|s| {
                     let _open = OnDrop::new(|| gate.signal());
-                    (0..3).for_each(|_| _ = s.spawn(|| (wait_in_a_named_function(&gate), woken.bump())));
+                    for _ in 0..3 {
+                        s.spawn(|| {
+                            wait_in_a_named_function(&gate);
+                            woken.bump();
+                        });
+                    }
                     until_parked(scheduler, 3);
                     until(|| scheduler.dump_with_backtraces().to_string().contains("wait_in_a_named_function"));
                     assert_eq!(woken.get(), 0);
@@ -197,7 +215,8 @@ mod backtraces {
         };
         let test = || {
             marline::scope(|s| {
-                let _stop = (s.spawn(work), OnDrop::new(|| done.set()));
+                s.spawn(work);
+                let _stop = OnDrop::new(|| done.set());
                 until(|| rounds.get() > 0);
                 (0..10).for_each(|_| _ = in_task(|| scheduler.dump_with_backtraces().to_string()).unwrap());
             })

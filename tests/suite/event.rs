@@ -12,7 +12,12 @@ fn an_auto_event_releases_one_waiter_for_each_signal_and_clears() {
     each_pool(|scheduler| {
         let (event, released) = (Event::auto(), Counter::new());
         marline::scope(|s| {
-            (0..10).for_each(|_| _ = s.spawn(|| (event.wait(), released.bump())));
+            for _ in 0..10 {
+                s.spawn(|| {
+                    event.wait();
+                    released.bump();
+                });
+            }
             until_parked(scheduler, 10);
             for signals in 1..=5 {
                 event.signal();
@@ -44,7 +49,12 @@ fn a_manual_event_releases_every_waiter_and_stays_set_until_cleared() {
     each_pool(|scheduler| {
         let (event, released) = (Event::manual(), Counter::new());
         marline::scope(|s| {
-            (0..100).for_each(|_| _ = s.spawn(|| (event.wait(), released.bump())));
+            for _ in 0..100 {
+                s.spawn(|| {
+                    event.wait();
+                    released.bump();
+                });
+            }
             until_parked(scheduler, 100);
             assert_eq!(released.get(), 0);
             event.signal();
@@ -98,7 +108,12 @@ fn a_timed_wait_ends_no_earlier_than_asked() {
         assert!(start.elapsed() >= BRIEF);
     };
     watchdog(time_out);
-    each_pool(|_| marline::scope(|s| (s.spawn(time_out), time_out()).1));
+    each_pool(|_| {
+        marline::scope(|s| {
+            s.spawn(time_out);
+            time_out();
+        })
+    });
 }
 
 #[test]

@@ -65,7 +65,10 @@ const WAITS: &[Row] = &[
             *began = true;
             began
         };
-        let notify = || _ = (until(|| *mutex.lock()), changed.notify_one());
+        let notify = || {
+            until(|| *mutex.lock());
+            changed.notify_one();
+        };
         trial.both(|| changed.wait(&mut locked()), |limit| changed.wait_timeout(&mut locked(), limit), notify);
     }),
     ("ConditionVariable::wait_while", CancellationPoint, |trial| {
@@ -73,7 +76,11 @@ const WAITS: &[Row] = &[
         trial.both(
             || changed.wait_while(&mut busy.lock(), |busy| *busy),
             |limit| changed.wait_while_timeout(&mut busy.lock(), limit, |busy| *busy),
-            || _ = (*busy.lock() = false, changed.notify_all()),
+            || {
+                let mut busy = busy.lock();
+                *busy = false;
+                changed.notify_all();
+            },
         );
     }),
     ("WaitGroup::wait", CancellationPoint, |trial| {
@@ -117,7 +124,13 @@ const WAITS: &[Row] = &[
     }),
     ("OnceLock::get_or_init", CancellationPoint, |trial| {
         let cell = OnceLock::new();
-        trial.behind(|hold| _ = cell.get_or_init(|| (hold(), 1).1), || assert_eq!(*cell.get_or_init(|| 2), 1));
+        let first = |hold: &dyn Fn()| {
+            cell.get_or_init(|| {
+                hold();
+                1
+            });
+        };
+        trial.behind(first, || assert_eq!(*cell.get_or_init(|| 2), 1));
     }),
     ("Monitor::subscribe", CancellationPoint, |trial| {
         let monitor = Monitor::new();
@@ -205,7 +218,11 @@ const WAITS: &[Row] = &[
     ("sleep", CancellationPoint, |trial| {
         // Nothing notifies a sleep, and it has only a timed form.
         if trial.uses_timed_form && trial.ending != Ending::Notified {
-            trial.run(|limit| (marline::sleep(limit), false).1, || ());
+            let timed = |limit| {
+                marline::sleep(limit);
+                false
+            };
+            trial.run(timed, || ());
         }
     }),
     ("Dag::run", CancellationPoint, |trial| {
@@ -283,7 +300,11 @@ impl Trial {
 
     fn untimed<T>(self, plain: impl FnOnce() -> T + Send, notify: impl FnOnce()) {
         if !self.uses_timed_form && self.ending != Ending::TimedOut {
-            self.run(|_| (plain(), true).1, notify);
+            let wait = |_| {
+                plain();
+                true
+            };
+            self.run(wait, notify);
         }
     }
 
@@ -291,7 +312,12 @@ impl Trial {
     fn behind(self, first: impl FnOnce(&dyn Fn()) + Send, plain: impl FnOnce() + Send) {
         let (inside, leave) = (Event::manual(), Event::manual());
         marline::scope(|s| {
-            s.spawn(|| first(&|| _ = (inside.signal(), leave.wait())));
+            s.spawn(|| {
+                first(&|| {
+                    inside.signal();
+                    leave.wait();
+                })
+            });
             inside.wait();
             self.untimed(plain, || leave.signal());
             leave.signal();

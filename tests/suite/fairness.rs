@@ -16,7 +16,10 @@ fn as_many_tasks_as_workers_all_start_though_none_gives_up_its_thread() {
         let workers = scheduler.workers();
         let round = || {
             let started = Counter::new();
-            let meet = || (started.bump(), hold_thread_until(|| started.get() == workers));
+            let meet = || {
+                started.bump();
+                hold_thread_until(|| started.get() == workers);
+            };
             marline::scope(|s| (0..workers).for_each(|_| _ = s.spawn(meet)));
         };
         for _ in 0..200 / workers.max(4) {
@@ -59,7 +62,12 @@ fn repeat_until(flag: &Flag, mut work: impl FnMut()) {
 fn a_yielding_task_lets_one_in_its_own_queue_run() {
     each_pool(|_| {
         let flag = Flag::default();
-        let parent = || marline::scope(|s| (s.spawn(|| flag.set()), repeat_until(&flag, marline::yield_now)).1);
+        let parent = || {
+            marline::scope(|s| {
+                s.spawn(|| flag.set());
+                repeat_until(&flag, marline::yield_now);
+            })
+        };
         marline::scope(|s| _ = s.spawn(parent));
     });
 }
@@ -75,7 +83,10 @@ fn yielding_tasks_let_one_in_the_shared_queue_run() {
                 let flag = Arc::clone(&flag);
                 scheduler.spawn(move || flag.set());
             });
-            let yielder = || (started.bump(), repeat_until(&flag, marline::yield_now));
+            let yielder = || {
+                started.bump();
+                repeat_until(&flag, marline::yield_now);
+            };
             marline::scope(|s| (0..yielders).for_each(|_| _ = s.spawn(yielder)));
         });
     });
@@ -85,9 +96,15 @@ fn yielding_tasks_let_one_in_the_shared_queue_run() {
 fn a_yielding_task_lets_one_in_a_busy_workers_queue_run() {
     with_pool(2, |_| {
         let (flag, started) = (Flag::default(), Counter::new());
-        let take_a_worker_each = || (started.bump(), hold_thread_until(|| started.get() == 2));
+        let take_a_worker_each = || {
+            started.bump();
+            hold_thread_until(|| started.get() == 2);
+        };
         marline::scope(|s| {
-            s.spawn(|| (take_a_worker_each(), repeat_until(&flag, marline::yield_now)));
+            s.spawn(|| {
+                take_a_worker_each();
+                repeat_until(&flag, marline::yield_now);
+            });
             s.spawn(|| {
                 take_a_worker_each();
                 s.spawn(|| flag.set());
@@ -151,7 +168,10 @@ fn ping_pong(flag: Arc<Flag>) {
             }
         });
         let _over = OnDrop::new(|| over.signal());
-        repeat_until(&flag, || (ping.signal(), pong.wait()).1);
+        repeat_until(&flag, || {
+            ping.signal();
+            pong.wait();
+        });
     });
 }
 
@@ -187,7 +207,10 @@ fn the_oldest_task_starts_under_an_endless_stream_of_newer_ones() {
             let parent = marline::spawn(|| {
                 let (flag, start) = (Arc::new(Flag::default()), Instant::now());
                 let theirs = Arc::clone(&flag);
-                let oldest = marline::spawn(move || (theirs.set(), start.elapsed()).1);
+                let oldest = marline::spawn(move || {
+                    theirs.set();
+                    start.elapsed()
+                });
                 respawn(flag, start);
                 oldest
             });
@@ -201,7 +224,12 @@ fn busiest_share(tasks: usize) -> usize {
     let (arrived, gate) = (WaitGroup::new(tasks), Event::manual());
     let mut residents = HashMap::new();
     marline::scope(|s| {
-        let gated: Vec<_> = (0..tasks).map(|_| s.spawn(|| (arrived.done(), gate.wait(), this_thread()).2)).collect();
+        let task = || {
+            arrived.done();
+            gate.wait();
+            this_thread()
+        };
+        let gated: Vec<_> = (0..tasks).map(|_| s.spawn(task)).collect();
         arrived.wait();
         gate.signal();
         gated.into_iter().for_each(|task| *residents.entry(task.join().unwrap()).or_insert(0) += 1);

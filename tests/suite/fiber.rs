@@ -121,7 +121,10 @@ fn the_scope_unwinds_suspended_fibers_and_drops_unstarted_ones() {
         });
         suspended.switch_to();
         let (witness, trailing) = (dropped.bump_on_drop(), &trailing);
-        s.spawn(move || (trailing.set(), drop(witness)).1);
+        s.spawn(move || {
+            trailing.set();
+            drop(witness);
+        });
         s.declare();
         assert_eq!(dropped.get(), 0);
     });
@@ -205,7 +208,11 @@ fn a_panic_in_the_scopes_own_code_unwinds_its_fibers_and_leaves() {
     let dropped = Counter::new();
     let message = panic_message(|| {
         fiber::scope(|s| {
-            s.spawn(|| (dropped.bump_on_drop(), s.root().switch_to()).1).switch_to();
+            let suspended = s.spawn(|| {
+                let _witness = dropped.bump_on_drop();
+                s.root().switch_to();
+            });
+            suspended.switch_to();
             throw("root")
         })
     });
@@ -219,7 +226,11 @@ fn a_panic_during_the_teardown_leaves_through_the_scope_after_the_other_fibers_h
         fiber::scope(|s| {
             let bomb = OnDrop::new(|| throw("unstarted"));
             s.spawn(move || drop(bomb));
-            s.spawn(|| (dropped.bump_on_drop(), s.root().switch_to()).1).switch_to();
+            let suspended = s.spawn(|| {
+                let _witness = dropped.bump_on_drop();
+                s.root().switch_to();
+            });
+            suspended.switch_to();
         })
     });
     assert_eq!((&*message, dropped.get()), ("unstarted", 1));
@@ -230,7 +241,11 @@ fn a_fiber_suspended_in_a_destructor_during_its_panic_finishes_that_panic_at_the
     let dropped = Counter::new();
     let message = panic_message(|| {
         fiber::scope(|s| {
-            s.spawn(|| (dropped.bump_on_drop(), s.root().switch_to()).1).switch_to();
+            let suspended = s.spawn(|| {
+                let _witness = dropped.bump_on_drop();
+                s.root().switch_to();
+            });
+            suspended.switch_to();
             let failing = s.spawn(|| {
                 let _pauses = OnDrop::new(|| s.root().switch_to());
                 panic!("paused")
@@ -247,7 +262,13 @@ fn an_inner_scope_suspended_with_its_fiber_is_unwound_too() {
     fiber::scope(|outer| {
         let host = outer.spawn(|| {
             let _witness = dropped.bump_on_drop();
-            fiber::scope(|inner| inner.spawn(|| (dropped.bump_on_drop(), outer.root().switch_to()).1).switch_to());
+            fiber::scope(|inner| {
+                let guest = inner.spawn(|| {
+                    let _witness = dropped.bump_on_drop();
+                    outer.root().switch_to();
+                });
+                guest.switch_to();
+            });
             unreachable!("the teardown passes through the inner scope");
         });
         host.switch_to();
@@ -290,7 +311,11 @@ fn a_fiber_inside_a_task_may_wait_and_fork() {
                 let fiber = s.spawn(|| {
                     marline::sleep(BRIEF / 10);
                     s.root().switch_to();
-                    marline::join(|| total.bump(), || (marline::yield_now(), total.bump()));
+                    let bump_later = || {
+                        marline::yield_now();
+                        total.bump();
+                    };
+                    marline::join(|| total.bump(), bump_later);
                 });
                 fiber.switch_to();
                 marline::yield_now();

@@ -60,15 +60,27 @@ impl World {
         let ((sender, _), (_, receiver)) = (&self.channels[rng.below(3)], &self.channels[rng.below(3)]);
         let deeper = |branch: usize| self.step(seed.wrapping_add(1 + branch as u64), depth - 1);
         match rng.below(if depth == 0 { 10 } else { 15 }) {
-            0 => _ = (sender.send(()).unwrap(), self.sent.bump()),
-            1 => _ = (receiver.recv().unwrap(), self.received.bump()),
+            0 => {
+                sender.send(()).unwrap();
+                self.sent.bump();
+            }
+            1 => {
+                receiver.recv().unwrap();
+                self.received.bump();
+            }
             2 => {
                 let mut message = Some(());
                 let select = Select::new().send(sender, &mut message, |_| &self.sent);
                 select.recv(receiver, |_| &self.received).wait().bump();
             }
-            3 => _ = self.mailbox.with(|| (self.mailbox.notify(()), self.sent.bump())),
-            4 => _ = self.mailbox.with(|| (self.mailbox.subscribe(), self.received.bump())),
+            3 => self.mailbox.with(|| {
+                self.mailbox.notify(());
+                self.sent.bump();
+            }),
+            4 => self.mailbox.with(|| {
+                self.mailbox.subscribe();
+                self.received.bump();
+            }),
             5 => {
                 if let Some(mut pair) = self.pair.try_write_for(Duration::from_micros(rng.below(2000) as u64)) {
                     pair.0 += 1;

@@ -91,7 +91,10 @@ fn subscribe_now_empties_the_queue_and_then_waits() {
         monitor.notify("stale");
         assert_eq!((monitor.subscribe_now_timeout(Duration::ZERO), counts(&monitor)), (None, (0, 0)));
         monitor.notify("stale");
-        let send = || (until(|| counts(&monitor) == (1, 0)), monitor.notify("fresh"));
+        let send = || {
+            until(|| counts(&monitor) == (1, 0));
+            monitor.notify("fresh");
+        };
         assert_eq!(marline::join(|| monitor.subscribe_now(), send).0, "fresh");
     });
 }

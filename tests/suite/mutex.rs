@@ -83,7 +83,10 @@ fn a_task_that_relocks_in_a_tight_loop_does_not_starve_another() {
                     marline::sleep(Duration::from_micros(100));
                 }
             });
-            s.spawn(|| (looping.wait(), *served.lock() = true));
+            s.spawn(|| {
+                looping.wait();
+                *served.lock() = true;
+            });
         });
     });
 }
@@ -94,8 +97,12 @@ fn tasks_that_take_one_lock_fork_and_wait_under_it_finish() {
         let total = Mutex::new(0);
         let fork_under_lock = || {
             let mut total = total.lock();
-            let (a, b) = marline::join(|| (marline::yield_now(), 1).1, || 2);
-            *total += a + b + marline::scope(|s| s.spawn(|| (marline::yield_now(), 3).1).join().unwrap());
+            let after_a_yield = |value| {
+                marline::yield_now();
+                value
+            };
+            let (a, b) = marline::join(|| after_a_yield(1), || 2);
+            *total += a + b + marline::scope(|s| s.spawn(|| after_a_yield(3)).join().unwrap());
         };
         let fork_many = || marline::scope(|s| (0..100).for_each(|_| _ = s.spawn(fork_under_lock)));
         marline::scope(|s| _ = s.spawn(fork_many));

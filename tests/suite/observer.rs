@@ -46,7 +46,11 @@ fn program() {
     marline::scope(|s| {
         for _ in 0..4 {
             s.spawn(|| {
-                parallel::for_each(0..3, |_| *(total.lock(), marline::sleep(Duration::from_micros(50))).0 += 1);
+                parallel::for_each(0..3, |_| {
+                    let mut total = total.lock();
+                    marline::sleep(Duration::from_micros(50));
+                    *total += 1;
+                });
                 marline::scope(|s| _ = s.spawn(marline::yield_now));
                 task::isolate(|| marline::scope(|s| _ = s.spawn(|| ())));
             });
@@ -139,7 +143,10 @@ fn the_task_locals_that_an_observer_makes_are_dropped() {
     static MADE: Counter = Counter::new();
     static DROPPED: Counter = Counter::new();
     marline::task_local!(
-        static LOCAL: Box<dyn Send> = (MADE.bump(), Box::new(DROPPED.bump_on_drop())).1;
+        static LOCAL: Box<dyn Send> = {
+            MADE.bump();
+            Box::new(DROPPED.bump_on_drop())
+        };
     );
     survives(|| LOCAL.with(|_| ()));
     assert!(MADE.get() >= TASKS);

@@ -12,7 +12,11 @@ fn one_caller_runs_an_initialiser_that_waits_and_the_rest_wait_for_it() {
     each_pool(|scheduler| {
         let (once, runs, winners) = (Once::new(), Counter::new(), Counter::new());
         let call = || {
-            once.call_once(|| _ = (until_parked(scheduler, 19), runs.bump())).then(|| winners.bump());
+            let won = once.call_once(|| {
+                until_parked(scheduler, 19);
+                runs.bump();
+            });
+            won.then(|| winners.bump());
             assert!(once.is_completed() && runs.get() == 1);
         };
         marline::scope(|s| (0..20).for_each(|_| _ = s.spawn(call)));
@@ -63,9 +67,17 @@ fn a_call_from_inside_the_initialiser_or_its_children_gives_false_at_once() {
 fn the_other_side_of_a_join_around_the_initialiser_is_not_inside_it() {
     each_pool(|_| {
         let (once, started) = (Once::new(), Event::manual());
-        let first = || once.call_once(|| _ = (started.signal(), marline::sleep(BRIEF)));
-        let second = || (started.wait(), once.call_once(|| ()), once.is_completed());
-        assert_eq!(marline::join(first, second), (true, ((), false, true)));
+        let first = || {
+            once.call_once(|| {
+                started.signal();
+                marline::sleep(BRIEF);
+            })
+        };
+        let second = || {
+            started.wait();
+            (once.call_once(|| ()), once.is_completed())
+        };
+        assert_eq!(marline::join(first, second), (true, (false, true)));
     });
 }
 

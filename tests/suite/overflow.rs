@@ -46,7 +46,10 @@ fn a_task_that_overflows_after_a_wait_is_named_and_not_its_neighbour() {
         let gate = Event::manual();
         with_pool(1, |scheduler| {
             marline::scope(|s| {
-                task::Builder::new().name("sleeper").spawn_scoped(s, || (gate.wait(), recurse_for_ever()));
+                task::Builder::new().name("sleeper").spawn_scoped(s, || {
+                    gate.wait();
+                    recurse_for_ever();
+                });
                 until_parked(scheduler, 1);
                 task::Builder::new().name("neighbour").spawn_scoped(s, || gate.signal());
             })

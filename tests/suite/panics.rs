@@ -33,7 +33,10 @@ fn panicking_tasks_take_down_no_worker_and_lose_no_other_task() {
         assert_eq!(ran.get(), 300);
 
         let started = Counter::new();
-        let meet = || (started.bump(), hold_thread_until(|| started.get() == scheduler.workers()));
+        let meet = || {
+            started.bump();
+            hold_thread_until(|| started.get() == scheduler.workers());
+        };
         marline::scope(|s| (0..scheduler.workers()).for_each(|_| _ = s.spawn(meet)));
     });
 }
@@ -43,7 +46,10 @@ fn a_detached_result_or_payload_that_panics_when_dropped_harms_nothing() {
     each_pool(|scheduler| {
         let gate = Arc::new(Event::manual());
         let (first, second) = (Arc::clone(&gate), Arc::clone(&gate));
-        marline::spawn(move || (first.wait(), OnDrop::new(|| throw("from a result"))));
+        marline::spawn(move || {
+            first.wait();
+            OnDrop::new(|| throw("from a result"))
+        });
         marline::spawn(move || {
             second.wait();
             throw(OnDrop::new(|| throw("from a payload")))
@@ -85,7 +91,10 @@ fn an_unjoined_childs_panic_leaves_through_the_scope_after_its_siblings_have_end
             marline::scope(|s| {
                 for _ in 0..20 {
                     let witness = ended.bump_on_drop();
-                    s.spawn(move || (marline::sleep(BRIEF), drop(witness)));
+                    s.spawn(move || {
+                        marline::sleep(BRIEF);
+                        drop(witness);
+                    });
                 }
                 s.spawn(|| throw("child"));
             })
@@ -99,7 +108,10 @@ fn a_panic_in_the_body_leaves_the_scope_only_after_its_children_have_ended() {
     each_pool(|_| {
         let (started, ended) = (WaitGroup::new(20), Counter::new());
         let child = || {
-            let _witness = OnDrop::new(|| _ = (marline::sleep(BRIEF), ended.bump()));
+            let _witness = OnDrop::new(|| {
+                marline::sleep(BRIEF);
+                ended.bump();
+            });
             started.done();
             // Only a destructor that runs by unwinding is safe from the cancellation.
             marline::sleep(AMPLE);
@@ -145,7 +157,11 @@ fn a_destructor_waits_during_a_panic_while_neighbours_run_and_panic() {
         let spawn_one = |n: usize| {
             let unwinding = Arc::clone(&unwinding);
             marline::spawn(move || {
-                let _waits = OnDrop::new(|| (unwinding.done(), unwinding.wait(), marline::yield_now()).2);
+                let _waits = OnDrop::new(|| {
+                    unwinding.done();
+                    unwinding.wait();
+                    marline::yield_now();
+                });
                 // Only a few go through the hook, which is slow when it prints a backtrace.
                 if n.is_multiple_of(10) { panic::panic_any(n) } else { throw(n) }
             })
@@ -163,7 +179,14 @@ fn a_destructor_may_fork_and_join_during_a_panic() {
         let ran = Counter::new();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let _forks = OnDrop::new(|| {
-                marline::scope(|s| (0..10).for_each(|_| _ = s.spawn(|| (marline::yield_now(), ran.bump()))));
+                marline::scope(|s| {
+                    for _ in 0..10 {
+                        s.spawn(|| {
+                            marline::yield_now();
+                            ran.bump();
+                        });
+                    }
+                });
                 marline::join(|| ran.bump(), || ran.bump());
             });
             throw("first")
@@ -197,7 +220,10 @@ fn beside_an_unwinding_neighbour(task: impl FnOnce(&Event) + Send) {
         marline::scope(|s| {
             let task = s.spawn(|| {
                 s.spawn(|| {
-                    let _guard = OnDrop::new(|| _ = (is_unwinding.signal(), may_end.wait()));
+                    let _guard = OnDrop::new(|| {
+                        is_unwinding.signal();
+                        may_end.wait();
+                    });
                     marline::task::exit()
                 });
                 marline::task::current().unwrap().cancel();

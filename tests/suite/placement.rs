@@ -100,7 +100,10 @@ fn a_local_task_shares_an_rc_with_its_spawner() {
         children.into_iter().for_each(|child| assert!(Rc::ptr_eq(&child.join().unwrap(), &log)));
         assert_eq!(*log.borrow(), [this_thread(); 10]);
     };
-    each_pool(|_| _ = (test(), in_task(test).unwrap()));
+    each_pool(|_| {
+        test();
+        in_task(test).unwrap();
+    });
 }
 
 #[test]
@@ -163,7 +166,11 @@ fn children_inherit_their_parents_priority() {
                     move || log.lock().push(label)
                 });
                 let normal = || Builder::new().priority(Priority::Normal);
-                let parent = move || _ = (normal().spawn(before), marline::spawn(heir), normal().spawn(after));
+                let parent = move || {
+                    normal().spawn(before);
+                    marline::spawn(heir);
+                    normal().spawn(after);
+                };
                 Builder::new().priority(inherited).spawn(parent);
                 scheduler.wait_for_all();
                 assert_eq!(*log.lock(), expected);
@@ -200,20 +207,29 @@ fn nothing_unrelated_runs_on_an_isolated_thread_but_its_own_scopes_and_joins_fin
             task::isolate(|| sleep(BRIEF / 5));
             assert!(!Event::auto().wait_timeout(BRIEF / 5));
             let ran = Counter::new();
-            let child = || _ = (sleep(BRIEF / 5), ran.bump());
+            let child = || {
+                sleep(BRIEF / 5);
+                ran.bump();
+            };
             marline::join(child, || marline::scope(|s| _ = s.spawn(child)));
             assert_eq!(ran.get(), 2);
             assert!(!neighbour.is_finished());
         });
         neighbour.join().unwrap();
     };
-    each_pool(|_| _ = (test(), in_task(test).unwrap()));
+    each_pool(|_| {
+        test();
+        in_task(test).unwrap();
+    });
 }
 
 #[test]
 fn an_isolated_thread_runs_the_scoped_child_that_it_joins() {
     let test = || assert_eq!(task::isolate(|| in_task(|| 7).unwrap()), 7);
-    each_pool(|_| _ = (test(), in_task(test).unwrap()));
+    each_pool(|_| {
+        test();
+        in_task(test).unwrap();
+    });
 }
 
 #[test]

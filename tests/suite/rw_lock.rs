@@ -92,13 +92,21 @@ fn gets_a_turn(hog: fn(&RwLock<()>), want: fn(&RwLock<()>) -> bool) {
 
 #[test]
 fn overlapping_readers_do_not_starve_a_writer() {
-    gets_a_turn(|lock| drop((lock.read(), yield_now())), |lock| lock.try_write_for(AMPLE).is_some());
+    let hog = |lock: &RwLock<()>| {
+        let _held = lock.read();
+        yield_now();
+    };
+    gets_a_turn(hog, |lock| lock.try_write_for(AMPLE).is_some());
 }
 
 #[test]
 fn writers_in_a_tight_loop_starve_neither_a_reader_nor_a_writer() {
     let want = |lock: &RwLock<()>| lock.try_read_for(AMPLE).is_some() && lock.try_write_for(AMPLE).is_some();
-    gets_a_turn(|lock| drop((lock.write(), yield_now())), want);
+    let hog = |lock: &RwLock<()>| {
+        let _held = lock.write();
+        yield_now();
+    };
+    gets_a_turn(hog, want);
 }
 
 #[test]

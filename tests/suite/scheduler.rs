@@ -104,7 +104,10 @@ fn several_threads_may_be_entered_at_once() {
             entered.wait();
             marline::scope(|s| {
                 for _ in 0..100 {
-                    s.spawn(|| (marline::yield_now(), ran.bump()));
+                    s.spawn(|| {
+                        marline::yield_now();
+                        ran.bump();
+                    });
                 }
             });
         };
@@ -220,7 +223,10 @@ fn tasks_of_two_schedulers_and_a_plain_thread_share_a_primitive() {
     each_pool(|_| {
         let other = Scheduler::builder().workers(2).build().unwrap();
         let everyone = Arc::new(WaitGroup::new(41));
-        let meet = move || (everyone.done(), everyone.wait());
+        let meet = move || {
+            everyone.done();
+            everyone.wait();
+        };
         let thread = thread::spawn(meet.clone());
         let tasks: Vec<_> = (0..20).flat_map(|_| [marline::spawn(meet.clone()), other.spawn(meet.clone())]).collect();
         assert!(tasks.into_iter().all(|task| task.join().is_ok()));

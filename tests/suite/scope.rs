@@ -22,7 +22,10 @@ fn children_borrow_and_wait() {
         let (loaded, mut pixels) = (Event::manual(), vec![0u8; 100 * 64]);
         marline::scope(|s| {
             for row in pixels.chunks_mut(64) {
-                s.spawn(|| (loaded.wait(), row.fill(255)));
+                s.spawn(|| {
+                    loaded.wait();
+                    row.fill(255);
+                });
             }
             s.spawn(|| loaded.signal());
         });
@@ -36,7 +39,12 @@ fn a_scope_waits_for_what_its_children_spawn_on_it() {
         let ran = Counter::new();
         marline::scope(|s| {
             for _ in 0..20 {
-                s.spawn(|| _ = s.spawn(|| (marline::sleep(BRIEF), ran.bump())));
+                s.spawn(|| {
+                    s.spawn(|| {
+                        marline::sleep(BRIEF);
+                        ran.bump();
+                    });
+                });
             }
         });
         assert_eq!(ran.get(), 20);
@@ -47,11 +55,19 @@ fn a_scope_waits_for_what_its_children_spawn_on_it() {
 fn closures_and_unclaimed_results_are_dropped_before_the_scope_returns() {
     in_both_kinds_of_task(|| {
         let dropped = Counter::new();
-        let slow_to_drop = || OnDrop::new(|| _ = (marline::sleep(BRIEF / 10), dropped.bump()));
+        let slow_to_drop = || {
+            OnDrop::new(|| {
+                marline::sleep(BRIEF / 10);
+                dropped.bump();
+            })
+        };
         marline::scope(|s| {
             for _ in 0..20 {
                 let captured = slow_to_drop();
-                s.spawn(move || (&captured, slow_to_drop()).1);
+                s.spawn(move || {
+                    let _captured = &captured;
+                    slow_to_drop()
+                });
             }
         });
         assert_eq!(dropped.get(), 40);
@@ -62,7 +78,12 @@ fn closures_and_unclaimed_results_are_dropped_before_the_scope_returns() {
 fn a_scope_waits_for_a_child_whose_handle_was_forgotten() {
     in_both_kinds_of_task(|| {
         let mut written = false;
-        marline::scope(|s| std::mem::forget(s.spawn(|| (marline::sleep(BRIEF), written = true))));
+        marline::scope(|s| {
+            std::mem::forget(s.spawn(|| {
+                marline::sleep(BRIEF);
+                written = true;
+            }))
+        });
         assert!(written);
     });
 }
@@ -99,8 +120,19 @@ fn either_side_of_a_join_may_wait_for_the_other() {
         let (left, right) = (Event::auto(), Event::auto());
         assert!(marline::join(|| left.wait_timeout(AMPLE), || left.signal()).0);
         assert!(marline::join(|| right.signal(), || right.wait_timeout(AMPLE)).1);
-        let serve = || (0..50).all(|_| (left.signal(), right.wait_timeout(AMPLE)).1);
-        let reply = || (0..50).all(|_| (left.wait_timeout(AMPLE), right.signal()).0);
+        let serve = || {
+            (0..50).all(|_| {
+                left.signal();
+                right.wait_timeout(AMPLE)
+            })
+        };
+        let reply = || {
+            (0..50).all(|_| {
+                let is_served = left.wait_timeout(AMPLE);
+                right.signal();
+                is_served
+            })
+        };
         assert_eq!(marline::join(serve, reply), (true, true));
     });
 }

@@ -40,7 +40,10 @@ fn waiters_are_served_in_order_and_a_small_request_does_not_pass_a_large_one() {
         let (semaphore, order) = (&Semaphore::new(2), &Mutex::new(Vec::new()));
         marline::scope(|s| {
             for (index, count) in [3, 1, 3].into_iter().enumerate() {
-                s.spawn(move || drop((semaphore.acquire_many(count), order.lock().push(index))));
+                s.spawn(move || {
+                    let _permit = semaphore.acquire_many(count);
+                    order.lock().push(index);
+                });
                 until_parked(scheduler, index + 1);
             }
             assert!(semaphore.try_acquire().is_none() && order.lock().is_empty());

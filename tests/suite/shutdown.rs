@@ -57,7 +57,10 @@ fn a_drop_runs_the_calls_that_wait_on_tickets() {
         scheduler.enter(|| {
             for _ in 0..100 {
                 let ran = Arc::clone(&ran);
-                queue.take().on_call(move || _ = (marline::yield_now(), ran.bump()));
+                queue.take().on_call(move || {
+                    marline::yield_now();
+                    ran.bump();
+                });
             }
         });
         drop(scheduler);
@@ -92,7 +95,10 @@ fn a_drop_by_its_own_task_finishes_the_shutdown_in_the_background() {
             let (handle, dropped) = ((*scheduler).clone(), Arc::new(Event::manual()));
             let signal = Arc::clone(&dropped);
             let neighbour = handle.spawn(move || dropped.wait());
-            let owner = handle.spawn(move || (drop(scheduler), signal.signal()));
+            let owner = handle.spawn(move || {
+                drop(scheduler);
+                signal.signal();
+            });
             owner.join().unwrap();
             neighbour.join().unwrap();
             hold_thread_until(|| stopped.get() == workers);

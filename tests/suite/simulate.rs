@@ -33,32 +33,57 @@ fn tour() -> Vec<(usize, &'static str, Duration)> {
     let ((left, lefts), (right, rights)) = (bounded(4), unbounded());
     let visit = |me: usize| {
         let note = |what| log.lock().unwrap().push((me, what, time::now() - start));
-        let pause = |what| (yield_now(), note(what)).1;
+        let pause = |what| {
+            yield_now();
+            note(what);
+        };
         let mut arrived = mutex.lock();
         *arrived += 1;
         pause("mutex");
         changed.notify_all();
         changed.wait_while(&mut arrived, |arrived| *arrived < 4);
         drop(arrived);
-        _ = (lock.read(), pause("read"));
-        _ = (lock.write(), sleep(SECOND), note("write"));
-        _ = (permits.acquire(), sleep(SECOND), note("permit"));
-        _ = (barrier.wait(), once.call_once(|| pause("once")));
-        _ = (pool.borrow(), pause("pool"));
-        _ = (monitor.with(|| pause("monitor")), monitor.notify(me), monitor.subscribe());
+        let reading = lock.read();
+        pause("read");
+        drop(reading);
+        let writing = lock.write();
+        sleep(SECOND);
+        note("write");
+        drop(writing);
+        let permit = permits.acquire();
+        sleep(SECOND);
+        note("permit");
+        drop(permit);
+        barrier.wait();
+        once.call_once(|| pause("once"));
+        let loan = pool.borrow();
+        pause("pool");
+        drop(loan);
+        monitor.with(|| pause("monitor"));
+        monitor.notify(me);
+        monitor.subscribe();
         let ticket = tickets.take();
-        _ = (yield_now(), ticket.wait(), note("ticket"), ticket.done());
-        _ = (left.send(()), right.send(()));
+        yield_now();
+        ticket.wait();
+        note("ticket");
+        ticket.done();
+        left.send(()).unwrap();
+        right.send(()).unwrap();
         note(Select::new().recv(&lefts, |_| "left").recv(&rights, |_| "right").wait());
         assert!(!event.wait_timeout(SECOND) && task::timeout(SECOND, forever).is_err());
-        task::isolate(|| (sleep(SECOND), marline::scope(|s| _ = s.spawn(|| note("isolated")))));
+        task::isolate(|| {
+            sleep(SECOND);
+            marline::scope(|s| _ = s.spawn(|| note("isolated")));
+        });
         marline::blocking(|| note("blocking"));
         parallel::for_each(0..3, |_| pause("parallel"));
         let mut graph = Dag::<()>::builder();
         ["one", "two", "three"].into_iter().for_each(|name| _ = graph.node(name, move |_| pause(name)));
         graph.build().unwrap().run(&()).unwrap();
         marline::block_on(task::spawn_local(yield_now)).unwrap();
-        _ = (group.done(), group.wait(), note("end"));
+        group.done();
+        group.wait();
+        note("end");
     };
     marline::scope(|s| {
         let places = [Place::Any, Place::Here, Place::Main, Place::Any];
@@ -100,7 +125,12 @@ fn tasks_spawned_from_outside_run_in_every_order_when_the_scheduler_is_dropped()
 fn other_tasks_may_run_during_a_blocking_call() {
     let was_overtaken = |seed| {
         let ran = Flag::default();
-        run(seed, || marline::scope(|s| (s.spawn(|| ran.set()), marline::blocking(|| ran.is_set())).1))
+        run(seed, || {
+            marline::scope(|s| {
+                s.spawn(|| ran.set());
+                marline::blocking(|| ran.is_set())
+            })
+        })
     };
     watchdog(|| assert_eq!((0..32).map(was_overtaken).collect::<HashSet<_>>().len(), 2));
 }
@@ -132,13 +162,18 @@ fn hours_pass_exactly_and_in_no_time() {
         || marline::blocking(|| sleep(HOUR)),
         || {
             let mutex = Mutex::new(());
-            assert!((mutex.lock(), mutex.try_lock_until(time::now() + HOUR)).1.is_none());
+            let _held = mutex.lock();
+            assert!(mutex.try_lock_until(time::now() + HOUR).is_none());
         },
     ];
     let began = Instant::now();
     for wait in waits {
-        let (start, (), end) = watchdog(|| run(1, || (time::now(), wait(), time::now())));
-        assert_eq!(end - start, HOUR);
+        let timed = || {
+            let start = time::now();
+            wait();
+            time::now() - start
+        };
+        assert_eq!(watchdog(|| run(1, timed)), HOUR);
     }
     assert!(time::now() - began < HOUR, "the clock outside is the real one");
 }
@@ -151,7 +186,16 @@ fn a_task_that_polls_sees_time_pass() {
             yield_now();
         }
     };
-    watchdog(|| run(1, || marline::scope(|s| (s.spawn(|| (sleep(SECOND), rang.set())), poll()).1)));
+    let both = || {
+        marline::scope(|s| {
+            s.spawn(|| {
+                sleep(SECOND);
+                rang.set();
+            });
+            poll();
+        })
+    };
+    watchdog(|| run(1, both));
     assert!(rang.is_set());
 }
 
@@ -159,7 +203,10 @@ fn a_task_that_polls_sees_time_pass() {
 fn max_stacks_holds_and_is_named_when_it_deadlocks() {
     watchdog(|| {
         let scheduler = simulated(5).max_stacks(2).build().unwrap();
-        let nap = || (sleep(SECOND), scheduler.metrics().stacks).1;
+        let nap = || {
+            sleep(SECOND);
+            scheduler.metrics().stacks
+        };
         let most = scheduler.enter(|| marline::scope(|s| [(); 9].map(|()| s.spawn(nap)).map(|it| it.join().unwrap())));
         assert_eq!(most.into_iter().max(), Some(2));
         let barrier = Barrier::new(3);
@@ -173,11 +220,23 @@ fn max_stacks_holds_and_is_named_when_it_deadlocks() {
 fn a_deadlock_unwinds_every_task_and_panics_with_the_seed_and_the_dump() {
     let exit = in_child(|| {
         let (dropped, scheduler) = (Counter::new(), simulated(77).build().unwrap());
-        let stuck = || drop((dropped.bump_on_drop(), Event::manual().wait()));
-        let both = || marline::scope(|s| (task::Builder::new().name("stuck").spawn_scoped(s, stuck), stuck()).1);
+        let stuck = || {
+            let _witness = dropped.bump_on_drop();
+            Event::manual().wait();
+        };
+        let both = || {
+            marline::scope(|s| {
+                task::Builder::new().name("stuck").spawn_scoped(s, stuck);
+                stuck();
+            })
+        };
         let report = panic_message(|| scheduler.enter(both));
         assert!(report.contains("seed 77") && report.contains("\"stuck\"") && dropped.get() == 2, "{report}");
-        assert_eq!(scheduler.enter(|| in_task(|| (sleep(HOUR), 1).1)).unwrap(), 1);
+        let nap = || {
+            sleep(HOUR);
+            1
+        };
+        assert_eq!(scheduler.enter(|| in_task(nap)).unwrap(), 1);
 
         scheduler.spawn(|| Event::manual().wait());
         assert!(panic_message(|| scheduler.wait_for_all()).contains("seed 77"));
@@ -191,7 +250,11 @@ fn a_deadlock_unwinds_every_task_and_panics_with_the_seed_and_the_dump() {
 #[test]
 fn a_deadlock_of_locks_aborts_with_the_seed_and_the_cycle() {
     let (a, b, both_hold_one) = (Mutex::new(()), Mutex::new(()), Barrier::new(2));
-    let take = |first: &Mutex<()>, second: &Mutex<()>| drop((first.lock(), both_hold_one.wait(), second.lock()));
+    let take = |first: &Mutex<()>, second: &Mutex<()>| {
+        let _first = first.lock();
+        both_hold_one.wait();
+        let _second = second.lock();
+    };
     in_child(|| _ = run(9, || marline::join(|| take(&a, &b), || take(&b, &a)))).assert_aborted_with(&[
         "seed 9",
         "a cycle of waits",

@@ -24,11 +24,17 @@ fn names_the_worker_that_a_std_mutex_has_stuck_and_its_parked_tasks() {
         let (scheduler, reports) = watched(1, BRIEF);
         let (mutex, gate) = (Arc::new(sync::Mutex::new(())), Arc::new(Event::manual()));
         let (held, awaited, give_up) = (mutex.clone(), gate.clone(), Arc::new(Flag::default()));
-        Builder::new().name("holder").spawn_on(&scheduler, move || drop((held.lock(), awaited.wait())));
+        Builder::new().name("holder").spawn_on(&scheduler, move || {
+            let _held = held.lock();
+            awaited.wait();
+        });
         until_parked(&scheduler, 1);
         // As `lock` would, but the test can end it.
         let gave_up = give_up.clone();
-        let lock = move || (gate.signal(), hold_thread_until(|| mutex.try_lock().is_ok() || gave_up.is_set()));
+        let lock = move || {
+            gate.signal();
+            hold_thread_until(|| mutex.try_lock().is_ok() || gave_up.is_set());
+        };
         Builder::new().name("locker").spawn_on(&scheduler, lock);
         let report = reports.iter().find(|report| report.contains("has not switched")).unwrap();
         give_up.set();
@@ -49,7 +55,10 @@ fn reports_a_cycle_once_while_other_tasks_run() {
         });
         let stuck = scheduler.spawn(|| {
             let mutex = Mutex::new(());
-            marline::scope(|s| (mutex.lock(), s.spawn(|| drop(mutex.lock())).join()).1)
+            marline::scope(|s| {
+                let _held = mutex.lock();
+                s.spawn(|| drop(mutex.lock())).join()
+            })
         });
         let is_cycle = |report: &String| report.contains("waiting for each other");
         let report = reports.iter().find(is_cycle).unwrap();
@@ -109,12 +118,25 @@ fn healthy_programs_are_not_reported() {
             })
         }),
         ("taking turns", || {
-            let take_turns = || for_a_while(|| (thread::sleep(BRIEF), marline::yield_now()).1);
-            marline::scope(|s| (s.spawn(take_turns), take_turns()).1)
+            let take_turns = || {
+                for_a_while(|| {
+                    thread::sleep(BRIEF);
+                    marline::yield_now();
+                })
+            };
+            marline::scope(|s| {
+                s.spawn(take_turns);
+                take_turns();
+            })
         }),
         ("fed by a thread", || {
             let (sender, receiver) = channel::unbounded();
-            thread::spawn(move || for_a_while(|| (thread::sleep(BRIEF), sender.send(()).unwrap()).1));
+            thread::spawn(move || {
+                for_a_while(|| {
+                    thread::sleep(BRIEF);
+                    sender.send(()).unwrap();
+                })
+            });
             receiver.iter().for_each(drop);
         }),
         ("nothing", || ()),

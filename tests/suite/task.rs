@@ -94,7 +94,14 @@ fn sleeping_tasks_do_not_hold_their_thread() {
     // One after another they would take ten times the watchdog's patience.
     each_pool(|_| {
         let woke = Counter::new();
-        marline::scope(|s| (0..5000).for_each(|_| _ = s.spawn(|| (marline::sleep(BRIEF * 18), woke.bump()))));
+        marline::scope(|s| {
+            for _ in 0..5000 {
+                s.spawn(|| {
+                    marline::sleep(BRIEF * 18);
+                    woke.bump();
+                });
+            }
+        });
         assert_eq!(woke.get(), 5000);
     });
 }
@@ -106,7 +113,10 @@ fn a_short_sleep_is_not_held_up_by_a_longer_wait_that_began_before_it() {
         marline::scope(|s| {
             s.spawn(|| assert!(woke.wait_timeout(AMPLE)));
             until_parked(scheduler, 1);
-            s.spawn(|| (marline::sleep(BRIEF), woke.signal()));
+            s.spawn(|| {
+                marline::sleep(BRIEF);
+                woke.signal();
+            });
         });
     });
 }
@@ -114,7 +124,12 @@ fn a_short_sleep_is_not_held_up_by_a_longer_wait_that_began_before_it() {
 #[test]
 fn a_task_may_use_all_the_stack_that_its_builder_asked_for() {
     each_pool(|_| {
-        let deep = || below(8 * MIB, || (marline::yield_now(), 42).1);
+        let deep = || {
+            below(8 * MIB, || {
+                marline::yield_now();
+                42
+            })
+        };
         let builder = || task::Builder::new().name("deep").stack_size(8 * MIB);
         assert_eq!(builder().spawn(deep).join().unwrap(), 42);
         let from_a_task = marline::spawn(move || marline::scope(|s| builder().spawn_scoped(s, deep).join().unwrap()));
@@ -179,6 +194,11 @@ fn destructors_may_use_locals_while_a_plain_thread_ends() {
         static EARLY: OnDrop<fn()> = OnDrop::new(|| _ = PLAIN.with(|_| USES.bump()));
         static LATE: OnDrop<fn()> = OnDrop::new(|| _ = PLAIN.with(|_| USES.bump()));
     }
-    std::thread::spawn(|| (EARLY.with(|_| ()), PLAIN.with(|_| ()), LATE.with(|_| ()))).join().unwrap();
+    let thread = std::thread::spawn(|| {
+        EARLY.with(|_| ());
+        PLAIN.with(|_| ());
+        LATE.with(|_| ());
+    });
+    thread.join().unwrap();
     assert_eq!(USES.get(), 3);
 }

@@ -81,7 +81,12 @@ fn wait_for_all_leaves_other_main_tasks_out() {
     each_scheduler(|scheduler| {
         let (entered, leave) = (Event::manual(), Event::manual());
         std::thread::scope(|threads| {
-            threads.spawn(|| scheduler.enter(|| (entered.signal(), leave.wait())));
+            threads.spawn(|| {
+                scheduler.enter(|| {
+                    entered.signal();
+                    leave.wait();
+                })
+            });
             entered.wait();
             let child = scheduler.spawn(|| sleep(BRIEF / 5));
             scheduler.wait_for_all();
@@ -116,7 +121,11 @@ fn locals_are_dropped_before_a_task_counts_as_finished_however_it_ends() {
         for ending in endings {
             let dropped = Arc::new(Flag::default());
             let seen = Arc::clone(&dropped);
-            let clean_up = move || _ = (sleep(BRIEF / 5), NUMBER.with(Cell::get), seen.set());
+            let clean_up = move || {
+                sleep(BRIEF / 5);
+                NUMBER.with(Cell::get);
+                seen.set();
+            };
             let child = marline::spawn(move || {
                 AT_EXIT.with(|slot| slot.replace(Some(OnDrop::new(Box::new(clean_up)))));
                 ending();
@@ -131,7 +140,11 @@ fn locals_are_dropped_before_a_task_counts_as_finished_however_it_ends() {
 fn a_local_that_panics_when_dropped_harms_nothing() {
     each_pool(|_| {
         let arm = || _ = AT_EXIT.with(|slot| slot.replace(Some(OnDrop::new(Box::new(|| throw("in a local"))))));
-        assert_eq!(marline::spawn(move || (arm(), 7).1).join().unwrap(), 7);
+        let child = marline::spawn(move || {
+            arm();
+            7
+        });
+        assert_eq!(child.join().unwrap(), 7);
     });
 }
 

@@ -43,7 +43,10 @@ fn a_ticket_finished_early_dropped_or_lost_to_a_panic_neither_blocks_nor_reorder
                     0 => ticket.done(),
                     1 => drop(ticket),
                     2 => throw("holder"),
-                    _ => (ticket.wait(), emitted.lock().push(n)).1,
+                    _ => {
+                        ticket.wait();
+                        emitted.lock().push(n);
+                    }
                 })
             };
             let tasks: Vec<_> = tickets.into_iter().map(spawn_one).collect();
@@ -110,7 +113,11 @@ fn tickets_outlive_their_queue_and_order_plain_threads() {
     watchdog(|| {
         thread::scope(|s| {
             for (n, ticket) in tickets.into_iter().rev() {
-                s.spawn(move || (ticket.wait(), ticket.wait(), emitted.lock().push(n)));
+                s.spawn(move || {
+                    ticket.wait();
+                    ticket.wait();
+                    emitted.lock().push(n);
+                });
             }
         })
     });

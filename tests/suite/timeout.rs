@@ -25,7 +25,11 @@ fn it_fires_no_earlier_than_asked_and_leaves_the_caller_uncancelled() {
         let start = Instant::now();
         assert_eq!(timeout(BRIEF, forever), Err(TimedOut));
         assert!(start.elapsed() >= BRIEF && !task::is_cancelled());
-        assert_eq!(timeout(AMPLE, || (sleep(BRIEF / 5), 7).1), Ok(7));
+        let in_time = || {
+            sleep(BRIEF / 5);
+            7
+        };
+        assert_eq!(timeout(AMPLE, in_time), Ok(7));
     });
 }
 
@@ -57,7 +61,11 @@ fn nested_timeouts_each_catch_their_own() {
     everywhere(|| {
         assert_eq!(timeout(AMPLE, || timeout(BRIEF / 5, forever)), Ok(Err(TimedOut)));
         let went_on = Flag::default();
-        assert_eq!(timeout(BRIEF / 5, || _ = (timeout(AMPLE, forever), went_on.set())), Err(TimedOut));
+        let inner = || {
+            _ = timeout(AMPLE, forever);
+            went_on.set();
+        };
+        assert_eq!(timeout(BRIEF / 5, inner), Err(TimedOut));
         assert!(!went_on.is_set());
         assert_eq!(timeout(Duration::ZERO, || task::shield(|| timeout(BRIEF / 5, forever))), Ok(Err(TimedOut)));
     });
@@ -77,7 +85,11 @@ fn a_panic_or_the_tasks_own_cancellation_passes_through() {
     each_pool(|_| {
         assert_eq!(panic_message(|| timeout(AMPLE, || throw("inner"))), "inner");
         assert_eq!(panic_message(|| timeout(Duration::ZERO, || task::is_cancelled().then(|| throw("late")))), "late");
-        assert!(in_task(|| timeout(AMPLE, || (cancel_self(), forever()))).unwrap_err().is_cancelled());
+        let cancelled = || {
+            cancel_self();
+            forever();
+        };
+        assert!(in_task(|| timeout(AMPLE, cancelled)).unwrap_err().is_cancelled());
     });
 }
 
@@ -85,7 +97,14 @@ fn a_panic_or_the_tasks_own_cancellation_passes_through() {
 fn it_cancels_its_scopes_and_waits_for_their_clean_up() {
     each_pool(|_| {
         let (started, cleaned) = (Counter::new(), Counter::new());
-        let child = || drop((started.bump(), OnDrop::new(|| _ = (sleep(BRIEF / 5), cleaned.bump())), forever()));
+        let child = || {
+            started.bump();
+            let _clean_up = OnDrop::new(|| {
+                sleep(BRIEF / 5);
+                cleaned.bump();
+            });
+            forever();
+        };
         assert_eq!(timeout(BRIEF, || marline::scope(|s| (0..10).for_each(|_| _ = s.spawn(child)))), Err(TimedOut));
         assert_eq!(cleaned.get(), started.get());
     });
@@ -103,7 +122,13 @@ fn a_consumer_that_sees_its_cancelled_producer_close_gives_no_partial_answer() {
         };
         let consume = || std::iter::from_fn(|| items.subscribe()).sum::<u32>();
         // The consumer is shielded, so only the producer meets the cancellation.
-        let run = || marline::scope(|s| (s.spawn(produce), until(|| opened.is_set()), task::shield(consume)).2);
+        let run = || {
+            marline::scope(|s| {
+                s.spawn(produce);
+                until(|| opened.is_set());
+                task::shield(consume)
+            })
+        };
         assert_eq!(timeout(BRIEF, run), Err(TimedOut));
     });
 }

@@ -16,7 +16,12 @@ fn one_group_waits_for_none_then_one_then_many() {
             let ran = Counter::new();
             group.add(count);
             marline::scope(|s| {
-                (0..count).for_each(|_| _ = s.spawn(|| (ran.bump(), group.done())));
+                for _ in 0..count {
+                    s.spawn(|| {
+                        ran.bump();
+                        group.done();
+                    });
+                }
                 group.wait();
                 assert_eq!(ran.get(), count);
             });
@@ -28,7 +33,10 @@ fn one_group_waits_for_none_then_one_then_many() {
 fn the_last_done_releases_every_waiting_task_and_thread() {
     each_pool(|scheduler| {
         let (group, released) = (WaitGroup::new(2), Counter::new());
-        let wait = || (group.wait(), released.bump());
+        let wait = || {
+            group.wait();
+            released.bump();
+        };
         thread::scope(|threads| {
             threads.spawn(wait);
             marline::scope(|s| {

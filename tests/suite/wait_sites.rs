@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use marline::channel::{Select, bounded};
 use marline::sync::*;
-use marline::{Dag, JoinHandle, Scheduler, parallel, task};
+use marline::{Dag, Scheduler, parallel, task};
 
 use crate::common::{watchdog, with_pool};
 use crate::support::*;
@@ -14,10 +14,16 @@ use crate::support::*;
 fn check(line: u32, activity: &str, wait: impl FnOnce() + Send, release: impl FnOnce()) {
     let (scheduler, ended) = (marline::scheduler::current(), Flag::default());
     let dump = marline::scope(|s| {
-        s.spawn(|| (wait(), ended.set()));
+        s.spawn(|| {
+            wait();
+            ended.set();
+        });
         // With no workers, the dump is taken while all else waits.
         let mut dump = String::new();
-        until(|| (dump = scheduler.dump().to_string(), dump.contains(&format!("{activity} at")) || ended.is_set()).1);
+        until(|| {
+            dump = scheduler.dump().to_string();
+            dump.contains(&format!("{activity} at")) || ended.is_set()
+        });
         s.cancel();
         release();
         dump
@@ -35,6 +41,14 @@ macro_rules! waits {
     ($activity:literal, $wait:expr) => {
         check(line!(), $activity, || _ = $wait, || ())
     };
+}
+
+/// Makes a call, and gives the line that it is on.
+macro_rules! line_of {
+    ($call:expr) => {{
+        $call;
+        line!()
+    }};
 }
 
 #[test]
@@ -63,20 +77,22 @@ fn a_lock_that_is_taken_again_after_a_wait() {
         let (mutex, changed, monitor) = (Mutex::new(()), Condvar::new(), Monitor::new());
         let shows = |line: u32| scheduler.dump().to_string().contains(&format!("Mutex at {}:{line}:", file!()));
         marline::scope(|s| {
-            let (_, line) = (s.spawn(|| changed.wait(&mut mutex.lock())), line!());
+            let line = line_of!(s.spawn(|| changed.wait(&mut mutex.lock())));
             until_parked(scheduler, 1);
-            let _held = (mutex.lock(), changed.notify_one());
+            let _held = mutex.lock();
+            changed.notify_one();
             until(|| shows(line));
         });
         marline::scope(|s| {
-            let (_, line) = (s.spawn(|| monitor.with(|| monitor.subscribe())), line!());
+            let line = line_of!(s.spawn(|| monitor.with(|| monitor.subscribe())));
             until_parked(scheduler, 1);
-            let _held = (monitor.lock(), monitor.notify(()));
+            let _held = monitor.lock();
+            monitor.notify(());
             until(|| shows(line));
         });
         marline::scope(|s| {
             let mut guard = mutex.lock();
-            let (_, line) = (s.spawn(|| MutexGuard::bump(&mut mutex.lock())), line!());
+            let line = line_of!(s.spawn(|| MutexGuard::bump(&mut mutex.lock())));
             until_parked(scheduler, 1);
             MutexGuard::bump(&mut guard);
             assert!(shows(line), "{}", scheduler.dump());
@@ -182,7 +198,9 @@ fn in_a_dump_of(run: impl FnOnce() + Send, line: u32) {
     let dump = marline::scope(|s| {
         s.spawn(run);
         until(|| scheduler.dump().to_string().contains("\"second\""));
-        (scheduler.dump().to_string(), s.cancel()).0
+        let dump = scheduler.dump().to_string();
+        s.cancel();
+        dump
     });
     for what in ["scope at", "spawned at"] {
         assert!(dump.contains(&format!("{what} {}:{line}:", file!())), "{dump}");
@@ -205,18 +223,20 @@ fn waits_for_another_scheduler() {
 fn every_spawn() {
     let scheduler = Scheduler::builder().workers(0).build().unwrap();
     let test = || {
-        let spawns: [(Option<JoinHandle<()>>, u32); 6] = [
-            (Some(marline::spawn(forever)), line!()),
-            (Some(scheduler.spawn(forever)), line!()),
-            (Some(task::spawn_local(forever)), line!()),
-            (Some(task::Builder::new().spawn(forever)), line!()),
-            (Some(task::Builder::new().spawn_on(&scheduler, forever)), line!()),
-            ((TicketQueue::new().take().on_call(forever), None).1, line!()),
+        let lines = [
+            line_of!(marline::spawn(forever)),
+            line_of!(scheduler.spawn(forever)),
+            line_of!(task::spawn_local(forever)),
+            line_of!(task::Builder::new().spawn(forever)),
+            line_of!(task::Builder::new().spawn_on(&scheduler, forever)),
+            line_of!(TicketQueue::new().take().on_call(forever)),
         ];
-        until_parked(&scheduler, spawns.len());
-        (scheduler.dump().to_string(), spawns.map(|(_, line)| line), scheduler.cancel_all())
+        until_parked(&scheduler, lines.len());
+        let dump = scheduler.dump().to_string();
+        scheduler.cancel_all();
+        (dump, lines)
     };
-    let ((dump, lines, ()), entered) = (watchdog(|| scheduler.enter(test)), line!());
+    let ((dump, lines), entered) = (watchdog(|| scheduler.enter(test)), line!());
     for line in lines.into_iter().chain([entered]) {
         assert!(dump.contains(&format!("spawned at {}:{line}:", file!())), "line {line}:\n{dump}");
     }

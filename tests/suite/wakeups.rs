@@ -83,7 +83,10 @@ fn a_task_woken_from_outside_as_its_worker_goes_to_sleep_always_runs() {
                     wake.wait();
                 }
             });
-            let _stop = OnDrop::new(|| (stop.set(), wake.signal()).1);
+            let _stop = OnDrop::new(|| {
+                stop.set();
+                wake.signal();
+            });
             let mut rng = Rng::new(2);
             for round in rounds(20_000) {
                 spin_until(|| woken.get() > round);
@@ -129,7 +132,10 @@ fn a_scope_may_be_freed_as_soon_as_its_wait_returns() {
                     assert_eq!(*slots, [round; 2]);
                 }
             };
-            marline::scope(|s| (s.spawn(churn), churn()).1);
+            marline::scope(|s| {
+                s.spawn(churn);
+                churn();
+            });
         });
     }
 }
@@ -141,7 +147,10 @@ fn a_group_may_be_freed_as_soon_as_its_wait_returns() {
             for round in rounds(1_000_000) {
                 let shared = Arc::new((WaitGroup::new(1), Counter::new()));
                 let theirs = Arc::clone(&shared);
-                marline::spawn(move || (theirs.1.bump(), theirs.0.done()));
+                marline::spawn(move || {
+                    theirs.1.bump();
+                    theirs.0.done();
+                });
                 shared.0.wait();
                 // The waiter's node was on this stack: overwrite it while the waker may still be running.
                 below(2 * KIB, || assert_eq!(shared.1.get(), 1, "in round {round}"));

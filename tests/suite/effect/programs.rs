@@ -76,7 +76,10 @@ fn nested_generators_keep_their_borrowed_items_apart() {
 #[test]
 fn a_generator_ends_after_its_panic() {
     effect::scope(|s| {
-        let mut items = s.generate(|out| (out.emit(1), fail("broken")).0);
+        let mut items = s.generate(|out| {
+            out.emit(1);
+            fail("broken");
+        });
         assert_eq!(items.next(), Some(1));
         assert_eq!(panic_message(|| items.next()), "broken");
         assert_eq!(items.next(), None);
@@ -95,7 +98,11 @@ fn an_early_answer_skips_the_rest_and_the_return_clause() {
     let (factors, unwound) = ((0..1000).rev().collect::<Vec<_>>(), Counter::new());
     let total: u64 = effect::scope(|s| {
         let handler = Handler::returning(|(), _| Next::Answer(1)).on(|_, (), Ask, _| Next::Answer(0));
-        (0..5).map(|_| handler.run((), s.start(|| (unwound.bump_on_drop(), product(&factors)).1))).sum()
+        let body = || {
+            let _witness = unwound.bump_on_drop();
+            product(&factors)
+        };
+        (0..5).map(|_| handler.run((), s.start(body))).sum()
     });
     assert_eq!((total, unwound.get()), (0, 5));
 }

@@ -46,7 +46,11 @@ fn a_clause_that_panics_stays_installed() {
 fn a_clause_that_answers_in_place_can_be_suspended_from_outside() {
     effect::scope(|s| {
         let inner = || effect::scope(|s| to_end(s.start(|| perform(Ask) + perform(Ask))));
-        let outer = s.start(move || provide(|Ask| (perform(Pause), 4).1, inner));
+        let clause = |Ask| {
+            perform(Pause);
+            4
+        };
+        let outer = s.start(move || provide(clause, inner));
         assert_eq!(to_end(past_pause(past_pause(outer))), 8);
     });
 }
@@ -54,8 +58,12 @@ fn a_clause_that_answers_in_place_can_be_suspended_from_outside() {
 #[test]
 fn a_continuation_takes_on_the_handlers_of_whoever_resumes_it() {
     effect::scope(|s| {
-        let body =
-            s.start(|| provide(|Give(_)| (), || task::shield(|| [(); 2].map(|()| (perform(Ask), perform(Pause)).0))));
+        let ask_and_pause = || {
+            let answer = perform(Ask);
+            perform(Pause);
+            answer
+        };
+        let body = s.start(move || provide(|Give(_)| (), || task::shield(|| [ask_and_pause(), ask_and_pause()])));
         let body = provide(|Ask| 1, || past_pause(body));
         let body = provide(|Ask| 2, || past_pause(body));
         assert_eq!(to_end(body), [1, 2]);
@@ -65,7 +73,11 @@ fn a_continuation_takes_on_the_handlers_of_whoever_resumes_it() {
 #[test]
 fn a_shallow_handler_is_gone_after_its_step() {
     effect::scope(|s| {
-        let (Ask, rest) = until_next(s.start(|| (perform(Ask), assert_unhandled()).0));
+        let (Ask, rest) = until_next(s.start(|| {
+            let answer = perform(Ask);
+            assert_unhandled();
+            answer
+        }));
         assert_eq!(to_end(rest.reply(3)), 3);
     });
 }
@@ -125,12 +137,20 @@ fn an_unwinding_stack_is_never_captured() {
         task::timeout(Duration::MAX, refused).unwrap();
         effect::scope(|s| {
             // A computation inside the destructor is not unwinding, and can be suspended up to its own step.
-            assert_eq!(to_end(past_pause(s.start(|| (perform(Pause), 1).1))), 1);
+            let pausing = s.start(|| {
+                perform(Pause);
+                1
+            });
+            assert_eq!(to_end(past_pause(pausing)), 1);
             assert!(matches!(s.start(refused).step::<Ask>(), Step::Done(())));
             assert!(matches!(s.start(|| perform(Give(0))).step::<Ask>(), Step::Done(())));
         });
     };
-    let body = || provide(|Give(_)| refused(), || (OnDrop::new(destructor), fail("first")).1);
+    let unwind = || {
+        let _guard = OnDrop::new(destructor);
+        fail("first");
+    };
+    let body = || provide(|Give(_)| refused(), unwind);
     assert_eq!(panic_message(|| effect::scope(|s| to_end::<()>(s.start(body)))), "first");
     let refusals = refusals.into_inner();
     assert_eq!(refusals.len(), 4);

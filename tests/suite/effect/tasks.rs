@@ -26,7 +26,13 @@ fn tasks_that_wait_under_handlers_never_see_each_others() {
                     all_inside.done();
                     all_inside.wait();
                     let (left, right) = marline::join(|| 1, || 2);
-                    (0..4).map(|_| (perform(Pause), marline::yield_now(), perform(Ask)).2).sum::<u64>() + left + right
+                    let mut sum = left + right;
+                    for _ in 0..4 {
+                        perform(Pause);
+                        marline::yield_now();
+                        sum += perform(Ask);
+                    }
+                    sum
                 };
                 let handled = move || {
                     effect::scope(|s| {
@@ -51,8 +57,14 @@ fn a_cancelled_task_unwinds_its_running_and_its_suspended_computations() {
         marline::scope(|tasks| {
             let task = tasks.spawn(|| {
                 effect::scope(|s| {
-                    let _suspended = past_pause(s.start(|| (unwound.bump_on_drop(), perform(Pause)).1));
-                    let waiting = s.start(|| (unwound.bump_on_drop(), forever()).1);
+                    let _suspended = past_pause(s.start(|| {
+                        let _witness = unwound.bump_on_drop();
+                        perform(Pause);
+                    }));
+                    let waiting = s.start(|| {
+                        let _witness = unwound.bump_on_drop();
+                        forever();
+                    });
                     Handler::new().on_panic(|(), _| Next::Answer(())).run((), waiting)
                 })
             });
@@ -68,7 +80,11 @@ fn a_cancelled_task_unwinds_its_running_and_its_suspended_computations() {
 fn a_timeout_around_a_later_step_wakes_a_computation_that_has_waited_before() {
     with_pool(1, |_| {
         effect::scope(|s| {
-            let wait_twice = || (marline::sleep(Duration::from_micros(1)), perform(Pause), forever()).2;
+            let wait_twice = || {
+                marline::sleep(Duration::from_micros(1));
+                perform(Pause);
+                forever();
+            };
             for body in [s.start(wait_twice), s.start(move || INNER.bind(0, wait_twice))] {
                 let rest = timeout(AMPLE, || past_pause(body)).unwrap();
                 assert!(timeout(BRIEF, || to_end(rest)).is_err());
@@ -82,7 +98,12 @@ fn a_computation_is_cancelled_only_while_its_step_is() {
     with_pool(1, |_| {
         let seen = in_task(|| {
             effect::scope(|s| {
-                let body = s.start(|| INNER.bind(0, || [(); 3].map(|()| (task::is_cancelled(), perform(Pause)).0)));
+                let look = || {
+                    let is_cancelled = task::is_cancelled();
+                    perform(Pause);
+                    is_cancelled
+                };
+                let body = s.start(move || INNER.bind(0, || [look(), look(), look()]));
                 cancel_self();
                 let body = shield(|| past_pause(body));
                 let body = past_pause(body);
@@ -96,7 +117,11 @@ fn a_computation_is_cancelled_only_while_its_step_is() {
 #[test]
 fn a_step_alone_is_no_cancellation_point() {
     effect::scope(|s| {
-        assert_eq!(timeout(Duration::ZERO, || to_end(past_pause(s.start(|| (perform(Pause), 1).1)))), Ok(1))
+        let body = || {
+            perform(Pause);
+            1
+        };
+        assert_eq!(timeout(Duration::ZERO, || to_end(past_pause(s.start(body)))), Ok(1));
     });
 }
 
@@ -104,11 +129,21 @@ fn a_step_alone_is_no_cancellation_point() {
 fn shields_and_timeouts_suspend_with_their_computation() {
     with_pool(1, |_| {
         effect::scope(|s| {
-            let expired = past_pause(s.start(|| timeout(Duration::ZERO, || (perform(Pause), forever()).1)));
+            let expired = past_pause(s.start(|| {
+                timeout(Duration::ZERO, || {
+                    perform(Pause);
+                    forever();
+                })
+            }));
             assert!(!task::is_cancelled());
             assert!(to_end(expired).is_err());
 
-            let shielded = s.start(|| shield(|| (perform(Pause), task::is_cancelled()).1));
+            let shielded = s.start(|| {
+                shield(|| {
+                    perform(Pause);
+                    task::is_cancelled()
+                })
+            });
             let seen = timeout(Duration::ZERO, || assert!(!to_end(past_pause(shielded)) && task::is_cancelled()));
             assert!(seen.is_err());
         })
@@ -122,7 +157,9 @@ fn variables_are_those_bound_inside_and_then_those_around_the_step() {
             let both = || (INNER.get(), OUTER.get());
             assert_eq!(marline::spawn(both).join().unwrap(), both());
             assert_eq!(marline::join(both, || OUTER.bind(9, both)), (both(), (INNER.get(), Some(9))));
-            (both(), perform(Pause)).0
+            let seen = both();
+            perform(Pause);
+            seen
         };
         effect::scope(|s| {
             let body = s.start(move || INNER.bind(1, || [look(), look(), look()]));
@@ -150,7 +187,10 @@ fn children_run_on_while_their_computation_moves_between_steps() {
             let open_scope = || {
                 marline::scope(|tasks| {
                     (0..3).for_each(|_| drop(tasks.spawn(child)));
-                    (0..100).for_each(|_| (marline::yield_now(), perform(Pause)).1);
+                    for _ in 0..100 {
+                        marline::yield_now();
+                        perform(Pause);
+                    }
                     stop.set();
                 })
             };
@@ -170,7 +210,10 @@ fn children_run_on_while_their_computation_moves_between_steps() {
 /// Leaves a child waiting, pauses twice, and waits for the child.
 fn with_waiting_child(go: &Event, ended: &Counter) {
     marline::scope(|tasks| {
-        tasks.spawn(|| (ended.bump_on_drop(), go.wait()).1);
+        tasks.spawn(|| {
+            let _witness = ended.bump_on_drop();
+            go.wait();
+        });
         perform(Pause);
         perform(Pause);
     })
@@ -223,7 +266,10 @@ fn a_neighbour_that_waits_in_a_panic_does_not_stop_an_operation() {
     with_pool(0, |scheduler| {
         let go = Event::manual();
         marline::scope(|tasks| {
-            let neighbour = tasks.spawn(|| (OnDrop::new(|| go.wait()), fail("neighbour")).1);
+            let neighbour = tasks.spawn(|| {
+                let _waits = OnDrop::new(|| go.wait());
+                fail("neighbour");
+            });
             until_parked(scheduler, 1);
             let sum: u32 = effect::scope(|s| s.generate(|out| (1..100).for_each(|n| out.emit(n))).take(3).sum());
             go.signal();
@@ -238,7 +284,10 @@ fn a_step_from_another_task_is_a_panic_and_the_scope_still_unwinds() {
     with_scheduler(1, |scheduler| {
         let unwound = Counter::new();
         effect::scope(|s| {
-            let rest = past_pause(s.start(|| (unwound.bump_on_drop(), perform(Pause)).1));
+            let rest = past_pause(s.start(|| {
+                let _witness = unwound.bump_on_drop();
+                perform(Pause);
+            }));
             let text = scheduler.enter(|| panic_message(|| to_end(rest)));
             assert!(text.contains("outside the task that opened"), "{text}");
             assert_eq!(unwound.get(), 0);
@@ -253,7 +302,10 @@ fn a_shield_around_every_step_keeps_the_children_safe_between_the_steps() {
         let (go, finished) = (Event::manual(), Counter::new());
         let body = || {
             marline::scope(|tasks| {
-                tasks.spawn(|| (go.wait(), finished.bump()));
+                tasks.spawn(|| {
+                    go.wait();
+                    finished.bump();
+                });
                 perform(Pause);
                 go.signal();
             })

@@ -27,8 +27,16 @@ fn a_dropped_or_forgotten_continuation_is_unwound_once_from_the_inside() {
             })
         };
         effect::scope(|s| {
-            let inner = || (note("inner caller"), (note("inner callee"), perform(Ask), note("never")).1).1;
-            let (Ask, rest) = until_next(s.start(move || (note("outer"), to_end(s.start(inner))).1));
+            let inner = || {
+                let _caller = note("inner caller");
+                let _callee = note("inner callee");
+                perform(Ask);
+                let _never = note("never");
+            };
+            let (Ask, rest) = until_next(s.start(move || {
+                let _outer = note("outer");
+                to_end(s.start(inner))
+            }));
             if forget {
                 mem::forget(rest)
             } else {
@@ -63,7 +71,10 @@ fn bodies_operations_replies_and_results_are_dropped_once() {
         mem::forget(start());
         let (Swap(own), rest) = until_next(start());
         mem::forget(rest.reply(own));
-        drop(past_pause(s.start(|| (drop(panic::catch_unwind(|| perform(Pause))), Rc::clone(&shared)))));
+        drop(past_pause(s.start(|| {
+            drop(panic::catch_unwind(|| perform(Pause)));
+            Rc::clone(&shared)
+        })));
     });
     assert_eq!(Rc::strong_count(&shared), 1);
 }
@@ -106,7 +117,10 @@ fn a_generator_that_catches_its_teardown_cannot_emit() {
 fn destructors_reach_the_providers_around_the_drop() {
     let mut given = Vec::new();
     effect::scope(|s| {
-        let rest = past_pause(s.start(|| (OnDrop::new(|| perform(Give(7))), perform(Pause)).1));
+        let rest = past_pause(s.start(|| {
+            let _gives = OnDrop::new(|| perform(Give(7)));
+            perform(Pause);
+        }));
         provide(|Give(value)| given.push(value), || drop(rest));
     });
     assert_eq!(given, [7]);
@@ -118,7 +132,10 @@ fn a_continuation_forgotten_inside_a_thread_scope_is_waited_for() {
     effect::scope(|s| {
         mem::forget(past_pause(s.start(|| {
             thread::scope(|threads| {
-                threads.spawn(|| (thread::sleep(BRIEF), ended.set()));
+                threads.spawn(|| {
+                    thread::sleep(BRIEF);
+                    ended.set();
+                });
                 perform(Pause)
             })
         })));
@@ -136,7 +153,11 @@ fn forgotten_computations_may_hold_each_others_handles() {
         for (own, other) in [(0, 1), (1, 0)] {
             let other = Rc::clone(&slots[other]);
             let reply_to_other = OnDrop::new(move || drop(other.take().map(|rest| rest.reply(1))));
-            let body = move || (dropped.bump_on_drop(), reply_to_other, perform(Ask)).2;
+            let body = move || {
+                let _witness = dropped.bump_on_drop();
+                let _reply_to_other = reply_to_other;
+                perform(Ask)
+            };
             slots[own].set(Some(until_next::<Ask, _>(s.start(body)).1));
         }
     });
@@ -149,7 +170,10 @@ fn a_step_after_the_scope_has_unwound_the_computation_is_a_panic() {
     effect::scope(|s| {
         let (older, text) = (past_pause(s.start(|| perform(Pause))), &text);
         let step_older = OnDrop::new(move || _ = text.replace(panic_message(|| to_end(older))));
-        mem::forget(past_pause(s.start(move || (step_older, perform(Pause)).1)));
+        mem::forget(past_pause(s.start(move || {
+            let _step_older = step_older;
+            perform(Pause);
+        })));
     });
     assert!(text.borrow().contains("after its scope had unwound it"));
 }
@@ -165,7 +189,12 @@ fn a_panic_during_a_teardown_comes_out_of_the_drop_or_the_scope() {
     effect::scope(|s| assert_eq!(panic_message(|| drop::<Computation<()>>(past_pause(s.start(spiteful)))), "instead"));
     let forget_two = || effect::scope(|s| (0..2).for_each(|_| mem::forget(past_pause(s.start(spiteful)))));
     assert_eq!(panic_message(forget_two), "instead");
-    let drop_in_a_panic = || effect::scope(|s| (past_pause(s.start(spiteful)), fail("first")).1);
+    let drop_in_a_panic = || {
+        effect::scope(|s| {
+            let _suspended = past_pause(s.start(spiteful));
+            fail("first");
+        })
+    };
     assert_eq!(panic_message::<()>(drop_in_a_panic), "first");
     assert_eq!(unwound.get(), 4);
 }

@@ -70,7 +70,12 @@ fn a_deadlock_because_the_system_has_no_more_stacks_aborts_with_the_cause() {
         let scheduler = Scheduler::builder().workers(1).stack_size(256 * MIB).build().unwrap();
         scheduler.spawn(|| ()).join().unwrap();
         allow_only(4 * 256 * MIB + 128 * MIB);
-        (0..100).for_each(|_| _ = scheduler.spawn(|| (EVERYONE.done(), EVERYONE.wait())));
+        for _ in 0..100 {
+            scheduler.spawn(|| {
+                EVERYONE.done();
+                EVERYONE.wait();
+            });
+        }
     })
     .assert_aborted_with(&["marline", "stack", "os error 12"]);
 }
@@ -124,7 +129,11 @@ fn on_stall_with_no_thread_is_an_error_and_the_workers_are_joined() {
 #[test]
 fn a_drop_by_its_own_task_with_no_thread_to_finish_it_still_returns_and_loses_no_task() {
     with_no_room(|scheduler| {
-        let task = scheduler.handle().spawn(move || (marline::spawn(|| 7), drop(scheduler)).0);
+        let task = scheduler.handle().spawn(move || {
+            let child = marline::spawn(|| 7);
+            drop(scheduler);
+            child
+        });
         assert_eq!(task.join().unwrap().join().unwrap(), 7);
     });
 }

@@ -74,8 +74,18 @@ fn a_ping_pong_pair_on_a_large_pool_lets_the_other_workers_sleep() {
             assert_falls_silent_for(BRIEF * 12);
             let (before, ping, pong) = (activity(), Event::auto(), Event::auto());
             marline::scope(|s| {
-                s.spawn(|| (0..ROUNDS).for_each(|_| (ping.signal(), pong.wait()).1));
-                s.spawn(|| (0..ROUNDS).for_each(|_| (ping.wait(), pong.signal()).1));
+                s.spawn(|| {
+                    for _ in 0..ROUNDS {
+                        ping.signal();
+                        pong.wait();
+                    }
+                });
+                s.spawn(|| {
+                    for _ in 0..ROUNDS {
+                        ping.wait();
+                        pong.signal();
+                    }
+                });
             });
             let since = |(id, now): (i32, Activity)| Some(now.sleeps - before.get(&id)?.sleeps);
             let mut sleeps: Vec<_> = activity().into_iter().filter_map(since).collect();

@@ -13,7 +13,14 @@ use crate::support::*;
 fn while_parked<R>(tasks: usize, depth: usize, meanwhile: impl FnOnce() -> R) -> R {
     let (arrived, gate) = (WaitGroup::new(tasks), Event::manual());
     marline::scope(|s| {
-        (0..tasks).for_each(|_| _ = s.spawn(|| below(depth, || (arrived.done(), gate.wait()))));
+        for _ in 0..tasks {
+            s.spawn(|| {
+                below(depth, || {
+                    arrived.done();
+                    gate.wait();
+                })
+            });
+        }
         arrived.wait();
         let _open = OnDrop::new(|| gate.signal());
         meanwhile()
@@ -55,7 +62,10 @@ fn idle_stacks_go_back_to_the_system() {
                 let before = resident_bytes();
                 let peak = while_parked(1000, 128 * KIB, resident_bytes);
                 assert!(peak > before + 100 * MIB, "{before} bytes rose to only {peak}");
-                until(|| (marline::sleep(BRIEF * 5), resident_bytes() < before + 25 * MIB).1);
+                until(|| {
+                    marline::sleep(BRIEF * 5);
+                    resident_bytes() < before + 25 * MIB
+                });
             });
         }
     })
@@ -70,8 +80,18 @@ fn wait_any_in_a_long_loop_does_not_grow() {
             let resident_after = |rounds| {
                 let wait = || assert_eq!(Event::wait_any(&[&never, &never, &never, &ping]), 3);
                 marline::scope(|s| {
-                    s.spawn(|| (0..rounds).for_each(|_| (ping.signal(), pong.wait()).1));
-                    s.spawn(|| (0..rounds).for_each(|_| (wait(), pong.signal()).1));
+                    s.spawn(|| {
+                        for _ in 0..rounds {
+                            ping.signal();
+                            pong.wait();
+                        }
+                    });
+                    s.spawn(|| {
+                        for _ in 0..rounds {
+                            wait();
+                            pong.signal();
+                        }
+                    });
                 });
                 resident_bytes()
             };
