@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use marline::Scheduler;
 use marline::effect::{self, Continuation, Effect, Step};
-use marline::sync::Event;
+use marline::sync::{Event, WaitGroup};
 use marline::task::{self, Builder, Place};
 
 const _: () = assert!(cfg!(panic = "abort"), "this program is about the abort strategy");
@@ -59,8 +59,13 @@ fn a_timeout_fails_only_code_that_asked() {
 }
 
 fn cancel_all_waits_for_tasks_that_poll() {
-    let tasks = [poll_for_cancellation; 4].map(marline::spawn);
-    marline::sleep(BRIEF);
+    static STARTED: WaitGroup = WaitGroup::new(4);
+    let poll = || {
+        STARTED.done();
+        poll_for_cancellation();
+    };
+    let tasks = [poll; 4].map(marline::spawn);
+    STARTED.wait();
     marline::scheduler::current().cancel_all();
     assert!(tasks.iter().all(|task| task.is_finished()));
 }

@@ -215,11 +215,16 @@ fn an_unjoined_panic_cancels_the_body_and_siblings_and_one_side_of_a_join_the_ot
         };
         assert_eq!(panic_message(in_scope), "x");
         assert_eq!(panic_message(|| marline::join(forever, || throw("b"))), "b");
+        let started = Event::manual();
         let fail_later = || {
-            sleep(BRIEF / 5);
+            started.wait();
             throw("a")
         };
-        assert_eq!(panic_message(|| marline::join(fail_later, forever)), "a");
+        let endless = || {
+            started.signal();
+            forever();
+        };
+        assert_eq!(panic_message(|| marline::join(fail_later, endless)), "a");
         assert!(!task::is_cancelled());
     });
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use marline::channel::{Select, bounded, unbounded};
 use marline::sync::*;
-use marline::task::{self, Task};
+use marline::task::{self, Place, Task};
 use marline::{JoinHandle, Scheduler};
 
 use crate::common::each_pool;
@@ -328,7 +328,6 @@ impl Trial {
         let (began, ended) = (Event::manual(), Event::manual());
         let caller = || {
             let (_end, start) = (OnDrop::new(|| ended.signal()), Instant::now());
-            began.signal();
             let succeeded = wait(if self.ending == Ending::TimedOut { PAUSE } else { AMPLE });
             assert!(succeeded || start.elapsed() >= PAUSE, "it timed out early");
             succeeded
@@ -337,18 +336,21 @@ impl Trial {
         let conduct = |cancel: &dyn Fn()| {
             began.wait();
             if self.ending == Ending::Cancelled {
-                marline::sleep(PAUSE / 2);
                 cancel();
             }
             if self.ending != Ending::TimedOut && !unwinds {
-                assert!(!ended.wait_timeout(PAUSE / 2), "it ended before it was notified");
+                assert!(!ended.wait_timeout(PAUSE), "it ended before it was notified");
                 notify();
             }
             assert!(ended.wait_timeout(AMPLE), "it never ended");
         };
         let outcome = if self.in_task {
             marline::scope(|s| {
-                let child = s.spawn(caller);
+                let child = s.spawn(|| {
+                    // On the caller's thread, this cannot start before the caller has parked.
+                    task::Builder::new().place(Place::Here).spawn_scoped(s, || began.signal());
+                    caller()
+                });
                 conduct(&|| child.cancel());
                 child.join().map_err(|error| assert!(error.is_cancelled(), "{error}")).ok()
             })
@@ -360,7 +362,11 @@ impl Trial {
                 _ => Duration::MAX,
             };
             thread::scope(|threads| {
-                let thread = threads.spawn(|| task::timeout(limit, caller).ok());
+                let announced = || {
+                    began.signal();
+                    caller()
+                };
+                let thread = threads.spawn(move || task::timeout(limit, announced).ok());
                 conduct(&|| ());
                 thread.join().unwrap()
             })

@@ -240,10 +240,10 @@ fn busiest_share(tasks: usize) -> usize {
 #[test]
 fn gated_tasks_are_spread_over_the_workers() {
     for (workers, bound) in [(2, 48), (4, 32), (16, 16)] {
-        with_pool(workers, |_| {
+        with_pool(workers, |scheduler| {
             let round = |_| {
-                // Work is dealt only to workers that have gone idle.
-                thread::sleep(BRIEF);
+                // Work is dealt only to workers that have gone idle, and a worker keeps its stack until it does.
+                until(|| scheduler.metrics().stacks == 0);
                 marline::spawn(|| busiest_share(64)).join().unwrap()
             };
             // The median, since a worker that the system holds up looks busy and rightly loses its share.

@@ -65,16 +65,18 @@ fn a_call_from_inside_the_initialiser_or_its_children_gives_false_at_once() {
 
 #[test]
 fn the_other_side_of_a_join_around_the_initialiser_is_not_inside_it() {
-    each_pool(|_| {
-        let (once, started) = (Once::new(), Event::manual());
+    each_pool(|scheduler| {
+        let (once, started, calling) = (Once::new(), Event::manual(), Flag::default());
         let first = || {
             once.call_once(|| {
                 started.signal();
-                marline::sleep(BRIEF);
+                until(|| calling.is_set());
+                until_parked(scheduler, 1);
             })
         };
         let second = || {
             started.wait();
+            calling.set();
             (once.call_once(|| ()), once.is_completed())
         };
         assert_eq!(marline::join(first, second), (true, (false, true)));

@@ -178,18 +178,23 @@ fn tasks_and_graphs() {
         let (first, second) = (graph.node("first", |_| ()), graph.node("second", |_| forever()));
         graph.edge(first, second);
         let graph = graph.build().unwrap();
-        waits!("a join", marline::join(pause, forever));
-        waits!("a join", parallel::for_each(0..2, |item| if item == 0 { pause() } else { forever() }));
-        waits!("a join", parallel::map(0..2, |item| if item == 0 { pause() } else { forever() }));
-        waits!("a join", parallel::map_reduce(0..2, |item| [pause, forever][item](), |(), ()| ()));
+        // The first side parks until the second has started, so that the join has to wait for that one.
+        let started = Event::auto();
+        let side = |index: usize| {
+            if index == 0 {
+                started.wait();
+            } else {
+                started.signal();
+                forever();
+            }
+        };
+        waits!("a join", marline::join(|| side(0), || side(1)));
+        waits!("a join", parallel::for_each(0..2, side));
+        waits!("a join", parallel::map(0..2, side));
+        waits!("a join", parallel::map_reduce(0..2, side, |(), ()| ()));
         in_a_dump_of(|| _ = graph.run(&()), line!());
         in_a_dump_of(|| _ = graph.run_keep_going(&()), line!());
     });
-}
-
-/// Parks for long enough for the other side of a `join` to start.
-fn pause() {
-    marline::sleep(BRIEF / 10);
 }
 
 /// Checks the scope of a graph's run, and the spawn of its second node.

@@ -79,7 +79,7 @@ fn a_send_waits_for_room_or_in_a_rendezvous_for_a_receiver() {
 
 #[test]
 fn disconnection_wakes_every_waiter_and_gives_senders_their_messages_back() {
-    each_pool(|_| {
+    each_pool(|scheduler| {
         for capacity in [0, 1] {
             let ((full, receiver), (sender, empty)) = (bounded(capacity), bounded::<usize>(capacity));
             _ = full.try_send(usize::MAX);
@@ -89,7 +89,7 @@ fn disconnection_wakes_every_waiter_and_gives_senders_their_messages_back() {
                     s.spawn(move || assert_eq!(full.send(n), Err(SendError(n))));
                     s.spawn(|| assert_eq!(empty.recv(), Err(RecvError)));
                 }
-                marline::sleep(BRIEF);
+                until_parked(scheduler, 10);
                 drop((receiver, sender));
             });
         }
@@ -225,7 +225,8 @@ fn a_receiver_that_has_lost_for_a_millisecond_is_handed_the_next_message() {
                 sender.send(0).unwrap();
                 receiver.try_recv().unwrap();
                 spin_for(Duration::from_millis(2));
-                marline::sleep(BRIEF);
+                // The receiver runs, finds that it has lost, and parks again.
+                yield_now();
             }
             assert_eq!((sender.try_send(1), sender.try_send(2)), (Ok(()), Ok(())));
             assert_eq!((slow.join().unwrap(), receiver.recv()), (Ok(1), Ok(2)));
