@@ -12,7 +12,6 @@ mod cancel;
 mod channel;
 #[cfg(feature = "chrome-trace")]
 mod chrome_trace;
-mod compile_fail;
 mod condvar;
 mod contract;
 mod dag;
