@@ -15,7 +15,7 @@ mod channel;
 #[allow(dead_code, unused_imports)]
 #[path = "../context/mod.rs"]
 mod context;
-#[path = "../runtime"]
+#[path = "../runtime/idle"]
 mod runtime {
     pub(crate) mod sleepers;
 }
