@@ -167,7 +167,8 @@ impl Effect for Take {
     type Reply = u32;
 }
 
-/// A producer feeds a consumer that stops long before it, first through shallow handlers and then through a multi-handler.
+/// A producer feeds a consumer that stops long before it, first through shallow handlers and then through a
+/// multi-handler.
 fn pipes() {
     let produce = || (0..u32::MAX).for_each(|number| perform(Give(number)));
     let consume = || {

@@ -5,8 +5,8 @@
 //! regions form a tree. One thread-local points to the innermost, the *current* region, and that pointer is all that a
 //! switch between stacks has to save and restore.
 //!
-//! A *strand* is a stretch of the tree that runs as one sequential program with its own task-locals: a task, or one side
-//! of a `join`.
+//! A *strand* is a stretch of the tree that runs as one sequential program with its own task-locals: a task, or one
+//! side of a `join`.
 #![allow(unsafe_code)]
 
 pub(crate) mod cancel;

@@ -18,10 +18,16 @@ const MAX_GENERATIONS: u32 = 8;
 /// Runs `f` as a new strand below `parent`, and then drops its task-locals.
 #[inline(always)]
 pub(crate) fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
-    parent.enter_new_strand(env, |root| {
-        let _end = Defer(|| drop_locals_of(root));
-        f(root)
-    })
+    // SAFETY: `parent` and `env` outlast this call, and `enter_and_end` is the new region's only use.
+    unsafe {
+        Region::strand(parent, env).enter_and_end(
+            #[inline(always)]
+            |root| {
+                let _end = Defer(|| drop_locals_of(root));
+                f(root)
+            },
+        )
+    }
 }
 
 /// Runs `f` on this thread for code in `parent` that is waiting on another. It has that code's cancellation and

@@ -69,7 +69,8 @@ impl Vars {
     }
 }
 
-/// Shows `find` the bindings that the running code sees, innermost first, until it gives a result. A key may come twice.
+/// Shows `find` the bindings that the running code sees, innermost first, until it gives a result. A key may come
+/// twice.
 fn find_map<T>(mut find: impl FnMut(&Binding) -> Option<T>) -> Option<T> {
     with_current(|region| {
         let mut scope = region.env().vars;

@@ -138,8 +138,8 @@ impl<'s, T> Computation<'s, T> {
     #[track_caller]
     pub(super) fn advance(self, effect: TypeId, several: Option<&[TypeId]>) -> Stop<'s, T> {
         let pointer = ManuallyDrop::new(self).coroutine;
-        // SAFETY: the current region encloses this call, which holds the coroutine's only handle. A body that has returned has
-        // left a `T`.
+        // SAFETY: the current region encloses this call, which holds the coroutine's only handle. A body that has
+        // returned has left a `T`.
         unsafe {
             let (coroutine, current) = (pointer.as_ref(), context::current());
             let word = if coroutine.can_resume_fast(current) {

@@ -68,7 +68,8 @@ pub(super) struct Coroutine {
 
 impl Coroutine {
     /// # Safety
-    /// The scope ends the coroutine before the body's borrows end, and outlives it. It does not move once it has been used.
+    /// The scope ends the coroutine before the body's borrows end, and outlives it. It does not move once it has been
+    /// used.
     pub(super) unsafe fn new(scope: &ScopeState<'_>, body: Body<'_>) -> Coroutine {
         Coroutine {
             handler: HandlerLink::new(HandlerLink::NOTHING, ptr::null(), ptr::null()),
@@ -129,7 +130,7 @@ impl Coroutine {
     /// Runs the computation, and gives the address of an [`Exchange`], or [`Context::EXITED`].
     ///
     /// # Safety
-    /// `current` is the current region, and the coroutine is plain.
+    /// `current` is the current region, and [`Coroutine::can_resume_fast`] is true of it.
     #[inline(always)]
     pub(super) unsafe fn resume_fast(&self, current: &Region) -> usize {
         // SAFETY: the caller's contract.
@@ -145,7 +146,8 @@ impl Coroutine {
     /// The coroutine is suspended or prepared, and in the caller's strand.
     #[cold]
     pub(super) unsafe fn resume_slowly(&self) -> usize {
-        // SAFETY: the caller's contract; the current region encloses the switch, after which an anchored root is parked.
+        // SAFETY: the caller's contract; the current region encloses the switch, after which an anchored root is
+        // parked.
         cancel::catching_construct(|| unsafe {
             let current = context::current();
             self.region.move_under(current);
@@ -198,11 +200,11 @@ impl Coroutine {
         }
     }
 
-    /// Hands `op` to the step. Gives its reply, or `None` if there is a command to [follow_command](Coroutine::follow_command).
+    /// Hands `op` to the step. Gives its reply, or `None` if there is a command to [follow](Coroutine::follow_command).
     ///
     /// # Safety
-    /// `current` is the current region, this coroutine is among its handlers with no seal before it, and the step expects an
-    /// `Exchange<O, R>`.
+    /// `current` is the current region, this coroutine is among its handlers with no seal before it, and the step
+    /// expects an `Exchange<O, R>`.
     #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn suspend<O, R>(&self, current: &Region, op: O) -> Option<R> {

@@ -98,8 +98,8 @@ impl<'h, 's, P, T, A> Handler<'h, 's, P, T, A> {
         self
     }
 
-    /// Sets the exception clause. It is given a panic of the computation, or what was [thrown](Continuation::throw) into
-    /// it and not caught; never a clause's panic or a cancellation.
+    /// Sets the exception clause. It is given a panic of the computation, or what was [thrown](Continuation::throw)
+    /// into it and not caught; never a clause's panic or a cancellation.
     pub fn on_panic(mut self, clause: impl Fn(P, Box<dyn Any + Send>) -> Next<P, Computation<'s, T>, A> + 'h) -> Self {
         self.on_panic = Some(Box::new(clause));
         self

@@ -89,8 +89,8 @@ impl<T> Emitter<T> {
     #[inline(always)]
     #[track_caller]
     pub fn emit(&self, item: T) {
-        // SAFETY: the current region and its handlers enclose this call, and the generator's is among them, unsealed. Its
-        // steps expect a `T`.
+        // SAFETY: the current region and its handlers enclose this call, and the generator's is among them, unsealed.
+        // Its steps expect a `T`.
         unsafe {
             let current = context::current();
             if current.handlers() != self.handler || (*self.handler).seal.get().is_some() {

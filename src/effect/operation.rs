@@ -177,7 +177,8 @@ unsafe fn call<E: Effect>(handler: *const HandlerLink, op: E) -> E::Reply {
 pub fn provide<E: Effect, R>(clause: impl FnMut(E) -> E::Reply, body: impl FnOnce() -> R) -> R {
     #[inline(always)]
     fn provider<E: Effect, F: FnMut(E) -> E::Reply>(clause: F, outer: *const HandlerLink) -> Provider<F> {
-        // SAFETY: the handler is this provider's, and a clause cannot reach its own handler, so the borrow is the only one.
+        // SAFETY: the handler is this provider's, and a clause cannot reach its own handler, so the borrow is the only
+        // one.
         let erased: Clause<E> = |handler, op| unsafe { (*(*handler.cast::<Provider<F>>()).clause.get())(op) };
         Provider { handler: HandlerLink::new(TypeId::of::<E>(), outer, erased as *const ()), clause: clause.into() }
     }

@@ -60,8 +60,8 @@ pub(crate) unsafe fn switch(from: &Context, to: *const Context) {
 /// The stack is unused.
 pub(super) unsafe fn call_on(stack: &Stack, f: &mut dyn FnMut()) {
     let caller = Context::default();
-    // SAFETY: the caller stays suspended here, with all that the body borrows, until the body has ended. If `f` unwinds,
-    // the process aborts at the stack's `extern "C"` entry.
+    // SAFETY: the caller stays suspended here, with all that the body borrows, until the body has ended. If `f`
+    // unwinds, the process aborts at the stack's `extern "C"` entry.
     unsafe {
         let parent = context::current();
         let callee = prepare(*stack.bounds(), || {

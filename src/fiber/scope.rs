@@ -202,8 +202,8 @@ impl<'scope> Fiber<'scope> {
         if !current.is_child_of(fiber.open_under.get()) || std::thread::panicking() {
             return self.switch_slowly();
         }
-        // SAFETY: the current region is the running fiber's own, and whoever resumes that makes it current again. A live
-        // fiber is the running one, or is suspended on this thread.
+        // SAFETY: the current region is the running fiber's own, and whoever resumes that makes it current again. A
+        // live fiber is the running one, or is suspended on this thread.
         let word = unsafe {
             context::set_current(&fiber.region);
             FiberState::of(current).context.switch(&raw const fiber.context, RESUME)

@@ -20,8 +20,8 @@ pub(crate) mod atomic {
     /// spins on a lock could read its own failed attempt for ever. The price is that the stores to one atomic are only
     /// tried in the order in which they ran, and that a store never ends a release sequence.
     ///
-    /// Loads conflict with each other, through a second atomic that is never written. Loom remembers only the last access
-    /// to an atomic, so it would otherwise never move a load after another thread's load and write.
+    /// Loads conflict with each other, through a second atomic that is never written. Loom remembers only the last
+    /// access to an atomic, so it would otherwise never move a load after another thread's load and write.
     ///
     /// A drop counts as a plain access, so loom reports whatever is not ordered before it.
     macro_rules! atomics {

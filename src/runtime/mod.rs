@@ -9,9 +9,9 @@
 //! - **Moving started tasks between threads,** as Go does. It would invalidate `Rc`s, thread-locals, and the addresses
 //!   of thread-locals that the compiler caches. Only jobs that have not started are stolen, so the load has to be
 //!   balanced when a task starts (`queue::placement`).
-//! - **Running unrelated work on top of a waiter,** as rayon does. The waiter could not go on until that work had ended,
-//!   which deadlocks if the work waits for the waiter. A parent runs in place only its own unstarted children, all of
-//!   which it has to wait for anyway.
+//! - **Running unrelated work on top of a waiter,** as rayon does. The waiter could not go on until that work had
+//!   ended, which deadlocks if the work waits for the waiter. A parent runs in place only its own unstarted children,
+//!   all of which it has to wait for anyway.
 //!
 //! A thread that has entered the scheduler is a *guest*: a worker whose own stack is a main task. A guest takes shared
 //! work only when the scheduler has no workers of its own.

@@ -104,8 +104,8 @@ impl Builder {
 
     /// Makes runs repeatable, for tests. There are no workers, whatever [`workers`](Self::workers) says. At each wait
     /// and yield `seed` picks what runs next, and the [clock](crate::time::now) jumps to the next timer when nothing
-    /// can. [`blocking`](crate::blocking) yields and then calls its closure in place. One seed gives one run, so long as
-    /// no other thread takes part. A call that need not park, such as taking a free lock, lets no other task run.
+    /// can. [`blocking`](crate::blocking) yields and then calls its closure in place. One seed gives one run, so long
+    /// as no other thread takes part. A call that need not park, such as taking a free lock, lets no other task run.
     ///
     /// If every task waits with no timer pending, the seed and a dump are printed, the tasks are cancelled, and
     /// [`enter`](Handle::enter) panics. If they cannot be unwound, as in a wait for a lock or under

@@ -4,8 +4,8 @@
 //! a wake only means "try again" until some waiter has kept losing (see [`Fairness`]). From then on nobody may take
 //! the lock, and it is handed down the queue until the starving have been served.
 //!
-//! No wake is lost. A task queues only after it has seen a holder, a woken waiter that has yet to try, or a starving one
-//! that has yet to leave. Each of those will call `admit`, or will itself queue behind another such.
+//! No wake is lost. A task queues only after it has seen a holder, a woken waiter that has yet to try, or a starving
+//! one that has yet to leave. Each of those will call `admit`, or will itself queue behind another such.
 //!
 //! Model: `models::rw_lock`.
 #![allow(unsafe_code)]

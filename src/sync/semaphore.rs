@@ -10,7 +10,8 @@ use crate::wait::{QueueGuard, Reason, Wait, WaitQueue};
 /// Limits how many tasks do something at once.
 ///
 /// Waiters are served in order, so a request for many permits is not starved by small ones, and holds them up until it
-/// is served, cancelled or timed out. A request for more permits than exist waits for [`add_permits`](Self::add_permits).
+/// is served, cancelled or timed out. A request for more permits than exist waits for
+/// [`add_permits`](Self::add_permits).
 ///
 /// ```
 /// use marline::sync::Semaphore;

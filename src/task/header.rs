@@ -129,8 +129,8 @@ impl Header {
         self.state.start()
     }
 
-    /// Shows the task as finished and gives up the runner's reference. If the runner `has_result` for a join handle that
-    /// has since gone, this does neither and gives false.
+    /// Shows the task as finished and gives up the runner's reference. If the runner `has_result` for a join handle
+    /// that has since gone, this does neither and gives false.
     ///
     /// # Safety
     /// The caller is the runner, and has taken the variables. Unless it `has_result`, nothing is left in the cell.

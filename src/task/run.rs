@@ -96,7 +96,7 @@ struct Runner<'a> {
     worker: &'a Worker,
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
     #[cold]
     #[inline(never)]
     fn run_on_own_stack(self, size: StackSize) {
@@ -110,64 +110,96 @@ impl Runner<'_> {
     /// With a `failure`, the task panics with that instead of running. This never unwinds.
     #[inline(always)]
     fn run(self, failure: Option<Payload>) {
-        let Runner { task, ops, worker } = self;
-        // SAFETY: the runner's reference keeps the header until `Header::finish`, after which these are not used. The
-        // group waits for `retire`.
-        let (header, task_ptr, group) = unsafe { (task.as_ref(), TaskPtr::new(task), task.as_ref().group()) };
-        let (group_ptr, vars) = (header.job.group, header.vars.scope());
+        let (group, vars) = (self.header().job.group, self.header().vars.scope());
         let env = Env {
-            task: Some(task_ptr),
+            // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
+            task: Some(unsafe { TaskPtr::new(self.task) }),
             vars: vars.as_deref(),
-            priority: header.state.priority(),
+            priority: self.header().state.priority(),
             needs_cancel_root: false,
             ..Env::EMPTY
         };
-        let body = |root: &Region| {
-            // SAFETY: the region lasts until `finish` below has returned.
-            let is_cancelled = unsafe { header.start(root) } || root.observe_cancellation();
-            let error = if is_cancelled || failure.is_some() {
-                // SAFETY: the closure is in the cell, and is never called.
-                cancel::run_destructors(&mut || unsafe { (ops.drop_closure)(task) });
-                Some(JoinError(failure))
-            } else {
-                // SAFETY: the closure is in the cell.
-                unwind::catch_job(|| unsafe { (ops.call)(task) }).err().map(JoinError::from_payload)
-            };
-            let needs_drop = ops.value_needs_drop || error.is_some();
-            if let Some(error) = error {
-                if let Some(group) = group.filter(|_| error.is_panic()) {
-                    group.note_panic();
-                }
-                // SAFETY: the closure has gone, and has left no value.
-                unsafe { (ops.store_error)(task, error) };
-            }
-            let has_handle = header.state.has_handle();
-            if !has_handle && needs_drop {
-                // SAFETY: the result is in the cell, and no handle will take it.
-                unsafe { drop_result(task, ops, group) };
-            }
-            if vars.is_some() {
-                // The destructors of task-locals may still read the variables.
-                strand::drop_locals_of(root);
-                // SAFETY: every strand below this task has ended.
-                cancel::discard(unsafe { header.vars.take() });
-            }
-            has_handle
-        };
-        let finish = |root: &Region, has_result| {
-            worker.count_end();
-            // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
-            unsafe {
-                if !Header::finish(task, has_result) {
-                    drop_result(task, ops, group);
-                    strand::drop_locals_of(root);
-                    Header::finish(task, false);
-                }
-            }
-        };
-        worker.run_strand(group.map_or(worker.cancel_root(), TaskGroup::children), env, None, body, finish);
+        self.worker.run_strand(
+            self.group().map_or(self.worker.cancel_root(), TaskGroup::children),
+            env,
+            None,
+            // SAFETY: `run_strand` calls these two once each, in this order and in one region.
+            #[inline(always)]
+            |root| unsafe { self.execute(root, failure) },
+            // SAFETY: as above.
+            #[inline(always)]
+            |root, has_result| unsafe { self.finish(root, has_result) },
+        );
         // SAFETY: this is the job's last act.
-        unsafe { worker.retire(group_ptr) };
+        unsafe { self.worker.retire(group) };
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the runner's reference keeps the header.
+        unsafe { self.task.as_ref() }
+    }
+
+    #[inline(always)]
+    fn group(&self) -> Option<&'a TaskGroup<'a>> {
+        // SAFETY: the group waits until the job has retired.
+        unsafe { self.header().group() }
+    }
+
+    /// Calls the closure or, if the task is cancelled already, drops it. Says whether a result is left for the handle.
+    ///
+    /// # Safety
+    /// Called once, in the task's root region, which lasts until `finish` has returned.
+    #[inline(always)]
+    unsafe fn execute(&self, root: &Region, failure: Option<Payload>) -> bool {
+        let (task, ops) = (self.task, self.ops);
+        // SAFETY: the region lasts until the task has finished.
+        let is_cancelled = unsafe { self.header().start(root) } || root.observe_cancellation();
+        let error = if is_cancelled || failure.is_some() {
+            // SAFETY: the closure is in the cell, and is never called.
+            cancel::run_destructors(&mut move || unsafe { (ops.drop_closure)(task) });
+            Some(JoinError(failure))
+        } else {
+            // SAFETY: the closure is in the cell.
+            unwind::catch_job(move || unsafe { (ops.call)(task) }).err().map(JoinError::from_payload)
+        };
+        let needs_drop = ops.value_needs_drop || error.is_some();
+        if let Some(error) = error {
+            if let Some(group) = self.group().filter(|_| error.is_panic()) {
+                group.note_panic();
+            }
+            // SAFETY: the closure has gone, and has left no value.
+            unsafe { (ops.store_error)(task, error) };
+        }
+        let has_handle = self.header().state.has_handle();
+        if !has_handle && needs_drop {
+            // SAFETY: the result is in the cell, and no handle will take it.
+            unsafe { drop_result(task, ops, self.group()) };
+        }
+        if root.env().vars.is_some() {
+            // The destructors of task-locals may still read the variables.
+            strand::drop_locals_of(root);
+            // SAFETY: every strand below this task has ended.
+            cancel::discard(unsafe { self.header().vars.take() });
+        }
+        has_handle
+    }
+
+    /// Shows the task as finished.
+    ///
+    /// # Safety
+    /// Called once, with what `execute` gave. The runner has no reference afterwards.
+    #[inline(always)]
+    unsafe fn finish(&self, root: &Region, has_result: bool) {
+        self.worker.count_end();
+        // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
+        unsafe {
+            if !Header::finish(self.task, has_result) {
+                drop_result(self.task, self.ops, self.group());
+                strand::drop_locals_of(root);
+                Header::finish(self.task, false);
+            }
+        }
     }
 }
 

@@ -49,8 +49,9 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 /// If `f` panics, which cancels the children; or if a child whose handle was dropped does, which cancels `f` and the
 /// other children. A child's panic goes to `join` instead if its handle is joined.
 ///
-/// Also if children were lost that nobody would miss otherwise: to a [`cancel_all`](crate::scheduler::Handle::cancel_all)
-/// called from outside the scope, or because the scheduler had shut down.
+/// Also if children were lost that nobody would miss otherwise: to a
+/// [`cancel_all`](crate::scheduler::Handle::cancel_all) called from outside the scope, or because the scheduler had
+/// shut down.
 #[track_caller]
 pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
     let (mut f, mut value) = (Some(f), None);

@@ -116,8 +116,8 @@ impl TaskState {
         is_only_reference(self.0.load(Acquire)) || is_only_reference(self.0.fetch_sub(REFERENCE, AcqRel))
     }
 
-    /// Gives up the join handle and its reference, which cannot be the last. If the task has finished, this does neither
-    /// and gives false: the handle then owns the result.
+    /// Gives up the join handle and its reference, which cannot be the last. If the task has finished, this does
+    /// neither and gives false: the handle then owns the result.
     #[inline(always)]
     #[must_use]
     pub(crate) fn detach(&self) -> bool {

@@ -17,7 +17,8 @@ struct Inner<S, T, const LISTS: usize> {
     lists: [WaitList<T>; LISTS],
 }
 
-/// State `S`, and `LISTS` lists of waiters. Each waiter carries a `T`, its *payload*, for its notifier to read or change.
+/// State `S`, and `LISTS` lists of waiters. Each waiter carries a `T`, its *payload*, for its notifier to read or
+/// change.
 pub(crate) struct WaitQueue<S, T = (), const LISTS: usize = 1>(SpinLock<Inner<S, T, LISTS>>);
 
 /// Holds the lock. The waiters that are notified through it are woken once the lock has been released.

@@ -1,8 +1,8 @@
 //! A random program, drawn from its seed as it runs.
 //!
-//! Three rules keep it from deadlock. Shared locks are taken in the order of their ranks, and whatever a holder may wait
-//! for inherits its rank. The parties to a meeting wait only for each other, and are only ever cancelled together. An
-//! endless wait is made only where a cancellation is sure to come.
+//! Three rules keep it from deadlock. Shared locks are taken in the order of their ranks, and whatever a holder may
+//! wait for inherits its rank. The parties to a meeting wait only for each other, and are only ever cancelled together.
+//! An endless wait is made only where a cancellation is sure to come.
 
 use std::cell::RefCell;
 use std::panic;

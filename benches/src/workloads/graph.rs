@@ -1,7 +1,8 @@
 //! Running a prebuilt graph of empty nodes.
 //!
 //! The target is set against oneTBB's default nodes, which, like marline's, may run in parallel. `tbb-lightweight` is
-//! its policy for bodies known to be tiny: it calls them in place, with no task, and so overflows its stack on the chain.
+//! its policy for bodies known to be tiny: it calls them in place, with no task, and so overflows its stack on the
+//! chain.
 
 use marline::Dag;
 

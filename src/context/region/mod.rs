@@ -217,13 +217,6 @@ impl Region {
         })
     }
 
-    /// Runs `f` in the root of a new strand below this region.
-    #[inline(always)]
-    pub(super) fn enter_new_strand<R>(&self, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
-        // SAFETY: `self` and `env` outlast this call, and `enter_and_end` is the new region's only use.
-        unsafe { Region::strand(self, env).enter_and_end(f) }
-    }
-
     /// Lends `f` a child of this region without entering it, to be the parent of other strands.
     #[inline(always)]
     pub(crate) fn with_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {

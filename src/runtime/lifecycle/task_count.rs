@@ -108,7 +108,8 @@ impl TaskCount {
 
     /// Wakes those who wait for all tasks, if none is left.
     pub(in crate::runtime) fn notify_if_drained(&self) {
-        // Of this fence and a waiter's, one comes first. So either this sees the waiter, or it sees the caller's counts.
+        // Of this fence and a waiter's, one comes first. So either this sees the waiter, or it sees the caller's
+        // counts.
         fence(SeqCst);
         if self.is_awaited() && self.drained_at().is_some() {
             self.drained.lock().notify_all();

@@ -9,8 +9,8 @@
 //! 3. The owner makes no more `join`s, so it never sees the request. Before the idle worker goes to sleep, it *takes*
 //!    the forks into its own deque. The attention flag is a [`BiasedLock`], which makes it safe to read the list.
 //!
-//! A sleeping worker makes no requests. So a list that is found empty is left in [`Mode::Eager`], where the next fork is
-//! queued at once and wakes a sleeper. Where a biased lock cannot work, every list stays eager.
+//! A sleeping worker makes no requests. So a list that is found empty is left in [`Mode::Eager`], where the next fork
+//! is queued at once and wakes a sleeper. Where a biased lock cannot work, every list stays eager.
 //!
 //! Model: `models::forks`.
 

@@ -193,8 +193,8 @@ impl<'r> TaskGroup<'r> {
 
 /// Children that have ended on this worker, and that their group on another thread has not been told of.
 ///
-/// A thief usually runs many siblings in a row. The group cannot finish while the next of them runs, so the thief counts
-/// them up and tells the group once, which saves a write to a shared cache line for each.
+/// A thief usually runs many siblings in a row. The group cannot finish while the next of them runs, so the thief
+/// counts them up and tells the group once, which saves a write to a shared cache line for each.
 #[derive(Default)]
 pub(in crate::runtime) struct FinishedChildren(Cell<Option<(GroupPtr, usize)>>);
 

@@ -48,16 +48,14 @@ impl JobRef {
         unsafe { (self.0.as_ref().run)(self.0) }
     }
 
-    /// A job that does nothing, and differs from every other.
+    /// A job that does nothing, and differs from those with another number.
     #[cfg(test)]
-    pub(super) fn dummy() -> (JobRef, &'static Job) {
-        thread_local!(static KEPT: std::cell::RefCell<Vec<Box<Job>>> = Default::default());
-        let job = KEPT.with_borrow_mut(|kept| {
-            kept.push(Box::new(Job { run: |_| (), group: None }));
-            NonNull::from(&*kept[kept.len() - 1])
-        });
-        // SAFETY: the box lasts as long as the test's thread.
-        (JobRef(job), unsafe { job.as_ref() })
+    pub(super) fn dummy(number: usize) -> (JobRef, &'static Job) {
+        struct Jobs([Job; 4]);
+        // SAFETY: the jobs have no group, and never change.
+        unsafe impl Sync for Jobs {}
+        static JOBS: Jobs = Jobs([const { Job { run: |_| (), group: None } }; 4]);
+        (JobRef(NonNull::from(&JOBS.0[number])), &JOBS.0[number])
     }
 }
 

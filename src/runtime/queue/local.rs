@@ -558,8 +558,8 @@ mod tests {
     #[test]
     fn the_owner_takes_its_newest_job_and_a_thief_the_oldest() {
         let [owner, thief] = two_workers();
-        let jobs = [(); 3].map(|()| {
-            let (job, identity) = JobRef::dummy();
+        let jobs = [0, 1, 2].map(|number| {
+            let (job, identity) = JobRef::dummy(number);
             owner.push(job, Priority::Normal);
             identity
         });
@@ -571,7 +571,7 @@ mod tests {
     #[test]
     fn a_pinned_job_is_never_stolen_and_a_high_one_is_stolen_before_a_normal_one_starts() {
         let [owner, thief] = two_workers();
-        let [(pinned, _), (high, is_high), (normal, is_normal)] = [(); 3].map(|()| JobRef::dummy());
+        let [(pinned, _), (high, is_high), (normal, is_normal)] = [0, 1, 2].map(JobRef::dummy);
         owner.pin(pinned, Priority::High);
         owner.push(high, Priority::High);
         thief.push(normal, Priority::Normal);

@@ -2,8 +2,8 @@
 //!
 //! Left alone, one worker would start a whole batch of tasks that wait at once, and later run them in series while the
 //! others idle. So when a task's first wait is for anything but its own children, its worker takes that as a sign that
-//! the next jobs are long-lived too. It *offloads* each to a worker with a smaller load, if there is one, until some job
-//! runs to its end.
+//! the next jobs are long-lived too. It *offloads* each to a worker with a smaller load, if there is one, until some
+//! job runs to its end.
 //!
 //! An offloaded job is not stranded if its new worker is computing: idle workers take it back. One that is offloading
 //! itself first gives the new worker a little time, or the job would just come straight back.
@@ -74,7 +74,8 @@ impl Placement {
         // so a few neighbours in a row may go to one worker.
         let slack = (own.stealers[priority].len() / (4 * workers.len().max(1))).min(LONGEST_RUN) as u64;
         let same_as_last = self.last_target.take().filter(|&index| accepts(&workers[index], own_load + slack));
-        // Loads that are even to within a sixteenth are even enough, which saves most of the offloading in a large batch.
+        // Loads that are even to within a sixteenth are even enough, which saves most of the offloading in a large
+        // batch.
         let limit = own_load.saturating_sub(slack.min(own_load / 2).max(own_load / 16));
         let mut probes = (first_probe..workers.len()).chain(0..first_probe).take(PROBES);
         let index = same_as_last.or_else(|| probes.find(|&index| accepts(&workers[index], limit)))?;

@@ -83,9 +83,9 @@ mod tests {
         let owner = QueueOwner::new();
         let shared = Arc::new(SharedQueues::new([Arc::clone(owner.handle())]));
         let (queues, start) = (LocalQueues::new(owner, shared, false, false), Instant::now());
-        let (turns, (low, is_low)) = (Turns::new(start), JobRef::dummy());
+        let (turns, (low, is_low)) = (Turns::new(start), JobRef::dummy(0));
         queues.push(low, Priority::Low);
-        (0..2).for_each(|_| queues.push(JobRef::dummy().0, Priority::High));
+        (1..3).for_each(|number| queues.push(JobRef::dummy(number).0, Priority::High));
         assert!(!turns.take(&queues, start).unwrap().is(is_low));
         assert!(turns.take(&queues, start + AGEING).unwrap().is(is_low));
     }

@@ -1,4 +1,5 @@
-//! Taking the backtraces of parked fibers. Each is resumed for just long enough to take its own, and comes straight back.
+//! Taking the backtraces of parked fibers. Each is resumed for just long enough to take its own, and comes straight
+//! back.
 
 use std::backtrace::Backtrace;
 use std::cell::Cell;

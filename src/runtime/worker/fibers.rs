@@ -1,7 +1,8 @@
 //! A worker's moves from stack to stack.
 //!
 //! There is no scheduler stack to return to. A fiber that waits looks for the next thing to do itself, in
-//! [`Worker::suspend`], and switches straight to it. A fiber whose job has ended does the same in [`Worker::run_fiber`].
+//! [`Worker::suspend`], and switches straight to it. A fiber whose job has ended does the same in
+//! [`Worker::run_fiber`].
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};

@@ -24,32 +24,51 @@ impl Worker {
     ) -> R {
         let entry = &self.running().entry;
         let record = entry.new_record(env.task, join);
-        context::with_current(|outer| {
-            let scheduler = Some(Id::of(&*self.runtime));
-            let env = Env { stack: outer.env().stack, record: Some(Id::of(&record)), scheduler, ..env };
-            strand::run(parent, &env, |root| {
-                if self.is_instrumented {
-                    self.observe_running(Moment::Park(None));
-                }
+        // SAFETY: the reference ends with this call.
+        let stack = unsafe { context::current() }.env().stack;
+        let env = Env { stack, record: Some(Id::of(&record)), scheduler: Some(Id::of(&*self.runtime)), ..env };
+        strand::run(
+            parent,
+            &env,
+            #[inline(always)]
+            |root| {
                 // SAFETY: the record is new, and `unlist` takes it off again on every way out.
                 unsafe { entry.push_record(&record) };
-                let unlist = Defer(|| {
-                    // SAFETY: any record that `body` pushed has been popped.
-                    unsafe { entry.pop_record(&record) };
-                    if self.registry.wait_for_readers() {
-                        self.observe(&record, Moment::Finish);
-                        self.observe_running(Moment::Resume);
-                    }
-                });
                 if self.is_instrumented {
-                    self.observe(&record, Moment::Start);
+                    self.observe_start(&record);
                 }
+                let unlist = Defer(
+                    #[inline(always)]
+                    || {
+                        // SAFETY: any record that `body` pushed has been popped.
+                        unsafe { entry.pop_record(&record) };
+                        if self.registry.wait_for_readers() {
+                            self.observe_finish(&record);
+                        }
+                    },
+                );
                 let value = body(root);
                 strand::drop_locals_of(root);
                 drop(unlist);
                 finish(root, value)
-            })
-        })
+            },
+        )
+    }
+
+    /// A task that runs another in place counts as parked meanwhile.
+    #[cold]
+    fn observe_start(&self, record: &TaskRecord<'_>) {
+        // SAFETY: the records are further up this stack.
+        if let Some(outer) = unsafe { self.running().entry.records() }.nth(1) {
+            self.observe(outer, Moment::Park(None));
+        }
+        self.observe(record, Moment::Start);
+    }
+
+    #[cold]
+    fn observe_finish(&self, record: &TaskRecord<'_>) {
+        self.observe(record, Moment::Finish);
+        self.observe_running(Moment::Resume);
     }
 
     /// Tells the observer, if there is one, of the innermost task on the running stack.
