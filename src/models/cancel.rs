@@ -1,9 +1,10 @@
-//! A cancellation finds every wait below its frame, while frames link themselves, wait and end.
+//! A cancellation finds every wait below its region, while regions link themselves, wait and end.
 
-use crate::context::{self, Frame, cancel};
-use crate::harness::{Data, SOON, as_fiber, check, check_outcomes, gate, race, skip_stale_values, task};
+use crate::context::{self, Region, cancel};
+use crate::harness::{Data, SOON, as_fiber, check, check_outcomes, race, skip_stale_values, task};
 use crate::shim::Arc;
-use crate::wait::{self, Mailbox, Reason, Wait};
+use crate::wait::{self, Reason, Wait};
+use crate::wake::Mailbox;
 
 fn sleep_for_ever() {
     wait::sleep(&Wait::begin(Reason::Sleep));
@@ -14,16 +15,16 @@ fn nap() {
 }
 
 #[test]
-fn a_first_wait_two_frames_down_is_reached() {
+fn a_first_wait_two_regions_down_is_reached() {
     check(2, || {
-        let (gate, reason) = (gate(), Data::new(0));
+        let (root, reason) = (Region::cancel_root(), Data::new(0));
         let sleeper = || {
-            assert_eq!(task(&gate, || context::with_top(|outer| task(outer, sleep_for_ever))), Some(None));
+            assert_eq!(task(&root, || context::with_current(|outer| task(outer, sleep_for_ever))), Some(None));
             assert_eq!(reason.get(), 1);
         };
         let canceller = || {
             reason.set(1);
-            wait::cancel(&gate);
+            root.cancel();
         };
         race(sleeper, &[&canceller]);
     });
@@ -33,20 +34,20 @@ fn a_first_wait_two_frames_down_is_reached() {
 #[test]
 fn a_later_wait_is_reached() {
     check(2, || {
-        let gate = gate();
+        let root = Region::cancel_root();
         let sleeper = || {
             nap();
             sleep_for_ever();
         };
-        assert_eq!(race(|| task(&gate, sleeper), &[&|| wait::cancel(&gate)]), None);
+        assert_eq!(race(|| task(&root, sleeper), &[&|| root.cancel()]), None);
     });
 }
 
 #[test]
-fn a_wait_and_its_frame_may_end_under_the_canceller() {
+fn a_wait_and_its_region_may_end_under_the_canceller() {
     check_outcomes(2, [None, Some(())], || {
-        let gate = gate();
-        race(|| task(&gate, nap), &[&|| wait::cancel(&gate)])
+        let root = Region::cancel_root();
+        race(|| task(&root, nap), &[&|| root.cancel()])
     });
 }
 
@@ -54,14 +55,14 @@ fn a_wait_and_its_frame_may_end_under_the_canceller() {
 fn a_wait_is_reached_while_a_sibling_links_itself() {
     check(3, || {
         skip_stale_values();
-        let gate = gate();
+        let root = Region::cancel_root();
         let sibling = || {
-            task(&gate, || {
+            task(&root, || {
                 nap();
-                wait::cancel(&gate);
+                root.cancel();
             });
         };
-        assert_eq!(race(|| task(&gate, sleep_for_ever), &[&sibling]), None);
+        assert_eq!(race(|| task(&root, sleep_for_ever), &[&sibling]), None);
     });
 }
 
@@ -69,12 +70,12 @@ fn a_wait_is_reached_while_a_sibling_links_itself() {
 fn a_wait_is_reached_after_a_sibling_has_left() {
     check(3, || {
         skip_stale_values();
-        let gate = gate();
+        let root = Region::cancel_root();
         let sibling = || {
-            task(&gate, nap);
-            wait::cancel(&gate);
+            task(&root, nap);
+            root.cancel();
         };
-        assert_eq!(race(|| task(&gate, sleep_for_ever), &[&sibling]), None);
+        assert_eq!(race(|| task(&root, sleep_for_ever), &[&sibling]), None);
     });
 }
 
@@ -82,30 +83,30 @@ fn a_wait_is_reached_after_a_sibling_has_left() {
 fn two_cancellers_wake_a_fiber_once() {
     check(2, || {
         skip_stale_values();
-        let gate = gate();
-        task(&gate, || {
-            context::with_top(|scope| {
+        let root = Region::cancel_root();
+        task(&root, || {
+            context::with_current(|scope| {
                 let fiber = || as_fiber(&Arc::new(Mailbox::new()), || task(scope, sleep_for_ever));
-                assert_eq!(race(fiber, &[&|| wait::cancel(&gate), &|| wait::cancel(scope)]), None);
+                assert_eq!(race(fiber, &[&|| root.cancel(), &|| scope.cancel()]), None);
             });
         });
     });
 }
 
 #[test]
-fn a_poll_never_caches_a_cancelled_frame_as_clean() {
+fn a_poll_never_caches_a_cancelled_region_as_clean() {
     check(5, || {
-        let (gate, reason) = (gate(), Data::new(0));
+        let (root, reason) = (Region::cancel_root(), Data::new(0));
         let poll = || {
-            if context::with_top(Frame::is_cancelled) {
+            if context::with_current(Region::is_cancelled) {
                 assert_eq!(reason.get(), 1);
             }
         };
         let canceller = || {
             reason.set(1);
-            gate.mark_cancelled();
+            root.cancel();
         };
-        let polled = task(&gate, || {
+        let polled = task(&root, || {
             race(|| (0..2).for_each(|_| poll()), &[&canceller]);
             cancel::checkpoint();
         });
@@ -116,12 +117,12 @@ fn a_poll_never_caches_a_cancelled_frame_as_clean() {
 #[test]
 fn a_shield_holds_the_cancellation_back() {
     check(2, || {
-        let (gate, napped) = (gate(), Data::new(0));
+        let (root, napped) = (Region::cancel_root(), Data::new(0));
         let sleeper = || {
-            cancel::shield(|| context::with_top(|shield| task(shield, nap))).inspect(|()| napped.set(1));
+            cancel::shield(|| context::with_current(|shield| task(shield, nap))).inspect(|()| napped.set(1));
             sleep_for_ever();
         };
-        assert_eq!(race(|| task(&gate, sleeper), &[&|| wait::cancel(&gate)]), None);
+        assert_eq!(race(|| task(&root, sleeper), &[&|| root.cancel()]), None);
         assert_eq!(napped.get(), 1);
     });
 }

@@ -1,8 +1,8 @@
 //! Each message is received once or given back, and nobody waits beside a message or room.
 
 use crate::channel::{RecvError, Select, bounded, unbounded};
-use crate::harness::{Data, SOON, check, check_outcomes, gate, race, skip_stale_values, task};
-use crate::wait;
+use crate::context::Region;
+use crate::harness::{Data, SOON, check, check_outcomes, race, skip_stale_values, task};
 
 #[test]
 fn messages_arrive_in_order_and_then_the_disconnection() {
@@ -53,12 +53,12 @@ fn two_receivers_get_a_message_each() {
 fn a_cancelled_receiver_passes_its_wake_on() {
     check_outcomes(2, [None, Some(())], || {
         skip_stale_values();
-        let ((sender, receiver), gate) = (bounded(1), gate());
+        let ((sender, receiver), root) = (bounded(1), Region::cancel_root());
         // The second receiver needs a message, so the first replaces the one that it takes.
-        let first = || task(&gate, || receiver.recv().unwrap()).inspect(|()| sender.send(()).unwrap());
+        let first = || task(&root, || receiver.recv().unwrap()).inspect(|()| sender.send(()).unwrap());
         let send_and_cancel = || {
             sender.send(()).unwrap();
-            wait::cancel(&gate);
+            root.cancel();
         };
         race(first, &[&|| receiver.recv().unwrap(), &send_and_cancel])
     });

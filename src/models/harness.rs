@@ -8,10 +8,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::context::cancel::Cancellation;
-use crate::context::{self, Env, Frame, unwind};
+use crate::context::unwind::{self, Cancellation};
+use crate::context::{self, Env, Region};
 use crate::shim::{Arc, FRESH_LOADS};
-use crate::wait::{Host, Mailbox, Wait, Waiter};
+use crate::wait::{LocalScheduler, Wait};
+use crate::wake::{Mailbox, ReadyQueue, Waiter};
 
 /// Plain memory that only the protocol under test protects.
 pub(crate) type Data = crate::shim::SharedCell<u32>;
@@ -36,8 +37,8 @@ pub(crate) fn check_outcomes<T: Ord + Debug + Send + 'static, const N: usize>(
     let shared = tally.clone();
     builder.check(move || {
         FRESH_LOADS.set(false);
-        // Makes the cancellation epoch now, or its lazy start would order the first threads that use it.
-        context::with_top(Frame::is_known_clean);
+        // This makes the cancellation epoch now, or its lazy start would order the first threads that use it.
+        context::with_current(Region::is_known_uncancelled);
         let outcome = model();
         shared.0.lock().unwrap().insert(outcome);
         shared.1.fetch_add(1, Relaxed);
@@ -47,7 +48,7 @@ pub(crate) fn check_outcomes<T: Ord + Debug + Send + 'static, const N: usize>(
 }
 
 /// Makes the loads of the running model read only the latest values. Races are still found, but not faults that take a
-/// stale value. For models of several frames, whose flags are loaded so often that there are too many ways to be stale.
+/// stale value. For models of several regions, whose flags are loaded so often that there are too many ways to be stale.
 pub(crate) fn skip_stale_values() {
     FRESH_LOADS.set(true);
 }
@@ -64,46 +65,44 @@ pub(crate) fn race<R>(here: impl FnOnce() -> R, others: &[&dyn Fn()]) -> R {
     result
 }
 
-/// A frame that can be cancelled.
-pub(crate) fn gate() -> Frame {
-    // SAFETY: a gate has no parent, and the models move no frame that they have used.
-    unsafe { Frame::gate() }
-}
-
 /// Runs `f` as a task below `parent`. `None` if it was cancelled.
-pub(crate) fn task<R>(parent: &Frame, f: impl FnOnce() -> R) -> Option<R> {
-    // SAFETY: the parent outlives this call, and the frame stays here.
-    let frame = unsafe { Frame::strand(parent, &Env::EMPTY) };
-    // Caught inside the frame: loom's threads share one OS thread, so while one unwinds, all seem to.
-    match frame.enter(|| unwind::catch(f)) {
+pub(crate) fn task<R>(parent: &Region, f: impl FnOnce() -> R) -> Option<R> {
+    // The catch is inside the region: loom's threads share one OS thread, so while one unwinds, all seem to.
+    let run = |region: &Region| match unwind::catch(f) {
         Ok(result) => Some(result),
         Err(payload) if Cancellation::is(&payload) => {
-            assert!(!Cancellation::targets(&*payload, ptr::null()), "a cancellation found no cancelled frame");
+            assert!(region.is_cancelled(), "a cancellation was thrown in a region that is not cancelled");
             None
         }
         Err(payload) => std::panic::resume_unwind(payload),
-    }
+    };
+    // SAFETY: the parent outlives this call, which is the region's only use.
+    unsafe { Region::strand(parent, &Env::EMPTY).enter_and_end(run) }
 }
 
 /// Runs `f` as the only fiber of a worker, so that its waits end through `mailbox`. They must have no deadline.
 pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
-    unsafe fn suspend(host: *const Host, waiter: &Waiter, _: &Wait) {
-        // SAFETY: the host is installed.
-        assert!(ptr::eq(next_ready(unsafe { &*host }), waiter));
+    fn suspend(waiter: &Waiter, _: &Wait) {
+        assert!(ptr::eq(with_ready_queue(next_ready), waiter));
     }
-    let host = Host::new(Arc::clone(mailbox), suspend);
-    // SAFETY: the host outlives the call, and no wait is left suspended.
-    let result = unsafe { Host::install(&host, f) };
-    assert!(!host.has_ready(), "a fiber was woken twice");
+    let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
+    // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.
+    let result = unsafe { scheduler.make_current(f) };
+    assert!(scheduler.ready().is_empty(), "a fiber was woken twice");
     result
 }
 
+/// Calls `f` with the ready queue of the enclosing [`as_fiber`].
+pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
+    LocalScheduler::with_current(|scheduler| f(scheduler.unwrap().ready()))
+}
+
 /// Idles as a worker does, until one of its fibers is ready.
-pub(crate) fn next_ready(host: &Host) -> *const Waiter {
+pub(crate) fn next_ready(ready: &ReadyQueue) -> *const Waiter {
     loop {
-        match host.pop_ready() {
+        match ready.pop() {
             Some(waiter) => return waiter.as_ptr(),
-            None => host.mailbox().sleep(None, || false),
+            None => ready.mailbox().sleep(None, || false),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The end of a scope, whose owner frees the latch and reads the children's results as soon as its wait returns.
 
 use std::mem::ManuallyDrop;
+use std::panic::Location;
 
 use crate::harness::{Data, as_fiber, check, race};
 use crate::shim::Arc;
-use crate::wait::{Latch, Mailbox, Reason, Wait};
+use crate::wait::{Latch, Reason};
+use crate::wake::Mailbox;
 
 struct Scope {
     /// Dropped in place, so that loom can still report an access that comes too late.
@@ -29,15 +31,15 @@ impl Scope {
     fn run_child(&self, index: usize) {
         self.results[index].set(1);
         // SAFETY: each child is counted, by `add` or in the tally, and run once.
-        unsafe { Latch::done(self.latch()) };
+        unsafe { Latch::count_down(self.latch(), 1) };
     }
 
-    /// The calls of `Group::wait`.
+    /// The calls of `TaskGroup::wait`.
     fn end(&self, tally: isize) {
         // SAFETY: the owner calls this once, and does not use the latch afterwards.
         unsafe {
             if !(*self.latch()).is_done(tally) {
-                (*self.latch()).wait(tally, &Wait::uncancellable(Reason::Scope));
+                (*self.latch()).wait(tally, Reason::Scope, Location::caller());
             }
             self.latch().drop_in_place();
         }

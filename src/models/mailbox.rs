@@ -2,12 +2,12 @@
 
 use std::ptr;
 
-use crate::harness::{Data, SOON, as_fiber, check, next_ready, race};
+use crate::harness::{Data, SOON, as_fiber, check, next_ready, race, with_ready_queue};
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc, SharedCell};
 use crate::sync::Event;
-use crate::wait::{Host, Mailbox, Waiter};
+use crate::wake::{Mailbox, Waiter};
 
 /// The second wait meets whatever the first wake has left behind.
 #[test]
@@ -34,8 +34,8 @@ fn a_fiber_is_woken_from_outside_twice() {
 fn two_threads_post_at_once() {
     check(2, || {
         as_fiber(&Arc::new(Mailbox::new()), || {
-            let waiters = [Waiter::new(), Waiter::new()];
-            let worker = || Host::with_current(|host| [(); 2].map(|()| next_ready(host.unwrap())));
+            let waiters = [(); 2].map(|()| with_ready_queue(Waiter::for_fiber));
+            let worker = || [(); 2].map(|()| with_ready_queue(next_ready));
             // SAFETY: nobody else can end these waits.
             let wake = |index: usize| unsafe { Waiter::wake(&waiters[index]) };
             let mut woken = race(worker, &[&|| wake(0), &|| wake(1)]);
@@ -76,8 +76,11 @@ fn an_alert_ends_a_sleep_that_follows_a_timed_one() {
 fn a_busy_worker_sees_the_work_or_is_still_asked_to_look() {
     check(5, || {
         let (mailbox, work, seen) = (Mailbox::new(), AtomicBool::new(false), SharedCell::new(false));
+        // SAFETY: only this thread acts as the owner.
+        let clear_request = || unsafe { mailbox.attention().lock_as_owner() }.clear_request();
+        clear_request();
         let worker = || {
-            mailbox.clear_attention();
+            clear_request();
             seen.set(work.load(Relaxed));
         };
         let producer = || {
@@ -85,6 +88,6 @@ fn a_busy_worker_sees_the_work_or_is_still_asked_to_look() {
             mailbox.alert();
         };
         race(worker, &[&producer]);
-        assert!(seen.get() || mailbox.wants_attention());
+        assert!(seen.get() || mailbox.attention().is_requested());
     });
 }

@@ -10,14 +10,19 @@
 #![cfg(marline_loom)]
 
 #[allow(dead_code, unused_imports)]
+#[path = "../base/mod.rs"]
+mod base;
+#[allow(dead_code, unused_imports)]
 #[path = "../channel/mod.rs"]
 mod channel;
 #[allow(dead_code, unused_imports)]
 #[path = "../context/mod.rs"]
 mod context;
-#[path = "../runtime/idle"]
+#[path = "../runtime"]
 mod runtime {
-    pub(crate) mod sleepers;
+    pub(crate) mod idle {
+        pub(crate) mod sleepers;
+    }
 }
 #[allow(dead_code, unused_imports)]
 #[path = "../sync"]
@@ -29,9 +34,19 @@ mod sync {
 
     pub(crate) use {condition_variable::*, event::*, mutex::*, wait_group::*};
 }
+#[allow(dead_code)]
+#[path = "../sys"]
+mod sys {
+    mod stack;
+
+    pub(crate) use stack::StackBounds;
+}
 #[allow(dead_code, unused_imports)]
 #[path = "../wait/mod.rs"]
 mod wait;
+#[allow(dead_code)]
+#[path = "../wake/mod.rs"]
+mod wake;
 
 mod harness;
 mod shim;

@@ -1,24 +1,28 @@
 //! A computation's root moves from step to step while a task below it walks up the tree, waits and is cancelled.
 
-use crate::context::{self, Env, Frame};
-use crate::harness::{check, gate, race, skip_stale_values, task};
+use crate::base::Id;
+use crate::context::{self, Env, Region};
+use crate::harness::{check, race, skip_stale_values, task};
 use crate::wait::{self, Reason, Wait};
 
 /// Calls `f` with a shared root under `stepper`, and a scope of tasks in it.
-fn with_open_scope(stepper: &Frame, f: impl FnOnce(&Frame, &Frame)) {
-    // SAFETY: the frames stay here, and the models leave the root under a frame that outlives it.
-    let root = unsafe { Frame::movable(stepper, &Env::EMPTY) };
-    // SAFETY: as above.
-    let scope = unsafe { Frame::region(&root, &Env::EMPTY) };
-    scope.mark_spawning();
-    // Makes the lock now, or its lazy start would order the first threads that use it.
-    assert!(scope.is_within(stepper));
-    f(&root, &scope);
+fn with_open_scope(stepper: &Region, f: impl FnOnce(&Region, &Region)) {
+    // SAFETY: the root stays here and is ended below, and the models leave it under a region that outlives it.
+    let root = unsafe { Region::movable(stepper, &Env::EMPTY) };
+    root.with_child(|scope| {
+        scope.mark_spawning();
+        // This makes the lock now, or its lazy start would order the first threads that use it.
+        assert!(scope.is_within(Id::of(stepper)));
+        f(&root, scope);
+    });
+    // SAFETY: the scope has ended, and this is the root's last use.
+    unsafe { root.end() };
 }
 
-fn region(parent: &Frame) -> Frame {
-    // SAFETY: the models drop a frame before its parent, and move none that they have used.
-    unsafe { Frame::region(parent, &Env::EMPTY) }
+/// Calls `f` with a region that will take a step, and with the root and scope of a computation that is outside it.
+fn with_next_step(f: impl FnOnce(&Region, &Region, &Region)) {
+    let home = Region::cancel_root();
+    home.with_child(|stepper| with_open_scope(&home, |root, scope| f(stepper, root, scope)));
 }
 
 fn sleep_for_ever() {
@@ -28,17 +32,20 @@ fn sleep_for_ever() {
 #[test]
 fn no_walk_is_left_on_a_step_that_has_ended() {
     check(3, || {
-        let home = gate();
+        let home = Region::cancel_root();
         with_open_scope(&home, |root, scope| {
-            let stepper = Box::new(region(&home));
+            // SAFETY: the region stays in its box, and is ended below.
+            let stepper = Box::new(unsafe { Region::nested(&home, &Env::EMPTY) });
             // SAFETY: both parents are in the root's strand, and it leaves the first before that ends.
             unsafe { root.move_under(&stepper) };
             let park = || {
                 // SAFETY: as above.
                 unsafe { root.move_under(&home) };
+                // SAFETY: the root has left, so nothing is below the region.
+                unsafe { stepper.end() };
                 drop(stepper);
             };
-            race(park, &[&|| assert_eq!(task(scope, || context::with_top(Frame::is_cancelled)), Some(false))]);
+            race(park, &[&|| assert_eq!(task(scope, || context::with_current(Region::is_cancelled)), Some(false))]);
         });
     });
 }
@@ -47,13 +54,11 @@ fn no_walk_is_left_on_a_step_that_has_ended() {
 fn a_wait_that_links_itself_during_a_move_is_reached_from_the_new_parent() {
     check(2, || {
         skip_stale_values();
-        let home = gate();
-        let stepper = region(&home);
-        with_open_scope(&home, |root, scope| {
+        with_next_step(|stepper, root, scope| {
             let step = || {
                 // SAFETY: the stepper is in the root's strand, and outlives it.
-                unsafe { root.move_under(&stepper) };
-                wait::cancel(&stepper);
+                unsafe { root.move_under(stepper) };
+                stepper.cancel();
             };
             race(step, &[&|| assert_eq!(task(scope, sleep_for_ever), None)]);
         });
@@ -64,15 +69,10 @@ fn a_wait_that_links_itself_during_a_move_is_reached_from_the_new_parent() {
 fn a_walk_during_a_move_never_caches_a_cancelled_step_as_clean() {
     check(3, || {
         skip_stale_values();
-        let home = gate();
-        let stepper = region(&home);
-        stepper.mark_cancelled();
-        with_open_scope(&home, |root, scope| {
-            let step = || {
-                // SAFETY: the stepper is in the root's strand, and outlives it.
-                unsafe { root.move_under(&stepper) };
-                stepper.prepare_to_adopt();
-            };
+        with_next_step(|stepper, root, scope| {
+            stepper.cancel();
+            // SAFETY: the stepper is in the root's strand, and outlives it.
+            let step = || unsafe { root.move_under(stepper) };
             race(step, &[&|| _ = scope.is_cancelled()]);
             assert!(scope.is_cancelled());
         });

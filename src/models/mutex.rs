@@ -1,8 +1,9 @@
 //! The mutex, alone and with a condition variable.
 
-use crate::harness::{Data, SOON, check, check_outcomes, gate, race, skip_stale_values, task};
+use crate::context::Region;
+use crate::harness::{Data, SOON, check, check_outcomes, race, skip_stale_values, task};
 use crate::sync::{ConditionVariable, RawMutex};
-use crate::wait::{self, Deadline, Miss, Reason, Wait};
+use crate::wait::{Deadline, Miss, Reason, Wait};
 
 struct Counter {
     mutex: RawMutex,
@@ -109,13 +110,13 @@ fn notify_all_reaches_two_waiters() {
 fn a_wait_holds_the_lock_again_however_it_ends() {
     check_outcomes(2, ["cancelled", "notified", "timed out"], || {
         skip_stale_values();
-        let (counter, gate) = (Counter::new(), gate());
+        let (counter, root) = (Counter::new(), Region::cancel_root());
         let wait = Wait::begin(Reason::ConditionVariable).timeout(SOON);
         let notifier = || {
             counter.increment();
             counter.changed.notify_one();
         };
-        let waited = race(|| task(&gate, || counter.wait_until_nonzero(&wait)), &[&notifier, &|| wait::cancel(&gate)]);
+        let waited = race(|| task(&root, || counter.wait_until_nonzero(&wait)), &[&notifier, &|| root.cancel()]);
         counter.assert_free_at(1);
         match waited.unwrap() {
             Ok(()) => "notified",

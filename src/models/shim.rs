@@ -96,6 +96,24 @@ pub(crate) mod atomic {
     }
 }
 
+/// A full fence on each side stands for the asymmetric pair.
+pub(crate) mod asymmetric_fence {
+    use super::atomic::{Ordering, fence};
+
+    pub(crate) fn is_available() -> bool {
+        true
+    }
+
+    pub(crate) fn light() {
+        fence(Ordering::SeqCst);
+    }
+
+    pub(crate) fn heavy() -> bool {
+        fence(Ordering::SeqCst);
+        true
+    }
+}
+
 /// A cell whose accesses, and whose drop, loom checks for races.
 pub(crate) struct SharedCell<T>(loom::cell::UnsafeCell<T>);
 
@@ -187,9 +205,7 @@ impl Backoff {
     }
 }
 
-pub(crate) const fn spins(_: u32) -> u32 {
-    0
-}
+pub(crate) const MAY_SPIN: bool = false;
 
 macro_rules! const_fn {
     ($($item:tt)*) => { $($item)* };
@@ -202,8 +218,8 @@ macro_rules! global {
 }
 
 macro_rules! per_thread {
-    (static $name:ident: $ty:ty = $value:expr;) => {
-        loom::thread_local!(static $name: $ty = $value);
+    ($($(#[$meta:meta])* static $name:ident: $ty:ty = $value:expr;)*) => {
+        $(loom::thread_local!(static $name: $ty = $value);)*
     };
 }
 

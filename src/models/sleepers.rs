@@ -5,11 +5,11 @@
 use std::time::Instant;
 
 use crate::harness::{SOON, as_fiber, check, race};
-use crate::runtime::sleepers::{Bed, Sleepers};
+use crate::runtime::idle::sleepers::{SleepSlot, Sleepers};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc};
-use crate::wait::Mailbox;
+use crate::wake::Mailbox;
 
 struct Pool {
     sleepers: Sleepers,
@@ -34,11 +34,11 @@ impl Pool {
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
     fn take_job(&self, mut deadline: Option<Instant>) {
         let mailbox = Arc::new(Mailbox::new());
-        let bed = Arc::new(Bed::new(Arc::clone(&mailbox)));
+        let slot = Arc::new(SleepSlot::new(Arc::clone(&mailbox)));
         as_fiber(&mailbox, || {
             self.sleepers.start_search();
             while self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_err() {
-                self.sleepers.sleep(&bed, deadline.take(), || self.has_jobs());
+                self.sleepers.sleep(&slot, deadline.take(), || self.has_jobs());
             }
             self.sleepers.stop_search(|| self.has_jobs());
         });

@@ -1,8 +1,9 @@
 //! Notifiers, timeouts and cancellers racing to end a wait.
 
-use crate::harness::{Data, SOON, check, check_outcomes, gate, race, task};
+use crate::context::Region;
+use crate::harness::{Data, SOON, check, check_outcomes, race, task};
 use crate::sync::Event;
-use crate::wait::{self, Reason, Wait, WaitQueue};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 #[test]
 fn a_signal_publishes_what_came_before_it() {
@@ -26,15 +27,15 @@ fn a_signal_publishes_what_came_before_it() {
 #[test]
 fn a_wake_publishes_the_payload() {
     check_outcomes(5, [None, Some(1)], || {
-        let line = WaitQueue::<bool, Data>::new(false);
+        let queue = WaitQueue::<bool, Data>::new(false);
         let receive = || {
-            let closed = line.lock();
+            let closed = queue.lock();
             let wait = Wait::begin(Reason::Event).timeout(SOON);
-            if *closed { None } else { closed.wait_in(0, &wait, Data::new(0), || ()).ok().map(|data| data.get()) }
+            if *closed { None } else { closed.wait_in(0, &wait, Data::new(0)).ok().map(|data| data.get()) }
         };
         let sent = Data::new(0);
         let send = || {
-            let mut closed = line.lock();
+            let mut closed = queue.lock();
             *closed = true;
             if let Some(data) = closed.notify_first(0) {
                 data.set(1);
@@ -50,8 +51,8 @@ fn a_wake_publishes_the_payload() {
 #[test]
 fn one_of_notify_timeout_and_cancel_wins() {
     check_outcomes(2, [None, Some(false), Some(true)], || {
-        let (event, gate) = (Event::auto(), gate());
-        let waited = race(|| task(&gate, || event.wait_timeout(SOON)), &[&|| event.signal(), &|| wait::cancel(&gate)]);
+        let (event, root) = (Event::auto(), Region::cancel_root());
+        let waited = race(|| task(&root, || event.wait_timeout(SOON)), &[&|| event.signal(), &|| root.cancel()]);
         assert_eq!(event.is_signalled(), waited != Some(true), "the signal was lost or doubled");
         waited
     });
@@ -60,10 +61,10 @@ fn one_of_notify_timeout_and_cancel_wins() {
 #[test]
 fn a_signal_passes_over_a_cancelled_waiter() {
     check_outcomes(1, [None, Some(())], || {
-        let (event, gate) = (Event::auto(), gate());
+        let (event, root) = (Event::auto(), Region::cancel_root());
         // The second waiter needs the signal, so the first passes it on if it gets it.
-        let first = || task(&gate, || event.wait()).inspect(|()| event.signal());
-        let waited = race(first, &[&|| event.wait(), &|| wait::cancel(&gate), &|| event.signal()]);
+        let first = || task(&root, || event.wait()).inspect(|()| event.signal());
+        let waited = race(first, &[&|| event.wait(), &|| root.cancel(), &|| event.signal()]);
         assert!(!event.is_signalled());
         waited
     });
@@ -83,9 +84,9 @@ fn wait_any_takes_one_signal_of_two() {
 #[test]
 fn wait_any_that_gives_up_takes_nothing() {
     check_outcomes(2, [None, Some(None), Some(Some(1))], || {
-        let (a, b, gate) = (Event::auto(), Event::auto(), gate());
-        let wait = || task(&gate, || Event::wait_any_timeout(&[&a, &b], SOON));
-        let chosen = race(wait, &[&|| b.signal(), &|| wait::cancel(&gate)]);
+        let (a, b, root) = (Event::auto(), Event::auto(), Region::cancel_root());
+        let wait = || task(&root, || Event::wait_any_timeout(&[&a, &b], SOON));
+        let chosen = race(wait, &[&|| b.signal(), &|| root.cancel()]);
         assert_eq!(b.is_signalled(), chosen != Some(Some(1)));
         chosen
     });
