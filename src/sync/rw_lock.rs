@@ -57,8 +57,8 @@ const QUEUED: usize = 1;
 /// The lock is only handed over, never taken.
 const STARVING: usize = 1 << 1;
 /// A holder's share of the state is `WRITER` or `READER`. The readers are counted in the remaining bits.
-const WRITER: usize = 1 << 2;
-const READER: usize = 1 << 3;
+pub(crate) const WRITER: usize = 1 << 2;
+pub(crate) const READER: usize = 1 << 3;
 const HOLDERS: usize = !(QUEUED | STARVING);
 
 /// The holders that keep out one who wants `share`.
@@ -96,13 +96,13 @@ pub struct RawRwLock {
 
 impl RawRwLock {
     const_fn! {
-        fn new() -> RawRwLock {
+        pub(crate) fn new() -> RawRwLock {
             RawRwLock { state: AtomicUsize::new(0), fairness: Fairness::new(), writer: LockHolder::new(), queue: WaitQueue::new(0) }
         }
     }
 
     #[inline]
-    fn try_acquire(&self, share: usize, has_queued: bool) -> bool {
+    pub(crate) fn try_acquire(&self, share: usize, has_queued: bool) -> bool {
         let take = |state| (state & obstacles(share, has_queued) == 0).then(|| with_share(state, share));
         let acquired = self.state.fetch_update(Acquire, Relaxed, take).is_ok();
         if acquired {
@@ -120,7 +120,7 @@ impl RawRwLock {
 
     #[inline]
     #[track_caller]
-    fn acquire(&self, share: usize, deadline: impl FnOnce() -> Deadline) -> bool {
+    pub(crate) fn acquire(&self, share: usize, deadline: impl FnOnce() -> Deadline) -> bool {
         self.try_acquire(share, false)
             || self
                 .contend(share, &Wait::uncancellable(Reason::RwLock).on(Subject::Lock(&self.writer)).until(deadline()))
@@ -153,14 +153,14 @@ impl RawRwLock {
     }
 
     #[inline]
-    fn release_shared(&self) {
+    pub(crate) fn release_shared(&self) {
         if self.state.fetch_sub(READER, Release) & !STARVING == READER | QUEUED {
             self.release_to_waiters(0);
         }
     }
 
     #[inline]
-    fn release_exclusive(&self) {
+    pub(crate) fn release_exclusive(&self) {
         self.writer.clear();
         if self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err() {
             self.release_to_waiters(WRITER);
