@@ -17,7 +17,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::ptr;
 
 use super::cancellation::advance_epoch;
-use super::{Env, LINKED, MOVABLE, Region, SHARED, SHIELD, SPAWNS};
+use super::{Env, LINKED, MOVABLE, REACHED, Region, SHARED, SHIELD, SPAWNS};
 use crate::base::{SpinGuard, SpinLock};
 use crate::shim::atomic::Ordering::{Relaxed, Release};
 use crate::shim::global;
@@ -126,9 +126,11 @@ impl Region {
         } else {
             self.parent.set(parent);
         }
-        drop(moves);
-        // The regions below the root may remember that they were not cancelled under its old parent.
-        if parent.is_cancelled() {
+        // The regions below the root may remember that they were not cancelled under its old parent. The lock is held
+        // until the epoch has advanced, so that no task below is told of a cancellation that its siblings cannot see.
+        // A walk could need that lock too, but the parent of a shared root is linked or a shield, so its flag will do.
+        let is_cancelled = if self.is_shared() { parent.has(REACHED) } else { parent.is_cancelled() };
+        if is_cancelled {
             advance_epoch();
         }
     }
