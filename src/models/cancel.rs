@@ -1,7 +1,9 @@
 //! A cancellation finds every wait below its region, while regions link themselves, wait and end.
 
-use crate::context::{self, Region, cancel};
-use crate::harness::{Data, SOON, as_fiber, check, check_outcomes, race, skip_stale_values, task};
+use crate::context::{self, Region, cancel, unwind};
+use crate::harness::{
+    Data, SOON, as_fiber, check, check_outcomes, race, skip_stale_values, task, task_in, tell_sibling_during,
+};
 use crate::shim::Arc;
 use crate::wait::{self, Reason, Wait};
 use crate::wake::Mailbox;
@@ -124,5 +126,60 @@ fn a_shield_holds_the_cancellation_back() {
         };
         assert_eq!(race(|| task(&root, sleeper), &[&|| root.cancel()]), None);
         assert_eq!(napped.get(), 1);
+    });
+}
+
+/// The sibling remembers that it was not cancelled, so only the epoch can tell it. The other task finds the flags of
+/// the cancellation, which are set before the epoch advances.
+#[test]
+fn a_sibling_sees_the_cancellation_that_a_task_was_told_of() {
+    check_outcomes(3, [false, true], || {
+        let root = Region::cancel_root();
+        tell_sibling_during(&root, || root.cancel())
+    });
+}
+
+/// The first cancellation has left its marks in the root, and they must not let the task skip its wait for the second.
+#[test]
+fn a_sibling_sees_a_cancellation_that_follows_a_withdrawn_one() {
+    check_outcomes(3, [false, true], || {
+        let root = Region::cancel_root();
+        root.cancel();
+        assert_eq!(task(&root, nap), None);
+        root.withdraw_cancellation();
+        tell_sibling_during(&root, || root.cancel())
+    });
+}
+
+/// A task that starts during the withdrawal may be cancelled or not, but it cannot leave a mark that a later one sees.
+#[test]
+fn a_withdrawal_leaves_nothing_cancelled() {
+    check_outcomes(4, [false, true], || {
+        skip_stale_values();
+        let root = Region::cancel_root();
+        root.with_child(|scope| {
+            // The wait links the scope, so that the withdrawal has a mark to clear below the root.
+            assert_eq!(task(scope, nap), Some(()));
+            root.cancel();
+            // This is not `task`, since the region may have stopped being cancelled by the time of the catch.
+            let start = || task_in(scope, |_| unwind::catch(nap).is_ok());
+            let has_napped = race(start, &[&|| root.withdraw_cancellation()]);
+            assert_eq!(task(scope, nap), Some(()));
+            has_napped
+        })
+    });
+}
+
+/// The root of a scope is below other regions, and one of those is cancelled while `cancel_all` ends.
+#[test]
+fn a_withdrawal_keeps_a_cancellation_from_above() {
+    check(3, || {
+        let outer = Region::cancel_root();
+        outer.with_child(|root| {
+            assert_eq!(task(root, nap), Some(()));
+            root.cancel();
+            race(|| root.withdraw_cancellation(), &[&|| outer.cancel()]);
+            assert_eq!(task(root, sleep_for_ever), None);
+        });
     });
 }

@@ -5,11 +5,13 @@ use std::fmt::Debug;
 use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crate::context::unwind::{self, Cancellation};
-use crate::context::{self, Env, Region};
+use crate::context::{self, Env, Region, cancel};
+use crate::shim::asymmetric_fence::{self, Support};
+use crate::shim::atomic::AtomicBool;
 use crate::shim::{Arc, FRESH_LOADS};
 use crate::wait::{LocalScheduler, Wait};
 use crate::wake::{Mailbox, ReadyQueue, Waiter};
@@ -37,6 +39,7 @@ pub(crate) fn check_outcomes<T: Ord + Debug + Send + 'static, const N: usize>(
     let shared = tally.clone();
     builder.check(move || {
         FRESH_LOADS.set(false);
+        asymmetric_fence::set_support(Support::Working);
         // This makes the cancellation epoch now, or its lazy start would order the first threads that use it.
         context::with_current(Region::is_known_uncancelled);
         let outcome = model();
@@ -65,19 +68,43 @@ pub(crate) fn race<R>(here: impl FnOnce() -> R, others: &[&dyn Fn()]) -> R {
     result
 }
 
+/// Runs `f` in the root region of a new task below `parent`.
+pub(crate) fn task_in<R>(parent: &Region, f: impl FnOnce(&Region) -> R) -> R {
+    // SAFETY: the parent outlives this call, which is the region's only use.
+    unsafe { Region::strand(parent, &Env::EMPTY).enter_and_end(f) }
+}
+
 /// Runs `f` as a task below `parent`. `None` if it was cancelled.
 pub(crate) fn task<R>(parent: &Region, f: impl FnOnce() -> R) -> Option<R> {
     // The catch is inside the region: loom's threads share one OS thread, so while one unwinds, all seem to.
-    let run = |region: &Region| match unwind::catch(f) {
+    task_in(parent, |region| match unwind::catch(f) {
         Ok(result) => Some(result),
         Err(payload) if Cancellation::is(&payload) => {
             assert!(region.is_cancelled(), "a cancellation was thrown in a region that is not cancelled");
             None
         }
         Err(payload) => std::panic::resume_unwind(payload),
+    })
+}
+
+/// Runs two tasks below `parent` while `cancel` runs. The first publishes that it has been told of the cancellation, and
+/// a checkpoint in the second must then unwind. Says whether it came to that.
+pub(crate) fn tell_sibling_during(parent: &Region, cancel: impl Fn()) -> bool {
+    let was_told = AtomicBool::new(false);
+    let first = || {
+        if task_in(parent, Region::observe_latest_cancellation) {
+            was_told.store(true, Release);
+        }
     };
-    // SAFETY: the parent outlives this call, which is the region's only use.
-    unsafe { Region::strand(parent, &Env::EMPTY).enter_and_end(run) }
+    let second = || {
+        let has_heard = was_told.load(Acquire);
+        assert!(!has_heard || unwind::catch(cancel::checkpoint).is_err(), "a sibling has missed the cancellation");
+        has_heard
+    };
+    task_in(parent, |region| {
+        assert!(!region.is_cancelled());
+        race(second, &[&first, &cancel])
+    })
 }
 
 /// Runs `f` as the only fiber of a worker, so that its waits end through `mailbox`. They must have no deadline.

@@ -18,10 +18,26 @@ mod channel;
 #[allow(dead_code, unused_imports)]
 #[path = "../context/mod.rs"]
 mod context;
+#[allow(dead_code)]
 #[path = "../runtime"]
 mod runtime {
     pub(crate) mod idle {
         pub(crate) mod sleepers;
+    }
+
+    pub(crate) mod queue {
+        pub(crate) mod forks;
+        pub(crate) mod job;
+
+        /// A fork belongs to no scope, so the models need only the name of this type.
+        mod group {
+            pub(crate) type GroupPtr = std::ptr::NonNull<()>;
+        }
+    }
+
+    pub(crate) fn run_job(job: queue::job::JobRef) {
+        // SAFETY: the jobs of the models need no worker.
+        unsafe { job.run() }
     }
 }
 #[allow(dead_code, unused_imports)]
@@ -30,9 +46,10 @@ mod sync {
     mod condition_variable;
     mod event;
     mod mutex;
+    mod rw_lock;
     mod wait_group;
 
-    pub(crate) use {condition_variable::*, event::*, mutex::*, wait_group::*};
+    pub(crate) use {condition_variable::*, event::*, mutex::*, rw_lock::*, wait_group::*};
 }
 #[allow(dead_code)]
 #[path = "../sys"]
@@ -40,6 +57,11 @@ mod sys {
     mod stack;
 
     pub(crate) use stack::StackBounds;
+}
+#[allow(dead_code)]
+#[path = "../task"]
+mod task {
+    pub(crate) mod state;
 }
 #[allow(dead_code, unused_imports)]
 #[path = "../wait/mod.rs"]
@@ -51,12 +73,16 @@ mod wake;
 mod harness;
 mod shim;
 
+mod biased_lock;
 mod cancel;
 mod channels;
+mod forks;
 mod latch;
 mod mailbox;
 mod movable;
 mod mutex;
+mod rw_lock;
 mod sleepers;
+mod task_state;
 mod wait_group;
 mod waiter;

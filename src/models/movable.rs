@@ -2,7 +2,7 @@
 
 use crate::base::Id;
 use crate::context::{self, Env, Region};
-use crate::harness::{check, race, skip_stale_values, task};
+use crate::harness::{check, race, skip_stale_values, task, tell_sibling_during};
 use crate::wait::{self, Reason, Wait};
 
 /// Calls `f` with a shared root under `stepper`, and a scope of tasks in it.
@@ -75,6 +75,19 @@ fn a_walk_during_a_move_never_caches_a_cancelled_step_as_clean() {
             let step = || unsafe { root.move_under(stepper) };
             race(step, &[&|| _ = scope.is_cancelled()]);
             assert!(scope.is_cancelled());
+        });
+    });
+}
+
+/// Here the cancellation is long complete, and it is the move that brings the tasks under it.
+#[test]
+fn a_sibling_sees_the_cancellation_that_a_move_has_brought() {
+    check(3, || {
+        skip_stale_values();
+        with_next_step(|stepper, root, scope| {
+            stepper.cancel();
+            // SAFETY: the stepper is in the root's strand, and outlives it.
+            tell_sibling_during(scope, || unsafe { root.move_under(stepper) });
         });
     });
 }

@@ -97,20 +97,49 @@ pub(crate) mod atomic {
 }
 
 /// A full fence on each side stands for the asymmetric pair.
+///
+/// Loom orders everything around any two full fences, which is more than a processor does. So a model that uses the
+/// pair finds a fence that is missing or misplaced, but may pass over a weak ordering next to one.
 pub(crate) mod asymmetric_fence {
+    use std::cell::Cell;
+
     use super::atomic::{Ordering, fence};
 
+    /// What the system does when it is asked to fence all threads.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub(crate) enum Support {
+        Working,
+        /// It has no such call, so neither side orders anything.
+        Absent,
+        /// It has the call and has begun to refuse it, as it may once a sandbox is entered.
+        Refused,
+    }
+
+    std::thread_local! {
+        static SUPPORT: Cell<Support> = const { Cell::new(Support::Working) };
+    }
+
+    /// This holds for all threads, until the end of the execution.
+    pub(crate) fn set_support(support: Support) {
+        SUPPORT.set(support);
+    }
+
     pub(crate) fn is_available() -> bool {
-        true
+        SUPPORT.get() != Support::Absent
     }
 
     pub(crate) fn light() {
-        fence(Ordering::SeqCst);
+        if is_available() {
+            fence(Ordering::SeqCst);
+        }
     }
 
     pub(crate) fn heavy() -> bool {
-        fence(Ordering::SeqCst);
-        true
+        let is_working = SUPPORT.get() == Support::Working;
+        if is_working {
+            fence(Ordering::SeqCst);
+        }
+        is_working
     }
 }
 

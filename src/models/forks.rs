@@ -1,0 +1,279 @@
+//! The second side of a `join` runs exactly once, and no thief touches a fork that has ended.
+//!
+//! `task::join` needs a whole worker, so [`Owner::join`] makes the same calls of the real list of forks. A vector under
+//! a lock stands for the owner's deque.
+
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::mem::ManuallyDrop;
+use std::panic::Location;
+use std::ptr::{self, NonNull};
+
+use crate::base::SpinLock;
+use crate::context::{Env, Region};
+use crate::harness::{Data, check, check_outcomes, race};
+use crate::runtime::queue::forks::{Fork, ForkList, ForkOwner};
+use crate::runtime::queue::job::{Job, JobRef};
+use crate::runtime::run_job;
+use crate::shim::Arc;
+use crate::shim::asymmetric_fence::{self, Support};
+use crate::sync::Event;
+use crate::wait::{Latch, Reason};
+use crate::wake::Mailbox;
+
+/// How the second side of a `join` came to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Ran {
+    NeverQueued,
+    TakenBack,
+    Stolen,
+}
+
+/// The fork comes first, so that a thief can get here from the job.
+#[repr(C)]
+struct Second {
+    fork: Fork,
+    runs: Data,
+}
+
+impl Second {
+    fn call(&self) {
+        self.runs.set(self.runs.get() + 1);
+    }
+
+    /// # Safety
+    /// The job is the start of a `Second` that has been queued.
+    unsafe fn run_stolen(job: NonNull<Job>) {
+        let this = job.cast::<Second>().as_ptr();
+        // SAFETY: the `join` stays until the latch is counted down, and this is the latch's one child.
+        unsafe {
+            (*this).call();
+            Latch::count_down((*this).fork.latch(), 1);
+        }
+    }
+}
+
+struct Owner {
+    forks: ForkOwner,
+    deque: SpinLock<Vec<JobRef>>,
+    region: Region,
+    /// The forks are dropped in place and their memory is kept, so that loom can report an access that comes too late.
+    ended: RefCell<Vec<Box<UnsafeCell<ManuallyDrop<Second>>>>>,
+}
+
+impl Owner {
+    /// A worker that has just started, whose list is eager.
+    fn eager() -> Owner {
+        // SAFETY: the mailbox is new.
+        let forks = unsafe { ForkOwner::new(Arc::new(Mailbox::new())) };
+        Owner { forks, deque: SpinLock::default(), region: Region::cancel_root(), ended: RefCell::default() }
+    }
+
+    /// A worker that has queued one fork, and so keeps the next to itself if the system has the fence.
+    fn warmed_up() -> Owner {
+        let owner = Owner::eager();
+        assert_eq!(owner.join(|_| ()), Ran::TakenBack);
+        owner
+    }
+
+    fn list(&self) -> &ForkList {
+        self.forks.list()
+    }
+
+    fn answer(&self) {
+        self.forks.answer(true, &|job, _| self.deque.lock().push(job));
+    }
+
+    fn take_back(&self, job: &Job) -> bool {
+        self.deque.lock().pop_if(|newest| newest.is(job)).is_some()
+    }
+
+    /// The calls of `join_lazily` and `Second::finish`. The first side is given the fork.
+    fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
+        // SAFETY: the parent outlives the region, which stays in its box. Nothing waits in it, so it needs no `end`.
+        let region = unsafe { Region::strand(&self.region, &Env::EMPTY) };
+        let second = Second { fork: Fork::new(Second::run_stolen, region, Some(self.list())), runs: Data::new(0) };
+        let memory = Box::new(UnsafeCell::new(ManuallyDrop::new(second)));
+        let pointer = memory.get().cast::<Second>();
+        // SAFETY: the reference is not used once the fork has been dropped.
+        let second = unsafe { &*pointer };
+
+        // SAFETY: the fork was made for this list just now, and is popped below.
+        if unsafe { self.list().push(pointer.cast()) } {
+            self.answer();
+        }
+        first(&second.fork);
+        // SAFETY: the first side has popped whatever it pushed.
+        if unsafe { self.list().pop(&second.fork) } {
+            self.answer();
+        }
+
+        let ran = if second.fork.region.is_untouched() {
+            second.call();
+            Ran::NeverQueued
+        } else if self.take_back(&second.fork.job) {
+            second.call();
+            Ran::TakenBack
+        } else {
+            // SAFETY: the job was queued, so there is a latch.
+            unsafe { (*second.fork.latch()).wait(1, Reason::Join, Location::caller()) };
+            Ran::Stolen
+        };
+        assert_eq!(second.runs.get(), 1);
+        // SAFETY: the second side has ended, so this is the last use of the fork, which has a latch if it was queued.
+        unsafe {
+            if ran != Ran::NeverQueued {
+                second.fork.latch().cast_mut().drop_in_place();
+            }
+            pointer.drop_in_place();
+        }
+        self.ended.borrow_mut().push(memory);
+        ran
+    }
+}
+
+/// What a thief does: it runs the oldest job in the owner's deque, if there is one.
+fn steal(owner: &Owner) {
+    let mut deque = owner.deque.lock();
+    if !deque.is_empty() {
+        let job = deque.remove(0);
+        drop(deque);
+        run_job(job);
+    }
+}
+
+fn take_jobs(owner: &Owner) -> Vec<JobRef> {
+    let taken = RefCell::new(Vec::new());
+    let found = owner.list().take(&|job, _| taken.borrow_mut().push(job));
+    assert_eq!(found, !taken.borrow().is_empty());
+    taken.into_inner()
+}
+
+/// What a thief does before it sleeps: it takes the owner's private forks, and runs them.
+fn take(owner: &Owner) {
+    take_jobs(owner).into_iter().for_each(run_job);
+}
+
+/// Runs `joins` against `thieves`, and checks that no job is left in the deque.
+fn race_joins<R>(owner: &Owner, joins: impl FnOnce() -> R, thieves: &[&dyn Fn()]) -> R {
+    let result = race(joins, thieves);
+    assert!(owner.deque.lock().is_empty(), "a job has outlived its fork");
+    result
+}
+
+#[test]
+fn a_requested_fork_runs_once() {
+    check_outcomes(5, [Ran::NeverQueued, Ran::TakenBack, Ran::Stolen], || {
+        let owner = Owner::warmed_up();
+        let thief = || {
+            assert!(owner.list().request());
+            steal(&owner);
+        };
+        race_joins(&owner, || owner.join(|_| ()), &[&thief])
+    });
+}
+
+/// The fork is taken back if the thief has come before the push, and so has left the list eager.
+#[test]
+fn a_fork_that_is_taken_as_it_is_popped_runs_once() {
+    check_outcomes(5, [Ran::NeverQueued, Ran::TakenBack, Ran::Stolen], || {
+        let owner = Owner::warmed_up();
+        race_joins(&owner, || owner.join(|_| ()), &[&|| take(&owner)])
+    });
+}
+
+/// The thief walks from the inner fork to the outer while both are being popped.
+#[test]
+fn nested_forks_are_queued_oldest_first_and_run_once() {
+    check(5, || {
+        let (owner, inner) = (Owner::warmed_up(), Cell::new(Ran::NeverQueued));
+        let outer_job = Cell::new(ptr::null());
+        let first = |outer: &Fork| {
+            outer_job.set(&raw const outer.job);
+            inner.set(owner.join(|_| ()));
+        };
+        let thief = || {
+            let jobs = take_jobs(&owner);
+            if let [oldest, _] = &jobs[..] {
+                // SAFETY: the outer fork lasts until its job has run.
+                assert!(oldest.is(unsafe { &*outer_job.get() }));
+            }
+            jobs.into_iter().for_each(run_job);
+            steal(&owner);
+        };
+        let outer = race_joins(&owner, || owner.join(first), &[&thief]);
+        assert!(inner.get() == Ran::NeverQueued || outer != Ran::NeverQueued);
+        assert!(inner.get() != Ran::Stolen || outer == Ran::Stolen);
+    });
+}
+
+#[test]
+fn a_request_and_a_take_queue_a_fork_once() {
+    check_outcomes(3, [Ran::NeverQueued, Ran::TakenBack, Ran::Stolen], || {
+        let owner = Owner::warmed_up();
+        race_joins(&owner, || owner.join(|_| ()), &[&|| _ = owner.list().request(), &|| take(&owner)])
+    });
+}
+
+/// The thief would now go to sleep, and the first side may be waiting for the second without ever being suspended.
+#[test]
+fn no_fork_stays_private_after_a_take() {
+    check_outcomes(5, [Ran::TakenBack, Ran::Stolen], || {
+        let (owner, has_looked) = (Owner::warmed_up(), Event::manual());
+        let first = |fork: &Fork| {
+            has_looked.wait();
+            assert!(fork.region.is_fork_queued());
+        };
+        let thief = || {
+            take(&owner);
+            has_looked.signal();
+        };
+        race_joins(&owner, || owner.join(first), &[&thief])
+    });
+}
+
+/// The owner is answering for some other reason, such as a fiber that has become ready.
+#[test]
+fn a_request_is_not_lost_to_an_earlier_answer() {
+    check(5, || {
+        let owner = Owner::warmed_up();
+        race(|| owner.answer(), &[&|| assert!(owner.list().request())]);
+        assert_eq!(owner.join(|_| ()), Ran::TakenBack);
+    });
+}
+
+#[test]
+fn a_fiber_that_waits_queues_its_fork_once() {
+    check_outcomes(5, [Ran::TakenBack, Ran::Stolen], || {
+        let owner = Owner::warmed_up();
+        let wait = |fork: &Fork| {
+            owner.forks.flush(&|job, _| owner.deque.lock().push(job));
+            assert!(fork.region.is_fork_queued());
+        };
+        race_joins(&owner, || owner.join(wait), &[&|| take(&owner)])
+    });
+}
+
+#[test]
+fn without_the_fence_every_fork_is_queued() {
+    check_outcomes(5, [Ran::TakenBack, Ran::Stolen], || {
+        asymmetric_fence::set_support(Support::Absent);
+        let owner = Owner::warmed_up();
+        let thief = || {
+            assert!(!owner.list().may_hide_forks());
+            steal(&owner);
+        };
+        race_joins(&owner, || owner.join(|_| ()), &[&thief])
+    });
+}
+
+/// Either the `join` in the race answers the request, or the next one does.
+#[test]
+fn a_take_that_is_refused_the_fence_becomes_a_request() {
+    check_outcomes(5, [Ran::NeverQueued, Ran::TakenBack], || {
+        let owner = Owner::warmed_up();
+        asymmetric_fence::set_support(Support::Refused);
+        let ran = race_joins(&owner, || owner.join(|_| ()), &[&|| take(&owner)]);
+        assert!(ran == Ran::TakenBack || owner.join(|_| ()) == Ran::TakenBack);
+        ran
+    });
+}
