@@ -20,7 +20,8 @@ pub(crate) fn checkpoint() {
     }
 }
 
-/// As [`checkpoint`], for a caller that has the current region at hand and knows that its stack is not unwinding.
+/// As [`checkpoint`], for a caller that has the current region at hand and knows that its stack is not unwinding. So a
+/// mark that a caught panic has left on the stack is cleared, rather than let it hold a cancellation back.
 #[inline(always)]
 pub(crate) fn checkpoint_after_catch(current: &Region) {
     #[cold]
@@ -73,10 +74,10 @@ pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// In a destructor that runs during a panic, the construct is shielded, because throwing a cancellation out of it would
 /// abort the process. The code inside it then does not count as unwinding, so its own timeouts still work.
 #[inline(always)]
-pub(crate) fn catching_construct<R>(f: impl FnOnce() -> R) -> R {
+pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
     #[cold]
     fn while_unwinding<R>(f: impl FnOnce() -> R) -> R {
-        unwind::set_aside(|| shield(f))
+        unwind::with_unwinding_hidden(|| shield(f))
     }
     if unwind::is_unwinding() {
         return while_unwinding(f);

@@ -88,7 +88,7 @@ fn drop_newest(locals: &Locals, keep: usize, generation: u32) {
         if generation == MAX_GENERATIONS {
             std::mem::forget(local);
         } else {
-            unwind::set_aside(|| cancel::discard(local));
+            unwind::with_unwinding_hidden(|| cancel::discard(local));
             drop_newest(locals, older, generation + 1);
         }
     }

@@ -49,7 +49,7 @@ fn set_mark(mark: Mark) {
 }
 
 /// Notes that the running stack may be about to unwind.
-pub(crate) fn mark() {
+pub(crate) fn note_unwinding() {
     set_mark(Mark::PANIC);
 }
 
@@ -107,12 +107,12 @@ pub(crate) fn is_unwinding() -> bool {
 
 /// Runs `f` as if on a stack of its own that is not unwinding. `f` must switch stacks, or catch all that it throws.
 #[inline(always)]
-pub(crate) fn set_aside<R>(f: impl FnOnce() -> R) -> R {
+pub(crate) fn with_unwinding_hidden<R>(f: impl FnOnce() -> R) -> R {
     let _saved = (thread::panicking() || MARK.with(Cell::get) != Mark::NONE).then(SavedUnwinding::save);
     f()
 }
 
-/// The state of a stack that is inside [`set_aside`].
+/// The state of a stack that is inside [`with_unwinding_hidden`].
 struct SavedUnwinding {
     is_unwinding: bool,
     mark: Mark,
@@ -186,7 +186,7 @@ pub(crate) fn install_hook() {
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         let _dropped_with_the_hook = &note_removal;
-        mark();
+        note_unwinding();
         previous(info);
     }));
 }

@@ -148,11 +148,13 @@ impl Coroutine {
     pub(super) unsafe fn resume_slowly(&self) -> usize {
         // SAFETY: the caller's contract; the current region encloses the switch, after which an anchored root is
         // parked.
-        cancel::catching_construct(|| unsafe {
+        cancel::shield_if_unwinding(|| unsafe {
             let current = context::current();
             self.region.move_under(current);
             self.pass_on_cancellation(current);
-            unwind::set_aside(|| self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON }))
+            unwind::with_unwinding_hidden(|| {
+                self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON })
+            })
         })
     }
 
@@ -215,7 +217,7 @@ impl Coroutine {
                 refuse(Seal::Unwinding, type_name::<O>());
             }
             // SAFETY: the caller's contract.
-            unwind::set_aside(|| unsafe { coroutine.switch_out(current, op) })
+            unwind::with_unwinding_hidden(|| unsafe { coroutine.switch_out(current, op) })
         }
         // SAFETY: the caller's contract.
         unsafe { if thread::panicking() { while_panicking(self, current, op) } else { self.switch_out(current, op) } }
@@ -289,7 +291,7 @@ impl Coroutine {
     pub(super) unsafe fn abandon(&self) -> Option<Payload> {
         if let Some(body) = self.body.take() {
             self.state.set(State::Finished);
-            return cancel::catching_construct(|| cancel::shield(|| unwind::catch(|| drop(body)).err()));
+            return cancel::shield_if_unwinding(|| cancel::shield(|| unwind::catch(|| drop(body)).err()));
         }
         if cfg!(panic = "abort") {
             fatal(format_args!("a started computation was dropped, and cannot be unwound under panic = \"abort\""));

@@ -51,7 +51,7 @@ pub fn scope<'env, R>(f: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> R) -> R {
             scope.state.close(unwind::catch(|| f(&scope)))
         })
     };
-    cancel::catching_construct(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
+    cancel::shield_if_unwinding(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
 }
 
 impl<'s> Scope<'s, '_> {

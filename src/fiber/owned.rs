@@ -114,7 +114,7 @@ impl<T> Owned<T> {
                 Err(panic)
             }
             (Err(own), other) => {
-                unwind::set_aside(|| cancel::discard(other));
+                unwind::with_unwinding_hidden(|| cancel::discard(other));
                 Err(own)
             }
         }

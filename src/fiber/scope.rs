@@ -68,7 +68,7 @@ impl FiberState {
     /// This is the running fiber, and `to` is live and suspended.
     unsafe fn switch(&self, to: &FiberState) {
         // SAFETY: the caller's contract; the current region encloses this call.
-        unwind::set_aside(|| unsafe {
+        unwind::with_unwinding_hidden(|| unsafe {
             let current = context::current();
             context::set_current(&to.region);
             self.context.switch(&raw const to.context, CHECK_SCOPE);
@@ -127,7 +127,7 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
         // SAFETY: the root's region is new, and no fiber is left to switch back to it afterwards.
         unsafe { state.root.region.enter_and_end(|_| state.close(unwind::catch(|| f(&scope)))) }
     };
-    cancel::catching_construct(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
+    cancel::shield_if_unwinding(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
 }
 
 impl<'scope> Scope<'scope, '_> {

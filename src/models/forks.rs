@@ -42,7 +42,7 @@ impl Second {
 
     /// # Safety
     /// The job is the start of a `Second` that has been queued.
-    unsafe fn run_stolen(job: NonNull<Job>) {
+    unsafe fn run_queued(job: NonNull<Job>) {
         let this = job.cast::<Second>().as_ptr();
         // SAFETY: the `join` stays until the latch is counted down, and this is the latch's one child.
         unsafe {
@@ -91,7 +91,7 @@ impl Owner {
     fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
         // SAFETY: the parent outlives the region, which stays in its box. Nothing waits in it, so it needs no `end`.
         let region = unsafe { Region::strand(&self.region, &Env::EMPTY) };
-        let second = Second { fork: Fork::new(Second::run_stolen, region, Some(self.list())), runs: Data::new(0) };
+        let second = Second { fork: Fork::new(Second::run_queued, region, Some(self.list())), runs: Data::new(0) };
         let memory = Box::new(UnsafeCell::new(ManuallyDrop::new(second)));
         let pointer = memory.get().cast::<Second>();
         // SAFETY: the reference is not used once the fork has been dropped.

@@ -51,7 +51,8 @@ pub(crate) fn check_outcomes<T: Ord + Debug + Send + 'static, const N: usize>(
 }
 
 /// Makes the loads of the running model read only the latest values. Races are still found, but not faults that take a
-/// stale value. For models of several regions, whose flags are loaded so often that there are too many ways to be stale.
+/// stale value. For models of several regions, whose flags are loaded so often that there are too many ways to be
+/// stale.
 pub(crate) fn skip_stale_values() {
     FRESH_LOADS.set(true);
 }
@@ -87,8 +88,8 @@ pub(crate) fn task<R>(parent: &Region, f: impl FnOnce() -> R) -> Option<R> {
     })
 }
 
-/// Runs two tasks below `parent` while `cancel` runs. The first publishes that it has been told of the cancellation, and
-/// a checkpoint in the second must then unwind. Says whether it came to that.
+/// Runs two tasks below `parent` while `cancel` runs. The first publishes that it has been told of the cancellation,
+/// and a checkpoint in the second must then unwind. Says whether it came to that.
 pub(crate) fn tell_sibling_during(parent: &Region, cancel: impl Fn()) -> bool {
     let was_told = AtomicBool::new(false);
     let first = || {

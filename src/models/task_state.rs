@@ -1,7 +1,7 @@
 //! A task's result is dropped once, the task is freed once, and its region is not used after it has ended.
 //!
-//! [`Task`] makes the same calls of the real state as `Header`, `Runner` and `JoinHandle` do. Its other fields are plain
-//! memory, so that all ordering has to come from the state.
+//! [`Task`] makes the same calls of the real state as `Header`, `Runner` and `JoinHandle` do. Its other fields are
+//! plain memory, so that all ordering has to come from the state.
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;

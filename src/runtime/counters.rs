@@ -24,7 +24,7 @@ impl Counter {
 #[repr(align(128))]
 pub(super) struct Counters {
     pub(super) spawned: Counter,
-    /// Tasks counted just before they show as finished, so that the metrics never lag a `join`.
+    /// Tasks counted just before they show as finished, so that the metrics never lag `JoinHandle::join`.
     pub(super) ended: Counter,
     /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
     pub(super) retired: Counter,

@@ -18,8 +18,8 @@
 //!
 //! # The parts
 //!
-//! Each module imports only those above it in this table. [`Runtime`] and [`Worker`] hold the parts and call them, and
-//! no part calls back.
+//! Each module imports only those above it in this table. [`Runtime`] and [`Worker`] hold the parts and call them. No
+//! part names either: control goes upward only through `Job::run`, into `task`, and from `wait` through its `Suspend`.
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
@@ -58,4 +58,4 @@ pub(crate) use memory::chunks;
 pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobRef, TaskGroup};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub(crate) use worker::{GuestOutcome, Worker};
+pub(crate) use worker::{ServeResult, Worker};

@@ -5,7 +5,7 @@ use super::{Handle, Metrics};
 use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
-use crate::runtime::{GuestKind, GuestOutcome, Worker};
+use crate::runtime::{GuestKind, ServeResult, Worker};
 use crate::task::{self, CallerKind, JoinHandle, main_task};
 use crate::wait::{Reason, Wait};
 
@@ -57,9 +57,9 @@ impl Handle {
                 }
             })
         };
-        match cancel::catching_construct(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
-            Ok(GuestOutcome { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-            Ok(GuestOutcome { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+        match cancel::shield_if_unwinding(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
+            Ok(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
+            Ok(ServeResult { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
             Err(error) => panic!("this thread cannot enter a scheduler: {error}"),
         }
     }

@@ -5,7 +5,7 @@ use std::thread;
 use super::Handle;
 use crate::base::Defer;
 use crate::context::{self, cancel, strand, unwind};
-use crate::runtime::{GuestKind, GuestOutcome, Runtime, Worker};
+use crate::runtime::{GuestKind, Runtime, ServeResult, Worker};
 use crate::task::{CallerKind, caller_kind};
 use crate::wait::{Reason, Wait, WaitQueue};
 
@@ -14,14 +14,14 @@ use crate::wait::{Reason, Wait, WaitQueue};
 pub(super) fn standing_by(runtime: &Runtime, wait: impl Fn() + Sync) {
     let for_drainer = Wait::uncancellable(Reason::AllTasks);
     let as_guest = || Worker::serve_as_guest(runtime, GuestKind::Standby, |_| unwind::catch(&wait)).ok();
-    let stood_by = cancel::catching_construct(|| match Worker::with_current(|it| it.map(|it| it.serves(runtime))) {
+    let stood_by = cancel::shield_if_unwinding(|| match Worker::with_current(|it| it.map(|it| it.serves(runtime))) {
         Some(true) if !context::is_isolated() => None,
         None if !context::is_isolated() => as_guest(),
         _ => on_another_thread(runtime, &for_drainer, as_guest).flatten(),
     });
     match stood_by {
-        Some(GuestOutcome { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-        Some(GuestOutcome { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+        Some(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
+        Some(ServeResult { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
         None => wait(),
     }
 }

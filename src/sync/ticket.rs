@@ -87,7 +87,7 @@ impl Call {
             // The closure is dropped before the ticket, whether or not it has run.
             let run = |(closure, _ticket): (Box<dyn FnOnce() + Send>, Ticket)| closure();
             if let Err((closure, ticket)) = task.start((closure, ticket), run) {
-                unwind::set_aside(|| cancel::discard(closure));
+                unwind::with_unwinding_hidden(|| cancel::discard(closure));
                 next = ticket.queue.finish(ticket.number);
             }
         }

@@ -46,7 +46,7 @@ pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
 #[track_caller]
 fn on_pool<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let wait = Wait::begin(Reason::Blocking);
-    match cancel::catching_construct(|| runtime::with_current(|runtime| call(runtime, &wait, f))) {
+    match cancel::shield_if_unwinding(|| runtime::with_current(|runtime| call(runtime, &wait, f))) {
         Ok(Some(result)) => result.unwrap_or_else(|payload| unwind::resume(payload)),
         Ok(None) => cancel::throw(),
         Err(error) => panic!("`blocking` cannot start a thread: {error}"),

@@ -98,7 +98,7 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
             cut_short => Ok(Err(cut_short)),
         })
     };
-    let outcome = cancel::catching_construct(|| {
+    let outcome = cancel::shield_if_unwinding(|| {
         let outcome = context::with_current(|parent| context::nest(|region| run_in(region, parent)));
         outcome.map(|outcome| outcome.map(|result| result.map_err(|_| TimedOut)))
     });

@@ -43,7 +43,7 @@ impl JoinError {
     pub fn into_panic(self) -> Box<dyn Any + Send> {
         let payload = self.0.expect("`into_panic` was called on the error of a task that was cancelled");
         // `resume_unwind` calls no hook, so this is the last chance to note it.
-        unwind::mark();
+        unwind::note_unwinding();
         payload
     }
 

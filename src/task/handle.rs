@@ -79,7 +79,7 @@ impl<T> JoinHandle<T> {
             if let Some(worker) = worker
                 && context::is_isolated()
             {
-                unwind::set_aside(|| worker.run_isolated(job.group.is_some(), &|it| it.is(job)));
+                unwind::with_unwinding_hidden(|| worker.run_isolated(job.group.is_some(), &|it| it.is(job)));
             }
         });
     }

@@ -4,8 +4,9 @@
 //! `runtime::queue::forks`). When the first closure returns, there are three cases:
 //!
 //! - The fork was never queued. The second closure is simply called.
-//! - It was queued and is still in this worker's deque. It is taken back, and called.
-//! - It was stolen. The `join` waits on the fork's latch, which the thief counts down.
+//! - It was queued and is still the newest job in this worker's deque. It is taken back, and called.
+//! - Otherwise the `join` waits on the fork's latch. Whoever runs the job counts that down: a thief, or this same
+//!   worker on another fiber.
 
 use std::cell::UnsafeCell;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -20,7 +21,7 @@ use crate::runtime::{self, Fork, ForkList, Job, JobRef, Runtime, Worker};
 use crate::wait::{Latch, Reason, Site};
 
 /// `Err(None)` is a closure that was cancelled before it started.
-type Outcome<R> = Result<R, Option<Payload>>;
+type SideResult<R> = Result<R, Option<Payload>>;
 
 /// The second closure and its result, on the stack of the `join`. The fork comes first, so that a thief can get here
 /// from the job.
@@ -28,7 +29,7 @@ type Outcome<R> = Result<R, Option<Payload>>;
 struct Second<B, R> {
     fork: Fork,
     closure: ManuallyDrop<B>,
-    outcome: UnsafeCell<MaybeUninit<Outcome<R>>>,
+    outcome: UnsafeCell<MaybeUninit<SideResult<R>>>,
 }
 
 /// Runs `a` and `b`, in parallel if a worker is free, and gives both results. Either may wait for the other.
@@ -99,6 +100,7 @@ where
             answer_attention();
         }
         let first = unwind::catch(a);
+        // Unlike the call above, this one is needed for safety: it waits for any thief that is still reading the fork.
         if forks.pop(&second.fork) {
             answer_attention();
         }
@@ -144,7 +146,7 @@ where
             second.finish(parent, site, unwind::catch(a))
         }
     };
-    let results = cancel::catching_construct(|| {
+    let results = cancel::shield_if_unwinding(|| {
         context::with_current(|parent| with_queue(parent.env().priority, |enqueue| join(parent, enqueue)))
     });
     cancel::checkpoint();
@@ -172,7 +174,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         // SAFETY: the parent outlives the region, which `end` ends.
         let region = unsafe { Region::strand(parent, parent.env()) };
         ManuallyDrop::new(Second {
-            fork: Fork::new(Self::run_stolen, region, list),
+            fork: Fork::new(Self::run_queued, region, list),
             closure: ManuallyDrop::new(closure),
             outcome: UnsafeCell::new(MaybeUninit::uninit()),
         })
@@ -204,15 +206,16 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     ///
     /// # Safety
     /// The job is the start of a `Second` that has been queued, and the caller is a worker.
-    unsafe fn run_stolen(job: NonNull<Job>) {
+    unsafe fn run_queued(job: NonNull<Job>) {
         let this = job.cast::<Self>().as_ptr().cast_const();
         // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
-        let (worker, first, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
+        let (worker, fork_region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
         // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
         let call = |root: &Region| unsafe { _ = (*(*this).outcome.get()).write((*this).call(root)) };
-        let mut run = || worker.run_strand(first, *first.env(), Id::from_word(latch.addr()), call, |_, ()| ());
+        let mut run =
+            || worker.run_strand(fork_region, *fork_region.env(), Id::from_word(latch.addr()), call, |_, ()| ());
         // Part of a task that asked for a larger stack gets one too, if the system has one to give.
-        let size = first.env().stack.and_then(|stack| StackSize::new(stack.size).ok());
+        let size = fork_region.env().stack.and_then(|stack| StackSize::new(stack.size).ok());
         if size
             .filter(|&size| size > worker.stack_size())
             .is_none_or(|size| worker.call_on_stack(size, &mut run).is_err())
@@ -228,7 +231,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     /// # Safety
     /// Called once, and the closure is not otherwise used.
     #[inline(never)]
-    unsafe fn call(&self, root: &Region) -> Outcome<R> {
+    unsafe fn call(&self, root: &Region) -> SideResult<R> {
         // SAFETY: this is the closure's only use.
         let closure = unsafe { ptr::read(&*self.closure) };
         let outcome = if cancel::may_throw() && root.observe_cancellation() {

@@ -14,9 +14,10 @@
 //! # Cancellation
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:
-//! any wait, [`yield_now`] or [`checkpoint`]. So its destructors run and its locks are released, and the panic hook is
-//! not called. Taking a lock is no cancellation point, and nor is a wait made while unwinding or under a [`shield`].
-//! A destructor that runs on the ordinary way out is not unwinding, so clean-up that must finish shields its waits.
+//! any wait, [`yield_now`], [`checkpoint`], or the end of a [`join`] or [`scope`]. So its destructors run and its locks
+//! are released, and the panic hook is not called. Taking a lock is no cancellation point, and nor is a wait made while
+//! unwinding or under a [`shield`]. A destructor that runs on the ordinary way out is not unwinding, so clean-up that
+//! must finish shields its waits.
 //!
 //! The request stays: code that catches the unwinding meets it again at the next point. It reaches the children of a
 //! [`scope`] and both sides of a [`join`], but not tasks from `spawn`.

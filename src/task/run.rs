@@ -65,7 +65,7 @@ unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<
     }
     // SAFETY: the closure and the variables are the runner's, and the handle will take the error.
     unsafe {
-        unwind::set_aside(|| {
+        unwind::with_unwinding_hidden(|| {
             cancel::run_destructors(&mut || (ops.drop_closure)(task));
             cancel::discard(task.as_ref().vars.take());
         });

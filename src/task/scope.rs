@@ -71,11 +71,11 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
 type Body<'a, 'env> = &'a mut dyn for<'scope> FnMut(&'scope Scope<'scope, 'env>);
 
 /// What the scope's own closure threw, and what went wrong with its children.
-type Outcome = (Option<Payload>, Option<GroupFailure>);
+type Failures = (Option<Payload>, Option<GroupFailure>);
 
 /// A scope has two or three regions, each below the last: `body` for its own closure, a cancel root if `cancel_all`
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
-fn run(site: Site, f: Body<'_, '_>) -> Outcome {
+fn run(site: Site, f: Body<'_, '_>) -> Failures {
     let mut run_in = |runtime: &Runtime, body: &Region| {
         body.will_spawn();
         if !body.env().needs_cancel_root {
@@ -87,7 +87,7 @@ fn run(site: Site, f: Body<'_, '_>) -> Outcome {
             (outcome, _) => outcome,
         }
     };
-    runtime::with_current(|runtime| cancel::catching_construct(|| context::nest(|body| run_in(runtime, body))))
+    runtime::with_current(|runtime| cancel::shield_if_unwinding(|| context::nest(|body| run_in(runtime, body))))
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
@@ -98,7 +98,7 @@ fn run_and_wait(
     cancel_root: Option<&Region>,
     site: Site,
     f: Body<'_, '_>,
-) -> Outcome {
+) -> Failures {
     cancel_root.unwrap_or(body).with_child(|children| {
         let scope =
             Scope { group: TaskGroup::new(body, cancel_root, children, site), runtime, _invariant: PhantomData };
@@ -118,7 +118,7 @@ fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
     match (own, failure) {
         // The child's panic came first, and may well be the cause of the other.
         (own, Some(GroupFailure::Panic(panic))) => {
-            unwind::set_aside(|| cancel::discard(own));
+            unwind::with_unwinding_hidden(|| cancel::discard(own));
             unwind::resume(panic)
         }
         (Some(own), failure) if !(Cancellation::is(&own) && matches!(failure, Some(GroupFailure::ForgottenPanic))) => {

@@ -32,15 +32,16 @@ pub(super) fn new_waiter() -> Waiter {
 #[inline(always)]
 pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
     context::with_current(|region| {
-        let is_armed = wait.cancellable && region.is_cancellable() && cancel::may_throw();
-        // SAFETY: only the running code arms its region. The waiter is awaited unless this claims it, and is disarmed.
+        let is_registered = wait.cancellable && region.is_cancellable() && cancel::may_throw();
+        // SAFETY: only the running code registers in its region. The waiter is awaited unless this claims it, and is
+        // unregistered.
         unsafe {
-            let is_cancelled = is_armed && region.arm(waiter);
+            let is_cancelled = is_registered && region.register_waiter(waiter);
             if !(is_cancelled && waiter.claim(Outcome::CANCELLED)) {
                 await_wake(waiter, wait);
             }
-            if is_armed {
-                region.disarm();
+            if is_registered {
+                region.unregister_waiter();
             }
         }
     });

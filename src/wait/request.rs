@@ -102,10 +102,10 @@ impl Reason {
         }
     }
 
-    /// Whether the waiter is in the middle of a computation, such as for its own children, rather than waiting for
-    /// something to happen. The latter kind tends to last, and to bring its worker more work later.
+    /// Whether the waiter only needs other tasks to end or, after a time slice, to have had their turn. Any other wait
+    /// is for something to happen, which tends to last, and to bring the waiter's worker more work later.
     #[inline(always)]
-    pub(crate) fn is_part_of_computation(self) -> bool {
+    pub(crate) fn is_wait_for_other_tasks(self) -> bool {
         use Reason::*;
         matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
     }

@@ -55,7 +55,7 @@ impl WakeList {
     /// Tries to decide `waiter`'s wait. If that succeeds, this list will wake it.
     ///
     /// # Safety
-    /// A waiter that loses its claim to another party stays until it is woken.
+    /// If the claim succeeds, `waiter` stays valid until this list has woken it.
     #[inline(always)]
     pub(crate) unsafe fn claim(&self, waiter: &Waiter, outcome: Outcome) -> bool {
         let won = waiter.claim(outcome);

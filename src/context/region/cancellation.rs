@@ -16,7 +16,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
-use super::{CANCELLED, LINKED, OBSERVED, REACHED, Region, SHARED, SHIELD, TOLD};
+use super::{CANCELLED_HERE, LINKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD};
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::global;
@@ -44,7 +44,7 @@ impl Region {
     pub(crate) fn cancel_into(&self, wakes: &WakeList) {
         // The lock is held until the epoch has advanced, so that `observe_latest_cancellation` can wait for that.
         let locked = self.lock();
-        self.state.fetch_or(CANCELLED, Release);
+        self.state.fetch_or(CANCELLED_HERE, Release);
         locked.update_subtree(true, wakes);
         advance_epoch();
     }
@@ -53,7 +53,7 @@ impl Region {
     pub(crate) fn withdraw_cancellation(&self) {
         let (wakes, mut moves) = (WakeList::new(), MoveLock::default());
         moves.lock_if_shared(self);
-        self.state.fetch_and(!CANCELLED, Release);
+        self.state.fetch_and(!CANCELLED_HERE, Release);
         // SAFETY: a region that another thread could move stays in place while `moves` is held.
         unsafe { self.inherit_from_parent(false, &wakes) };
     }
@@ -67,12 +67,12 @@ impl Region {
     /// Whether this very region is cancelled, whatever its ancestors.
     #[inline(always)]
     pub(crate) fn is_cancelled_directly(&self) -> bool {
-        self.has(CANCELLED)
+        self.has(CANCELLED_HERE)
     }
 
     /// Whether this very region has been cancelled, and some code inside it has been told so.
     pub(crate) fn was_cancellation_observed(&self) -> bool {
-        self.has(OBSERVED)
+        self.has(OWN_CANCEL_SEEN)
     }
 
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
@@ -142,10 +142,10 @@ impl Region {
                 return if state & (LINKED | SHIELD) == 0 { Continue(()) } else { Break(()) };
             }
             covered = walked;
-            if state & TOLD != 0 {
+            if state & SEEN != 0 {
                 return Break(());
             }
-            if state & CANCELLED != 0 {
+            if state & CANCELLED_HERE != 0 {
                 drop(region.lock());
             }
             Continue(())
@@ -155,8 +155,8 @@ impl Region {
             let Some(left) = usize::checked_sub(covered, 1) else { return Break(()) };
             covered = left;
             let _ = region.state.fetch_update(Release, Relaxed, |state| {
-                let told = if state & CANCELLED == 0 { TOLD } else { TOLD | OBSERVED };
-                (state & REACHED != 0 && state & told != told).then_some(state | told)
+                let seen = if state & CANCELLED_HERE == 0 { SEEN } else { SEEN | OWN_CANCEL_SEEN };
+                (state & REACHED != 0 && state & seen != seen).then_some(state | seen)
             });
             Continue(())
         });

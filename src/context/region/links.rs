@@ -12,7 +12,7 @@
 use std::ptr;
 
 use super::movable::MoveLock;
-use super::{CANCELLED, LINKED, LOCKED, REACHED, Region, TOLD};
+use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
 use crate::base::back_off_until;
 use crate::shim::SharedCell;
 use crate::shim::atomic::AtomicPtr;
@@ -48,7 +48,7 @@ impl RegionGuard<'_> {
         // Depth first and without recursion, holding the lock of every region on the path.
         let mut region = self.0;
         loop {
-            let is_reached = parent_is_reached || region.has(CANCELLED);
+            let is_reached = parent_is_reached || region.has(CANCELLED_HERE);
             let mut next = ptr::null();
             if region.set_reached(is_reached)
                 && let Some(links) = region.links()
@@ -89,9 +89,9 @@ impl RegionGuard<'_> {
 }
 
 impl CancelLinks {
-    /// The caller holds the region's lock, which `disarm` waits for if it finds the slot empty.
+    /// The caller holds the region's lock, which `unregister_waiter` waits for if it finds the slot empty.
     fn claim_waiter(&self, wakes: &WakeList) {
-        // SAFETY: an armed waiter lasts until it is disarmed, and then until its wake if somebody has claimed it.
+        // SAFETY: a waiter lasts until it is unregistered, and then until its wake if somebody has claimed it.
         unsafe {
             if let Some(waiter) = self.waiter.swap(ptr::null_mut(), AcqRel).as_ref() {
                 wakes.claim(waiter, Outcome::CANCELLED);
@@ -101,13 +101,14 @@ impl CancelLinks {
 }
 
 impl Region {
-    /// Lets cancellers claim `waiter`. Says whether the region is cancelled already, in which case none may come.
+    /// Lets cancellers claim `waiter`. True means that the region is cancelled already, so the caller must try to claim
+    /// the waiter itself.
     ///
     /// # Safety
-    /// No other waiter is armed in this region. This one lasts until [`Region::disarm`] has returned, and until it is
-    /// woken if another party claims it.
+    /// No other waiter is registered in this region. This one lasts until [`Region::unregister_waiter`] has returned,
+    /// and until it is woken if another party claims it.
     #[inline(always)]
-    pub(crate) unsafe fn arm(&self, waiter: &Waiter) -> bool {
+    pub(crate) unsafe fn register_waiter(&self, waiter: &Waiter) -> bool {
         if !self.has(LINKED) {
             self.link_path();
         }
@@ -117,10 +118,10 @@ impl Region {
     }
 
     /// # Safety
-    /// This follows a call of [`Region::arm`].
+    /// This follows a call of [`Region::register_waiter`].
     #[inline(always)]
-    pub(crate) unsafe fn disarm(&self) {
-        // SAFETY: `arm` left the region linked.
+    pub(crate) unsafe fn unregister_waiter(&self) {
+        // SAFETY: `register_waiter` left the region linked.
         if unsafe { self.links_unchecked() }.waiter.swap(ptr::null_mut(), AcqRel).is_null() {
             // A canceller took the pointer, and uses it for as long as it holds the lock.
             drop(self.lock());
@@ -143,7 +144,7 @@ impl Region {
     /// Says whether that changed the flag. The caller holds the lock.
     fn set_reached(&self, is_reached: bool) -> bool {
         let flag = if is_reached { REACHED } else { 0 };
-        let change = |state| (state & REACHED != flag).then_some(state & !(REACHED | TOLD) | flag);
+        let change = |state| (state & REACHED != flag).then_some(state & !(REACHED | SEEN) | flag);
         self.state.fetch_update(AcqRel, Acquire, change).is_ok()
     }
 

@@ -31,13 +31,13 @@ use crate::shim::{const_fn, per_thread};
 /// Cancellation from outside does not pass this region.
 const SHIELD: u32 = 1;
 /// This very region has been cancelled.
-const CANCELLED: u32 = 1 << 1;
-/// This region is cancelled, or is linked below one that is.
+const CANCELLED_HERE: u32 = 1 << 1;
+/// A cancellation has reached this region: its own, or that of a region above it to which it is linked.
 const REACHED: u32 = 1 << 2;
-/// Code at or below this region has been told of a cancellation since `REACHED` was set.
-const TOLD: u32 = 1 << 3;
-/// Code was told while this very region was cancelled. Unlike `TOLD`, this is never cleared.
-const OBSERVED: u32 = 1 << 4;
+/// User code at or below this region has seen a cancellation since `REACHED` was set.
+const SEEN: u32 = 1 << 3;
+/// User code saw a cancellation while this very region was cancelled. Unlike `SEEN`, this is never cleared.
+const OWN_CANCEL_SEEN: u32 = 1 << 4;
 /// `links` is initialised, and the region is in its parent's list of children.
 const LINKED: u32 = 1 << 5;
 /// A spin lock, for this region's list of children and for changes to `REACHED`.

@@ -34,7 +34,7 @@ impl Observer {
         thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
         // An observer that spawns would otherwise call itself without end, or wait for its own lock.
         if !IS_OBSERVING.replace(true) {
-            unwind::set_aside(|| context::isolate(|| strand::call_back(|| self.0(task, worker, moment))));
+            unwind::with_unwinding_hidden(|| context::isolate(|| strand::call_back(|| self.0(task, worker, moment))));
             IS_OBSERVING.set(false);
         }
     }

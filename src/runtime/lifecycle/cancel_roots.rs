@@ -1,8 +1,8 @@
 //! How `cancel_all` reaches every task without a list of tasks.
 //!
-//! Each task is below a *cancel root*. For a task from `spawn` that is a region of the worker that it started on. A
-//! scope that is opened outside any ordinary task has one of its own, above its children. Cancelling the roots cancels
-//! all that runs, and all that starts until the request is withdrawn.
+//! Each task that is neither a main task nor shielded is below a *cancel root*. For a task from `spawn` that is a
+//! region of the worker that it started on. A scope that is opened outside any ordinary task has one of its own, above
+//! its children. Cancelling the roots cancels all that runs, and all that starts until the request is withdrawn.
 
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -45,7 +45,7 @@ const CLOSED: u64 = 1 << 63;
 
 pub(crate) struct TaskCount {
     workers: Arc<WorkerList>,
-    /// How many tasks have come from threads other than workers, and the flag `CLOSED`.
+    /// How many tasks have come from threads other than pool workers, and the flag `CLOSED`.
     admitted: CachePadded<AtomicU64>,
     /// How many are waiting in `drained`.
     waiters: AtomicUsize,
@@ -72,7 +72,7 @@ impl TaskCount {
         }
     }
 
-    /// Counts a task from a thread that is no worker. False after the shutdown.
+    /// Counts a task from a thread that is no pool worker. False after the shutdown.
     pub(crate) fn admit(&self) -> bool {
         self.admitted.fetch_update(AcqRel, Acquire, |count| (count & CLOSED == 0).then_some(count + 1)).is_ok()
     }

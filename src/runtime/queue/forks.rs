@@ -51,7 +51,8 @@ per_thread! {
 #[repr(C)]
 pub(crate) struct Fork {
     pub(crate) job: Job,
-    /// The fork of the enclosing `join` on this fiber. If a fork has been queued, so have all older ones.
+    /// The next older fork in the list. Null if there is none, or if the fiber has waited since that was made. If a
+    /// fork has been queued, so have all older ones.
     older: *const Fork,
     /// Made when the fork is queued.
     latch: UnsafeCell<MaybeUninit<Latch>>,

@@ -32,7 +32,7 @@ pub(crate) struct TaskGroup<'r> {
     children: &'r Region,
     site: Site,
     owner_thread: Id,
-    /// The first panic that no `join` will see.
+    /// The first panic that no join handle will give to anybody.
     panic: SpinLock<Option<Payload>>,
     /// How many panics are still in their join handles.
     unclaimed_panics: AtomicUsize,
@@ -166,7 +166,7 @@ impl<'r> TaskGroup<'r> {
         let mut first = self.panic.lock();
         if first.is_some() {
             drop(first);
-            return unwind::set_aside(|| cancel::discard(panic));
+            return unwind::with_unwinding_hidden(|| cancel::discard(panic));
         }
         *first = Some(panic);
         drop(first);

@@ -347,7 +347,7 @@ impl LocalQueues {
         !self.shared.injectors[Priority::Normal].is_empty() || self.has_inbox_jobs()
     }
 
-    pub(in crate::runtime) fn is_deque_empty(&self) -> bool {
+    pub(in crate::runtime) fn is_normal_deque_empty(&self) -> bool {
         self.own.deques[Priority::Normal].is_empty()
     }
 

@@ -8,7 +8,7 @@
 //! | a worker with too many long-lived tasks | another's `offloaded` inbox | that worker, unless it is slow to |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
 //!
-//! There is one of each for every priority.
+//! There is a deque, an injector and an inbox of each kind for every priority.
 
 mod forks;
 mod group;

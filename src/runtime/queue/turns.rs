@@ -1,8 +1,8 @@
 //! Keeping old jobs and low priorities from starving.
 //!
 //! A worker takes its newest job first, so the oldest might wait for ever. About once a millisecond it therefore gives
-//! the oldest job of some queue a *turn*. Each turn may leave a branch of a computation half done, holding its stacks,
-//! so turns grow rarer as such branches pile up.
+//! the oldest job of some queue a *turn*. Each turn may leave one more parent parked on its children, holding a
+//! stack, so turns grow rarer as such parents pile up.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -31,9 +31,9 @@ impl Turns {
         now >= self.next.get()
     }
 
-    /// Sets the time of the next turn, for a worker with this many half-done branches.
-    pub(in crate::runtime) fn schedule_next(&self, now: Instant, branches: u64) {
-        self.next.set(now + INTERVAL * (1 + branches.min(40).pow(2) / 16) as u32);
+    /// Sets the time of the next turn, for a worker with this many tasks parked on their children.
+    pub(in crate::runtime) fn schedule_next(&self, now: Instant, parked_parents: u64) {
+        self.next.set(now + INTERVAL * (1 + parked_parents.min(40).pow(2) / 16) as u32);
     }
 
     /// The oldest job of whichever queue's turn it is.

@@ -1,8 +1,8 @@
 //! What a worker does next.
 //!
-//! It works depth first: ready fibers, then its own newest job, then the injector, then stealing. Otherwise a tree of
-//! tasks would hold a stack for each inner node. That order alone could starve timers and jobs from outside, so every
-//! few dozen dispatches are followed by a *tick*, which looks at those.
+//! It works depth first: ready fibers, its inboxes, its own newest job, the injector, and then stealing. Otherwise a
+//! tree of tasks would hold a stack for each inner node. That order alone could starve timers and jobs from outside, so
+//! every few dozen dispatches are followed by a *tick*, which looks at those.
 
 use std::cell::Cell;
 use std::panic::Location;
@@ -17,9 +17,9 @@ use crate::wait::{self, Reason, Site};
 use crate::wake::Waiter;
 
 const DISPATCHES_PER_TICK: u32 = 32;
-/// A job from outside may leave another branch of a computation half done. With more such branches than this, it has
-/// to wait for a turn (`queue::turns`) rather than for a tick.
-const FEW_BRANCHES: u64 = 4;
+/// A job from outside may leave one more parent parked on its children, holding a stack. With more such parents than
+/// this, the job has to wait for a turn (`queue::turns`), which is rarer than a tick.
+const MAX_PARKED_PARENTS: u64 = 4;
 
 pub(super) enum Next {
     Resume(NonNull<Waiter>),
@@ -58,7 +58,7 @@ impl Ticks {
 impl Worker {
     /// The next thing to do. A fiber that is waiting does not steal here, but only once it counts as idle.
     #[inline(always)]
-    pub(super) fn poll(&self, stack: RunningStack) -> Option<Next> {
+    pub(super) fn next_work(&self, stack: RunningStack) -> Option<Next> {
         if self.ticks.count()
             && let Some(job) = self.tick(stack)
         {
@@ -89,16 +89,16 @@ impl Worker {
         };
         let now = wait::now();
         self.timers.fire(now);
-        let branches = self.counters.parked_mid_computation.get();
+        let parked_parents = self.counters.parked_mid_computation.get();
         if self.turns.is_due(now) {
-            self.turns.schedule_next(now, branches);
+            self.turns.schedule_next(now, parked_parents);
             self.do_upkeep(now);
             return with_stack(&|| self.turns.take(&self.queues, now));
         }
         // Fibers that keep waking each other would otherwise starve this worker's own deque.
         let sources: &[Source] =
             if self.ready().is_empty() { &[Inboxes, Injector] } else { &[Inboxes, Injector, Newest] };
-        let priority = self.queues.top_priority().filter(|_| branches <= FEW_BRANCHES)?;
+        let priority = self.queues.top_priority().filter(|_| parked_parents <= MAX_PARKED_PARENTS)?;
         with_stack(&|| self.queues.take(priority, sources))
     }
 
@@ -117,20 +117,20 @@ impl Worker {
     pub(crate) fn yield_now(&self, site: Site) {
         self.timers.poll();
         if !self.ready().is_empty() || self.scheduler.simulation().is_some() {
-            return self.step_aside(Reason::Yield, site, None);
+            return self.requeue_and_suspend(Reason::Yield, site, None);
         }
         let is_tick = self.ticks.count();
         let out_of_order = if is_tick { self.tick(RunningStack::InUse) } else { None };
         match out_of_order.or_else(|| self.next_job_with_stack(true)) {
-            Some(job) => self.step_aside(Reason::Yield, site, Some(job)),
+            Some(job) => self.requeue_and_suspend(Reason::Yield, site, Some(job)),
             // What the caller is waiting for must be on another thread, which may need this core.
             None if is_tick => std::thread::yield_now(),
             None => {}
         }
     }
 
-    /// For a `join` that has found the attention flag set. Queues its forks if they are wanted, and gives the thread's
-    /// other fibers, timers and pinned jobs their turn if the time slice is over.
+    /// For a `join` that has found the attention flag set. Queues its forks if they are wanted, and lets the thread's
+    /// other fibers, timers and pinned jobs run if the time slice is over.
     #[cold]
     #[inline(never)]
     pub(crate) fn answer_attention(&self) {
@@ -145,7 +145,7 @@ impl Worker {
             // The others get a whole slice, and so does this computation once it is back.
             self.slice.restart(wait::now());
             let job = self.stacks.reserve_for(|| self.queues.take_from_inboxes());
-            self.step_aside(Reason::TimeSlice, Location::caller(), job);
+            self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
             self.slice.restart(wait::now());
         }
         if let Some(due) = if others_are_waiting() { Some(self.slice.end()) } else { self.timers.next_deadline() } {
@@ -178,7 +178,7 @@ impl Worker {
             self.timers.poll();
             let out_of_order = if self.ticks.count() { self.tick(RunningStack::InUse) } else { None };
             if out_of_order.is_some() || !self.ready().is_empty() {
-                self.step_aside(Reason::TimeSlice, group.site(), out_of_order);
+                self.requeue_and_suspend(Reason::TimeSlice, group.site(), out_of_order);
             }
             let may_start = self.queues.is_top_priority(env.priority);
             let Some(child) = may_start.then(|| self.queues.pop_if(env.priority, is_child)).flatten() else { return };

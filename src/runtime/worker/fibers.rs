@@ -18,7 +18,8 @@ use crate::sys::Context;
 use crate::wait::{Reason, Site, Wait};
 use crate::wake::Waiter;
 
-/// A worker's record of one stack. It lives on that stack, except the root's, which is in the worker.
+/// A worker's record of one stack. It lives on that stack, except that of the thread's own stack, which is in the
+/// worker.
 #[derive(Default)]
 pub(super) struct Fiber {
     pub(super) entry: FiberEntry,
@@ -49,15 +50,15 @@ pub(super) unsafe fn suspend(waiter: &Waiter, wait: &Wait<'_>) {
 impl Worker {
     #[inline(always)]
     pub(super) fn running(&self) -> &Fiber {
-        // SAFETY: the record of the running stack is on that stack, or is the root.
+        // SAFETY: the record of the running stack is on that stack, or else in the worker.
         unsafe { &*self.running.get() }
     }
 
     /// Runs `body` on the thread's own stack, and then waits until nothing has started or is pinned here.
-    pub(super) fn run_root<R>(&self, body: impl FnOnce() -> R) -> R {
-        self.running.set(&self.root);
+    pub(super) fn run_on_thread_stack<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.running.set(&self.thread_fiber);
         // SAFETY: the worker stays where it is, and `serve` aborts rather than unwind past the removal.
-        unsafe { self.registry.insert(&self.root.entry) };
+        unsafe { self.registry.insert(&self.thread_fiber.entry) };
         let result = body();
         while self.counters.fibers.get() != 0 || self.queues.has_pinned_jobs() {
             let waiter = Waiter::for_fiber(self.ready());
@@ -65,7 +66,7 @@ impl Worker {
             self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None);
         }
         // SAFETY: the entry was inserted above.
-        unsafe { self.registry.remove(&self.root.entry) };
+        unsafe { self.registry.remove(&self.thread_fiber.entry) };
         result
     }
 
@@ -88,10 +89,15 @@ impl Worker {
             unsafe { self.timers.add(deadline, waiter) }
         });
         self.count_parked(me, wait.reason, 1);
-        unwind::set_aside(|| {
-            // A fiber that ends with nothing ready switches to the root, whose wait goes on. Hence the loop.
+        unwind::with_unwinding_hidden(|| {
+            // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the
+            // loop.
             loop {
-                match first.take().or_else(|| self.poll(RunningStack::InUse)).unwrap_or_else(|| self.wait_for_work()) {
+                match first
+                    .take()
+                    .or_else(|| self.next_work(RunningStack::InUse))
+                    .unwrap_or_else(|| self.wait_for_work())
+                {
                     Next::Resume(waiter) => self.resume(me, waiter),
                     Next::Start(job) => self.start_fiber(me, job),
                 }
@@ -105,6 +111,7 @@ impl Worker {
         if let Some(timer) = timer {
             self.timers.remove(timer);
         }
+        // This is always true if there is an observer, so that one load tests for both.
         if self.registry.wait_for_readers() {
             self.observe_running(Moment::Resume);
         }
@@ -112,12 +119,12 @@ impl Worker {
 
     #[inline(always)]
     fn count_parked(&self, fiber: &Fiber, reason: Reason, change: i64) {
-        if ptr::eq(fiber, &self.root) {
+        if ptr::eq(fiber, &self.thread_fiber) {
             return;
         }
         let counters = &*self.counters;
         counters.parked.add(change);
-        if reason.is_part_of_computation() {
+        if reason.is_wait_for_other_tasks() {
             counters.parked_mid_computation.add(change);
         } else if fiber.is_job_new.replace(false) {
             self.queues.note_long_lived_job();
@@ -128,7 +135,7 @@ impl Worker {
     }
 
     /// Goes to the back of the ready queue, after starting `job` if there is one. A stack must be reserved for it.
-    pub(super) fn step_aside(&self, reason: Reason, site: Site, job: Option<JobRef>) {
+    pub(super) fn requeue_and_suspend(&self, reason: Reason, site: Site, job: Option<JobRef>) {
         let waiter = Waiter::for_fiber(self.ready());
         self.ready().collect_mail();
         // SAFETY: nobody else knows of the waiter, and it has been popped by the time that this returns.
@@ -138,7 +145,7 @@ impl Worker {
 
     /// Ends the wait of a fiber that has come out of the ready queue. The caller switches to it next.
     #[inline(always)]
-    fn unpark(&self, waiter: NonNull<Waiter>) -> &Fiber {
+    fn mark_running(&self, waiter: NonNull<Waiter>) -> &Fiber {
         // SAFETY: the queue is popped only after the running fiber has entered `suspend`, and every other is in it.
         let fiber = unsafe { Fiber::waiting_in(waiter.as_ref()) };
         fiber.entry.set_running();
@@ -147,7 +154,7 @@ impl Worker {
 
     #[inline(always)]
     fn resume(&self, from: &Fiber, waiter: NonNull<Waiter>) {
-        let to = self.unpark(waiter);
+        let to = self.mark_running(waiter);
         if ptr::eq(from, to) {
             return self.counters.resumed_in_place.add(1);
         }
@@ -190,22 +197,22 @@ impl Worker {
         &next.context
     }
 
-    /// Runs jobs until another fiber is ready, and gives that one; or until there are none, and gives the root.
+    /// Runs jobs until another fiber is ready, and gives that one; or until there are none, and gives the thread's own.
     #[inline(always)]
     fn run_jobs(&self, mut job: JobRef) -> &Fiber {
         loop {
             self.run_job(job);
             if !self.leaving.get().is_null() && self.counters.fibers.get() == 1 {
-                // SAFETY: the root is waiting for this alone.
+                // SAFETY: the thread's own stack is waiting for this alone.
                 unsafe { self.ready().push(self.leaving.replace(ptr::null())) };
             }
             self.timers.poll();
-            let next = self.poll(RunningStack::Free);
+            let next = self.next_work(RunningStack::Free);
             self.finished_children.flush_unless(if let Some(Next::Start(job)) = &next { job.group() } else { None });
             match next {
                 Some(Next::Start(another)) => job = another,
-                Some(Next::Resume(waiter)) => return self.unpark(waiter),
-                None => return &self.root,
+                Some(Next::Resume(waiter)) => return self.mark_running(waiter),
+                None => return &self.thread_fiber,
             }
         }
     }

@@ -59,7 +59,7 @@ impl WorkerParts {
 }
 
 /// What came of a thread's time as a worker.
-pub(crate) struct GuestOutcome<R> {
+pub(crate) struct ServeResult<R> {
     pub(crate) result: R,
     /// The report, if a simulation deadlocked.
     pub(crate) deadlock: Option<String>,
@@ -84,9 +84,9 @@ pub(crate) struct Worker {
     spin_budget: SpinBudget,
     registry: RegistryOwner,
     /// The thread's own stack.
-    root: Fiber,
+    thread_fiber: Fiber,
     running: Cell<*const Fiber>,
-    /// The root's waiter, while the root waits for the last fiber to end.
+    /// The waiter of the thread's own stack, while that waits for the last fiber to end.
     leaving: Cell<*const Waiter>,
     simulated: SimulatedQueues,
     /// The report of a simulation's deadlock, for the call that made this thread a guest to fail with.
@@ -116,7 +116,7 @@ impl Worker {
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters)),
             spin_budget: SpinBudget::default(),
-            root: Fiber::default(),
+            thread_fiber: Fiber::default(),
             running: Cell::new(ptr::null()),
             leaving: Cell::new(ptr::null()),
             simulated: SimulatedQueues::default(),
@@ -139,22 +139,23 @@ impl Worker {
         parts: WorkerParts,
         index: Option<usize>,
         body: impl FnOnce(&Worker) -> R,
-    ) -> GuestOutcome<R> {
+    ) -> ServeResult<R> {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
         // Boxed, since a leak checker does not search this stack while a fiber is running.
         let worker = Box::new(Worker::new(runtime, parts, index));
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         CURRENT.set(&*worker);
         worker.shared.mailbox.set_idle(false);
-        let run = || worker.queues.with_lazy_joins(|| worker.run_root(|| body(&worker)));
-        // SAFETY: `run_root` outlasts every fiber, and the worker that `suspend` needs is current throughout.
+        let run = || worker.queues.with_lazy_joins(|| worker.run_on_thread_stack(|| body(&worker)));
+        // SAFETY: `run_on_thread_stack` outlasts every fiber, and the worker that `suspend` needs is current
+        // throughout.
         let result = runtime.make_current(|| unsafe { worker.scheduler.make_current(run) });
         CURRENT.set(ptr::null());
         std::mem::forget(abort_on_unwind);
         worker.queues.note_no_forks();
         worker.simulated.return_jobs(&worker.queues);
         worker.queues.give_up_jobs();
-        GuestOutcome { result, deadlock: worker.deadlock.take() }
+        ServeResult { result, deadlock: worker.deadlock.take() }
     }
 
     /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
@@ -162,7 +163,7 @@ impl Worker {
         runtime: &Runtime,
         kind: GuestKind,
         body: impl FnOnce(&Worker) -> R,
-    ) -> io::Result<GuestOutcome<R>> {
+    ) -> io::Result<ServeResult<R>> {
         raw::prepare_thread()?;
         let parts = WorkerParts::new(&runtime.config);
         let (shared, queues) = (Arc::clone(&parts.shared), Arc::clone(parts.queues.handle()));

@@ -42,6 +42,7 @@ impl Worker {
                     || {
                         // SAFETY: any record that `body` pushed has been popped.
                         unsafe { entry.pop_record(&record) };
+                        // This is always true if there is an observer, so that one load tests for both.
                         if self.registry.wait_for_readers() {
                             self.observe_finish(&record);
                         }
@@ -112,8 +113,8 @@ impl Worker {
     #[inline(always)]
     pub(crate) unsafe fn retire(&self, group: Option<GroupPtr>) {
         self.counters.retired.add(1);
-        // A worker checks again, with a fence, when it goes idle. A guest may never do that.
-        if self.index.is_none() || (self.runtime.tasks.is_awaited() && self.queues.is_deque_empty()) {
+        // A pool worker checks again, with a fence, when it goes idle. A guest may never do that.
+        if self.index.is_none() || (self.runtime.tasks.is_awaited() && self.queues.is_normal_deque_empty()) {
             self.runtime.tasks.notify_if_drained();
         }
         if let Some(group) = group {
