@@ -65,6 +65,12 @@ impl<T> SpinLock<T> {
         SpinGuard { locked: &self.locked, value: &self.value }
     }
 
+    /// # Safety
+    /// The caller has taken the lock and forgotten the guard, and makes only one guard at a time with this.
+    pub(crate) unsafe fn assume_locked(&self) -> SpinGuard<'_, T> {
+        SpinGuard { locked: &self.locked, value: &self.value }
+    }
+
     /// Stays away for about a microsecond if the lock is taken. Threads that all lock in tight loops then take turns
     /// of many operations each, where they would otherwise move the cache line for every one.
     #[inline(always)]

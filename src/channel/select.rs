@@ -92,8 +92,14 @@ impl<'a, R> Select<'a, R> {
 
     /// Does a case that can go ahead now, if there is one. Never waits.
     pub fn try_wait(mut self) -> Option<R> {
-        let (index, _) = self.try_cases()?;
-        Some(self.finish(index))
+        loop {
+            if let Some((index, _)) = self.try_cases() {
+                return Some(self.finish(index));
+            }
+            if self.cases.len() < 2 || !wait::is_any_ready(self.cases.iter_mut().map(|case| case.arm())) {
+                return None;
+            }
+        }
     }
 
     fn try_cases(&mut self) -> Option<(usize, Progress)> {

@@ -7,6 +7,7 @@
 //! - For a waiter that is starving (see [`Fairness`]), the notifier does the operation itself.
 //!
 //! Messages are only ever moved under the lock, never dropped.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::mem;
@@ -19,7 +20,7 @@ use crate::base::Defer;
 use crate::context::cancel;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Relaxed};
-use crate::wait::{Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
@@ -94,18 +95,18 @@ impl<T> Channel<T> {
             state.notify_list(Side::Receivers as usize);
             let undeliverable = (side == Side::Receivers).then(|| mem::take(&mut state.queue));
             drop(state);
-            drop(undeliverable);
+            undeliverable.map_or((), cancel::drop_each)
         }
     }
 
     #[inline(always)]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        put(&mut self.state.lock_patiently(), &self.fairness, message)
+        put(&mut self.state.lock_patiently(), self, message)
     }
 
     #[inline(always)]
     pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
-        take(&mut self.state.lock_patiently(), &self.fairness)
+        take(&mut self.state.lock_patiently(), self)
     }
 
     #[inline(always)]
@@ -135,7 +136,7 @@ impl<T> Channel<T> {
         let (mut contender, mut was_woken) = (None, false);
         loop {
             let mut state = self.state.lock();
-            let packet = match put(&mut state, &self.fairness, message) {
+            let packet = match put(&mut state, self, message) {
                 Ok(()) => return Ok(()),
                 Err(TrySendError::Full(message)) => {
                     Packet { message: Some(message), starving: was_woken && self.fairness.note_loss(&mut contender) }
@@ -167,7 +168,7 @@ impl<T> Channel<T> {
         let (mut contender, mut was_woken) = (None, false);
         loop {
             let mut state = self.state.lock();
-            match take(&mut state, &self.fairness) {
+            match take(&mut state, self) {
                 Ok(message) => return Ok(message),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => {
@@ -197,7 +198,7 @@ impl<T> Channel<T> {
 
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
     pub(super) fn checkpoint_after_wake(&self, side: Side) {
-        let pass_on = Defer(|| notify_side(&mut self.state.lock(), &self.fairness, side));
+        let pass_on = Defer(|| notify_side(&mut self.state.lock(), self, side));
         cancel::checkpoint();
         mem::forget(pass_on);
     }
@@ -216,18 +217,29 @@ impl<T> Channel<T> {
     }
 }
 
+// SAFETY: the queue is a field, and passing a wake on only notifies and moves messages.
+unsafe impl<T> Contended<State<T>, Packet<T>, 2> for Channel<T> {
+    fn queue(&self) -> &WaitQueue<State<T>, Packet<T>, 2> {
+        &self.state
+    }
+
+    fn pass_on(&self, locked: &mut Locked<'_, T>, list: usize, _: &mut Packet<T>) {
+        notify_side(locked, self, if list == Side::Senders as usize { Side::Senders } else { Side::Receivers });
+    }
+}
+
 #[inline(always)]
-fn put<T>(state: &mut Locked<'_, T>, fairness: &Fairness, message: T) -> Result<(), TrySendError<T>> {
+fn put<T>(state: &mut Locked<'_, T>, channel: &Channel<T>, message: T) -> Result<(), TrySendError<T>> {
     if state.disconnected {
         return Err(TrySendError::Disconnected(message));
     }
     if state.can_serve(Side::Senders) {
         state.queue.push_back(message);
         if state.has_waiters(Side::Receivers as usize) {
-            notify_side(state, fairness, Side::Receivers);
+            notify_side(state, channel, Side::Receivers);
         }
     } else if state.limit == 0
-        && let Some((_, packet)) = state.notify_idle(Side::Receivers as usize, fairness)
+        && let Some(packet) = state.notify_idle(Side::Receivers as usize, &channel.fairness)
     {
         packet.message = Some(message);
     } else {
@@ -237,10 +249,10 @@ fn put<T>(state: &mut Locked<'_, T>, fairness: &Fairness, message: T) -> Result<
 }
 
 #[inline(always)]
-fn take<T>(state: &mut Locked<'_, T>, fairness: &Fairness) -> Result<T, TryRecvError> {
+fn take<T>(state: &mut Locked<'_, T>, channel: &Channel<T>) -> Result<T, TryRecvError> {
     if let Some(message) = state.queue.pop_front() {
         if state.has_waiters(Side::Senders as usize) {
-            notify_side(state, fairness, Side::Senders);
+            notify_side(state, channel, Side::Senders);
         }
         Ok(message)
     } else if state.limit == 0
@@ -256,9 +268,10 @@ fn take<T>(state: &mut Locked<'_, T>, fairness: &Fairness) -> Result<T, TryRecvE
 
 /// Wakes one waiter of `side`, if the buffer can serve it. Serving a starving one may unblock the other side in turn.
 #[inline(never)]
-fn notify_side<T>(locked: &mut Locked<'_, T>, fairness: &Fairness, mut side: Side) {
+fn notify_side<T>(locked: &mut Locked<'_, T>, channel: &Channel<T>, mut side: Side) {
+    let choice = Choice::PreferIdle(&channel.fairness);
     while locked.can_serve(side)
-        && let Some((state, packet)) = locked.notify_idle(side as usize, fairness)
+        && let Some((state, packet)) = locked.notify_runnable(channel, side as usize, choice, |_| true)
         && packet.starving
     {
         side = match side {

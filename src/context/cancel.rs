@@ -3,13 +3,17 @@
 //! How a request spreads through the tree of regions is in `region::cancellation`.
 
 use super::unwind::{self, Cancellation, Payload};
-use super::{Env, Region, with_current};
+use super::{Env, Region, held_back, panic_hook, with_current};
 use crate::base::Id;
 
 /// Whether a cancellation may unwind the running stack now.
 #[inline(always)]
 pub(crate) fn may_throw() -> bool {
-    cfg!(panic = "unwind") && !unwind::is_unwinding()
+    #[cold]
+    fn may_throw_beside_panic() -> bool {
+        !unwind::is_unwinding() && !panic_hook::is_under_way()
+    }
+    cfg!(panic = "unwind") && (!std::thread::panicking() || may_throw_beside_panic())
 }
 
 /// Unwinds if the running code has been cancelled.
@@ -77,7 +81,8 @@ pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
 pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
     #[cold]
     fn while_unwinding<R>(f: impl FnOnce() -> R) -> R {
-        unwind::with_unwinding_hidden(|| shield(f))
+        let is_sure = unwind::is_surely_unwinding();
+        unwind::with_unwinding_hidden(|| if is_sure { shield(f) } else { held_back::construct(f) })
     }
     if unwind::is_unwinding() {
         return while_unwinding(f);
@@ -93,6 +98,27 @@ pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
 pub(crate) fn discard<T>(value: T) {
     let mut value = Some(value);
     run_destructors(&mut || drop(value.take()));
+}
+
+/// Drops every one of `values`, however many of their destructors panic. Rust would abort at the second. The first
+/// panic goes on from here, unless the stack is unwinding already.
+pub(crate) fn drop_each<I: IntoIterator>(values: I) {
+    if !std::mem::needs_drop::<I::Item>() {
+        return;
+    }
+    let (mut values, is_unwinding) = (values.into_iter(), unwind::is_unwinding());
+    let first_panic = shield_if_unwinding(|| {
+        let panic = unwind::catch(|| values.by_ref().for_each(drop)).err()?;
+        values.for_each(discard);
+        if is_unwinding {
+            discard(panic);
+            return None;
+        }
+        Some(panic)
+    });
+    if let Some(panic) = first_panic {
+        unwind::resume(panic);
+    }
 }
 
 /// Calls `destructors` under a shield. A panic goes to the panic hook and no further.

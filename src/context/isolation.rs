@@ -1,11 +1,11 @@
 //! Keeping a thread to one piece of code, even while that waits.
 
 use std::cell::Cell;
-use std::ptr;
 
-use super::with_current;
+use super::Region;
 use crate::base::Defer;
 use crate::shim::per_thread;
+use crate::wake::ReadyQueue;
 
 per_thread! {
     static IS_ISOLATED: Cell<bool> = Cell::new(false);
@@ -19,14 +19,16 @@ pub(crate) fn is_isolated() -> bool {
 
 /// Runs `f` with the thread kept to itself. The effect handlers around it are hidden, since a `perform` that reached
 /// one would suspend `f` and run the handler's code.
+///
+/// The thread's other fibers count as shut out from the first wait inside, or from a call of
+/// [`ReadyQueue::shut_current`].
 pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
     let was_isolated = IS_ISOLATED.with(|isolated| isolated.replace(true));
-    let _restore = Defer(|| IS_ISOLATED.with(|isolated| isolated.set(was_isolated)));
-    with_current(|region| {
-        if region.handlers().is_null() {
-            return f();
+    let _restore = Defer(|| {
+        if !was_isolated {
+            IS_ISOLATED.with(|isolated| isolated.set(false));
+            ReadyQueue::open_current();
         }
-        // SAFETY: this is the current region, it has a handler, and the empty list lasts for ever.
-        unsafe { region.with_handlers(ptr::null(), f) }
-    })
+    });
+    Region::enter_new_isolation(f)
 }

@@ -11,8 +11,10 @@
 
 pub(crate) mod cancel;
 mod handler;
+pub(crate) mod held_back;
 mod isolation;
 mod locals;
+pub(crate) mod panic_hook;
 mod region;
 pub(crate) mod strand;
 pub(crate) mod unwind;

@@ -2,19 +2,20 @@
 //!
 //! `thread::panicking` answers for the whole thread. That is exact until one fiber is suspended in the middle of
 //! unwinding, by a destructor that waits: the other fibers of the thread then seem to be unwinding too. So each stack
-//! has a *mark*, which is set by the library's own throws and by a panic hook that runs ahead of the program's.
+//! has a *mark*, which is set by the library's own throws and by its panic hook (see `panic_hook`).
 //!
-//! If a program replaces that hook, every stack on such a thread counts as unwinding until the suspended one is done.
+//! Nothing clears the mark when other code catches a panic, so a stack may count as unwinding when it is not. Its
+//! cancellation is then only delayed (see `held_back`).
 
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 
-use super::{HandlerLink, Seal, with_current};
-use crate::base::{Defer, Id};
+use super::{HandlerLink, Seal, held_back, panic_hook, with_current};
+use crate::base::Id;
 use crate::shim::per_thread;
 
 pub(crate) type Payload = Box<dyn Any + Send>;
@@ -26,10 +27,14 @@ struct Mark(u64);
 impl Mark {
     const NONE: Mark = Mark(0);
     const PANIC: Mark = Mark(1);
+    /// A panic that has been through the library's hook, and may still be in one that is chained around it.
+    const PANIC_AFTER_HOOK: Mark = Mark(2);
+    /// A panic that may be in such a hook, and whose waits have begun to hold the thread.
+    const PANIC_HELD: Mark = Mark(3);
 
     /// Each cancellation has a mark of its own, so that dropping its payload can clear just that.
     fn for_cancellation() -> Mark {
-        static NEXT: AtomicU64 = AtomicU64::new(Mark::PANIC.0 + 1);
+        static NEXT: AtomicU64 = AtomicU64::new(Mark::PANIC_HELD.0 + 1);
         Mark(NEXT.fetch_add(1, Relaxed))
     }
 }
@@ -39,9 +44,9 @@ per_thread! {
     static MARK: Cell<Mark> = Cell::new(Mark::NONE);
     /// How many other stacks of this thread are suspended in the middle of unwinding.
     static SUSPENDED_UNWINDING: Cell<usize> = Cell::new(0);
+    /// How often that count has proved to be made up of stacks that only seemed to be unwinding.
+    static CORRECTIONS: Cell<u64> = Cell::new(0);
 }
-
-static IS_HOOK_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
 fn set_mark(mark: Mark) {
@@ -51,6 +56,31 @@ fn set_mark(mark: Mark) {
 /// Notes that the running stack may be about to unwind.
 pub(crate) fn note_unwinding() {
     set_mark(Mark::PANIC);
+}
+
+pub(super) fn note_hook_returned() {
+    set_mark(Mark::PANIC_AFTER_HOOK);
+}
+
+/// Whether the running stack may be inside a panic hook that was set after the library's, and calls it.
+pub(super) fn may_be_in_other_hook() -> bool {
+    match MARK.with(Cell::get) {
+        Mark::PANIC_AFTER_HOOK | Mark::PANIC_HELD => thread::panicking(),
+        Mark::NONE => is_surely_unwinding(),
+        _ => false,
+    }
+}
+
+/// Notes that a wait holds the thread because the stack [`may_be_in_other_hook`]. Says whether it is the first.
+pub(super) fn note_held() -> bool {
+    MARK.with(|mark| mark.replace(Mark::PANIC_HELD)) != Mark::PANIC_HELD
+}
+
+/// For a thread that is not panicking, whose suspended stacks therefore only seemed to be unwinding.
+pub(super) fn note_nothing_unwinding() {
+    if SUSPENDED_UNWINDING.with(Cell::take) != 0 {
+        CORRECTIONS.with(|count| count.set(count.get() + 1));
+    }
 }
 
 /// Notes that the running stack is known not to be unwinding.
@@ -94,27 +124,38 @@ impl Drop for Cancellation {
     }
 }
 
+/// Whether the running stack may be unwinding.
 #[inline(always)]
 pub(crate) fn is_unwinding() -> bool {
     #[cold]
     fn is_this_stack() -> bool {
-        SUSPENDED_UNWINDING.with(Cell::get) == 0
-            || MARK.with(Cell::get) != Mark::NONE
-            || !IS_HOOK_INSTALLED.load(Relaxed)
+        is_surely_unwinding() || MARK.with(Cell::get) != Mark::NONE || !panic_hook::is_installed()
     }
     thread::panicking() && is_this_stack()
+}
+
+/// Whether the thread is panicking, and has no other stack that could be the reason.
+pub(crate) fn is_surely_unwinding() -> bool {
+    thread::panicking() && SUSPENDED_UNWINDING.with(Cell::get) == 0
+}
+
+/// Whether [`with_unwinding_hidden`] has anything to do.
+#[inline(always)]
+pub(crate) fn has_anything_to_hide() -> bool {
+    thread::panicking() || MARK.with(Cell::get) != Mark::NONE
 }
 
 /// Runs `f` as if on a stack of its own that is not unwinding. `f` must switch stacks, or catch all that it throws.
 #[inline(always)]
 pub(crate) fn with_unwinding_hidden<R>(f: impl FnOnce() -> R) -> R {
-    let _saved = (thread::panicking() || MARK.with(Cell::get) != Mark::NONE).then(SavedUnwinding::save);
+    let _saved = has_anything_to_hide().then(SavedUnwinding::save);
     f()
 }
 
 /// The state of a stack that is inside [`with_unwinding_hidden`].
 struct SavedUnwinding {
-    is_unwinding: bool,
+    /// The value of `CORRECTIONS` when this stack was counted as unwinding, if it was.
+    counted_at: Option<u64>,
     mark: Mark,
     /// A link at the head of the current region's handlers. The code inside does not count as unwinding, yet a
     /// handler outside must not suspend it, since that would suspend the unwinding too.
@@ -127,10 +168,11 @@ impl SavedUnwinding {
         let is_unwinding = is_unwinding();
         SUSPENDED_UNWINDING.with(|count| count.set(count.get() + usize::from(is_unwinding)));
         let mark = match MARK.with(|mark| mark.replace(Mark::NONE)) {
-            Mark::NONE | Mark::PANIC if is_unwinding => Mark::PANIC,
-            Mark::NONE | Mark::PANIC => Mark::NONE,
-            // This stays even once it has been caught, since `resume_unwind` could throw it again and calls no hook.
-            cancellation => cancellation,
+            Mark::NONE | Mark::PANIC | Mark::PANIC_AFTER_HOOK | Mark::PANIC_HELD if !is_unwinding => Mark::NONE,
+            Mark::NONE => Mark::PANIC,
+            // That of a cancellation stays even once it has been caught, since `resume_unwind` could throw it again and
+            // calls no hook.
+            mark => mark,
         };
         let seal = with_current(|region| {
             let outer = Some(region.handlers()).filter(|handlers| is_unwinding && !handlers.is_null())?;
@@ -139,15 +181,16 @@ impl SavedUnwinding {
             unsafe { region.set_handlers(link) };
             Some(link)
         });
-        SavedUnwinding { is_unwinding, mark, seal }
+        SavedUnwinding { counted_at: is_unwinding.then(|| CORRECTIONS.with(Cell::get)), mark, seal }
     }
 }
 
 impl Drop for SavedUnwinding {
     #[cold]
     fn drop(&mut self) {
-        SUSPENDED_UNWINDING.with(|count| count.set(count.get() - usize::from(self.is_unwinding)));
-        set_mark(self.mark);
+        let is_counted = self.counted_at == Some(CORRECTIONS.with(Cell::get));
+        SUSPENDED_UNWINDING.with(|count| count.set(count.get() - usize::from(is_counted)));
+        set_mark(if is_counted || self.mark.0 > Mark::PANIC_HELD.0 { self.mark } else { Mark::NONE });
         if let Some(link) = self.seal {
             // SAFETY: the region that was sealed is current again, and those that copied the link have ended.
             with_current(|region| unsafe { region.set_handlers(Box::from_raw(link).outer.get()) });
@@ -158,35 +201,27 @@ impl Drop for SavedUnwinding {
 /// Catches what `f` throws. The running stack must not count as unwinding when this is called.
 #[inline(always)]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
-    panic::catch_unwind(AssertUnwindSafe(f)).inspect_err(|_| clear_mark())
+    panic::catch_unwind(AssertUnwindSafe(f)).inspect_err(|_| note_caught())
 }
 
 /// As [`catch`], for the whole of a job. A panic that the job caught itself must not mark the next job on this stack.
 #[inline(always)]
 pub(crate) fn catch_job<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
-    let result = panic::catch_unwind(AssertUnwindSafe(f));
+    let result = catch(f);
     clear_mark();
     result
+}
+
+#[cold]
+fn note_caught() {
+    clear_mark();
+    held_back::release();
 }
 
 /// Throws a caught payload again.
 #[cold]
 pub(crate) fn resume(payload: Payload) -> ! {
+    panic_hook::wait_for_suspended();
     set_mark(Cancellation::of(&payload).map_or(Mark::PANIC, |cancellation| cancellation.mark));
     panic::resume_unwind(payload)
-}
-
-/// Chains the marking hook in front of the current panic hook, unless it is there already.
-pub(crate) fn install_hook() {
-    let is_installed = &IS_HOOK_INSTALLED;
-    if cfg!(panic = "abort") || is_installed.load(Relaxed) || thread::panicking() || is_installed.swap(true, Relaxed) {
-        return;
-    }
-    let note_removal = Defer(|| is_installed.store(false, Relaxed));
-    let previous = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        let _dropped_with_the_hook = &note_removal;
-        note_unwinding();
-        previous(info);
-    }));
 }

@@ -76,6 +76,15 @@ impl FiberState {
         });
     }
 
+    /// Whether this fiber, which is the running one, has called `isolate` and is still inside that call.
+    fn is_inside_isolate(&self) -> bool {
+        let find = |region: &Region| match ptr::eq(region, &self.region) {
+            false if !region.isolates() => Continue(()),
+            is_own => Break(!is_own),
+        };
+        context::is_isolated() && context::with_current(|current| current.walk_up(find)) == Some(true)
+    }
+
     /// # Safety
     /// The region's parent is the region of a fiber scope, and the result does not outlive that scope.
     #[inline(always)]
@@ -192,7 +201,8 @@ impl<'scope> Fiber<'scope> {
     /// unwinding.
     ///
     /// # Panics
-    /// If the fiber has finished or has no body, or the caller is not in the task that opened the scope.
+    /// If the fiber has finished or has no body, if the caller is not in the task that opened the scope, or if the
+    /// switch would leave an [`isolate`](crate::task::isolate).
     #[inline(always)]
     #[track_caller]
     pub fn switch_to(self) {
@@ -221,6 +231,7 @@ impl<'scope> Fiber<'scope> {
         if !scope.fibers.is_closing() && !ptr::eq(running, fiber) {
             assert!(fiber.status.get() != Status::Declared, "cannot switch to a fiber that has no body");
             assert!(fiber.status.get() != Status::Finished, "cannot switch to a fiber that has finished");
+            assert!(!running.is_inside_isolate(), "`switch_to` cannot leave an `isolate`, where nothing else may run");
             // SAFETY: a live fiber that is not the running one is suspended, on this thread.
             unsafe { running.switch(fiber) };
         }

@@ -91,7 +91,14 @@ impl Owner {
     fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
         // SAFETY: the parent outlives the region, which stays in its box. Nothing waits in it, so it needs no `end`.
         let region = unsafe { Region::strand(&self.region, &Env::EMPTY) };
-        let second = Second { fork: Fork::new(Second::run_queued, region, Some(self.list())), runs: Data::new(0) };
+        let second = Second {
+            fork: Fork::new(
+                &const { crate::runtime::queue::job::JobOps::new(Second::run_queued) },
+                region,
+                Some(self.list()),
+            ),
+            runs: Data::new(0),
+        };
         let memory = Box::new(UnsafeCell::new(ManuallyDrop::new(second)));
         let pointer = memory.get().cast::<Second>();
         // SAFETY: the reference is not used once the fork has been dropped.
@@ -115,7 +122,7 @@ impl Owner {
             Ran::TakenBack
         } else {
             // SAFETY: the job was queued, so there is a latch.
-            unsafe { (*second.fork.latch()).wait(1, Reason::Join, Location::caller()) };
+            unsafe { (*second.fork.latch()).wait(1, (Reason::Join, Location::caller()), None::<(_, fn())>) };
             Ran::Stolen
         };
         assert_eq!(second.runs.get(), 1);

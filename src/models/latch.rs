@@ -39,7 +39,7 @@ impl Scope {
         // SAFETY: the owner calls this once, and does not use the latch afterwards.
         unsafe {
             if !(*self.latch()).is_done(tally) {
-                (*self.latch()).wait(tally, Reason::Scope, Location::caller());
+                (*self.latch()).wait(tally, (Reason::Scope, Location::caller()), None::<(_, fn())>);
             }
             self.latch().drop_in_place();
         }

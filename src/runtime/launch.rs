@@ -1,10 +1,11 @@
 //! Starting a scheduler's worker threads, and the default scheduler.
 
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
 use super::Runtime;
+use super::idle::Sleepers;
 use super::lifecycle::{Affinity, Config, ThreadHook, WorkerList};
 use super::queue::SharedQueues;
 use super::worker::{Worker, WorkerParts};
@@ -20,15 +21,20 @@ pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
     Runtime::with_explicit(|runtime| f(runtime.unwrap_or_else(|| Runtime::default_instance())))
 }
 
+/// As [`with_current`], but it gives `None` rather than start the default scheduler.
+pub(crate) fn with_started<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
+    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get()?.as_deref().ok())))
+}
+
+static DEFAULT: OnceLock<io::Result<Arc<Runtime>>> = OnceLock::new();
+
 impl Runtime {
     /// The scheduler of programs that make none. It runs until the process ends.
     ///
     /// # Panics
     /// If it cannot start.
     pub(crate) fn default_instance() -> &'static Runtime {
-        static DEFAULT: LazyLock<io::Result<Arc<Runtime>>> =
-            LazyLock::new(|| start(Config { is_permanent: true, ..Config::default() }));
-        match &*DEFAULT {
+        match DEFAULT.get_or_init(|| start(Config { is_permanent: true, ..Config::default() })) {
             Ok(runtime) => runtime,
             Err(error) => panic!("the default scheduler cannot start: {error}"),
         }
@@ -42,7 +48,7 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     raw::prepare_thread()?;
     let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(&config)).collect();
     let workers = WorkerList::new(parts.iter().map(|parts| Arc::clone(&parts.shared)));
-    let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())));
+    let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())), Sleepers::new());
     let runtime = Runtime::new(config, cores, stack_size, workers, queues);
 
     let (report, reports) = mpsc::channel();
@@ -76,7 +82,7 @@ fn run_worker(runtime: &Runtime, index: usize, parts: WorkerParts, report: mpsc:
     drop(report);
     if has_started {
         // The thread's own stack just waits, and the worker runs jobs meanwhile as it would for any waiting fiber.
-        Worker::serve(runtime, parts, Some(index), |_| runtime.threads.wait_for_stop(Duration::MAX));
+        Worker::serve(runtime, parts, &runtime.queues, Some(index), |_| runtime.threads.wait_for_stop(Duration::MAX));
         // The panic hook has reported a failure, and nobody is left to tell.
         let _ = call(&runtime.config.on_thread_stop);
     }

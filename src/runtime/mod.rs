@@ -19,7 +19,7 @@
 //! # The parts
 //!
 //! Each module imports only those above it in this table. [`Runtime`] and [`Worker`] hold the parts and call them. No
-//! part names either: control goes upward only through `Job::run`, into `task`, and from `wait` through its `Suspend`.
+//! part names either: control goes upward only through `JobOps`, into `task`, and from `wait` through its `Suspend`.
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
@@ -29,11 +29,13 @@
 //! | `memory` | `StackSupply` | `WorkerStacks` |
 //! | `inspect` | `Observer` | `FiberRegistry`, `BacktraceRequests` |
 //! | `lifecycle` | `WorkerList`, `TaskCount`, `CancelRoots`, `Threads` | `WorkerShared` |
-//! | `time` | `TimerThread` | `WorkerTimers`, `TimeSlice` |
-//! | `blocking` | `BlockingPool` | |
+//! | `time` | `TimerThread`, its `Chore`s | `WorkerTimers`, `TimeSlice` |
+//! | `thread_pool`, `blocking`, `spares` | `BlockingPool`, `SpareThreads` | |
 //! | `simulate` | | `SimulatedQueues` |
 //! | `shared` | `Runtime` | |
 //! | `worker` | | `Worker` |
+//! | `isolate` | makes a `Team` for each `isolate` | |
+//! | `sweep` | discards cancelled jobs, when the timer thread calls it back | |
 //! | `launch` | starts the threads | |
 #![allow(unsafe_code)]
 
@@ -41,21 +43,25 @@ mod blocking;
 mod counters;
 mod idle;
 mod inspect;
+pub(crate) mod isolate;
 mod launch;
 mod lifecycle;
 mod memory;
 mod queue;
 mod shared;
 mod simulate;
+mod spares;
+mod sweep;
+mod thread_pool;
 mod time;
 mod worker;
 
 pub(crate) use inspect::{Activity, Moment, Observer, ParkedWait, TaskRecord};
-pub(crate) use launch::{start, with_current};
+pub(crate) use launch::{start, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress};
 pub(crate) use memory::chunks;
-pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobRef, TaskGroup};
+pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
 pub(crate) use worker::{ServeResult, Worker};

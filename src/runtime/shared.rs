@@ -12,7 +12,10 @@ use super::inspect::Observer;
 use super::lifecycle::{CancelRoots, Config, HelperThreads, TaskCount, Threads, UsableCores, WorkerList};
 use super::memory::StackSupply;
 use super::queue::SharedQueues;
-use super::time::TimerThread;
+use super::spares::{MAX_SPARE_THREADS, SpareThreads};
+use super::sweep::{self, CancelledWaits};
+use super::thread_pool::PoolSettings;
+use super::time::{Chore, TimerThread};
 use crate::base::{Defer, Id};
 use crate::context::{Env, Region, cancel, unwind};
 use crate::fiber::StackSize;
@@ -58,6 +61,10 @@ pub(crate) struct Runtime {
     pub(super) stacks: Arc<StackSupply>,
     pub(super) timer: Arc<TimerThread>,
     pub(super) threads: Threads,
+    pub(super) spares: SpareThreads,
+    pub(super) cancelled_waits: CancelledWaits,
+    pub(super) sweep_chore: Arc<Chore>,
+    trim_chore: Arc<Chore>,
     pub(super) simulation: Option<Arc<Simulation>>,
 }
 
@@ -71,14 +78,27 @@ impl Runtime {
         queues: SharedQueues,
     ) -> Arc<Runtime> {
         let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
-        let blocking = BlockingPool::new(helpers("blocking"), &config, stack_size);
+        let pool = |role, max_threads| PoolSettings::new(helpers(role), max_threads, stack_size, &config);
+        let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
+        let spares = SpareThreads::new(pool("spare", MAX_SPARE_THREADS));
+        let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
         let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
             queues: Arc::new(queues),
             tasks: TaskCount::new(Arc::clone(&workers)),
             cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
-            stacks: Arc::new(StackSupply::new(stack_size, config.max_stacks)),
+            cancelled_waits: CancelledWaits::default(),
+            sweep_chore: Chore::new({
+                let this = this.clone();
+                move |now| sweep::end_period(&this, now)
+            }),
+            trim_chore: Chore::new({
+                let stacks = Arc::clone(&stacks);
+                move |now| stacks.trim(now)
+            }),
+            stacks,
+            spares,
             threads: Threads::new(),
             simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
             blocking,
@@ -107,6 +127,18 @@ impl Runtime {
         f(unsafe { CURRENT.get().as_ref() })
     }
 
+    /// Whether this is the scheduler that `spawn` would use on this thread.
+    pub(super) fn is_current(&self) -> bool {
+        Runtime::with_explicit(|runtime| runtime.map_or(self.config.is_permanent, |runtime| ptr::eq(runtime, self)))
+    }
+
+    /// Sees to it that the memory of free stacks and tasks goes back to the system, unless it is used again soon.
+    pub(super) fn trim_later(&self) {
+        if self.stacks.has_unused_memory() {
+            self.timer.schedule(&self.trim_chore, Duration::ZERO);
+        }
+    }
+
     /// Runs the whole of one of this scheduler's own threads.
     pub(super) fn run_own_thread(&self, f: impl FnOnce()) {
         self.make_current(|| Region::enter_new_base(&Env { scheduler: Some(Id::of(self)), ..Env::EMPTY }, f));
@@ -119,6 +151,10 @@ impl Runtime {
 
     pub(crate) fn thread_name(&self) -> &str {
         &self.config.thread_name
+    }
+
+    pub(crate) fn cancels_on_drop(&self) -> bool {
+        self.config.cancels_on_drop
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
@@ -153,6 +189,7 @@ impl Runtime {
         self.threads.stop_and_join();
         self.blocking.stop();
         self.timer.stop();
+        self.spares.stop();
         self.stacks.release_all();
     }
 }

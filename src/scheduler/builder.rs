@@ -41,7 +41,8 @@ impl Builder {
     /// or shares its parent's. There is no limit by default.
     ///
     /// At the limit no more tasks start until one ends. If none can, the process aborts after ten seconds with a
-    /// message that says why.
+    /// message that says why. If a timer or a running task might yet free a stack, that message is printed once, and
+    /// the scheduler goes on waiting.
     pub fn max_stacks(mut self, count: usize) -> Builder {
         self.config.max_stacks = Some(count);
         self
@@ -54,6 +55,22 @@ impl Builder {
     /// with the same cap, and so on for eight levels.
     pub fn max_blocking_threads(mut self, count: usize) -> Builder {
         self.config.max_blocking_threads = count;
+        self
+    }
+
+    /// Whether dropping the [`Scheduler`] cancels every task before it waits for them, as
+    /// [`cancel_all`](Handle::cancel_all) does. The default is no. With it, a `main` or a test that fails is not kept
+    /// alive by tasks that loop for ever.
+    ///
+    /// ```
+    /// let scheduler = marline::Scheduler::builder().cancel_on_drop(true).build()?;
+    /// let ticker = scheduler.spawn(|| marline::sleep(std::time::Duration::MAX));
+    /// drop(scheduler);
+    /// assert!(ticker.join().unwrap_err().is_cancelled());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn cancel_on_drop(mut self, yes: bool) -> Builder {
+        self.config.cancels_on_drop = yes;
         self
     }
 

@@ -18,7 +18,9 @@ use crate::task::{self, JoinHandle};
 /// Owns a pool of worker threads. Its methods are those of [`Handle`].
 ///
 /// Dropping it waits for every task, and then joins every thread. If that could only wait for itself, as in one of
-/// its own tasks, the drop returns at once and the shutdown goes on in the background.
+/// its own tasks, the drop returns at once and the shutdown goes on in the background. If a panic drops it and the wait
+/// lasts for three seconds, it says on standard error which tasks it is waiting for. [`Builder::cancel_on_drop`] makes
+/// it cancel them.
 ///
 /// ```
 /// let scheduler = marline::Scheduler::builder().workers(2).build()?;

@@ -1,13 +1,18 @@
 //! Waiting for all of a scheduler's tasks, from wherever the caller is, and ending its threads.
 
 use std::thread;
+use std::time::Duration;
 
 use super::Handle;
-use crate::base::Defer;
+use crate::base::{Defer, warn};
 use crate::context::{self, cancel, strand, unwind};
+use crate::diagnostics::Dump;
 use crate::runtime::{GuestKind, Runtime, ServeResult, Worker};
 use crate::task::{CallerKind, caller_kind};
 use crate::wait::{Reason, Wait, WaitQueue};
+
+/// How long a drop by a panic waits in silence.
+const PATIENCE_AFTER_PANIC: Duration = Duration::from_secs(3);
 
 /// Calls `wait` while some thread stands by to run the tasks that need an entered one. If none can, it only waits.
 #[track_caller]
@@ -65,6 +70,20 @@ pub(super) fn shut_down(scheduler: &Handle) {
         return;
     }
     let wait = Wait::uncancellable(Reason::AllTasks);
+    let explains_delay = unwind::is_unwinding() && !runtime.is_simulated();
     let _stop = Defer(|| runtime.stop_threads());
-    standing_by(runtime, || _ = runtime.tasks.close(&wait));
+    let _cancelling = runtime.cancels_on_drop().then(|| runtime.cancel_roots.cancel_all());
+    standing_by(runtime, || {
+        if explains_delay {
+            if runtime.tasks.close(&wait.timeout(PATIENCE_AFTER_PANIC)) {
+                return;
+            }
+            let advice = "`Builder::cancel_on_drop` would cancel them";
+            warn(format_args!(
+                "a panic is dropping the scheduler, which waits for its tasks; {advice}\n{}",
+                Dump::of(runtime)
+            ));
+        }
+        runtime.tasks.close(&wait);
+    });
 }

@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use super::RawMutex;
 use crate::base::Id;
-use crate::context::strand;
+use crate::context::{cancel, strand};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::const_fn;
@@ -207,7 +207,7 @@ impl<M> Monitor<M> {
     pub fn subscribe_now_timeout(&self, timeout: Duration) -> Option<M> {
         let wait = Wait::begin(Reason::Monitor).timeout(timeout);
         let stale = mem::take(&mut *self.queue.lock());
-        drop(stale);
+        cancel::drop_each(stale);
         self.receive(&wait)
     }
 

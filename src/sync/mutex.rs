@@ -1,7 +1,7 @@
 //! Mutual exclusion.
 //!
 //! Handing the lock to a pinned fiber would strand it behind whatever that fiber's worker is computing. So a wake
-//! only means "try again", and goes to a waiter on an idle thread if one is near the front. Only a waiter that has
+//! only means "try again", and goes to a waiter on an idle thread if there is one. Only a waiter that has
 //! kept losing (see [`Fairness`]) is handed the lock. Model: `models::mutex`.
 #![allow(unsafe_code)]
 
@@ -12,7 +12,9 @@ use crate::base::spin_until;
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Fairness, LockHolder, Reason, Subject, Unlock, Wait, WaitQueue};
+use crate::wait::{
+    Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Unlock, Wait, WaitQueue,
+};
 
 /// A lock that may be held over a wait, and that parks the task, not the thread, while it is taken.
 ///
@@ -53,7 +55,7 @@ const LOCKED: u8 = 1;
 const QUEUED: u8 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
+pub(crate) enum Turn {
     Retry,
     Starving,
     Granted,
@@ -132,17 +134,43 @@ impl RawMutex {
 
     #[cold]
     fn release_to_waiters(&self, fair: bool) {
-        let mut queue = self.queue.lock();
+        self.release_under(&mut self.queue.lock(), fair);
+    }
+
+    fn release_under(&self, queue: &mut QueueGuard<'_, usize, Turn>, fair: bool) {
         let mut granted = false;
         // While anyone is starving, the lock is handed down the queue in order, since those ahead have waited too.
-        if !fair && *queue == 0 {
-            queue.notify_idle(0, &self.fairness);
-        } else if let Some((starving, turn)) = queue.notify_if(0, |_, _| true) {
-            *starving -= usize::from(*turn == Turn::Starving);
+        if !fair && **queue == 0 {
+            self.wake_to_retry(queue);
+        } else if let Some((_, turn)) = queue.notify_runnable(self, 0, Choice::HandOver, |_| true) {
             (*turn, granted) = (Turn::Granted, true);
         }
         let state = if granted { LOCKED } else { 0 } | if queue.has_waiters(0) { QUEUED } else { 0 };
         self.state.store(state, Release);
+    }
+
+    fn wake_to_retry(&self, queue: &mut QueueGuard<'_, usize, Turn>) {
+        queue.notify_runnable(self, 0, Choice::PreferIdle(&self.fairness), |_| true);
+    }
+}
+
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<usize, Turn> for RawMutex {
+    fn queue(&self) -> &WaitQueue<usize, Turn> {
+        &self.queue
+    }
+
+    fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Turn>, _: usize, turn: &mut Turn) {
+        if *turn == Turn::Granted {
+            *turn = Turn::Retry;
+            self.release_under(queue, false);
+        } else if self.state.load(Relaxed) & LOCKED == 0 {
+            self.wake_to_retry(queue);
+        }
+    }
+
+    fn on_notify(starving: &mut usize, turn: &Turn) {
+        *starving -= usize::from(*turn == Turn::Starving);
     }
 }
 

@@ -1,4 +1,5 @@
 //! Code that runs to its end once.
+#![allow(unsafe_code)]
 
 use std::fmt;
 use std::time::Duration;
@@ -8,7 +9,14 @@ use crate::context;
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::{Acquire, Release};
 use crate::shim::const_fn;
-use crate::wait::{LockHolder, Reason, Subject, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
+
+/// The list of those who have an initialiser of their own. After a failure only one of them is woken, to run it.
+const CANDIDATES: usize = 0;
+/// The list of those who only wait for the completion.
+const WATCHERS: usize = 1;
+
+type Locked<'a> = QueueGuard<'a, Option<Id>, (), 2>;
 
 /// Runs one initialiser, which may wait, while other callers wait for it.
 ///
@@ -27,7 +35,20 @@ pub struct Once {
     completed: AtomicBool,
     holder: LockHolder,
     /// The region around the running initialiser.
-    runner: WaitQueue<Option<Id>>,
+    runner: WaitQueue<Option<Id>, (), 2>,
+}
+
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<Option<Id>, (), 2> for Once {
+    fn queue(&self) -> &WaitQueue<Option<Id>, (), 2> {
+        &self.runner
+    }
+
+    fn pass_on(&self, runner: &mut Locked<'_>, _: usize, (): &mut ()) {
+        if runner.is_none() {
+            self.wake_candidate(runner);
+        }
+    }
 }
 
 /// Whether the calling code is part of the initialiser that runs in `runner`.
@@ -72,12 +93,21 @@ impl Once {
                 let mut runner = self.runner.lock();
                 self.holder.clear();
                 *runner = None;
-                runner.notify_all();
+                if self.is_completed() {
+                    runner.notify_list(CANDIDATES);
+                    runner.notify_list(WATCHERS);
+                } else {
+                    self.wake_candidate(&mut runner);
+                }
             });
             f();
             self.completed.store(true, Release);
             true
         })
+    }
+
+    fn wake_candidate(&self, runner: &mut Locked<'_>) {
+        runner.notify_runnable(self, CANDIDATES, Choice::Earliest, |()| true);
     }
 
     /// Makes `region` the runner, unless there is nothing for it to do.
@@ -92,7 +122,7 @@ impl Once {
                 *runner = Some(region);
                 return true;
             }
-            runner.wait(wait);
+            runner.wait_in(CANDIDATES, wait, ()).unwrap_or_else(|missed| missed.unwind_if_cancelled());
         }
     }
 
@@ -118,7 +148,8 @@ impl Once {
                 drop(runner);
                 panic!("the initialiser of a Once or OnceLock cannot wait for itself");
             }
-            if !runner.wait(&wait) {
+            if let Err(missed) = runner.wait_in(WATCHERS, &wait, ()) {
+                missed.unwind_if_cancelled();
                 return false;
             }
         }

@@ -5,7 +5,8 @@
 //! the lock, and it is handed down the queue until the starving have been served.
 //!
 //! No wake is lost. A task queues only after it has seen a holder, a woken waiter that has yet to try, or a starving
-//! one that has yet to leave. Each of those will call `admit`, or will itself queue behind another such.
+//! one that has yet to leave. Each of those will call `admit`, or will itself queue behind another such. A waiter whose
+//! thread is shut by `isolate` does not count, and is overtaken.
 //!
 //! Model: `models::rw_lock`.
 #![allow(unsafe_code)]
@@ -18,7 +19,7 @@ use crate::base::fatal;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
 
 /// A lock for many readers or one writer, which may be held over a wait. Neither side starves the other.
 ///
@@ -79,7 +80,7 @@ fn with_share(state: usize, share: usize) -> usize {
     state.checked_add(share).unwrap_or_else(|| fatal(format_args!("a RwLock's count of readers would overflow")))
 }
 
-struct Request {
+pub(crate) struct Request {
     share: usize,
     starving: bool,
     granted: bool,
@@ -132,6 +133,9 @@ impl RawRwLock {
         while !spin_for_lock(|| self.try_acquire(share, has_queued), || self.state.load(Relaxed) & QUEUED != 0) {
             let starving = self.fairness.note_loss(&mut contender);
             let mut queue = self.queue.lock();
+            if self.overtake_shut_out(&mut queue, share) {
+                break;
+            }
             let flags = QUEUED | if starving { STARVING } else { 0 };
             let enqueue = |state| (state & obstacles(share, has_queued) != 0).then_some(state | flags);
             if self.state.fetch_update(Relaxed, Relaxed, enqueue).is_err() {
@@ -143,13 +147,23 @@ impl RawRwLock {
                 Ok(_) => has_queued = true,
                 Err(mut missed) => {
                     *missed.locked -= usize::from(starving);
-                    self.admit(missed.locked, 0);
+                    self.admit(&mut missed.locked, 0);
                     return false;
                 }
             }
         }
         self.note_holder(share);
         true
+    }
+
+    /// Takes the lock if nothing keeps the caller out but waiters whose threads are shut.
+    fn overtake_shut_out(&self, queue: &mut QueueGuard<'_, usize, Request>, share: usize) -> bool {
+        // The lock was left free for want of a waiter that could run, and by now there may be one.
+        if self.state.load(Relaxed) & !QUEUED == STARVING {
+            self.admit(queue, 0);
+        }
+        let take = |state| (state & rivals(share) == 0).then(|| with_share(state, share));
+        !queue.has_runnable_waiter(0) && self.state.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
     #[inline]
@@ -169,28 +183,43 @@ impl RawRwLock {
 
     #[cold]
     fn release_to_waiters(&self, share: usize) {
-        self.admit(self.queue.lock(), share);
+        self.admit(&mut self.queue.lock(), share);
     }
 
     /// Gives up the share `released`, and wakes as many from the front of the queue as can hold the lock together.
-    fn admit(&self, mut queue: QueueGuard<'_, usize, Request>, released: usize) {
+    fn admit(&self, queue: &mut QueueGuard<'_, usize, Request>, released: usize) {
         let mut holders = self.state.fetch_sub(released, AcqRel) - released;
-        let hands_over = *queue > 0;
-        while let Some((starving, request)) = queue.notify_if(0, |_, request| holders & rivals(request.share) == 0) {
+        let hands_over = **queue > 0;
+        let choice = if hands_over { Choice::HandOver } else { Choice::Earliest };
+        while let Some((_, request)) = queue.notify_runnable(self, 0, choice, |it| holders & rivals(it.share) == 0) {
             holders = with_share(holders, request.share);
             if hands_over {
                 self.state.fetch_add(request.share, Relaxed);
-                *starving -= usize::from(request.starving);
                 request.granted = true;
             }
         }
-        let kept = if queue.has_waiters(0) { QUEUED } else { 0 } | if *queue > 0 { STARVING } else { 0 };
+        let kept = if queue.has_waiters(0) { QUEUED } else { 0 } | if **queue > 0 { STARVING } else { 0 };
         self.state.fetch_and(HOLDERS | kept, Relaxed);
     }
 }
 
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<usize, Request> for RawRwLock {
+    fn queue(&self) -> &WaitQueue<usize, Request> {
+        &self.queue
+    }
+
+    fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Request>, _: usize, request: &mut Request) {
+        self.admit(queue, if std::mem::take(&mut request.granted) { request.share } else { 0 });
+    }
+
+    fn on_notify(starving: &mut usize, request: &Request) {
+        *starving -= usize::from(request.starving);
+    }
+}
+
 // SAFETY: a share is added only to a state without its rivals: by a compare-and-swap, or by `admit` while `STARVING`
-// keeps everyone else from adding one.
+// keeps everyone who lacks the queue's lock from adding one.
 #[cfg(not(marline_loom))]
 unsafe impl lock_api::RawRwLock for RawRwLock {
     const INIT: RawRwLock = RawRwLock::new();

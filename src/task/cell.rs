@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use super::header::{Header, SpawnOptions};
 use super::run::{self, CellOps};
 use super::state::TaskState;
-use super::{JoinError, JoinHandle, Place};
-use crate::runtime::{Job, Runtime, TaskGroup, chunks};
+use super::{JoinError, JoinHandle, Place, queued};
+use crate::runtime::{Job, JobOps, Runtime, TaskGroup, chunks};
 
 /// A task that has finished, as its join handle knows it.
 #[repr(C)]
@@ -44,15 +44,17 @@ impl<F: FnOnce() -> T, T> TaskCell<F, T> {
         }
     };
 
+    const JOB_OPS: JobOps = queued::job_ops(Self::run);
+
     #[inline(always)]
     fn closure(this: NonNull<Header>) -> *mut F {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Unstarted<F>, closure)).cast()
     }
 
     /// # Safety
-    /// As for `Job::run`, and the job is the start of such a cell.
+    /// As for `JobOps::run`, and the job is the start of such a cell.
     unsafe fn run(job: NonNull<Job>) {
-        // SAFETY: this is the job's one run, on a worker.
+        // SAFETY: the caller is a worker, and gives up an entry for the task.
         unsafe { run::run(job.cast(), &Self::OPS) }
     }
 }
@@ -86,7 +88,7 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     options: SpawnOptions,
     f: F,
 ) -> JoinHandle<T> {
-    let job = Job { run: TaskCell::<F, T>::run, group: group.map(TaskGroup::as_ptr) };
+    let job = Job { ops: &TaskCell::<F, T>::JOB_OPS, group: group.map(TaskGroup::as_ptr) };
     let (cell, offset) = chunks::allocate::<TaskCell<F, T>>();
     let header = Header::new(job, TaskState::new(options.priority, offset), options);
     // SAFETY: the memory is new, and has room for either form of the cell.

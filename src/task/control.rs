@@ -131,5 +131,5 @@ pub fn exit() -> ! {
 /// Use it around code that lends a reference through a thread-local, or holds a lock of the operating system, and may
 /// wait meanwhile. A wait for something that only this thread could do never ends.
 pub fn isolate<R>(f: impl FnOnce() -> R) -> R {
-    context::isolate(f)
+    runtime::isolate::run(f)
 }

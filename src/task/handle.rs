@@ -8,9 +8,8 @@ use std::task::{Context, Poll};
 
 use super::cell::Finished;
 use super::header::Header;
-use super::{JoinError, Task};
-use crate::context::{self, unwind};
-use crate::runtime::{TaskGroup, Worker};
+use super::{JoinError, Task, queued};
+use crate::runtime::TaskGroup;
 use crate::wait::{Reason, Wait};
 
 /// The right to a task's result. Dropping it lets the task run on unwatched.
@@ -65,23 +64,21 @@ impl<T> JoinHandle<T> {
         if !header.state.is_finished() {
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
-            self.run_if_isolated();
+            self.hasten();
             header.wait(&wait);
         }
         // SAFETY: the task has finished.
         unsafe { self.take_for_joiner() }
     }
 
-    /// An isolated thread runs nothing while it waits, so it must run the task first if nobody else would.
-    fn run_if_isolated(&self) {
-        let job = &self.header().job;
-        Worker::with_current(|worker| {
-            if let Some(worker) = worker
-                && context::is_isolated()
-            {
-                unwind::with_unwinding_hidden(|| worker.run_isolated(job.group.is_some(), &|it| it.is(job)));
-            }
-        });
+    /// For a caller that is about to wait for the task.
+    #[track_caller]
+    fn hasten(&self) {
+        // SAFETY: the handle has a reference.
+        unsafe {
+            queued::run_if_isolated(self.pointer());
+            queued::hasten(self.pointer());
+        }
     }
 
     /// Takes the result, and gives the task's scope if it has one.
@@ -154,7 +151,7 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.run_if_isolated();
+        self.hasten();
         if let Some(joiners) = self.header().joiners() {
             // Wakers are cloned and dropped outside the lock.
             let mut waker = Some(cx.waker().clone());

@@ -1,8 +1,9 @@
 //! The part of a task that does not depend on the types of its closure and result.
 
-use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::cold::{ColdSlot, Joiners};
 use super::state::{Finish, TaskState};
@@ -40,14 +41,15 @@ impl SpawnOptions {
 pub(super) struct Header {
     pub(super) job: Job,
     pub(super) state: TaskState,
-    /// The task's root region. It is written before `state` shows the task as running, and valid while it does.
-    region: Cell<*const Region>,
+    /// The task's root region. It is written before `state` shows the task as running, and valid while it does. Until
+    /// then this is the task's [home](Header::home).
+    region: AtomicPtr<Region>,
     pub(super) cold: ColdSlot,
     pub(super) site: Site,
     pub(super) vars: Vars,
 }
 
-// SAFETY: `job` never changes, and other threads read `region` only after `state` has published it.
+// SAFETY: `job` never changes.
 unsafe impl Sync for Header {}
 
 impl TaskInfo for Header {
@@ -59,7 +61,7 @@ impl TaskInfo for Header {
 impl Header {
     #[inline(always)]
     pub(super) fn new(job: Job, state: TaskState, SpawnOptions { cold, vars, site, .. }: SpawnOptions) -> Header {
-        Header { job, state, region: Cell::new(ptr::null()), cold, site, vars }
+        Header { job, state, region: AtomicPtr::new(ptr::null_mut()), cold, site, vars }
     }
 
     /// The header that `task` points to.
@@ -87,7 +89,18 @@ impl Header {
 
     /// The identity of the task's root region, for code that is part of the task.
     pub(super) fn region_id(&self) -> Option<Id> {
-        Id::from_word(self.region.get().addr())
+        Id::from_word(self.region.load(Relaxed).addr())
+    }
+
+    /// Where a task that has not been claimed is queued: the identity of its scheduler, or of the inbox that it is pinned
+    /// in. If it is claimed during this call, the result is neither.
+    pub(super) fn home(&self) -> Option<Id> {
+        self.region_id().filter(|_| !self.state.is_claimed())
+    }
+
+    #[inline(always)]
+    pub(super) fn set_home(&self, home: Id) {
+        self.region.store(ptr::without_provenance_mut(Id::to_word(Some(home))), Relaxed);
     }
 
     /// Takes a reference that may outlast the task.
@@ -125,7 +138,7 @@ impl Header {
     /// Called once, by the runner, and the region lasts until `finish` has succeeded.
     #[inline(always)]
     pub(super) unsafe fn start(&self, region: &Region) -> bool {
-        self.region.set(region);
+        self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
         self.state.start()
     }
 
@@ -182,6 +195,6 @@ impl Header {
         // The wakes come last, or a woken task would spin while it waits to be allowed to finish.
         let wakes = WakeList::new();
         // SAFETY: the closure is called only while the task is running and cannot finish, so its region is valid.
-        self.state.cancel(|| unsafe { &*self.region.get() }.cancel_into(&wakes));
+        self.state.cancel(|| unsafe { &*self.region.load(Relaxed) }.cancel_into(&wakes));
     }
 }

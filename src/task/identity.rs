@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::header::Header;
+use super::queued;
 use crate::context;
 use crate::wait::{self, Arm, QueueArm, Reason, Wait};
 
@@ -71,7 +72,16 @@ impl Task {
         Task(header)
     }
 
-    fn header(&self) -> &Header {
+    pub(super) fn pointer(&self) -> NonNull<Header> {
+        self.0
+    }
+
+    fn hasten(&self) {
+        // SAFETY: this has a reference.
+        unsafe { queued::hasten(self.0) }
+    }
+
+    pub(super) fn header(&self) -> &Header {
         // SAFETY: this has a reference.
         unsafe { self.0.as_ref() }
     }
@@ -159,6 +169,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     }
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
+        tasks.iter().for_each(Task::hasten);
         let joiners = tasks.iter().map(|task| task.header().joiners());
         let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
         // With no arms, one has finished meanwhile.
@@ -179,6 +190,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
 pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin(Reason::JoinHandle).timeout(timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
+    tasks.iter().for_each(Task::hasten);
     for task in tasks {
         if !task.header().wait(&wait) {
             break;

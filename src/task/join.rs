@@ -17,7 +17,7 @@ use crate::base::{Defer, Id};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Priority, Region, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{self, Fork, ForkList, Job, JobRef, Runtime, Worker};
+use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Runtime, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
 
 /// `Err(None)` is a closure that was cancelled before it started.
@@ -128,7 +128,8 @@ fn answer_attention() {
     Worker::with_current(|worker| worker.map_or((), Worker::answer_attention));
 }
 
-/// Queues the second closure at once. This is for a thread that has no deque, or on which some stack is unwinding.
+/// Queues the second closure at once. This is for a thread that has no deque or is isolated, or on which some stack is
+/// unwinding.
 #[cold]
 #[inline(never)]
 fn join_eagerly<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
@@ -155,18 +156,49 @@ where
 
 /// Calls `f` with a way to queue a job, which is sure to be run for as long as `f` lasts.
 fn with_queue<R>(priority: Priority, f: impl FnOnce(&dyn Fn(JobRef)) -> R) -> R {
-    Worker::with_current(|worker| match worker.filter(|worker| worker.shares_work()) {
-        Some(worker) => f(&|job| worker.push(job, priority)),
-        None => runtime::with_current(|runtime| {
-            let open = runtime.tasks.keep_open();
+    runtime::with_current(|runtime| {
+        Worker::with_current(|worker| {
+            let worker = worker.filter(|worker| worker.shares_work());
+            let open = worker.is_none().then(|| runtime.tasks.keep_open());
             // A main task may outlast its scheduler, and `join` has no way to fail.
-            let runtime = if open.is_some() { runtime } else { Runtime::default_instance() };
-            f(&|job| runtime.queues.inject(job, priority))
-        }),
+            let runtime = if matches!(open, Some(None)) { Runtime::default_instance() } else { runtime };
+            match (isolate::lease_team(runtime), worker) {
+                (Some(team), _) => f(&|job| isolate::push(&team, job, priority)),
+                (None, Some(worker)) => f(&|job| worker.push(job, priority)),
+                (None, None) => f(&|job| runtime.queues.inject(job, priority)),
+            }
+        })
     })
 }
 
+/// # Safety
+/// The job is a fork that is in a queue.
+unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
+    // SAFETY: the `join` stays until the job has run.
+    let region = unsafe { &job.cast::<Fork>().as_ref().region };
+    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
+    if is_cancelled {
+        region.cancel();
+    }
+    is_cancelled
+}
+
+/// Waits for a fork that another fiber or thread is to run.
+///
+/// # Safety
+/// The fork has been queued, and its first closure has ended. This is called once.
+unsafe fn wait_for_thief(fork: &Fork, site: Site) {
+    runtime::with_current(|runtime| {
+        // Watching for a cancellation has a cost, which a fork that has started need not pay.
+        let may_need_sweep = !fork.region.has_fork_started() && !runtime.is_simulated();
+        let on_cancel = may_need_sweep.then_some((&fork.region, || runtime.sweep_while_waiting()));
+        // SAFETY: a queued fork has a latch, and no more code runs directly in its region.
+        unsafe { (*fork.latch()).wait(1, (Reason::Join, site), on_cancel) };
+    });
+}
+
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
+    const OPS: JobOps = JobOps { settle_if_cancelled, ..JobOps::new(Self::run_queued) };
     /// # Safety
     /// The result stays where it is, inside `parent`, until `end`.
     #[inline(always)]
@@ -174,7 +206,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         // SAFETY: the parent outlives the region, which `end` ends.
         let region = unsafe { Region::strand(parent, parent.env()) };
         ManuallyDrop::new(Second {
-            fork: Fork::new(Self::run_queued, region, list),
+            fork: Fork::new(&Self::OPS, region, list),
             closure: ManuallyDrop::new(closure),
             outcome: UnsafeCell::new(MaybeUninit::uninit()),
         })
@@ -202,7 +234,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         }
     }
 
-    /// The `Job::run` of a fork.
+    /// The `JobOps::run` of a fork.
     ///
     /// # Safety
     /// The job is the start of a `Second` that has been queued, and the caller is a worker.
@@ -210,6 +242,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         let this = job.cast::<Self>().as_ptr().cast_const();
         // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
         let (worker, fork_region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
+        fork_region.mark_fork_started();
         // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
         let call = |root: &Region| unsafe { _ = (*(*this).outcome.get()).write((*this).call(root)) };
         let mut run =
@@ -258,15 +291,13 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
             fork.region.cancel();
         }
         strand::drop_locals_of(&fork.region);
-        let take_back =
-            |worker: Option<&Worker>| worker.is_some_and(|worker| worker.take_back(&fork.job, env.priority));
-        let second = if !fork.region.is_fork_queued() || Worker::with_current(take_back) {
+        let second = if !fork.region.is_fork_queued() || isolate::take_back(&fork.job, env.priority) {
             // SAFETY: the job was never queued, or has been taken back.
             strand::run(&fork.region, env, |root| unsafe { self.call(root) })
         } else {
-            // SAFETY: the job was queued, so there is a latch. The thief writes the outcome before it opens that.
+            // SAFETY: the job was queued. The thief writes the outcome before it opens the latch.
             unsafe {
-                (*fork.latch()).wait(1, Reason::Join, site);
+                wait_for_thief(fork, site);
                 (*self.outcome.get()).assume_init_read()
             }
         };

@@ -4,12 +4,12 @@ use super::header::{Header, SpawnOptions};
 use super::state::TaskState;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, TaskPtr};
-use crate::runtime::{Job, Worker, chunks};
+use crate::runtime::{Job, JobOps, Worker, chunks};
 use crate::wait::Site;
 
 /// Runs `f` as a main task that was made at `site`. It keeps the variables and the cancellation of its caller.
 pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(), Payload> {
-    let job = Job { run: |_| unreachable!("a main task is never queued"), group: None };
+    let job = Job { ops: &const { JobOps::new(|_| unreachable!("a main task is never queued")) }, group: None };
     let options = SpawnOptions { site, vars: Default::default(), ..SpawnOptions::inherited() };
     let (task, offset) = chunks::allocate::<Header>();
     // SAFETY: the memory is new. This is the task's runner, whose reference lasts until `Header::finish`.

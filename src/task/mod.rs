@@ -49,6 +49,7 @@ pub(crate) mod inspect;
 mod join;
 mod local;
 pub(crate) mod main_task;
+mod queued;
 mod run;
 mod scope;
 mod state;

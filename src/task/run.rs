@@ -3,11 +3,12 @@
 use std::ptr::NonNull;
 
 use super::header::Header;
-use super::{JoinError, Place};
+use super::{JoinError, Place, queued};
+use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{Env, Region, TaskPtr, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{JobRef, Moment, Runtime, TaskGroup, Worker};
+use crate::runtime::{JobRef, Moment, Runtime, TaskGroup, Worker, isolate};
 
 /// What can be done to a task's cell, which holds first its closure and then its result.
 pub(super) struct CellOps {
@@ -42,16 +43,55 @@ pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runt
             // SAFETY: the task has not been queued yet.
             observer.tell(unsafe { TaskPtr::new(task) }, worker.and_then(Worker::index), Moment::Spawn);
         }
-        // SAFETY: the runner's reference goes with the job, and the caller vouches for the place.
-        let job = unsafe { JobRef::new(task.cast()) };
-        match (place, worker) {
-            (Place::Any, Some(worker)) => worker.push(job, priority),
-            (Place::Here, Some(worker)) => worker.pin(job, priority),
-            (Place::Any | Place::Here, None) => runtime.queues.inject(job, priority),
-            (Place::Worker(index), _) => runtime.queues.pin_to_worker(index, job, priority),
-            (Place::Main, _) => runtime.queues.pin_to_main(job, priority),
+        match worker {
+            Some(worker)
+                if place == Place::Any && !isolate::is_member() && group.and_then(TaskGroup::team).is_none() =>
+            {
+                // SAFETY: the runner's reference goes with the job, which may run anywhere.
+                worker.push(unsafe { into_job(task, Id::of(runtime)) }, priority);
+            }
+            // SAFETY: the caller vouches for the place.
+            _ => unsafe { route(task, runtime, worker, place) },
         }
     });
+}
+
+/// # Safety
+/// As for [`submit`], and the job goes to `home`.
+#[inline(always)]
+unsafe fn into_job(task: NonNull<Header>, home: Id) -> JobRef {
+    // SAFETY: the runner's reference keeps the task, and goes with the job.
+    unsafe {
+        task.as_ref().set_home(home);
+        JobRef::new(task.cast())
+    }
+}
+
+/// Queues a task that does not simply go to its spawner's deque.
+///
+/// # Safety
+/// As for [`submit`].
+unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker>, place: Place) {
+    // SAFETY: the runner's reference keeps the task until it is queued, and a scope outlives a spawn into it.
+    let (group, priority) = unsafe { (task.as_ref().group(), task.as_ref().state.priority()) };
+    let queues = &runtime.queues;
+    // SAFETY: each arm calls this once, for a queue that `place` allows.
+    let job_for = |home| unsafe { into_job(task, home) };
+    match (place, worker, group.and_then(TaskGroup::team)) {
+        (Place::Here, Some(worker), _) => worker.pin(job_for(worker.inbox_id()), priority),
+        (Place::Worker(index), ..) => queues.pin_to_worker(index, job_for(queues.inbox_id(Some(index))), priority),
+        (Place::Main, ..) => queues.pin_to_main(job_for(queues.inbox_id(None)), priority),
+        (Place::Any | Place::Here, _, Some(team)) => isolate::push(team, job_for(Id::of(runtime)), priority),
+        (Place::Any | Place::Here, ..) => {
+            let job = job_for(Id::of(runtime));
+            // SAFETY: the job has a reference. The caller may wait for the task in ways that the scheduler cannot see.
+            unsafe { queued::hasten(task) };
+            match worker.filter(|worker| !worker.is_spare()) {
+                Some(worker) => worker.push(job, priority),
+                None => queues.inject(job, priority),
+            }
+        }
+    }
 }
 
 /// Ends a task that was spawned after the shutdown.
@@ -70,6 +110,7 @@ unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<
             cancel::discard(task.as_ref().vars.take());
         });
         (ops.store_error)(task, JoinError::CANCELLED);
+        let _ = task.as_ref().state.claim();
         Header::finish(task, true);
     }
 }
@@ -77,11 +118,15 @@ unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<
 /// Runs a task that has come out of a queue.
 ///
 /// # Safety
-/// The caller is a worker, and has the runner's reference. `ops` are those of the task's cell.
+/// The caller is a worker, and gives up a queue entry's reference. `ops` are those of the task's cell.
 #[inline(never)]
 pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     // SAFETY: the caller is a worker, and the runner's reference keeps the header.
     let (worker, header) = unsafe { (Worker::current(), task.as_ref()) };
+    if !header.state.claim() {
+        // SAFETY: the entry's reference is the caller's to give up.
+        return unsafe { Header::release(task) };
+    }
     let runner = Runner { task, ops, worker };
     match header.cold.if_made().and_then(|cold| cold.stack_size) {
         Some(size) if size != worker.stack_size() => runner.run_on_own_stack(size),

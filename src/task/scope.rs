@@ -10,7 +10,7 @@ use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel};
-use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker};
+use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
 use crate::wait::Site;
 
 /// Spawns tasks that may borrow anything that outlives the call to [`scope`].
@@ -99,15 +99,20 @@ fn run_and_wait(
     site: Site,
     f: Body<'_, '_>,
 ) -> Failures {
+    let team = isolate::lease_team(runtime);
     cancel_root.unwrap_or(body).with_child(|children| {
-        let scope =
-            Scope { group: TaskGroup::new(body, cancel_root, children, site), runtime, _invariant: PhantomData };
+        let group = TaskGroup::new(body, cancel_root, children, team.as_deref().map(Arc::as_ref), site);
+        let scope = Scope { group, runtime, _invariant: PhantomData };
         let thrown = unwind::catch(|| f(&scope)).err();
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| worker.map_or((), |worker| worker.run_children(&scope.group)));
-        scope.group.wait();
+        Worker::with_current(|worker| match worker {
+            Some(worker) if context::is_isolated() => isolate::run_children(worker, &scope.group),
+            Some(worker) => worker.run_children(&scope.group),
+            None => {}
+        });
+        scope.group.wait((!runtime.is_simulated()).then_some(|| runtime.sweep_while_waiting()));
         (thrown, scope.group.take_failure())
     })
 }

@@ -1,8 +1,8 @@
 //! The one word through which a task's runner, its join handle and its cancellers agree on its fate.
 //!
-//! The runner, the join handle and each `Task` hold a counted reference. A runner that holds the only one knows that
-//! nobody else can look, and skips the read-modify-writes. The result belongs to the handle if `FINISHED` is set while
-//! `HANDLE` still is, and otherwise to the runner.
+//! Each queue entry, the join handle and each `Task` hold a counted reference, and the first entry to be run becomes
+//! the *runner*. A runner that holds the only one knows that nobody else can look, and skips the read-modify-writes.
+//! The result belongs to the handle if `FINISHED` is set while `HANDLE` still is, and otherwise to the runner.
 //!
 //! Model: `models::task_state`.
 
@@ -22,11 +22,15 @@ const CANCELLING: u64 = 1 << 4;
 /// Somebody may be waiting for the task to finish.
 const AWAITED: u64 = 1 << 5;
 const MAIN: u64 = 1 << 6;
+/// One of the task's queue entries has become its runner.
+const CLAIMED: u64 = 1 << 17;
+/// The holder of another entry is looking at the task's scope, so the task may not finish.
+const INSPECTING: u64 = 1 << 18;
 // Two facts that never change are kept here too, since the word has room and every task is smaller for it.
 const PRIORITY_SHIFT: u32 = 7;
 const CHUNK_OFFSET_SHIFT: u32 = 9;
 /// The remaining bits count references.
-const REFERENCE: u64 = 1 << 17;
+const REFERENCE: u64 = 1 << 19;
 
 pub(crate) struct TaskState(AtomicU64);
 
@@ -59,7 +63,7 @@ impl TaskState {
     /// A main task, which has no join handle.
     pub(crate) fn new_main(chunk_offset: u8) -> TaskState {
         let constants = (Priority::Normal as u64) << PRIORITY_SHIFT | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT;
-        TaskState(AtomicU64::new(REFERENCE + MAIN + constants))
+        TaskState(AtomicU64::new(REFERENCE + MAIN + CLAIMED + constants))
     }
 
     #[inline(always)]
@@ -126,6 +130,34 @@ impl TaskState {
             .is_ok()
     }
 
+    #[inline(always)]
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.has(CLAIMED)
+    }
+
+    /// Makes the holder of a queue entry the task's runner. False if another has come first.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn claim(&self) -> bool {
+        let mut state = self.0.load(Acquire);
+        if is_only_reference(state) {
+            self.0.store(state | CLAIMED, Relaxed);
+        } else {
+            state = self.0.fetch_or(CLAIMED, AcqRel);
+        }
+        state & CLAIMED == 0
+    }
+
+    /// Whether a task that has not been claimed is cancelled, by itself or according to `is_scope_cancelled`. The task
+    /// cannot finish during that call.
+    pub(crate) fn is_cancelled_unclaimed(&self, is_scope_cancelled: impl FnOnce() -> bool) -> bool {
+        let inspect = |state| (state & (CLAIMED | INSPECTING) == 0).then_some(state | INSPECTING);
+        let Ok(state) = self.0.fetch_update(AcqRel, Acquire, inspect) else { return false };
+        let is_cancelled = is_scope_cancelled() || state & CANCELLED != 0;
+        self.0.fetch_and(!INSPECTING, Release);
+        is_cancelled
+    }
+
     /// Lets cancellers reach the root region, and says whether one has come already.
     #[inline(always)]
     pub(crate) fn start(&self) -> bool {
@@ -152,8 +184,8 @@ impl TaskState {
             }
             let (released, next) =
                 if state & AWAITED == 0 { (REFERENCE, Finish::Released) } else { (0, Finish::WakeJoiners) };
-            if state & CANCELLING != 0 {
-                self.wait_for_canceller();
+            if state & (CANCELLING | INSPECTING) != 0 {
+                self.wait_until_clear(CANCELLING | INSPECTING);
             } else if self
                 .0
                 .compare_exchange_weak(state, (state & !RUNNING | FINISHED) - released, AcqRel, Relaxed)
@@ -183,12 +215,12 @@ impl TaskState {
                 self.0.fetch_and(!CANCELLING, Release);
             }
             Ok(_) => {}
-            Err(_) => self.wait_for_canceller(),
+            Err(_) => self.wait_until_clear(CANCELLING),
         }
     }
 
     #[cold]
-    fn wait_for_canceller(&self) {
-        back_off_until(|| !self.has(CANCELLING));
+    fn wait_until_clear(&self, flags: u64) {
+        back_off_until(|| !self.has(flags));
     }
 }

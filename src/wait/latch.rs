@@ -1,33 +1,40 @@
 //! A count of unfinished children, which their owner may free as soon as its wait returns.
 //!
-//! The owner holds a large share of the count, so no child can bring it to zero early. It gives that share up after
-//! leaving its waiter; the child that reaches zero is then the only one left, and touches nothing after the wake.
+//! The owner holds a large share of the count, so no child can bring it to zero early. It gives that share up when it
+//! begins to wait. The child that then reaches zero is the only one left, and opens the latch.
+//!
 //! Model: `models::latch`.
 
-use std::ptr;
+use std::ptr::NonNull;
 
-use super::park::{await_wake, new_waiter};
+use super::park::{await_wake, new_waiter, park_in};
 use super::{Reason, Site, Subject, Wait};
-use crate::base::Id;
-use crate::shim::SharedCell;
+use crate::base::{Id, SpinLock};
+use crate::context::Region;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::wake::{Outcome, Waiter};
+use crate::wake::{Outcome, Waiter, WakeList};
 
 const OWNER_SHARE: usize = usize::MAX / 2;
 
-pub(crate) struct Latch {
-    count: AtomicUsize,
-    waiter: SharedCell<*const Waiter>,
+enum Gate {
+    Closed,
+    Awaited(NonNull<Waiter>),
+    Open,
 }
 
-// SAFETY: `waiter` is written before the owner's share is given up, and read only by whoever then reaches zero.
-unsafe impl Sync for Latch {}
+// SAFETY: any thread may claim and wake a waiter.
+unsafe impl Send for Gate {}
+
+pub(crate) struct Latch {
+    count: AtomicUsize,
+    gate: SpinLock<Gate>,
+}
 
 impl Latch {
     #[inline(always)]
     pub(crate) fn new() -> Latch {
-        Latch { count: AtomicUsize::new(OWNER_SHARE), waiter: SharedCell::new(ptr::null()) }
+        Latch { count: AtomicUsize::new(OWNER_SHARE), gate: SpinLock::new(Gate::Closed) }
     }
 
     /// Counts a child. Only the owner, before it waits, or an unfinished child may call this.
@@ -42,13 +49,24 @@ impl Latch {
     /// Each child is counted once. The latch may be gone before this returns, which is why `this` is no reference.
     #[inline(always)]
     pub(crate) unsafe fn count_down(this: *const Latch, children: usize) {
-        // SAFETY: at zero the owner is waiting, and stays until this wakes it.
+        // SAFETY: the owner stays until these children have been counted and, if they are the last, until it is open.
         unsafe {
             if (*this).count.fetch_sub(children, AcqRel) == children {
-                let waiter = (*this).waiter.get();
-                (*waiter).claim(Outcome::notified(0));
-                Waiter::wake(waiter);
+                Latch::open(this);
             }
+        }
+    }
+
+    /// # Safety
+    /// The caller has brought the count to zero.
+    #[inline(never)]
+    unsafe fn open(this: *const Latch) {
+        let wakes = WakeList::new();
+        // SAFETY: the owner stays until it has been woken, or has seen the gate open under this lock.
+        let mut gate = unsafe { (*this).gate.lock() };
+        if let Gate::Awaited(waiter) = std::mem::replace(&mut *gate, Gate::Open) {
+            // SAFETY: a waiter that somebody else has claimed takes this lock before it ends.
+            unsafe { wakes.claim(waiter.as_ref(), Outcome::notified(0)) };
         }
     }
 
@@ -58,19 +76,48 @@ impl Latch {
         self.count.load(Acquire).wrapping_add_signed(tally) == OWNER_SHARE
     }
 
-    /// Waits for every child, with no timeout or cancellation. `tally` is what the owner has counted privately, to
+    /// Waits for every child, with no timeout, and never unwinds. `tally` is what the owner has counted privately, to
     /// spare itself atomic operations: children that were not added here, less those that were not counted down here.
     ///
+    /// If the region of `on_cancel` is cancelled meanwhile, this calls the closure, and keeps its result until the end.
+    ///
     /// # Safety
-    /// Called at most once, by the owner.
-    pub(crate) unsafe fn wait(&self, tally: isize, reason: Reason, site: Site) {
-        let waiter = new_waiter();
-        self.waiter.set(&waiter);
+    /// Called at most once, by the owner. No other wait is made directly in that region meanwhile.
+    pub(crate) unsafe fn wait<G>(
+        &self,
+        tally: isize,
+        (reason, site): (Reason, Site),
+        on_cancel: Option<(&Region, impl FnOnce() -> G)>,
+    ) {
         let share = OWNER_SHARE.wrapping_add_signed(-tally);
-        if self.count.fetch_sub(share, AcqRel) != share {
-            let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
-            // SAFETY: the waiter is new.
-            unsafe { await_wake(&waiter, &wait) };
+        if self.count.fetch_sub(share, AcqRel) == share {
+            return;
         }
+        let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
+        let _cancelled = match on_cancel {
+            // SAFETY: the waiter is new, and nothing else waits in the region.
+            Some((region, _)) if self.is_open_after(|waiter| unsafe { park_in(region, waiter, &wait) }) => return,
+            on_cancel => on_cancel.map(|(_, f)| f()),
+        };
+        // SAFETY: the waiter is new.
+        self.is_open_after(|waiter| unsafe { await_wake(waiter, &wait) });
+    }
+
+    /// Calls `park` with a new waiter, unless the latch is open. False if a cancellation ended that wait too soon.
+    #[inline(always)]
+    fn is_open_after(&self, park: impl FnOnce(&Waiter)) -> bool {
+        let waiter = new_waiter();
+        let replace_unless_open = |new| match &mut *self.gate.lock() {
+            Gate::Open => true,
+            gate => {
+                *gate = new;
+                false
+            }
+        };
+        if replace_unless_open(Gate::Awaited(NonNull::from(&waiter))) {
+            return true;
+        }
+        park(&waiter);
+        waiter.outcome() != Outcome::CANCELLED || replace_unless_open(Gate::Closed)
     }
 }

@@ -12,6 +12,7 @@
 #![allow(unsafe_code)]
 
 mod any;
+mod contended;
 mod fairness;
 mod latch;
 mod list;
@@ -22,7 +23,8 @@ mod request;
 mod simulation;
 mod subject;
 
-pub(crate) use any::{Arm, Chosen, QueueArm, wait_any};
+pub(crate) use any::{Arm, Chosen, QueueArm, is_any_ready, wait_any};
+pub(crate) use contended::{Choice, Contended};
 pub(crate) use fairness::Fairness;
 pub(crate) use latch::Latch;
 pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below};

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::local_scheduler::with_simulation;
 use super::{Deadline, LocalScheduler, Miss, Simulation, Wait, now};
 use crate::base::{fatal, spin_until};
-use crate::context::{self, cancel};
+use crate::context::{self, Region, cancel, held_back};
 use crate::shim;
-use crate::wake::{Outcome, Waiter};
+use crate::wake::{Outcome, ReadyQueue, Waiter};
 
 /// How often a plain thread looks for its wake before it asks the system to park it.
 const LOOKS_BEFORE_PARKING: usize = 100;
@@ -31,25 +31,46 @@ pub(super) fn new_waiter() -> Waiter {
 /// The caller has made the waiter with [`new_waiter`], and has not parked on it before.
 #[inline(always)]
 pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
-    context::with_current(|region| {
-        let is_registered = wait.cancellable && region.is_cancellable() && cancel::may_throw();
-        // SAFETY: only the running code registers in its region. The waiter is awaited unless this claims it, and is
-        // unregistered.
-        unsafe {
-            let is_cancelled = is_registered && region.register_waiter(waiter);
-            if !(is_cancelled && waiter.claim(Outcome::CANCELLED)) {
-                await_wake(waiter, wait);
-            }
-            if is_registered {
-                region.unregister_waiter();
-            }
+    // SAFETY: the waiter is new, and only the running code waits in the current region.
+    context::with_current(|region| unsafe {
+        if !(wait.cancellable && region.is_cancellable()) {
+            await_wake(waiter, wait);
+        } else if cancel::may_throw() {
+            park_in(region, waiter, wait);
+        } else {
+            park_held_back(region, waiter, wait);
         }
+        waiter.note_resumed();
     });
     match waiter.outcome() {
         Outcome::TIMED_OUT => Err(Miss::TimedOut),
         Outcome::CANCELLED => Err(Miss::Cancelled),
         notified => Ok(notified.arm()),
     }
+}
+
+/// As [`await_wake`], and a cancellation of `region` ends the wait too.
+///
+/// # Safety
+/// As for [`park`], and nothing else waits directly in the region meanwhile.
+#[inline(always)]
+pub(super) unsafe fn park_in(region: &Region, waiter: &Waiter, wait: &Wait<'_>) {
+    // SAFETY: the waiter is awaited unless this claims it, and is then unregistered.
+    unsafe {
+        if !(region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
+            await_wake(waiter, wait);
+        }
+        region.unregister_waiter();
+    }
+}
+
+/// # Safety
+/// As for [`park`], and `region` is the current one.
+#[cold]
+#[inline(never)]
+unsafe fn park_held_back(region: &Region, waiter: &Waiter, wait: &Wait<'_>) {
+    // SAFETY: the waiter is new, and is awaited.
+    unsafe { held_back::wait(region, waiter, || await_wake(waiter, wait)) }
 }
 
 /// Waits for the waiter's wake, or until it can claim itself as timed out.
@@ -67,6 +88,8 @@ pub(super) unsafe fn await_wake(waiter: &Waiter, wait: &Wait<'_>) {
 }
 
 fn park_thread(waiter: &Waiter, wait: &Wait<'_>) {
+    // A thread that has fibers parks only when it is isolated.
+    ReadyQueue::shut_current();
     let (mut deadline, mut stuck_since) = (wait.deadline, None);
     spin_until(iter::repeat_n(1, LOOKS_BEFORE_PARKING), || waiter.is_thread_woken());
     while !waiter.is_thread_woken() {

@@ -4,13 +4,10 @@ use std::ops::{Deref, DerefMut};
 
 use super::list::{Entry, WaitList};
 use super::park::{new_waiter, park};
-use super::{Fairness, Miss, Wait, now};
+use super::{Miss, Wait};
 use crate::base::{SpinGuard, SpinLock};
 use crate::shim::const_fn;
 use crate::wake::{Outcome, Waiter, WakeList};
-
-/// How far down a list to look for a waiter whose thread is idle.
-const IDLE_SEARCH_DEPTH: usize = 8;
 
 struct Inner<S, T, const LISTS: usize> {
     state: S,
@@ -78,6 +75,13 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::new() }
     }
 
+    /// # Safety
+    /// As for [`SpinLock::assume_locked`].
+    pub(super) unsafe fn assume_locked(&self) -> QueueGuard<'_, S, T, LISTS> {
+        // SAFETY: the caller's promise is the lock's.
+        QueueGuard { queue: self, inner: unsafe { self.0.assume_locked() }, wakes: WakeList::new() }
+    }
+
     /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
     #[inline(always)]
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
@@ -122,6 +126,16 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     }
 
     #[inline(always)]
+    pub(super) fn locks(&self, queue: &WaitQueue<S, T, LISTS>) -> bool {
+        std::ptr::eq(self.queue, queue)
+    }
+
+    #[inline(always)]
+    pub(super) fn list(&self, list: usize) -> &WaitList<T> {
+        &self.inner.lists[list]
+    }
+
+    #[inline(always)]
     pub(super) fn list_mut(&mut self, list: usize) -> &mut WaitList<T> {
         &mut self.inner.lists[list]
     }
@@ -129,7 +143,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     /// Whether the list has anyone in it, counting those who have given up and not yet left.
     #[inline(always)]
     pub(crate) fn has_waiters(&self, list: usize) -> bool {
-        !self.inner.lists[list].first().is_null()
+        self.list(list).first().is_some()
     }
 
     pub(super) fn waiters(&self, list: usize) -> impl Iterator<Item = &Waiter> {
@@ -152,7 +166,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
             // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
             // stays so until the wake, which follows the end of this borrow.
             unsafe {
-                let entry = self.inner.lists[list].first().as_ref()?;
+                let entry = &*std::ptr::from_ref(self.list(list).first()?);
                 if !accepts(&self.inner.state, &*entry.payload.get()) && entry.waiter().is_undecided() {
                     return None;
                 }
@@ -169,35 +183,6 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         self.notify_if(list, |_, _| true).map(|(_, payload)| payload)
     }
 
-    /// Notifies a waiter near the front whose thread is idle. If there is none, or the first waiter has been passed
-    /// over until it starved, it notifies the first.
-    pub(crate) fn notify_idle(&mut self, list: usize, fairness: &Fairness) -> Option<(&mut S, &mut T)> {
-        let Some(entry) = self.idle_behind_first(list, fairness) else { return self.notify_if(list, |_, _| true) };
-        // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows the
-        // end of this borrow.
-        unsafe {
-            if self.notify_entry(list, &*entry) {
-                return Some((&mut self.inner.state, &mut *(*entry).payload.get()));
-            }
-        }
-        self.notify_if(list, |_, _| true)
-    }
-
-    /// An entry that should be notified instead of the first.
-    fn idle_behind_first(&self, list: usize, fairness: &Fairness) -> Option<*const Entry<T>> {
-        // SAFETY: the entry is in the list, so its wait is under way.
-        let is_idle = |entry: &&Entry<T>| unsafe { entry.waiter().has_idle_thread() };
-        let mut entries = self.inner.lists[list].iter().take(IDLE_SEARCH_DEPTH);
-        let first = entries.next().filter(|first| !is_idle(first))?;
-        let idle = entries.find(is_idle)?;
-        match first.passed_over_since.get() {
-            Some(since) if fairness.has_starved(since) => return None,
-            Some(_) => {}
-            None => first.passed_over_since.set(Some(now())),
-        }
-        Some(idle)
-    }
-
     /// Notifies everyone in a list.
     #[inline]
     pub(crate) fn notify_list(&mut self, list: usize) {
@@ -209,7 +194,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     /// # Safety
     /// The entry is in this list.
     #[inline(always)]
-    unsafe fn notify_entry(&mut self, list: usize, entry: &Entry<T>) -> bool {
+    pub(super) unsafe fn notify_entry(&mut self, list: usize, entry: &Entry<T>) -> bool {
         // SAFETY: the entry is in this list, whose lock is held, and a waiter in a list always parks or claims itself.
         unsafe {
             self.inner.lists[list].remove(entry);

@@ -41,6 +41,22 @@ impl WaiterList {
         self.head.set(unsafe { first.as_ref() }.next.get());
         Some(first)
     }
+
+    /// Takes `waiter` out, and says whether it was there.
+    pub(super) fn remove(&self, waiter: &Waiter) -> bool {
+        // SAFETY: the waiters in the list are alive.
+        let mut all =
+            std::iter::successors(unsafe { self.head.get().as_ref() }, |it| unsafe { it.next.get().as_ref() });
+        if ptr::eq(self.head.get(), waiter) {
+            return self.pop().is_some();
+        }
+        let Some(previous) = all.find(|it| ptr::eq(it.next.get(), waiter)) else { return false };
+        previous.next.set(waiter.next.get());
+        if ptr::eq(self.tail.get(), waiter) {
+            self.tail.set(previous);
+        }
+        true
+    }
 }
 
 /// Waiters that have been claimed, and are woken when this is dropped.

@@ -9,6 +9,7 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 
 use super::Waiter;
+use super::pending::PendingWakes;
 use crate::base::{BiasedLock, SpinLock};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicPtr};
@@ -20,6 +21,7 @@ pub(crate) struct Mailbox {
     asleep: AtomicBool,
     idle: AtomicBool,
     thread: SpinLock<Option<Thread>>,
+    pub(super) pending: PendingWakes,
     attention: CachePadded<BiasedLock>,
 }
 
@@ -30,6 +32,7 @@ impl Mailbox {
             asleep: AtomicBool::new(false),
             idle: AtomicBool::new(true),
             thread: SpinLock::new(None),
+            pending: PendingWakes::new(),
             attention: CachePadded::new(BiasedLock::new()),
         }
     }

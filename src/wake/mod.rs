@@ -17,10 +17,12 @@
 
 mod list;
 mod mailbox;
+mod pending;
 mod ready;
 mod waiter;
 
 pub(crate) use list::WakeList;
 pub(crate) use mailbox::Mailbox;
+pub(crate) use pending::PendingWake;
 pub(crate) use ready::ReadyQueue;
-pub(crate) use waiter::{Outcome, Waiter};
+pub(crate) use waiter::{Outcome, ThreadState, Waiter};

@@ -38,11 +38,31 @@ impl ReadyQueue {
         CURRENT.with(Cell::get)
     }
 
-    pub(super) fn note_remote_wake() {
+    fn if_current(f: impl FnOnce(&ReadyQueue)) {
         // SAFETY: a queue is current only while `make_current` borrows it.
-        if let Some(queue) = unsafe { ReadyQueue::current().as_ref() } {
-            queue.has_woken_other_thread.set(true);
-        }
+        unsafe { ReadyQueue::current().as_ref() }.map_or((), f)
+    }
+
+    /// Tells notifiers that the calling thread will run none of its fibers until [`ReadyQueue::open_current`].
+    pub(crate) fn shut_current() {
+        ReadyQueue::if_current(|queue| {
+            if !queue.mailbox.pending.is_shut() {
+                // SAFETY: the current queue's mailbox is this thread's.
+                unsafe { queue.mailbox.pending.shut() };
+            }
+        });
+    }
+
+    pub(crate) fn open_current() {
+        ReadyQueue::if_current(|queue| {
+            if queue.mailbox.pending.is_shut() {
+                queue.mailbox.pending.open();
+            }
+        });
+    }
+
+    pub(super) fn note_remote_wake() {
+        ReadyQueue::if_current(|queue| queue.has_woken_other_thread.set(true));
     }
 
     /// Whether this thread has ended a wait on another since it last asked.
@@ -74,6 +94,12 @@ impl ReadyQueue {
     pub(crate) fn pop(&self) -> Option<NonNull<Waiter>> {
         self.collect_mail();
         self.waiters.pop()
+    }
+
+    /// Takes `waiter` out of its turn, if it is ready. The caller must then resume it.
+    pub(crate) fn remove(&self, waiter: &Waiter) -> bool {
+        self.collect_mail();
+        self.waiters.remove(waiter)
     }
 
     /// Queues the waiters that other threads have woken.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr;
 
-use super::{Mailbox, ReadyQueue};
+use super::{Mailbox, PendingWake, ReadyQueue};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicUsize};
 use crate::shim::{self, Arc, SharedCell, Thread};
@@ -32,6 +32,17 @@ impl Outcome {
     }
 }
 
+/// How soon a waiter would run if it were woken now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ThreadState {
+    /// At once.
+    Idle,
+    /// When its thread next switches.
+    Busy,
+    /// Not until an `isolate` has ended.
+    Shut,
+}
+
 /// What a wake has to get running.
 enum Target {
     /// `mailbox` comes from [`Arc::as_ptr`], so that a waker can make its own `Arc` of it.
@@ -50,6 +61,8 @@ pub(crate) struct Waiter {
     target: Target,
     /// The link in whichever list of claimed waiters this is in. It belongs to that list's owner.
     pub(super) next: SharedCell<*const Waiter>,
+    /// Whether its wake is among its thread's pending wakes.
+    pub(super) has_pending_wake: SharedCell<bool>,
     /// A word in which the scheduler notes how to resume the fiber. Only the fiber's own thread uses it.
     pub(crate) resume_token: Cell<*const ()>,
 }
@@ -72,6 +85,7 @@ impl Waiter {
             outcome: AtomicUsize::new(Outcome::UNDECIDED.0),
             target,
             next: SharedCell::new(ptr::null()),
+            has_pending_wake: SharedCell::new(false),
             resume_token: Cell::new(ptr::null()),
         }
     }
@@ -102,15 +116,50 @@ impl Waiter {
         matches!(&self.target, Target::Thread { woken, .. } if woken.load(Acquire))
     }
 
-    /// Whether the waiter would run as soon as it was woken, rather than queue behind other work on its thread.
-    ///
+    /// Whether both are fibers of one thread.
+    pub(crate) fn shares_thread_with(&self, other: &Waiter) -> bool {
+        matches!((&self.target, &other.target), (Target::Fiber { queue: a, .. }, Target::Fiber { queue: b, .. }) if a == b)
+    }
+
     /// # Safety
-    /// The wait is under way.
-    pub(crate) unsafe fn has_idle_thread(&self) -> bool {
+    /// The wait is under way, or the caller is the waiter.
+    #[inline(always)]
+    unsafe fn mailbox(&self) -> Option<&Mailbox> {
         match self.target {
             // SAFETY: a mailbox outlives the waits of its fibers.
-            Target::Fiber { mailbox, .. } => unsafe { &*mailbox }.is_idle(),
-            Target::Thread { .. } => true,
+            Target::Fiber { mailbox, .. } => Some(unsafe { &*mailbox }),
+            Target::Thread { .. } => None,
+        }
+    }
+
+    /// # Safety
+    /// The wait is under way.
+    pub(crate) unsafe fn thread_state(&self) -> ThreadState {
+        // SAFETY: the wait is under way.
+        match unsafe { self.mailbox() } {
+            Some(mailbox) if mailbox.pending.is_shut() => ThreadState::Shut,
+            Some(mailbox) if !mailbox.is_idle() => ThreadState::Busy,
+            _ => ThreadState::Idle,
+        }
+    }
+
+    /// Records that others depend on this waiter's `wake`. False if its thread is shut.
+    ///
+    /// # Safety
+    /// The caller has claimed the waiter and not woken it. The wake may be passed on, on the waiter's thread, until the
+    /// waiter has called [`Waiter::note_resumed`].
+    pub(crate) unsafe fn note_pending(&self, wake: PendingWake) -> bool {
+        // SAFETY: the wait is under way, and the mailbox is the waiter's.
+        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add(wake)) }
+    }
+
+    /// # Safety
+    /// The caller is the waiter, and its wait has ended.
+    #[inline(always)]
+    pub(crate) unsafe fn note_resumed(&self) {
+        if self.has_pending_wake.get() {
+            // SAFETY: the caller is the waiter.
+            unsafe { self.mailbox() }.inspect(|mailbox| mailbox.pending.remove(self));
         }
     }
 

@@ -52,6 +52,10 @@ const MOVABLE: u32 = 1 << 9;
 const SHARED: u32 = 1 << 10;
 /// A scope, which makes the movable regions above it `SHARED` for as long as it is open.
 const SPAWNS: u32 = 1 << 11;
+/// The region of an `isolate`.
+const ISOLATES: u32 = 1 << 12;
+/// The queued second closure of this region's `join` has been started.
+const FORK_STARTED: u32 = 1 << 13;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -217,6 +221,33 @@ impl Region {
         })
     }
 
+    /// Runs `f` in a new region below the current one, which has no effect handlers and is marked as isolating.
+    pub(super) fn enter_new_isolation<R>(f: impl FnOnce() -> R) -> R {
+        with_current(|parent| {
+            let region = Region::new(parent, parent.env(), ISOLATES, 0, parent.strand_root(), ptr::null());
+            // SAFETY: the parent outlasts this call, and the region is used for nothing else.
+            unsafe { region.enter_and_end(|_| f()) }
+        })
+    }
+
+    /// Runs `f` in a new region below the current one, which no cancellation from outside enters unless
+    /// [`Region::attach`] is called. `f` must then end with [`Region::detach`].
+    pub(super) fn enter_new_detached<R>(f: impl FnOnce(&Region) -> R) -> R {
+        with_current(|parent| {
+            let region = Region::new(parent, parent.env(), 0, 0, parent.strand_root(), parent.handlers());
+            region.link_alone();
+            // SAFETY: the parent was current when this call began. The region is in no list, so it needs no `end`.
+            let _leave = Defer(|| unsafe { set_current(parent) });
+            // SAFETY: the region lasts for as long as it is current.
+            unsafe { set_current(&region) };
+            f(&region)
+        })
+    }
+
+    pub(crate) fn isolates(&self) -> bool {
+        self.has(ISOLATES)
+    }
+
     /// Lends `f` a child of this region without entering it, to be the parent of other strands.
     #[inline(always)]
     pub(crate) fn with_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
@@ -330,6 +361,14 @@ impl Region {
     #[inline(always)]
     pub(crate) fn is_fork_queued(&self) -> bool {
         self.has(FORK_QUEUED)
+    }
+
+    pub(crate) fn has_fork_started(&self) -> bool {
+        self.has(FORK_STARTED)
+    }
+
+    pub(crate) fn mark_fork_started(&self) {
+        self.state.fetch_or(FORK_STARTED, Relaxed);
     }
 
     pub(crate) fn mark_fork_queued(&self) {

@@ -37,11 +37,17 @@ pub(crate) struct Sleepers {
     counts: AtomicUsize,
     /// The latest sleeper, whose caches are warmest, is woken first.
     slots: SpinLock<Vec<Arc<SleepSlot>>>,
+    /// Asks for a further thread. It counts as one more sleeper, which is woken when there is no other.
+    reserve: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Sleepers {
     pub(crate) fn new() -> Sleepers {
-        Sleepers { counts: AtomicUsize::new(0), slots: SpinLock::default() }
+        Sleepers { counts: AtomicUsize::new(0), slots: SpinLock::default(), reserve: None }
+    }
+
+    pub(crate) fn with_reserve(add_thread: impl Fn() + Send + Sync + 'static) -> Sleepers {
+        Sleepers { counts: AtomicUsize::new(SLEEPING), slots: SpinLock::default(), reserve: Some(Box::new(add_thread)) }
     }
 
     /// Sees to it that somebody will look at a job that has just been queued.
@@ -62,12 +68,15 @@ impl Sleepers {
     #[cold]
     fn wake_one(&self) {
         let mut slots = self.slots.lock();
-        if self.nobody_is_looking()
-            && let Some(slot) = slots.pop()
-        {
-            self.turn_into_searcher(&slot);
-            drop(slots);
-            slot.mailbox.unpark();
+        if !self.nobody_is_looking() {
+            return;
+        }
+        let woken = slots.pop().inspect(|slot| self.turn_into_searcher(slot));
+        drop(slots);
+        match (woken, &self.reserve) {
+            (Some(slot), _) => slot.mailbox.unpark(),
+            (None, Some(add_thread)) => add_thread(),
+            (None, None) => {}
         }
     }
 

@@ -4,6 +4,8 @@
 //! region of the worker that it started on. A scope that is opened outside any ordinary task has one of its own, above
 //! its children. Cancelling the roots cancels all that runs, and all that starts until the request is withdrawn.
 
+use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -45,10 +47,17 @@ impl CancelRoots {
 
     /// Cancels every task, and those spawned later, until the result is dropped.
     pub(crate) fn cancel_all(&self) -> impl Sized + use<'_> {
+        let mut around_caller = HashSet::new();
+        context::with_current(|caller| {
+            caller.walk_up(|region| {
+                around_caller.insert(Id::of(region));
+                ControlFlow::<()>::Continue(())
+            })
+        });
         let mut state = self.state();
         state.cancelling += 1;
         for scope in &mut state.scopes {
-            scope.has_cancelled_itself |= context::with_current(|caller| caller.is_within(scope.body));
+            scope.has_cancelled_itself |= around_caller.contains(&scope.body);
         }
         self.for_each_root(&state, Region::cancel);
         Defer(|| {

@@ -22,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) max_blocking_threads: usize,
     /// It never shuts down, so nobody would join its threads.
     pub(crate) is_permanent: bool,
+    pub(crate) cancels_on_drop: bool,
     pub(crate) affinity: Option<Affinity>,
     pub(crate) thread_name: String,
     pub(crate) on_thread_start: Option<ThreadHook>,
@@ -39,6 +40,7 @@ impl Default for Config {
             max_stacks: None,
             max_blocking_threads: 512,
             is_permanent: false,
+            cancels_on_drop: false,
             affinity: None,
             thread_name: "marline".into(),
             on_thread_start: None,

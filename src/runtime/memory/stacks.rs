@@ -1,7 +1,8 @@
 //! The supply of stacks to workers, and what happens when it runs out.
 //!
 //! A worker reserves a stack before it takes a job. Without one it starts nothing, and goes on with its ready fibers
-//! and timers. If the whole scheduler then stands still, the process aborts rather than hang in silence.
+//! and timers. If the whole scheduler then stands still, the process aborts rather than hang in silence. If a timer or
+//! a running task might yet free a stack, it only warns.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -13,7 +14,6 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::chunks;
-use crate::base::Defer;
 use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 use crate::runtime::counters::Counters;
 
@@ -31,14 +31,14 @@ pub(in crate::runtime) struct StackSupply {
     limit: Option<usize>,
     /// Counted only when there is a limit.
     reserved: CachePadded<AtomicUsize>,
-    /// Some sleeping worker will wake to give unused memory back.
-    has_trimmer: AtomicBool,
+    /// The user has been told that the stacks have run out.
+    has_warned: AtomicBool,
 }
 
 impl StackSupply {
     pub(in crate::runtime) fn new(size: StackSize, limit: Option<usize>) -> StackSupply {
-        let (reserved, has_trimmer) = Default::default();
-        StackSupply { pool: Arc::new(StackPool::new(None)), size, limit, reserved, has_trimmer }
+        let (reserved, has_warned) = Default::default();
+        StackSupply { pool: Arc::new(StackPool::new(None)), size, limit, reserved, has_warned }
     }
 
     /// The stack size of a task that asks for none.
@@ -55,14 +55,14 @@ impl StackSupply {
         self.limit.is_some()
     }
 
-    /// Calls `sleep`. If there is unused memory that no other sleeper is seeing to, this first gives some back, and
-    /// tells `sleep` when to wake for more.
-    pub(in crate::runtime) fn trim_and_sleep(&self, now: Instant, sleep: impl FnOnce(Option<Instant>)) {
-        if (self.pool.warm() == 0 && !chunks::has_excess()) || self.has_trimmer.swap(true, Relaxed) {
-            return sleep(None);
-        }
-        let _step_down = Defer(|| self.has_trimmer.store(false, Relaxed));
-        sleep(self.pool.trim(now).into_iter().chain(chunks::trim(now)).min());
+    /// Whether any free stacks or task chunks are holding memory.
+    pub(in crate::runtime) fn has_unused_memory(&self) -> bool {
+        self.pool.warm() != 0 || chunks::has_excess()
+    }
+
+    /// Gives back some of the memory that has gone unused, and says how soon to call again.
+    pub(in crate::runtime) fn trim(&self, now: Instant) -> Option<Duration> {
+        Some(self.pool.trim(now).into_iter().chain(chunks::trim(now)).min()? - now)
     }
 
     /// Gives back all unused memory, at the shutdown.
@@ -79,14 +79,36 @@ pub(in crate::runtime) struct WorkerStacks {
     cache: StackCache<Arc<StackPool>>,
     /// Why the system last gave no stack. It is not asked again until this has been cleared.
     refusal: RefCell<Option<io::Error>>,
-    /// Since when nothing has happened in the scheduler, and its count of events at that time.
-    standstill: Cell<Option<(Instant, u64)>>,
+    /// For how long nothing at all has happened in the scheduler.
+    standstill: Stopwatch,
+    /// For how long no task has ended, while this worker has had jobs and no stack.
+    shortage: Stopwatch,
+}
+
+/// Since when a count has had its present value.
+#[derive(Default)]
+struct Stopwatch(Cell<Option<(Instant, u64)>>);
+
+impl Stopwatch {
+    /// Whether `count` has been the same for the whole of the limit. `None` resets the watch.
+    fn has_run_out(&self, now: Instant, count: Option<u64>) -> bool {
+        let since = self.0.get().filter(|&(_, then)| Some(then) == count).map_or(now, |(since, _)| since);
+        self.0.set(count.map(|count| (since, count)));
+        now - since >= STANDSTILL_LIMIT
+    }
 }
 
 impl WorkerStacks {
     pub(in crate::runtime) fn new(supply: Arc<StackSupply>, counters: Arc<Counters>) -> WorkerStacks {
         let cache = StackCache::new(Arc::clone(&supply.pool));
-        WorkerStacks { supply, counters, cache, refusal: RefCell::default(), standstill: Cell::default() }
+        WorkerStacks {
+            supply,
+            counters,
+            cache,
+            refusal: RefCell::default(),
+            standstill: Stopwatch::default(),
+            shortage: Stopwatch::default(),
+        }
     }
 
     /// Calls `find` if there is a stack for what it finds. The stack is then reserved, and the caller must `take` it.
@@ -105,7 +127,7 @@ impl WorkerStacks {
     }
 
     #[inline]
-    fn unreserve(&self) {
+    pub(in crate::runtime) fn unreserve(&self) {
         if self.supply.is_limited() {
             self.supply.reserved.fetch_sub(1, Relaxed);
         }
@@ -159,20 +181,26 @@ impl WorkerStacks {
     /// For an idle worker that can get no stack. `events` counts all that has happened in the scheduler, or is `None`
     /// if it is not standing still. Once it has for too long, this names the cause and a remedy.
     pub(in crate::runtime) fn diagnose_standstill(&self, now: Instant, events: Option<u64>) -> Option<String> {
-        let earlier = self.standstill.take();
-        let events = events?;
-        let since = earlier.filter(|(_, then)| *then == events).map_or(now, |(since, _)| since);
-        self.standstill.set(Some((since, events)));
-        if now - since < STANDSTILL_LIMIT {
-            return None;
-        }
+        let cause = self.standstill.has_run_out(now, events).then(|| self.cause())??;
+        Some(format!("nothing has run for {} s: {cause}", STANDSTILL_LIMIT.as_secs()))
+    }
+
+    /// As [`WorkerStacks::diagnose_standstill`], for a scheduler that may yet go on. `ended` counts the tasks that have
+    /// ended, or is `None` if this worker lacks no stack. It gives a diagnosis once for each scheduler.
+    pub(in crate::runtime) fn diagnose_shortage(&self, now: Instant, ended: Option<u64>) -> Option<String> {
+        let cause = self.shortage.has_run_out(now, ended).then(|| self.cause())??;
+        let is_first = !self.supply.has_warned.swap(true, Relaxed);
+        is_first.then(|| format!("no task has ended for {} s: {cause}", STANDSTILL_LIMIT.as_secs()))
+    }
+
+    fn cause(&self) -> Option<String> {
         let cause = match &*self.refusal.borrow() {
             None => format!("the limit of max_stacks({}) is reached; raise it", self.supply.limit?),
             Some(error) => format!(
                 "the system gives no more ({error}); raise its limit (address space, vm.max_map_count), lower stack_size"
             ),
         };
-        Some(format!("nothing has run for {} s: {cause}, or let fewer tasks wait at once", STANDSTILL_LIMIT.as_secs()))
+        Some(format!("{cause}, or let fewer tasks wait at once"))
     }
 }
 

@@ -21,7 +21,7 @@ use std::ptr::{self, NonNull};
 
 use crossbeam_utils::CachePadded;
 
-use super::job::{Job, JobRef};
+use super::job::{Job, JobOps, JobRef};
 use crate::base::{BiasedLock, Defer};
 use crate::context::{Priority, Region};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -63,9 +63,9 @@ pub(crate) struct Fork {
 impl Fork {
     /// A fork that is ready to be pushed on `list`, if there is one.
     #[inline(always)]
-    pub(crate) fn new(run: unsafe fn(NonNull<Job>), region: Region, list: Option<&ForkList>) -> Fork {
+    pub(crate) fn new(ops: &'static JobOps, region: Region, list: Option<&ForkList>) -> Fork {
         Fork {
-            job: Job { run, group: None },
+            job: Job { ops, group: None },
             older: list.map_or(ptr::null(), |list| list.owner.newest.load(Relaxed)),
             latch: UnsafeCell::new(MaybeUninit::uninit()),
             region,
@@ -111,6 +111,13 @@ impl ForkList {
     pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
         // SAFETY: a list is current only while `ForkOwner::make_current` borrows it.
         unsafe { CURRENT.with(Cell::get).as_ref() }
+    }
+
+    /// Runs `f`, which must not switch to another fiber, with no current list.
+    pub(crate) fn hide<R>(f: impl FnOnce() -> R) -> R {
+        let outer = CURRENT.with(|current| current.replace(ptr::null()));
+        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
+        f()
     }
 
     /// Links a fork. If this gives true, the caller must see to its worker's attention flag.

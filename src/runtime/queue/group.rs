@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use super::Team;
 use crate::base::{Id, SpinLock};
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Region, cancel};
@@ -30,6 +31,8 @@ pub(crate) struct TaskGroup<'r> {
     cancel_root: Option<&'r Region>,
     /// The parent of every child.
     children: &'r Region,
+    /// Where the children are queued, if the scope was opened under `isolate`.
+    team: Option<&'r Team>,
     site: Site,
     owner_thread: Id,
     /// The first panic that no join handle will give to anybody.
@@ -59,7 +62,13 @@ pub(crate) enum GroupFailure {
 impl<'r> TaskGroup<'r> {
     /// A group that the calling thread owns.
     #[inline(always)]
-    pub(crate) fn new(body: &'r Region, cancel_root: Option<&'r Region>, children: &'r Region, site: Site) -> Self {
+    pub(crate) fn new(
+        body: &'r Region,
+        cancel_root: Option<&'r Region>,
+        children: &'r Region,
+        team: Option<&'r Team>,
+        site: Site,
+    ) -> Self {
         TaskGroup {
             latch: Latch::new(),
             tally: Cell::new(Some(0)),
@@ -67,6 +76,7 @@ impl<'r> TaskGroup<'r> {
             body,
             cancel_root,
             children,
+            team,
             site,
             owner_thread: context::thread_id(),
             panic: SpinLock::new(None),
@@ -84,6 +94,11 @@ impl<'r> TaskGroup<'r> {
     #[inline(always)]
     pub(crate) fn children(&self) -> &'r Region {
         self.children
+    }
+
+    #[inline(always)]
+    pub(crate) fn team(&self) -> Option<&'r Team> {
+        self.team
     }
 
     /// Where the scope was opened.
@@ -123,13 +138,15 @@ impl<'r> TaskGroup<'r> {
         self.tally().is_some_and(|tally| self.latch.is_done(tally))
     }
 
-    /// Waits for every child. Only the owner's first call does anything.
+    /// Waits for every child. Only the owner's first call does anything. If the children are cancelled meanwhile, this
+    /// calls `on_cancel` and keeps its result until the end.
     #[inline(always)]
-    pub(crate) fn wait(&self) {
+    pub(crate) fn wait<G>(&self, on_cancel: Option<impl FnOnce() -> G>) {
         if let Some(tally) = self.tally().filter(|&tally| !self.latch.is_done(tally)) {
             self.tally.set(None);
-            // SAFETY: this is the owner, and with the tally gone it cannot get here again.
-            unsafe { self.latch.wait(tally, Reason::Scope, self.site) };
+            // SAFETY: this is the owner, and with the tally gone it cannot get here again. No code runs directly in
+            // `children`.
+            unsafe { self.latch.wait(tally, (Reason::Scope, self.site), on_cancel.map(|f| (self.children, f))) };
         }
     }
 

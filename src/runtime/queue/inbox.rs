@@ -30,9 +30,25 @@ impl Inbox {
         if self.is_empty() { None } else { self.take(|jobs| jobs[priority as usize].pop_front()) }
     }
 
-    /// Takes the first job that is `wanted`.
-    pub(super) fn remove(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
-        self.take(|jobs| jobs.iter_mut().find_map(|jobs| jobs.remove(jobs.iter().position(wanted)?)))
+    /// Takes every job that is `wanted`, in the order in which they would have started.
+    pub(super) fn remove_all(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
+        let (mut jobs, mut removed) = (self.jobs.lock(), Vec::new());
+        for jobs in jobs.iter_mut() {
+            for _ in 0..jobs.len() {
+                let job = jobs.pop_front().expect("the jobs have been counted");
+                if wanted(&job) { removed.push(job) } else { jobs.push_back(job) }
+            }
+        }
+        self.len.store(self.len() - removed.len(), Relaxed);
+        removed
+    }
+
+    /// Takes an entry from either end whose job has been claimed.
+    pub(super) fn pop_claimed(&self) -> Option<JobRef> {
+        let is_claimed = |job: &mut JobRef| job.is_claimed();
+        self.take(|jobs| {
+            jobs.iter_mut().find_map(|jobs| jobs.pop_front_if(is_claimed).or_else(|| jobs.pop_back_if(is_claimed)))
+        })
     }
 
     /// Takes the job at `index`, and disturbs the order of the rest.

@@ -7,13 +7,31 @@ use crate::context::Priority;
 
 /// The first field of anything that can be queued: a task, or the second side of a `join`.
 pub(crate) struct Job {
-    /// Runs the job to its end. It is called on a worker, and does not unwind.
-    pub(crate) run: unsafe fn(NonNull<Job>),
+    pub(crate) ops: &'static JobOps,
     /// The scope that the job is a child of, whose owner may run it in place.
     pub(crate) group: Option<GroupPtr>,
 }
 
-/// The duty to run one job, exactly once.
+/// What the holder of a [`JobRef`] can do with one kind of job. None of these unwinds.
+pub(crate) struct JobOps {
+    /// Runs the job to its end, unless it has been claimed. It is called on a worker.
+    pub(crate) run: unsafe fn(NonNull<Job>),
+    /// Whether the job has been started through another entry, so that this one is of no use.
+    pub(crate) is_claimed: unsafe fn(NonNull<Job>) -> bool,
+    /// Says whether the job is cancelled and may be discarded on any thread. If so, it stays cancelled.
+    pub(crate) settle_if_cancelled: unsafe fn(NonNull<Job>) -> bool,
+    /// Gives up an entry that is not the job's only one.
+    pub(crate) release: unsafe fn(NonNull<Job>),
+}
+
+impl JobOps {
+    /// For a job that has one entry, and is discarded only when its turn comes.
+    pub(crate) const fn new(run: unsafe fn(NonNull<Job>)) -> JobOps {
+        JobOps { run, is_claimed: |_| false, settle_if_cancelled: |_| false, release: |_| () }
+    }
+}
+
+/// An entry in a queue: the duty to run one job, unless another entry for it has done so.
 #[must_use]
 pub(crate) struct JobRef(NonNull<Job>);
 
@@ -36,16 +54,37 @@ impl JobRef {
 
     #[inline(always)]
     pub(crate) fn group(&self) -> Option<GroupPtr> {
-        // SAFETY: the job has not run, so it is valid.
+        // SAFETY: the entry has not been used up, so the job is valid.
         unsafe { self.0.as_ref() }.group
+    }
+
+    fn ops(&self) -> &'static JobOps {
+        // SAFETY: the entry has not been used up, so the job is valid.
+        unsafe { self.0.as_ref() }.ops
+    }
+
+    pub(super) fn is_claimed(&self) -> bool {
+        // SAFETY: as in `ops`.
+        unsafe { (self.ops().is_claimed)(self.0) }
+    }
+
+    pub(super) fn settle_if_cancelled(&self) -> bool {
+        // SAFETY: as in `ops`.
+        unsafe { (self.ops().settle_if_cancelled)(self.0) }
+    }
+
+    /// Gives up the entry. If it was the job's only one, the job is leaked.
+    pub(super) fn release(self) {
+        // SAFETY: as in `ops`, and this uses up the entry.
+        unsafe { (self.ops().release)(self.0) }
     }
 
     /// # Safety
     /// The calling thread is a worker.
     #[inline(always)]
     pub(in crate::runtime) unsafe fn run(self) {
-        // SAFETY: the job has not run, and this uses up the only `JobRef` to it.
-        unsafe { (self.0.as_ref().run)(self.0) }
+        // SAFETY: the job is valid, and this uses up the entry.
+        unsafe { (self.0.as_ref().ops.run)(self.0) }
     }
 
     /// A job that does nothing, and differs from those with another number.
@@ -54,7 +93,7 @@ impl JobRef {
         struct Jobs([Job; 4]);
         // SAFETY: the jobs have no group, and never change.
         unsafe impl Sync for Jobs {}
-        static JOBS: Jobs = Jobs([const { Job { run: |_| (), group: None } }; 4]);
+        static JOBS: Jobs = Jobs([const { Job { ops: &const { JobOps::new(|_| ()) }, group: None } }; 4]);
         (JobRef(NonNull::from(&JOBS.0[number])), &JOBS.0[number])
     }
 }

@@ -10,6 +10,7 @@ use super::inbox::Inbox;
 use super::placement::Placement;
 use super::steal_batch::StealBatch;
 use super::{JobRef, PRIORITIES, SharedQueues};
+use crate::base::Id;
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
 use crate::wait::LocalScheduler;
@@ -69,7 +70,7 @@ impl LocalQueues {
     }
 
     #[inline(always)]
-    pub(super) fn shared(&self) -> &SharedQueues {
+    pub(in crate::runtime) fn shared(&self) -> &SharedQueues {
         &self.shared
     }
 
@@ -132,6 +133,11 @@ impl LocalQueues {
     /// Queues a job that must run on this thread.
     pub(in crate::runtime) fn pin(&self, job: JobRef, priority: Priority) {
         self.shared.pin(&self.own.handle, job, priority);
+    }
+
+    /// The identity of the inbox that [`LocalQueues::pin`] uses.
+    pub(in crate::runtime) fn inbox_id(&self) -> Id {
+        Id::of(&self.own.handle.pinned)
     }
 
     /// Hands the jobs of a departing guest to those who stay or come.
@@ -318,8 +324,18 @@ impl LocalQueues {
         self.notify_thieves();
     }
 
-    pub(in crate::runtime) fn remove_from_inboxes(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
-        self.inboxes().find_map(|inbox| inbox.remove(wanted))
+    pub(in crate::runtime) fn remove_from_inboxes(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
+        self.inboxes().filter(|inbox| !inbox.is_empty()).flat_map(|inbox| inbox.remove_all(wanted)).collect()
+    }
+
+    /// Gives up the entries at the ends of this worker's queues whose jobs have been started through another.
+    pub(in crate::runtime) fn drop_claimed_jobs(&self) {
+        for &priority in self.shared.priorities() {
+            std::iter::from_fn(|| self.pop_if(priority, JobRef::is_claimed)).for_each(JobRef::release);
+        }
+        for inbox in self.inboxes().filter(|inbox| !inbox.is_empty()) {
+            std::iter::from_fn(|| inbox.pop_claimed()).for_each(JobRef::release);
+        }
     }
 }
 
@@ -551,7 +567,8 @@ mod tests {
 
     fn two_workers() -> [LocalQueues; 2] {
         let owners = [QueueOwner::new(), QueueOwner::new()];
-        let shared = Arc::new(SharedQueues::new(owners.iter().map(|owner| Arc::clone(owner.handle()))));
+        let shared =
+            Arc::new(SharedQueues::new(owners.iter().map(|owner| Arc::clone(owner.handle())), Sleepers::new()));
         owners.map(|owner| LocalQueues::new(owner, Arc::clone(&shared), false, false))
     }
 

@@ -19,15 +19,17 @@ mod local;
 mod placement;
 mod shared;
 mod steal_batch;
+mod team;
 mod turns;
 
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
 pub(super) use handle::QueueOwner;
-pub(crate) use job::{Job, JobRef};
+pub(crate) use job::{Job, JobOps, JobRef};
 pub(super) use job::{PRIORITIES, PerPriority};
 pub(super) use local::{LocalQueues, Source};
 pub(crate) use shared::GuestKind;
 pub(super) use shared::SharedQueues;
+pub(crate) use team::{Team, TeamLease};
 pub(super) use turns::Turns;

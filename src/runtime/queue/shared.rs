@@ -7,10 +7,10 @@ use std::sync::{Arc, RwLock};
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
-use super::handle::QueueHandle;
+use super::handle::{QueueHandle, steal_with};
 use super::inbox::Inbox;
 use super::{JobRef, PRIORITIES, PerPriority};
-use crate::base::IgnorePoison;
+use crate::base::{Id, IgnorePoison};
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
 
@@ -36,6 +36,22 @@ pub(crate) struct SharedQueues {
     pub(super) sleepers: CachePadded<Sleepers>,
 }
 
+/// No job is left by now, but entries for jobs that were started through others may be.
+impl Drop for SharedQueues {
+    fn drop(&mut self) {
+        let guests = self.guests.read().ignore_poison();
+        let threads = || self.workers.iter().chain(&guests.handles);
+        for priority in PRIORITIES {
+            let in_deque = || threads().find_map(|it| steal_with(|| it.stealers[priority].steal()));
+            let in_inbox = || {
+                threads().flat_map(|it| [&it.pinned, &it.offloaded]).chain([&self.main]).find_map(|it| it.pop(priority))
+            };
+            let next = || steal_with(|| self.injectors[priority].steal()).or_else(in_deque).or_else(in_inbox);
+            std::iter::from_fn(next).for_each(JobRef::release);
+        }
+    }
+}
+
 #[derive(Default)]
 struct Guests {
     /// Those who entered, earliest first, and then those on standby.
@@ -44,7 +60,10 @@ struct Guests {
 }
 
 impl SharedQueues {
-    pub(in crate::runtime) fn new(workers: impl IntoIterator<Item = Arc<QueueHandle>>) -> SharedQueues {
+    pub(in crate::runtime) fn new(
+        workers: impl IntoIterator<Item = Arc<QueueHandle>>,
+        sleepers: Sleepers,
+    ) -> SharedQueues {
         SharedQueues {
             workers: workers.into_iter().collect(),
             guests: RwLock::default(),
@@ -52,7 +71,7 @@ impl SharedQueues {
             main: Inbox::default(),
             uses_priorities: AtomicBool::new(false),
             may_have_high_job: CachePadded::default(),
-            sleepers: CachePadded::new(Sleepers::new()),
+            sleepers: CachePadded::new(sleepers),
         }
     }
 
@@ -61,6 +80,11 @@ impl SharedQueues {
         self.note_priority(priority);
         self.injectors[priority].push(job);
         self.sleepers.notify();
+    }
+
+    /// The identity of the inbox of the worker with this index, or with none, of the first guest.
+    pub(crate) fn inbox_id(&self, index: Option<usize>) -> Id {
+        Id::of(index.map_or(&self.main, |index| &self.workers[index].pinned))
     }
 
     /// Queues a job for the worker with this index.
@@ -111,6 +135,32 @@ impl SharedQueues {
     pub(super) fn has_stealable(&self, priority: Priority) -> bool {
         let in_a_deque = || self.with_thieves(|all| all.iter().any(|worker| !worker.stealers[priority].is_empty()));
         !self.injectors[priority].is_empty() || in_a_deque()
+    }
+
+    /// How many jobs any worker could take.
+    pub(in crate::runtime) fn len(&self) -> usize {
+        let in_deques =
+            |priority| self.with_thieves(|all| all.iter().map(|it| it.stealers[priority].len()).sum::<usize>());
+        PRIORITIES.into_iter().map(|priority| self.injectors[priority].len() + in_deques(priority)).sum()
+    }
+
+    /// Takes out the cancelled jobs. A deque can be read only by emptying it, so the rest of each go to the injector. The deques of guests are left alone unless that has threads to serve it.
+    pub(in crate::runtime) fn take_cancelled(&self, empties_guests: bool) -> Vec<JobRef> {
+        let guests = self.guests.read().ignore_poison().handles.clone();
+        let inboxes = self.workers.iter().chain(&guests).flat_map(|it| [&it.pinned, &it.offloaded]).chain([&self.main]);
+        let mut cancelled: Vec<_> = inboxes.flat_map(|inbox| inbox.remove_all(&JobRef::settle_if_cancelled)).collect();
+        for priority in PRIORITIES {
+            let injector = &self.injectors[priority];
+            let mut jobs: Vec<_> = (0..injector.len()).map_while(|_| steal_with(|| injector.steal())).collect();
+            let owners = self.workers.iter().chain(guests.iter().filter(|_| empties_guests));
+            for stealer in owners.map(|it| &it.stealers[priority]) {
+                jobs.extend((0..stealer.len()).map_while(|_| steal_with(|| stealer.steal())));
+            }
+            for job in jobs {
+                if job.settle_if_cancelled() { cancelled.push(job) } else { self.inject(job, priority) }
+            }
+        }
+        cancelled
     }
 
     pub(super) fn has_offloaded_jobs(&self) -> bool {

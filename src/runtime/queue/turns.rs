@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn a_low_job_gets_a_turn_once_it_has_aged() {
         let owner = QueueOwner::new();
-        let shared = Arc::new(SharedQueues::new([Arc::clone(owner.handle())]));
+        let shared = Arc::new(SharedQueues::new([Arc::clone(owner.handle())], crate::runtime::idle::Sleepers::new()));
         let (queues, start) = (LocalQueues::new(owner, shared, false, false), Instant::now());
         let (turns, (low, is_low)) = (Turns::new(start), JobRef::dummy(0));
         queues.push(low, Priority::Low);

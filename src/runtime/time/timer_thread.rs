@@ -2,20 +2,23 @@
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use super::Chore;
 
 use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap};
 use crate::context::Region;
 use crate::runtime::lifecycle::HelperThreads;
-use crate::wake::Mailbox;
+use crate::wake::{Mailbox, WakeList};
 
 enum Alarm {
     /// Makes a computing worker look at its timers and ready fibers.
     RequestAttention(Arc<Mailbox>),
     /// The region of a `timeout`, which withdraws the alarm before it ends.
     Cancel(NonNull<Region>),
+    Chore(Weak<Chore>),
 }
 
 // SAFETY: regions may be shared between threads.
@@ -61,8 +64,19 @@ impl TimerThread {
         self.set(at, Alarm::RequestAttention(mailbox))
     }
 
+    /// Has a step of `chore` taken after `delay`, unless one is due already. If no thread can be had, the next call
+    /// tries again.
+    pub(in crate::runtime) fn schedule(self: &Arc<Self>, chore: &Arc<Chore>, delay: Duration) {
+        if chore.mark_scheduled() && self.set(Instant::now() + delay, Alarm::Chore(Arc::downgrade(chore))).is_err() {
+            chore.mark_unscheduled();
+        }
+    }
+
     fn set(self: &Arc<Self>, at: Instant, alarm: Alarm) -> io::Result<TimerKey> {
         let mut state = self.state();
+        if state.is_stopping && matches!(alarm, Alarm::Chore(_)) {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
         if state.thread.is_none() {
             let timer = Arc::clone(self);
             state.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve())?);
@@ -84,16 +98,14 @@ impl TimerThread {
         }
     }
 
-    fn serve(&self) {
+    fn serve(self: &Arc<Self>) {
         let mut state = self.state();
         loop {
             let now = Instant::now();
-            while let Some(alarm) = state.pending.pop_due(now) {
-                match alarm {
-                    Alarm::RequestAttention(mailbox) => mailbox.attention().request(),
-                    // SAFETY: the region takes this lock to withdraw its alarm before it ends.
-                    Alarm::Cancel(region) => unsafe { region.as_ref() }.cancel(),
-                }
+            if let Some(alarm) = state.pending.pop_due(now) {
+                self.fire(alarm, state);
+                state = self.state();
+                continue;
             }
             state.wakes_at = state.pending.next_deadline();
             state = match state.wakes_at {
@@ -104,6 +116,23 @@ impl TimerThread {
                 }
                 None => self.changed.wait(state).ignore_poison(),
             };
+        }
+    }
+
+    fn fire(self: &Arc<Self>, alarm: Alarm, state: MutexGuard<'_, State>) {
+        let wakes = WakeList::new();
+        match &alarm {
+            Alarm::RequestAttention(mailbox) => mailbox.attention().request(),
+            // SAFETY: the region takes the lock, which is still held, to withdraw its alarm before it ends.
+            Alarm::Cancel(region) => unsafe { region.as_ref() }.cancel_into(&wakes),
+            Alarm::Chore(_) => {}
+        }
+        drop(state);
+        if let Alarm::Chore(chore) = alarm
+            && let Some(chore) = chore.upgrade()
+            && let Some(delay) = chore.step()
+        {
+            self.schedule(&chore, delay);
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::Worker;
 use crate::context::{self, Priority};
 use crate::runtime::queue::Source::{self, Inboxes, Injector, Newest};
-use crate::runtime::queue::{Job, JobRef, PRIORITIES, TaskGroup};
+use crate::runtime::queue::{Job, JobRef, TaskGroup};
 use crate::wait::{self, Reason, Site};
 use crate::wake::Waiter;
 
@@ -104,8 +104,10 @@ impl Worker {
 
     /// What an idle worker does anyway, and a busy one must do now and then.
     fn do_upkeep(&self, now: Instant) {
+        self.catch_up_with_panics();
+        self.report_want_of_stacks(now, self.stacks.is_available());
         self.stacks.forget_refusal();
-        self.runtime.stacks.pool().trim(now);
+        self.trim_memory(now);
         self.queues.note_responsive();
         self.answer_backtrace_requests();
         if self.runtime.tasks.is_awaited() {
@@ -154,7 +156,7 @@ impl Worker {
     }
 
     /// Takes the second side of a `join` back out of this worker's deque, and says whether it was still there.
-    pub(crate) fn take_back(&self, job: &Job, priority: Priority) -> bool {
+    pub(in crate::runtime) fn take_back(&self, job: &Job, priority: Priority) -> bool {
         // An isolated thread will not get to the jobs on top while it waits, so it has to look below them.
         if context::is_isolated() {
             self.queues.dig_for(priority, &|it| it.is(job)).is_some()
@@ -163,12 +165,10 @@ impl Worker {
         }
     }
 
-    /// Runs those children of the caller's scope that are still in this worker's deque, on the caller's stack.
+    /// Runs those children of the caller's scope that are still in this worker's deque, on the caller's stack. The
+    /// thread must not be isolated.
     pub(crate) fn run_children(&self, group: &TaskGroup<'_>) {
         let (env, is_child) = (group.children().env(), |job: &JobRef| job.group() == Some(group.as_ptr()));
-        if context::is_isolated() {
-            return self.run_isolated(true, &is_child);
-        }
         // Under a simulation the seed must choose the order. And each child is promised a whole stack's worth of room.
         if !self.shares_work() || self.scheduler.simulation().is_some() || !env.has_room_for(self.stack_size().bytes())
         {
@@ -184,25 +184,6 @@ impl Worker {
             let Some(child) = may_start.then(|| self.queues.pop_if(env.priority, is_child)).flatten() else { return };
             self.run_job(child);
         }
-    }
-
-    /// Runs the `wanted` jobs that are queued or pinned here, for an isolated thread that is about to wait for them.
-    /// Those that another worker could steal are left to it, unless they are the caller's own `children`.
-    #[cold]
-    pub(crate) fn run_isolated(&self, children: bool, wanted: &dyn Fn(&JobRef) -> bool) {
-        self.simulated.return_jobs(&self.queues);
-        let from_deque = children || self.runtime.workers.len() <= 1;
-        let dig = || PRIORITIES.iter().filter(|_| from_deque).find_map(|&it| self.queues.dig_for(it, wanted));
-        let mut run_all = || {
-            while let Some(job) = self.queues.remove_from_inboxes(wanted).or_else(dig) {
-                self.run_job(job);
-            }
-        };
-        let has_room = context::with_current(|region| region.env().has_room_for(self.stack_size().bytes()));
-        if has_room || self.call_on_stack(self.stack_size(), &mut run_all).is_err() {
-            run_all();
-        }
-        self.finished_children.flush_unless(None);
     }
 
     /// Lets a task that is about to end go on as a new one, which saves a trip through the deque. That is allowed if a

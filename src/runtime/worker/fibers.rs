@@ -9,6 +9,7 @@ use std::ptr::{self, NonNull};
 
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
+use super::stack_trim::TrimState;
 use crate::base::Id;
 use crate::context::{self, Env, Priority, Region, unwind};
 use crate::fiber::{Stack, raw};
@@ -26,6 +27,9 @@ pub(super) struct Fiber {
     pub(super) context: Context,
     /// The job that it is running has not waited for anything but its own children.
     is_job_new: Cell<bool>,
+    /// That job has not waited at all.
+    has_job_never_parked: Cell<bool>,
+    pub(super) trim: TrimState,
 }
 
 impl Fiber {
@@ -72,7 +76,7 @@ impl Worker {
 
     /// Runs other things, beginning with `first`, until `waiter` has been woken and has had its turn. It never unwinds.
     #[inline(always)]
-    fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, mut first: Option<Next>) {
+    fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let me = self.running();
         waiter.resume_token.set(ptr::from_ref(me).cast());
         if self.is_instrumented {
@@ -89,24 +93,11 @@ impl Worker {
             unsafe { self.timers.add(deadline, waiter) }
         });
         self.count_parked(me, wait.reason, 1);
-        unwind::with_unwinding_hidden(|| {
-            // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the
-            // loop.
-            loop {
-                match first
-                    .take()
-                    .or_else(|| self.next_work(RunningStack::InUse))
-                    .unwrap_or_else(|| self.wait_for_work())
-                {
-                    Next::Resume(waiter) => self.resume(me, waiter),
-                    Next::Start(job) => self.start_fiber(me, job),
-                }
-                self.give_backtrace_if_asked(me);
-                if !me.entry.is_parked() {
-                    break;
-                }
-            }
-        });
+        if unwind::has_anything_to_hide() {
+            self.run_others_beside_panic(me, waiter, wait, first);
+        } else {
+            self.run_others(me, first);
+        }
         self.count_parked(me, wait.reason, -1);
         if let Some(timer) = timer {
             self.timers.remove(timer);
@@ -114,6 +105,22 @@ impl Worker {
         // This is always true if there is an observer, so that one load tests for both.
         if self.registry.wait_for_readers() {
             self.observe_running(Moment::Resume);
+        }
+    }
+
+    /// Runs other things, beginning with `first`, until `me` is no longer parked.
+    #[inline(always)]
+    pub(super) fn run_others(&self, me: &Fiber, mut first: Option<Next>) {
+        // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the loop.
+        loop {
+            match first.take().or_else(|| self.next_work(RunningStack::InUse)).unwrap_or_else(|| self.wait_for_work()) {
+                Next::Resume(waiter) => self.resume(me, waiter),
+                Next::Start(job) => self.start_fiber(me, job),
+            }
+            self.give_backtrace_if_asked(me);
+            if !me.entry.is_parked() {
+                break;
+            }
         }
     }
 
@@ -129,9 +136,19 @@ impl Worker {
         } else if fiber.is_job_new.replace(false) {
             self.queues.note_long_lived_job();
         }
-        if context::with_current(|region| region.env().priority) == Priority::High {
-            counters.parked_high.add(change);
-        }
+        context::with_current(|region| {
+            if region.env().priority == Priority::High {
+                counters.parked_high.add(change);
+            }
+            if change > 0 {
+                fiber.trim.stack.set(region.env().stack.map_or(ptr::null(), ptr::from_ref));
+                if fiber.has_job_never_parked.get() {
+                    fiber.has_job_never_parked.set(false);
+                    // SAFETY: `run_fiber` removes the fiber before it ends.
+                    unsafe { self.stack_trimmer.add(fiber) };
+                }
+            }
+        });
     }
 
     /// Goes to the back of the ready queue, after starting `job` if there is one. A stack must be reserved for it.
@@ -186,6 +203,7 @@ impl Worker {
         let env = Env { stack: Some(stack.bounds()), scheduler: Some(Id::of(&*self.runtime)), ..Env::EMPTY };
         // SAFETY: the stack that runs next makes its own region current before it uses one.
         let next = unsafe { Region::run_new_stack(&env, || self.run_jobs(job)) };
+        self.stack_trimmer.remove(&me);
         self.running.set(next);
         self.counters.fibers.add(-1);
         self.counters.switches.add(1);
@@ -220,7 +238,9 @@ impl Worker {
     /// Runs a job on the running stack.
     #[inline(always)]
     pub(super) fn run_job(&self, job: JobRef) {
-        self.running().is_job_new.set(true);
+        let fiber = self.running();
+        fiber.is_job_new.set(true);
+        fiber.has_job_never_parked.set(true);
         // SAFETY: a worker can be reached only from its own thread.
         unsafe { job.run() };
         self.queues.note_job_ended();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::dispatch::Next;
-use crate::base::{fatal, spin_until};
+use crate::base::{fatal, spin_until, warn};
 
 /// An idle spell that a wake ends within this time suggests that the next wait should poll before it parks.
 const QUICK_WAKE: Duration = Duration::from_micros(3);
@@ -20,6 +20,7 @@ impl Worker {
         if let Some(simulation) = self.scheduler.simulation() {
             return self.skip_to_work(simulation);
         }
+        self.catch_up_with_panics();
         self.shared.mailbox.set_idle(true);
         self.queues.note_responsive();
         self.queues.note_no_forks();
@@ -79,33 +80,44 @@ impl Worker {
     fn sleep(&self, has_stack: bool, is_searcher: bool) -> Duration {
         let now = Instant::now();
         self.stacks.share_before_sleep();
-        self.runtime.stacks.trim_and_sleep(now, |trim_at| {
-            let retry_at = (!has_stack).then(|| now + STACK_RETRY);
-            let deadline = [self.timers.next_deadline(), trim_at, retry_at].into_iter().flatten().min();
-            if is_searcher {
-                self.queues.sleep(now, deadline, || self.is_asked_for_backtraces());
-            } else {
-                let has_work = || self.is_asked_for_backtraces() || (has_stack && self.queues.sees_jobs());
-                self.shared.mailbox.sleep(deadline, has_work);
-            }
-        });
-        if !has_stack {
-            self.abort_if_stuck_without_stack(now);
+        let trim_at = self.trim_memory(now);
+        let retry_at = (!has_stack).then(|| now + STACK_RETRY);
+        let deadline = [self.timers.next_deadline(), trim_at, retry_at].into_iter().flatten().min();
+        if is_searcher {
+            self.queues.sleep(now, deadline, || self.is_asked_for_backtraces());
+        } else {
+            let has_work = || self.is_asked_for_backtraces() || (has_stack && self.queues.sees_jobs());
+            self.shared.mailbox.sleep(deadline, has_work);
         }
+        self.report_want_of_stacks(now, has_stack);
         self.stacks.forget_refusal();
         now.elapsed()
     }
 
-    fn abort_if_stuck_without_stack(&self, now: Instant) {
+    /// Gives back unused memory, or has that done. Says when to call again.
+    pub(super) fn trim_memory(&self, now: Instant) -> Option<Instant> {
+        self.runtime.trim_later();
+        // SAFETY: a fiber that is not running is in `suspend`, which has noted its stack.
+        unsafe { self.stack_trimmer.trim(self.running(), now) }
+    }
+
+    /// Aborts if the scheduler can never go on for want of a stack, and warns if it has not for long.
+    pub(super) fn report_want_of_stacks(&self, now: Instant, has_stack: bool) {
         let workers = &self.runtime.workers;
+        let is_wanting = !has_stack && self.queues.sees_jobs();
         let all_idle = || workers.progress().iter().all(|thread| thread.is_idle);
-        let is_stuck = self.queues.sees_jobs() && all_idle() && !self.runtime.has_pending_wake();
-        let events = is_stuck.then(|| workers.sum(|it| &it.switches) + workers.sum(|it| &it.ended));
-        if let Some(diagnosis) = self.stacks.diagnose_standstill(now, events) {
+        let is_stuck = is_wanting && all_idle() && !self.runtime.has_pending_wake();
+        let ended = is_wanting.then(|| workers.sum(|it| &it.ended));
+        let events = ended.filter(|_| is_stuck).map(|ended| ended + workers.sum(|it| &it.switches));
+        let report = |diagnosis: String| {
             let held = workers.sum(|it| &it.fibers);
-            fatal(format_args!(
-                "out of stacks: {held} are held by waiting tasks, queued tasks cannot start, and {diagnosis}"
-            ));
+            format!("out of stacks: {held} are held by waiting tasks, queued tasks cannot start, and {diagnosis}")
+        };
+        if let Some(diagnosis) = self.stacks.diagnose_standstill(now, events) {
+            fatal(format_args!("{}", report(diagnosis)));
+        }
+        if let Some(diagnosis) = self.stacks.diagnose_shortage(now, ended.filter(|_| !is_stuck)) {
+            warn(format_args!("{}", report(diagnosis)));
         }
     }
 }

@@ -7,6 +7,9 @@
 //! | `dispatch` | chooses what runs next |
 //! | `idle` | searches and sleeps when there is nothing |
 //! | `strand` | enters a task, and counts it |
+//! | `in_place` | runs jobs out of turn, under `isolate` or for a sweep |
+//! | `panics` | holds its thread for a wait in a panic hook |
+//! | `stack_trim` | gives back the unused pages of parked stacks |
 //! | `simulation`, `backtraces` | does what only those features need |
 
 #[cfg(feature = "backtrace")]
@@ -14,16 +17,19 @@ mod backtraces;
 mod dispatch;
 mod fibers;
 mod idle;
+mod in_place;
+mod panics;
 mod simulation;
+mod stack_trim;
 mod strand;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::Instant;
 use std::{io, ptr};
 
 use dispatch::Ticks;
 use fibers::Fiber;
+use stack_trim::StackTrimmer;
 
 use super::Runtime;
 use super::counters::Counters;
@@ -31,10 +37,10 @@ use super::idle::SpinBudget;
 use super::inspect::RegistryOwner;
 use super::lifecycle::{Config, WorkerShared};
 use super::memory::WorkerStacks;
-use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, Turns};
+use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
 use super::time::{TimeSlice, WorkerTimers};
-use crate::base::{Defer, fatal};
+use crate::base::{Defer, Id, fatal};
 use crate::context::{Priority, Region};
 use crate::fiber::{StackSize, raw};
 use crate::wait::{self, LocalScheduler};
@@ -81,6 +87,7 @@ pub(crate) struct Worker {
     timers: WorkerTimers,
     slice: TimeSlice,
     stacks: WorkerStacks,
+    stack_trimmer: StackTrimmer,
     spin_budget: SpinBudget,
     registry: RegistryOwner,
     /// The thread's own stack.
@@ -96,25 +103,22 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    fn new(runtime: &Runtime, WorkerParts { shared, queues, registry }: WorkerParts, index: Option<usize>) -> Worker {
+    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>, index: Option<usize>) -> Worker {
+        let WorkerParts { shared, queues, registry } = parts;
         let (mailbox, counters) = (Arc::clone(&shared.mailbox), Arc::clone(&shared.counters));
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
         let ready = ReadyQueue::new(Arc::clone(&mailbox));
         Worker {
             is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
             scheduler: LocalScheduler::new(ready, fibers::suspend, runtime.simulation.clone()),
-            queues: LocalQueues::new(
-                queues,
-                Arc::clone(&runtime.queues),
-                index.is_none(),
-                !runtime.stacks.is_limited(),
-            ),
+            queues: LocalQueues::new(queues, Arc::clone(shared_queues), index.is_none(), !runtime.stacks.is_limited()),
             ticks: Ticks::new(runtime.is_simulated()),
             turns: Turns::new(now),
             finished_children: FinishedChildren::default(),
             timers: WorkerTimers::new(Arc::clone(&counters)),
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters)),
+            stack_trimmer: StackTrimmer::default(),
             spin_budget: SpinBudget::default(),
             thread_fiber: Fiber::default(),
             running: Cell::new(ptr::null()),
@@ -137,12 +141,13 @@ impl Worker {
     pub(super) fn serve<R>(
         runtime: &Runtime,
         parts: WorkerParts,
+        queues: &Arc<SharedQueues>,
         index: Option<usize>,
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
         // Boxed, since a leak checker does not search this stack while a fiber is running.
-        let worker = Box::new(Worker::new(runtime, parts, index));
+        let worker = Box::new(Worker::new(runtime, parts, queues, index));
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         CURRENT.set(&*worker);
         worker.shared.mailbox.set_idle(false);
@@ -165,15 +170,32 @@ impl Worker {
         body: impl FnOnce(&Worker) -> R,
     ) -> io::Result<ServeResult<R>> {
         raw::prepare_thread()?;
+        Ok(Worker::visit(runtime, &runtime.queues, kind, body))
+    }
+
+    /// As [`Worker::serve`], for a spare thread that takes its jobs from a team's `queues`.
+    pub(super) fn serve_as_spare(runtime: &Runtime, queues: &Arc<SharedQueues>, body: impl FnOnce(&Worker)) {
+        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with no
+        // report.
+        let _ = raw::prepare_thread();
+        Worker::visit(runtime, queues, GuestKind::Standby, body);
+    }
+
+    fn visit<R>(
+        runtime: &Runtime,
+        queues: &Arc<SharedQueues>,
+        kind: GuestKind,
+        body: impl FnOnce(&Worker) -> R,
+    ) -> ServeResult<R> {
         let parts = WorkerParts::new(&runtime.config);
-        let (shared, queues) = (Arc::clone(&parts.shared), Arc::clone(parts.queues.handle()));
+        let (shared, handle) = (Arc::clone(&parts.shared), Arc::clone(parts.queues.handle()));
         runtime.cancel_roots.add_guest(Arc::clone(&shared));
-        runtime.queues.add_guest(Arc::clone(&queues), kind);
-        let outcome = Worker::serve(runtime, parts, None, body);
-        runtime.queues.remove_guest(&queues, kind);
+        queues.add_guest(Arc::clone(&handle), kind);
+        let outcome = Worker::serve(runtime, parts, queues, None, body);
+        queues.remove_guest(&handle, kind);
         runtime.workers.remove_guest(&shared);
-        runtime.stacks.pool().trim(Instant::now());
-        Ok(outcome)
+        runtime.trim_later();
+        outcome
     }
 
     #[inline(always)]
@@ -221,6 +243,16 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn push(&self, job: JobRef, priority: Priority) {
         self.queues.push(job, priority);
+    }
+
+    /// Whether this is a spare thread, whose deque the ordinary workers do not see.
+    pub(crate) fn is_spare(&self) -> bool {
+        !ptr::eq(self.queues.shared(), &*self.runtime.queues)
+    }
+
+    /// The identity of the inbox that [`Worker::pin`] uses.
+    pub(crate) fn inbox_id(&self) -> Id {
+        self.queues.inbox_id()
     }
 
     /// Queues a job that must run on this thread.

@@ -16,6 +16,7 @@ const SHARED_POLL: Duration = Duration::from_millis(1);
 impl Worker {
     /// Picks a job to start, or else leaves at most one fiber in the ready queue.
     pub(super) fn pick(&self, simulation: &Simulation, stack: RunningStack) -> Option<JobRef> {
+        self.catch_up_with_panics();
         self.timers.fire(simulation.now());
         let stacks = (stack == RunningStack::InUse).then_some(&self.stacks);
         self.simulated.pick(simulation, (self.ready(), &self.queues), stacks)

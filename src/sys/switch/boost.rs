@@ -27,6 +27,10 @@ struct Handover {
 }
 
 impl Registers {
+    /// Boost does not say where a suspended stack ends.
+    pub(super) fn lowest_used_address(&self) -> Option<usize> {
+        None
+    }
     #[inline]
     pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         // SAFETY: the stack is unused from `start` down.

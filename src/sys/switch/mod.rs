@@ -51,6 +51,13 @@ impl Context {
         }
     }
 
+    /// The lowest address that the stack suspended here still needs. `None` if this back end cannot tell, or if the
+    /// pages below it must stay.
+    pub(crate) fn lowest_used_address(&self) -> Option<usize> {
+        // SAFETY: a context is not shared between threads, and no reference into it outlives a call.
+        unsafe { &*self.registers.get() }.lowest_used_address()
+    }
+
     /// Saves the running stack here and goes on at `to`. Returns when something switches back, with the `word`
     /// that it passed. A new context ignores the word.
     ///

@@ -15,6 +15,10 @@ pub(super) struct Registers {
 }
 
 impl Registers {
+    /// The switch counts as a call, so no red zone is in use below the stack pointer.
+    pub(super) fn lowest_used_address(&self) -> Option<usize> {
+        Some(self.sp)
+    }
     #[inline(always)]
     pub(super) unsafe fn new(_stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         Registers { sp: start as usize, ip: fiber_entry as *const () as usize, rbp: 0, rbx: entry as usize }

@@ -21,6 +21,10 @@ pub(super) struct Registers {
 }
 
 impl Registers {
+    /// The system grows a stack through a guard page below its committed part, so no page of that part may go.
+    pub(super) fn lowest_used_address(&self) -> Option<usize> {
+        None
+    }
     #[inline(always)]
     pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         Registers {

@@ -17,7 +17,16 @@ pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok((0..CORES).filter(|core| mask[core / WORD_BITS] >> (core % WORD_BITS) & 1 != 0).collect())
 }
 
-/// `cores` are among those that [`allowed_cores`] has given.
+/// Runs the calling thread, for a moment, on each core that the process may use.
+pub(super) fn visit_every_core() -> io::Result<()> {
+    let own = allowed_cores()?;
+    // The kernel cuts a mask down to the process's cpuset, which may be wider than this thread's own mask.
+    confine_to(&Vec::from_iter(0..CORES))?;
+    let visited = allowed_cores().and_then(|all| all.into_iter().try_for_each(|core| confine_to(&[core])));
+    confine_to(&own).and(visited)
+}
+
+/// At least one of `cores` is among those that the process may use.
 pub(crate) fn confine_to(cores: &[usize]) -> io::Result<()> {
     let mut mask: Mask = [0; _];
     cores.iter().for_each(|core| mask[core / WORD_BITS] |= 1 << (core % WORD_BITS));

@@ -1,0 +1,277 @@
+//! Where the children of an `isolate` run.
+//!
+//! Isolated code often holds a lock of the operating system. A child that had started on an ordinary worker and then
+//! waited would never resume, if that worker next ran a task that blocked on the same lock. Nor can the children all
+//! stay on the isolated thread, where they could not wait for one another. So each call to `isolate` that forks gets a
+//! [`Team`]: private queues, which are served by the isolated thread and by spare threads that run nothing else.
+//!
+//! A task from `spawn` is no child, and goes to the ordinary workers. But the team may be waiting for it while every
+//! worker is blocked. So if the workers stand still before it has started, the team *rescues* it, by queueing a second
+//! entry for it. Whichever entry is reached first claims the task.
+//!
+//! A scheduler with no workers has no teams, since its tasks run only on the threads that have entered it.
+
+use std::cell::{Cell, OnceCell};
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::queue::{ForkList, GuestKind, Job, JobRef, LocalQueues, PRIORITIES, QueueOwner, TaskGroup, Team, TeamLease};
+use super::time::Chore;
+use super::{Runtime, Worker};
+use crate::base::{Defer, SpinLock};
+use crate::context::{self, Priority};
+use crate::wake::ReadyQueue;
+
+/// How long every worker must stand still before a team rescues the tasks that it has spawned or joined.
+const RESCUE_AFTER: Duration = Duration::from_millis(10);
+
+/// A task that was in the ordinary queues, and may still be.
+pub(crate) trait QueuedTask: Send {
+    fn is_claimed(&self) -> bool;
+
+    /// A further queue entry for the task, and its priority. `None` if it has been claimed.
+    fn duplicate(&self) -> Option<(JobRef, Priority)>;
+}
+
+/// What the threads of one team share, besides its queues.
+struct TeamState {
+    runtime: Weak<Runtime>,
+    has_thread: AtomicBool,
+    /// A thread is on its way, and will call for the next if there is work for that.
+    is_growing: AtomicBool,
+    awaited: SpinLock<Awaited>,
+}
+
+/// The tasks that a team may have to rescue.
+#[derive(Default)]
+struct Awaited {
+    tasks: Vec<Box<dyn QueuedTask>>,
+    rescue: Option<Arc<Chore>>,
+    /// The workers' count of events at the last look.
+    progress: Option<u64>,
+}
+
+/// A thread's part in a team.
+enum Role {
+    /// The isolated thread. It makes its team when it first needs one.
+    Owner(OnceCell<Owner>),
+    Spare(Arc<Team>, Arc<TeamState>),
+}
+
+struct Owner {
+    team: TeamLease,
+    state: Arc<TeamState>,
+    queues: LocalQueues,
+}
+
+thread_local! {
+    static ROLE: Cell<*const Role> = const { Cell::new(ptr::null()) };
+}
+
+fn with_role<R>(f: impl FnOnce(Option<&Role>) -> R) -> R {
+    // SAFETY: a role is current only while `playing` borrows it. An isolated thread does not switch to another fiber,
+    // and a spare thread's fibers all end inside its call of `playing`.
+    f(unsafe { ROLE.get().as_ref() })
+}
+
+fn playing<R>(role: &Role, f: impl FnOnce() -> R) -> R {
+    let outer = ROLE.replace(role);
+    let _restore = Defer(|| ROLE.set(outer));
+    f()
+}
+
+/// Whether the calling thread is isolated or a spare one, so that the rest of this module has anything to do.
+#[inline(always)]
+pub(crate) fn is_member() -> bool {
+    !ROLE.get().is_null()
+}
+
+/// Runs `f` with the thread to itself, and with a team for its children.
+pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
+    context::isolate(|| {
+        // `f` may block the thread without any wait of ours.
+        ReadyQueue::shut_current();
+        let is_nested = with_role(|role| matches!(role, Some(Role::Owner(_))));
+        if is_nested || Runtime::with_explicit(|runtime| runtime.is_some_and(|runtime| runtime.workers.len() == 0)) {
+            return f();
+        }
+        // The worker's list of forks leads to the ordinary queues.
+        playing(&Role::Owner(OnceCell::new()), || ForkList::hide(f))
+    })
+}
+
+impl Owner {
+    fn new(runtime: &Runtime) -> Owner {
+        let state = TeamState::new(runtime);
+        let team = Team::open({
+            let state = Arc::clone(&state);
+            move |team| state.grow(&team)
+        });
+        let own = QueueOwner::new();
+        team.queues.add_guest(Arc::clone(own.handle()), GuestKind::Standby);
+        Owner { queues: LocalQueues::new(own, Arc::clone(&team.queues), true, false), team, state }
+    }
+}
+
+/// A scope inside a suspended generator can outlast the `isolate`. Its children stay in the deque, for spares to steal.
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.queues.drop_claimed_jobs();
+    }
+}
+
+impl Role {
+    /// The team, unless it belongs to another scheduler than `runtime`, which is the current one if it has to be made.
+    fn team(&self, runtime: &Runtime) -> Option<(&Arc<Team>, &Arc<TeamState>)> {
+        let (team, state) = match self {
+            Role::Owner(owner) if owner.get().is_none() && !runtime.is_current() => return None,
+            Role::Owner(owner) => {
+                let owner = owner.get_or_init(|| Owner::new(runtime));
+                (&*owner.team, &owner.state)
+            }
+            Role::Spare(team, state) => (team, state),
+        };
+        ptr::eq(state.runtime.as_ptr(), runtime).then_some((team, state))
+    }
+
+    fn as_owner(&self) -> Option<&Owner> {
+        if let Role::Owner(owner) = self { owner.get() } else { None }
+    }
+}
+
+impl TeamState {
+    fn new(runtime: &Runtime) -> Arc<TeamState> {
+        let (has_thread, is_growing, awaited) = Default::default();
+        Arc::new(TeamState { runtime: Arc::downgrade(&runtime.handle().0), has_thread, is_growing, awaited })
+    }
+
+    /// Adds a thread, if that is of use. Every team may have one. Beyond that, all teams together have no more threads
+    /// than the scheduler has workers.
+    fn grow(self: &Arc<Self>, team: &Arc<Team>) {
+        let Some(runtime) = self.runtime.upgrade() else { return };
+        let is_enough = self.has_thread.load(SeqCst) && runtime.spares.in_teams() >= runtime.workers.len();
+        if is_enough || team.is_closed() || self.is_growing.swap(true, SeqCst) {
+            return;
+        }
+        let (state, joined, shared) = (Arc::clone(self), Arc::clone(team), Arc::clone(&runtime));
+        let serve = move || {
+            serve(&shared, &joined, &state, |_| {
+                state.is_growing.swap(false, SeqCst);
+                std::sync::atomic::fence(SeqCst);
+                if joined.queues.len() > 1 {
+                    state.grow(&joined);
+                }
+                joined.wait_until_closed();
+            });
+            shared.spares.leave(&joined);
+        };
+        if runtime.spares.join(team, serve) {
+            self.has_thread.store(true, SeqCst);
+        } else {
+            self.is_growing.store(false, SeqCst);
+        }
+    }
+
+    /// One look at the tasks that the team may be waiting for. Says when to look again.
+    fn rescue(&self, team: &Team) -> Option<Duration> {
+        let runtime = self.runtime.upgrade().filter(|_| !team.is_closed())?;
+        let workers = &runtime.workers.progress()[..runtime.workers.len()];
+        let progress = workers.iter().all(|it| !it.is_idle).then(|| workers.iter().map(|it| it.events).sum());
+        let mut awaited = self.awaited.lock();
+        let stands_still = progress.is_some() && std::mem::replace(&mut awaited.progress, progress) == progress;
+        awaited.tasks.retain(|task| !task.is_claimed());
+        if !stands_still {
+            return (!awaited.tasks.is_empty()).then_some(RESCUE_AFTER);
+        }
+        let tasks = std::mem::take(&mut awaited.tasks);
+        awaited.progress = None;
+        drop(awaited);
+        for (job, priority) in tasks.iter().filter_map(|task| task.duplicate()) {
+            team.queues.inject(job, priority);
+        }
+        None
+    }
+}
+
+fn serve(runtime: &Runtime, team: &Arc<Team>, state: &Arc<TeamState>, body: impl FnOnce(&Worker)) {
+    let role = Role::Spare(Arc::clone(team), Arc::clone(state));
+    runtime.run_own_thread(|| playing(&role, || Worker::serve_as_spare(runtime, &team.queues, body)));
+}
+
+/// Makes a spare thread a worker that has no share in any other's jobs.
+pub(super) fn serve_alone(runtime: &Runtime, body: impl FnOnce(&Worker)) {
+    let closed = Arc::clone(&Team::open(|_| ()));
+    serve(runtime, &closed, &TeamState::new(runtime), body);
+}
+
+/// The team that a scope or `join` of the calling thread must keep its children in. If no spare thread can be had there
+/// is none, and they go to the ordinary queues.
+#[inline(always)]
+pub(crate) fn lease_team(runtime: &Runtime) -> Option<TeamLease> {
+    #[cold]
+    fn lease(runtime: &Runtime) -> Option<TeamLease> {
+        with_role(|role| {
+            let (team, state) = role?.team(runtime)?;
+            let has_thread = || matches!(role, Some(Role::Spare(..))) || state.has_thread.load(SeqCst);
+            if !has_thread() {
+                state.grow(team);
+            }
+            team.lease().filter(|_| has_thread())
+        })
+    }
+    if is_member() { lease(runtime) } else { None }
+}
+
+/// Queues a job in `team`, which the caller or the job's scope has leased.
+pub(crate) fn push(team: &Team, job: JobRef, priority: Priority) {
+    with_role(|role| match (role, role.and_then(Role::as_owner)) {
+        (_, Some(owner)) if ptr::eq(&**owner.team, team) => owner.queues.push(job, priority),
+        (Some(Role::Spare(own, _)), _) if ptr::eq(&**own, team) => {
+            Worker::with_current(|worker| worker.expect("a spare thread is a worker").push(job, priority));
+        }
+        _ => team.queues.inject(job, priority),
+    });
+}
+
+/// Notes that the calling thread's team may come to wait for a task that any worker of `runtime` could start.
+pub(crate) fn rescue_if_stuck(runtime: &Runtime, task: impl QueuedTask + 'static) {
+    with_role(|role| {
+        let Some((team, state)) = role.and_then(|role| role.team(runtime)).filter(|(team, _)| !team.is_closed()) else {
+            return;
+        };
+        let new_chore = || {
+            let (team, state) = (Arc::downgrade(team), Arc::downgrade(state));
+            Chore::new(move |_| state.upgrade()?.rescue(&*team.upgrade()?))
+        };
+        let task = Box::new(task);
+        let mut awaited = state.awaited.lock();
+        awaited.tasks.push(task);
+        let chore = Arc::clone(awaited.rescue.get_or_insert_with(new_chore));
+        drop(awaited);
+        runtime.timer.schedule(&chore, RESCUE_AFTER);
+    });
+}
+
+/// Takes the newest job of the isolated thread's deque in its team, if it is `wanted`.
+fn pop_if(priority: Priority, wanted: impl Fn(&JobRef) -> bool) -> Option<JobRef> {
+    with_role(|role| role?.as_owner()?.queues.pop_if(priority, wanted))
+}
+
+/// Takes the second side of a `join` back out of the calling thread's deque, and says whether it was still there.
+pub(crate) fn take_back(job: &Job, priority: Priority) -> bool {
+    pop_if(priority, |it| it.is(job)).is_some()
+        || Worker::with_current(|worker| worker.is_some_and(|worker| worker.take_back(job, priority)))
+}
+
+/// Runs the children of `group` that are queued or pinned on this isolated thread, which is about to wait for them.
+#[cold]
+pub(crate) fn run_children(worker: &Worker, group: &TaskGroup<'_>) {
+    let is_child = |job: &JobRef| job.group() == Some(group.as_ptr());
+    worker.run_isolated_children(&is_child, &|| match group.team() {
+        Some(_) => PRIORITIES.iter().find_map(|&priority| pop_if(priority, is_child)),
+        None => worker.dig_for(&is_child),
+    });
+}

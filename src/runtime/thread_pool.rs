@@ -1,0 +1,159 @@
+//! Threads that are started on demand up to a cap, and end when they have been idle for a second.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, mem};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::lifecycle::{Config, HelperThreads};
+use crate::base::IgnorePoison;
+use crate::fiber::StackSize;
+
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// What std gives a thread.
+const LEAST_STACK: usize = 2 << 20;
+
+/// Something for a pooled thread to do. Neither method may unwind.
+pub(super) trait Work: Send + Sync {
+    fn run(&self);
+
+    /// Called once the thread counts as free again, so that whoever this wakes can reuse it.
+    fn end(&self) {}
+}
+
+impl<F: Fn() + Send + Sync> Work for F {
+    fn run(&self) {
+        self();
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct PoolSettings {
+    threads: HelperThreads,
+    max_threads: usize,
+    stack_size: usize,
+    /// The default scheduler never shuts down, so nobody would join its threads.
+    detaches_threads: bool,
+}
+
+impl PoolSettings {
+    pub(super) fn new(threads: HelperThreads, max_threads: usize, stack_size: StackSize, config: &Config) -> Self {
+        let stack_size = stack_size.bytes().max(LEAST_STACK);
+        PoolSettings { threads, max_threads, stack_size, detaches_threads: config.is_permanent }
+    }
+}
+
+/// What to do with work for which no thread is free and none can be started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WhenFull {
+    /// Queue it, unless the pool has no thread at all.
+    Queue,
+    Refuse,
+}
+
+pub(super) struct ThreadPool {
+    settings: PoolSettings,
+    queue: Receiver<Arc<dyn Work>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// `None` after the shutdown.
+    sender: Option<Sender<Arc<dyn Work>>>,
+    /// How much work is queued or running.
+    outstanding: usize,
+    serving: usize,
+    handles: Vec<JoinHandle<()>>,
+    /// The last thread to end for want of work. The next one joins it, which frees its stack.
+    retired: Option<JoinHandle<()>>,
+}
+
+impl ThreadPool {
+    pub(super) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
+        let (sender, queue) = crossbeam_channel::unbounded();
+        let state = State { sender: Some(sender), outstanding: 0, serving: 0, handles: Vec::new(), retired: None };
+        Arc::new(ThreadPool { settings, queue, state: Mutex::new(state) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().ignore_poison()
+    }
+
+    /// An error means that `work` will never run.
+    pub(super) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
+        let mut state = self.state();
+        if state.sender.is_none() {
+            return Err(io::Error::other("the scheduler has shut down"));
+        }
+        if state.outstanding >= state.serving
+            && let Err(error) = self.add_thread(&mut state)
+            && (state.serving == 0 || when_full == WhenFull::Refuse)
+        {
+            return Err(error);
+        }
+        state.outstanding += 1;
+        let is_sent = state.sender.as_ref().is_some_and(|sender| sender.send(work).is_ok());
+        assert!(is_sent, "the pool holds the receiver");
+        Ok(())
+    }
+
+    fn add_thread(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
+        let (pool, settings) = (Arc::clone(self), &self.settings);
+        if state.serving == settings.max_threads {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let thread =
+            settings.threads.spawn(thread::Builder::new().stack_size(settings.stack_size), move || pool.serve())?;
+        state.handles.extend((!settings.detaches_threads).then_some(thread));
+        state.serving += 1;
+        Ok(())
+    }
+
+    fn serve(&self) {
+        loop {
+            match self.queue.recv_timeout(KEEP_ALIVE) {
+                Ok(work) => {
+                    work.run();
+                    self.state().outstanding -= 1;
+                    work.end();
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    let state = self.state();
+                    if state.outstanding < state.serving {
+                        return retire(state);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Refuses further work.
+    pub(super) fn close(&self) {
+        self.state().sender = None;
+    }
+
+    /// Refuses further work, and joins every thread.
+    pub(super) fn stop(&self) {
+        let mut state = self.state();
+        state.sender = None;
+        let handles = mem::take(&mut state.handles).into_iter().chain(state.retired.take());
+        drop(state);
+        for thread in handles {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn retire(mut state: MutexGuard<'_, State>) {
+    state.serving -= 1;
+    let me = thread::current().id();
+    let own = state.handles.extract_if(.., |handle| handle.thread().id() == me).next();
+    let earlier = own.and_then(|own| state.retired.replace(own));
+    drop(state);
+    if let Some(earlier) = earlier {
+        let _ = earlier.join();
+    }
+}

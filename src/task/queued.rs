@@ -1,0 +1,110 @@
+//! What can be done with a task while it is in a queue.
+//!
+//! No entry can be taken out of the middle of a deque. So a task that must start sooner gets a further entry, which
+//! holds a reference of its own. The first entry to be run *claims* the task, and the others then do nothing.
+
+use std::ptr::NonNull;
+
+use super::Task;
+use super::header::Header;
+use crate::base::Id;
+use crate::context::{self, Priority, unwind};
+use crate::runtime::{self, Job, JobOps, JobRef, Worker, isolate};
+
+/// The operations of a task whose cell is run by `run`.
+pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
+    // SAFETY: each function is given an entry for a task, which has a reference to the header.
+    unsafe {
+        JobOps {
+            run,
+            is_claimed: |job| job.cast::<Header>().as_ref().state.is_claimed(),
+            settle_if_cancelled: |job| settle_if_cancelled(job.cast().as_ref()),
+            release: |job| Header::release(job.cast()),
+        }
+    }
+}
+
+fn settle_if_cancelled(header: &Header) -> bool {
+    // SAFETY: the task cannot finish while this is called, so its scope is still open.
+    let is_scope_cancelled = || unsafe { header.group() }.is_some_and(|group| group.children().observe_cancellation());
+    // Only a scoped closure is sure to be `Send`, and only a scope has to wait for one that is cancelled.
+    let is_cancelled = header.job.group.is_some() && header.state.is_cancelled_unclaimed(is_scope_cancelled);
+    if is_cancelled {
+        header.cancel();
+    }
+    is_cancelled
+}
+
+/// A further entry for a task, unless it has been claimed.
+///
+/// # Safety
+/// The caller has a reference, and runs the entry only where the task may run.
+unsafe fn duplicate(task: NonNull<Header>) -> Option<JobRef> {
+    // SAFETY: the caller has a reference, and the new one goes with the entry.
+    unsafe {
+        (!task.as_ref().state.is_claimed()).then(|| {
+            task.as_ref().retain();
+            JobRef::new(task.cast())
+        })
+    }
+}
+
+/// A task that may run on any thread of its scheduler.
+struct Unplaced(Task);
+
+impl isolate::QueuedTask for Unplaced {
+    fn is_claimed(&self) -> bool {
+        self.0.header().state.is_claimed()
+    }
+
+    fn duplicate(&self) -> Option<(JobRef, Priority)> {
+        // SAFETY: this has a reference, and the task has no place.
+        Some((unsafe { duplicate(self.0.pointer()) }?, self.0.header().state.priority()))
+    }
+}
+
+/// Sees to it that a task which the caller is about to wait for is not left in its queue.
+///
+/// # Safety
+/// The caller has a reference.
+#[inline(always)]
+pub(super) unsafe fn hasten(task: NonNull<Header>) {
+    #[cold]
+    unsafe fn for_team(task: NonNull<Header>) {
+        // SAFETY: the caller has a reference.
+        let home = unsafe { task.as_ref() }.home();
+        runtime::with_started(|runtime| {
+            if let Some(runtime) = runtime.filter(|&runtime| home == Some(Id::of(runtime))) {
+                // SAFETY: as above.
+                isolate::rescue_if_stuck(runtime, Unplaced(unsafe { Task::retain(task) }));
+            }
+        });
+    }
+    if isolate::is_member() {
+        // SAFETY: the caller has a reference.
+        unsafe { for_team(task) };
+    }
+}
+
+/// An isolated thread runs nothing while it waits, so it must run a task that it joins if nobody else would.
+///
+/// # Safety
+/// The caller has a reference.
+#[inline(always)]
+pub(super) unsafe fn run_if_isolated(task: NonNull<Header>) {
+    #[cold]
+    unsafe fn run(task: NonNull<Header>, worker: &Worker) {
+        // SAFETY: the caller has a reference.
+        let header = unsafe { task.as_ref() };
+        if header.home().is_some_and(|home| worker.must_run_joined(home, header.job.group.is_some()))
+            // SAFETY: the task is queued for this thread, or for any of this scheduler.
+            && let Some(job) = unsafe { duplicate(task) }
+        {
+            unwind::with_unwinding_hidden(|| worker.run_joined(job));
+        }
+    }
+    if context::is_isolated() {
+        // SAFETY: the caller has a reference.
+        Worker::with_current(|worker| worker.map_or((), |worker| unsafe { run(task, worker) }));
+    }
+}
