@@ -8,6 +8,8 @@
 //! cargo bench                      # criterion: the Rust libraries, in one process
 //! ```
 //!
+//! A second program, `cargo run --release --bin scaling`, compares marline with itself at ten times the size.
+//!
 //! Memory and core counts come from Linux's `/proc` and `sched_setaffinity`, so the package runs only there.
 
 mod bench;

@@ -22,7 +22,8 @@ fn status_bytes(key: &str) -> u64 {
     kib.unwrap_or_else(|| panic!("/proc/self/status has no {key}")) * 1024
 }
 
-pub(crate) fn cpu_time() -> Duration {
+/// The processor time that all threads have used so far.
+pub fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for writing.
     let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
