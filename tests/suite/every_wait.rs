@@ -270,7 +270,7 @@ fn every_wait_ends_as_documented() {
             for ending in [Ending::Notified, Ending::TimedOut, Ending::Cancelled] {
                 for (in_task, uses_timed_form) in [(true, true), (true, false), (false, true), (false, false)] {
                     let trial = Trial { kind, ending, in_task, uses_timed_form };
-                    let _report = OnDrop::new(|| _ = thread::panicking().then(|| println!("{name}: {trial:?}")));
+                    let _report = say_on_failure(format!("{name}: {trial:?}"));
                     set_up(trial);
                 }
             }

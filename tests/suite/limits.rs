@@ -92,3 +92,37 @@ fn a_deadlock_for_want_of_stacks_aborts_after_ten_seconds_and_names_the_limit() 
     .assert_aborted_with(&["max_stacks", "64"]);
     assert!(start.elapsed() >= Duration::from_secs(10));
 }
+
+#[test]
+fn a_want_of_stacks_with_a_timer_pending_names_the_limit_once_after_ten_seconds_and_goes_on() {
+    const STILL_EARLY: &str = "[nine seconds have passed]";
+    static GATE: Event = Event::manual();
+
+    #[derive(Clone, Copy, Debug)]
+    enum Timer {
+        TimedWait,
+        Timeout,
+        Ticker,
+    }
+    let exits = in_children(&[Timer::TimedWait, Timer::Timeout, Timer::Ticker], |timer| {
+        let scheduler = Scheduler::builder().workers(2).max_stacks(64).build().unwrap();
+        scheduler.spawn(move || match timer {
+            Timer::TimedWait => assert!(GATE.wait_timeout(AMPLE * 100)),
+            Timer::Timeout => task::timeout(AMPLE * 100, || GATE.wait()).unwrap(),
+            Timer::Ticker => while !GATE.wait_timeout(BRIEF * 20) {},
+        });
+        until_parked(&scheduler, 1);
+        let tasks: Vec<_> = (0..200).map(|_| scheduler.spawn(|| GATE.wait())).collect();
+        std::thread::sleep(Duration::from_secs(9));
+        eprintln!("{STILL_EARLY}");
+        std::thread::sleep(Duration::from_secs(3));
+        GATE.signal();
+        assert!(tasks.into_iter().all(|task| task.join().is_ok()));
+    });
+    for exit in exits {
+        exit.assert_finished();
+        let (early, late) = exit.stderr.split_once(STILL_EARLY).unwrap();
+        let reports = |text: &str| text.lines().filter(|line| line.contains("max_stacks")).count();
+        assert_eq!((reports(early), reports(late)), (0, 1), "{}", exit.stderr);
+    }
+}

@@ -285,3 +285,56 @@ fn a_panic_caught_inside_a_cancelled_scope_or_join_does_not_let_it_pass_for_comp
         });
     }
 }
+
+/// Parks a task that has caught its own panic beside a neighbour in mid-unwinding. `victim` is given that code to run.
+/// The task's handle is cancelled, if at all, before or after the neighbour has finished.
+fn assert_cancelled_after_catching(victim: fn(&dyn Fn()), cancels_first: Option<bool>) {
+    with_pool(1, |_| {
+        let [is_unwinding, may_end, has_caught] = [(); 3].map(|()| Event::manual());
+        let was_left = Flag::default();
+        let catch_and_wait = || {
+            assert!(panic::catch_unwind(|| panic!("caught")).is_err());
+            has_caught.signal();
+            marline::sleep(AMPLE);
+            was_left.set();
+        };
+        marline::scope(|s| {
+            let neighbour = s.spawn(|| {
+                let _guard = OnDrop::new(|| {
+                    is_unwinding.signal();
+                    may_end.wait();
+                });
+                marline::task::exit()
+            });
+            is_unwinding.wait();
+            let task = s.spawn(|| victim(&catch_and_wait));
+            has_caught.wait();
+            if cancels_first == Some(true) {
+                task.cancel();
+            }
+            marline::sleep(BRIEF);
+            may_end.signal();
+            assert!(neighbour.join().is_err());
+            if cancels_first == Some(false) {
+                task.cancel();
+            }
+            assert_eq!(task.join().is_err_and(|error| error.is_cancelled()), cancels_first.is_some());
+        });
+        assert!(!was_left.is_set(), "the task waited out its time");
+    });
+}
+
+#[test]
+fn a_task_that_caught_a_panic_beside_an_unwinding_neighbour_is_cancelled_once_that_has_finished() {
+    for cancels_first in [true, false] {
+        assert_cancelled_after_catching(|body| body(), Some(cancels_first));
+        assert_cancelled_after_catching(|body| marline::scope(|_| body()), Some(cancels_first));
+        assert_cancelled_after_catching(|body| _ = marline::task::timeout(AMPLE * 2, body), Some(cancels_first));
+    }
+}
+
+#[test]
+fn a_task_that_caught_a_panic_beside_an_unwinding_neighbour_times_out_once_that_has_finished() {
+    assert_cancelled_after_catching(|body| assert!(marline::task::timeout(BRIEF / 5, body).is_err()), None);
+    assert_cancelled_after_catching(|body| assert!(marline::task::timeout(BRIEF * 5, body).is_err()), None);
+}

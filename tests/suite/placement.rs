@@ -1,13 +1,13 @@
-//! Where and in what order tasks start: `Place`, `spawn_local`, priorities and `isolate`.
+//! Where and in what order tasks start: `Place`, `spawn_local` and priorities.
 
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 
-use marline::sync::{Event, Mutex};
-use marline::task::{self, Builder, Place, Priority, spawn_local};
-use marline::{sleep, yield_now};
+use marline::sync::Mutex;
+use marline::task::{Builder, Place, Priority, spawn_local};
+use marline::yield_now;
 
 use crate::common::{each_pool, each_scheduler, panic_message, with_pool, with_scheduler};
 use crate::support::*;
@@ -195,48 +195,5 @@ fn an_endless_stream_of_high_tasks_does_not_starve_a_low_one() {
         });
         scheduler.wait_for_all();
         assert!(done.is_set());
-    });
-}
-
-#[test]
-fn nothing_unrelated_runs_on_an_isolated_thread_but_its_own_scopes_and_joins_finish() {
-    let test = || {
-        let neighbour = spawn_local(|| ());
-        task::isolate(|| {
-            yield_now();
-            task::isolate(|| sleep(BRIEF / 5));
-            assert!(!Event::auto().wait_timeout(BRIEF / 5));
-            let ran = Counter::new();
-            let child = || {
-                sleep(BRIEF / 5);
-                ran.bump();
-            };
-            marline::join(child, || marline::scope(|s| _ = s.spawn(child)));
-            assert_eq!(ran.get(), 2);
-            assert!(!neighbour.is_finished());
-        });
-        neighbour.join().unwrap();
-    };
-    each_pool(|_| {
-        test();
-        in_task(test).unwrap();
-    });
-}
-
-#[test]
-fn an_isolated_thread_runs_the_scoped_child_that_it_joins() {
-    let test = || assert_eq!(task::isolate(|| in_task(|| 7).unwrap()), 7);
-    each_pool(|_| {
-        test();
-        in_task(test).unwrap();
-    });
-}
-
-#[test]
-fn isolation_ends_with_a_timeout_or_a_panic() {
-    each_pool(|_| {
-        assert!(task::timeout(BRIEF / 5, || task::isolate(forever)).is_err());
-        assert_eq!(panic_message(|| task::isolate(|| throw("inside"))), "inside");
-        assert_eq!(spawn_local(|| 7).join().unwrap(), 7);
     });
 }

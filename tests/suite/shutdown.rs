@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
+use marline::task::Builder;
 
-use crate::common::{each_scheduler, watchdog};
+use crate::common::{each_scheduler, panic_message, watchdog};
 use crate::support::*;
 
 #[test]
@@ -139,4 +141,31 @@ fn a_spawn_that_races_the_drop_either_runs_or_joins_as_cancelled() {
             assert_eq!(ran.get() + errors.len(), 200);
         }
     });
+}
+
+#[test]
+fn a_drop_by_a_panic_drains_and_names_the_tasks_that_keep_it_waiting() {
+    const LONG: Duration = Duration::from_millis(4500);
+    let variants = [(0, LONG), (2, LONG), (2, BRIEF)];
+    let exits = in_children(&variants, |(workers, time)| {
+        static FINISHED: Counter = Counter::new();
+        let fail = || {
+            let scheduler = Scheduler::builder().workers(workers).build().unwrap();
+            for (name, naps) in [("sleeper", 1), ("ticker", 20)] {
+                Builder::new().name(name).spawn_on(&scheduler, move || {
+                    (0..naps).for_each(|_| marline::sleep(time / naps));
+                    FINISHED.bump();
+                });
+            }
+            Builder::new().name("prompt").spawn_on(&scheduler, || FINISHED.bump());
+            throw("owner")
+        };
+        assert_eq!(panic_message(fail), "owner");
+        assert_eq!(FINISHED.get(), 3);
+    });
+    for (exit, (_, time)) in exits.iter().zip(variants) {
+        exit.assert_finished();
+        let named = ["sleeper", "ticker", "prompt"].map(|name| exit.stderr.contains(name));
+        assert_eq!(named, [time == LONG, time == LONG, false], "{}", exit.stderr);
+    }
 }

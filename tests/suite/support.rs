@@ -1,5 +1,7 @@
 //! Small tools for writing scenarios.
 
+use std::env;
+use std::fmt::{Debug, Display};
 use std::hint::black_box;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -7,6 +9,8 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use marline::Scheduler;
+
+use crate::common::{Exit, in_child, in_child_with};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -147,4 +151,29 @@ pub fn cancel_self() {
 /// Runs `f` as an ordinary task, and joins it.
 pub fn in_task<T: Send>(f: impl FnOnce() -> T + Send) -> Result<T, marline::JoinError> {
     marline::scope(|s| s.spawn(f).join())
+}
+
+/// Prints `label` if the result is dropped by a panic, to say which row of a table failed.
+pub fn say_on_failure(label: impl Display) -> impl Drop {
+    OnDrop::new(move || _ = thread::panicking().then(|| println!("{label}")))
+}
+
+/// As [`in_child`], with a process for each of `variants`. They run at once, so their waits overlap.
+pub fn in_children<V: Copy + Debug>(variants: &[V], body: impl Fn(V)) -> Vec<Exit> {
+    const VARIANT: &str = "MARLINE_TEST_VARIANT";
+    if let Ok(index) = env::var(VARIANT) {
+        let variant = variants[index.parse::<usize>().expect("the parent passes an index")];
+        in_child(|| {
+            eprintln!("{variant:?}");
+            body(variant);
+        });
+        unreachable!("a child exits");
+    }
+    // The fixture finds the test by the name of the thread.
+    let name = thread::current().name().expect("this is the test's own thread").to_owned();
+    let start = |index: usize| {
+        let run = move || in_child_with(&[(VARIANT, &index.to_string())], || unreachable!("this is the parent"));
+        thread::Builder::new().name(name.clone()).spawn(run).unwrap()
+    };
+    Vec::from_iter((0..variants.len()).map(start)).into_iter().map(|child| child.join().unwrap()).collect()
 }

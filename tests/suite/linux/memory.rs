@@ -1,12 +1,13 @@
 //! What waiting tasks cost in memory and mappings.
 
 use std::os::fd::AsRawFd;
-use std::{fs, io, ptr};
+use std::time::{Duration, Instant};
+use std::{fs, io, ptr, thread};
 
 use marline::sync::{Event, WaitGroup};
 
 use super::resident_bytes;
-use crate::common::{in_child, with_pool};
+use crate::common::{in_child, with_pool, with_scheduler};
 use crate::support::*;
 
 /// Parks `tasks` at once, each `depth` bytes down its stack, and calls `meanwhile`.
@@ -68,6 +69,120 @@ fn idle_stacks_go_back_to_the_system() {
                 });
             });
         }
+    })
+    .assert_finished();
+}
+
+/// Waits for the resident size to fall below `bytes`, without giving any scheduler a reason to wake.
+#[track_caller]
+fn assert_resident_falls_below(bytes: usize) {
+    // It should take about two seconds. The rest is for a busy machine.
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while resident_bytes() >= bytes {
+        assert!(Instant::now() < deadline, "{} bytes stayed, and fewer than {bytes} should", resident_bytes());
+        thread::sleep(BRIEF * 5);
+    }
+}
+
+#[test]
+fn the_stacks_of_a_burst_go_back_however_it_was_awaited() {
+    const TASKS: usize = 600;
+    static GATE: Event = Event::manual();
+
+    #[derive(Clone, Copy, Debug)]
+    enum Awaited {
+        Enter,
+        WaitForAll,
+        Join,
+    }
+    let variants = [Awaited::Enter, Awaited::WaitForAll, Awaited::Join].map(|awaited| [(awaited, 1), (awaited, 2)]);
+    let exits = in_children(variants.as_flattened(), |(awaited, workers)| {
+        with_scheduler(workers, |scheduler| {
+            let before = resident_bytes();
+            let tasks: Vec<_> = (0..TASKS).map(|_| scheduler.spawn(|| below(128 * KIB, || GATE.wait()))).collect();
+            until_parked(&scheduler, TASKS);
+            // Any trimming that the start of the burst set off is over before its end.
+            thread::sleep(Duration::from_millis(700));
+            let burst = resident_bytes() - before;
+            let join_all = || {
+                GATE.signal();
+                tasks.into_iter().for_each(|task| task.join().unwrap());
+            };
+            match awaited {
+                Awaited::Enter => scheduler.enter(join_all),
+                Awaited::Join => join_all(),
+                Awaited::WaitForAll => {
+                    GATE.signal();
+                    scheduler.wait_for_all();
+                }
+            }
+            assert!(burst > TASKS * 100 * KIB, "the burst took only {burst} bytes");
+            assert_resident_falls_below(before + burst / 3);
+        });
+    });
+    exits.iter().for_each(|exit| exit.assert_finished());
+}
+
+#[test]
+fn a_task_that_stays_parked_gives_back_the_pages_that_an_earlier_task_dirtied() {
+    const TASKS: usize = 200;
+    const DIRT: usize = 256 * KIB;
+    static GATE: Event = Event::manual();
+    let exits = in_children(&[1, 2], |workers| {
+        with_scheduler(workers, |scheduler| {
+            let before = resident_bytes();
+            let open = OnDrop::new(|| GATE.signal());
+            let park_on_dirty_stack = |n: usize| {
+                scheduler.spawn(|| below(DIRT, || ())).join().unwrap();
+                scheduler.spawn(move || {
+                    let in_use = std::hint::black_box([n as u8; 8 * KIB]);
+                    GATE.wait();
+                    assert!(std::hint::black_box(&in_use).iter().all(|&byte| byte == n as u8), "a live page went too");
+                })
+            };
+            let tasks: Vec<_> = (0..TASKS).map(park_on_dirty_stack).collect();
+            until_parked(&scheduler, TASKS);
+            assert_resident_falls_below(before + TASKS * DIRT / 3);
+            drop(open);
+            tasks.into_iter().for_each(|task| task.join().unwrap());
+        });
+    });
+    exits.iter().for_each(|exit| exit.assert_finished());
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
+    fn heap_bytes() -> usize {
+        // SAFETY: the call has no preconditions.
+        let heap = unsafe { libc::mallinfo2() };
+        heap.uordblks + heap.hblkhd
+    }
+    /// Computes for longer than a time slice, while a neighbour's short sleep comes to its end.
+    fn compute_beside_a_sleeper() {
+        let sleeper = marline::spawn(|| marline::sleep(Duration::from_micros(200)));
+        marline::yield_now();
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_micros(1500) {
+            marline::join(|| (), || ());
+        }
+        sleeper.join().unwrap();
+    }
+    in_child(|| {
+        with_scheduler(1, |scheduler| {
+            let distant = scheduler.spawn(|| marline::sleep(AMPLE * 100));
+            let _end = OnDrop::new(|| distant.cancel());
+            let heap_after = |rounds| {
+                scheduler.spawn(move || (0..rounds).for_each(|_| compute_beside_a_sleeper())).join().unwrap();
+                heap_bytes()
+            };
+            // A leak grows every time, whereas a buffer grows to its size and stays there.
+            let mut sizes = vec![heap_after(20)];
+            while !sizes.windows(2).any(|pair| pair[1] < pair[0] + 4 * KIB) {
+                assert!(sizes.len() <= 3, "the heap kept growing: {sizes:?}");
+                sizes.push(heap_after(300));
+            }
+        });
     })
     .assert_finished();
 }

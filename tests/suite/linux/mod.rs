@@ -4,6 +4,7 @@ mod affinity;
 mod exhaustion;
 mod idle;
 mod memory;
+mod sandbox;
 mod signals;
 
 use std::fs;
