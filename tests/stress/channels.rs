@@ -93,10 +93,16 @@ impl Program {
         let (sender, other) = (&senders[self.rng.below(senders.len())], &senders[0]);
         let sent = match self.rng.below(3) {
             0 => sender.send(message.take().unwrap()).map_err(|error| error.0),
-            1 => self.insist(|limit| match sender.send_timeout(message.take().unwrap(), limit) {
-                Err(error) if error.is_timeout() => message.replace(error.into_inner()).map(Err),
-                sent => Some(sent.map_err(|error| error.into_inner())),
-            }),
+            1 => {
+                // A send that is cancelled drops its message. Had it sent it too, the spare would be a repeat.
+                let mut spare = Some(Message { number, _token: self.new_token() });
+                self.insist(|limit| {
+                    match sender.send_timeout(message.take().or_else(|| spare.take()).unwrap(), limit) {
+                        Err(error) if error.is_timeout() => message.replace(error.into_inner()).map(Err),
+                        sent => Some(sent.map_err(|error| error.into_inner())),
+                    }
+                })
+            }
             _ => {
                 let mut twin = Some(Message { number, _token: self.new_token() });
                 let sent = self.insist(|limit| {

@@ -7,13 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, panic, process, thread};
 
-use marline::scheduler::Handle;
-
 use crate::common::PATIENCE;
-use crate::program::Planned;
+use crate::world::Stage;
+use crate::{hook, settings};
 
 static SEED: AtomicU64 = AtomicU64::new(0);
-static ROUND: Mutex<Option<(Instant, Handle)>> = Mutex::new(None);
+static ROUND: Mutex<Option<(Instant, Stage)>> = Mutex::new(None);
 static FAILURE: Mutex<Option<String>> = Mutex::new(None);
 
 const POLL: Duration = Duration::from_millis(20);
@@ -23,16 +22,18 @@ pub fn say(text: fmt::Arguments) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-pub fn begin_round(seed: u64, scheduler: Handle) {
+pub fn begin_round(seed: u64, stage: Stage) {
     SEED.store(seed, Relaxed);
-    *ROUND.lock().unwrap() = Some((Instant::now(), scheduler));
+    *ROUND.lock().unwrap() = Some((Instant::now(), stage));
 }
 
 pub fn install() {
     #[cfg(unix)]
     name_the_seed_on_fatal_signals();
+    let patience = settings::number("PATIENCE").map_or(PATIENCE, Duration::from_secs);
+    hook::start_logger();
     panic::set_hook(Box::new(|panic| {
-        if !panic.payload().is::<Planned>() {
+        if !hook::handle_if_planned(panic) {
             let trace = std::backtrace::Backtrace::capture();
             FAILURE.lock().unwrap().get_or_insert(format!("{panic}\n{trace}"));
             // The dump is to show this moment. Should it need a lock that this thread holds, go without.
@@ -40,19 +41,21 @@ pub fn install() {
             process::exit(101);
         }
     }));
-    thread::spawn(watch);
+    thread::spawn(move || watch(patience));
 }
 
-fn watch() {
+fn watch(patience: Duration) {
     loop {
         thread::sleep(POLL);
         let round = ROUND.lock().unwrap().clone();
-        let is_hung = round.as_ref().is_some_and(|(start, _)| start.elapsed() > PATIENCE);
+        let is_hung = round.as_ref().is_some_and(|(start, _)| start.elapsed() > patience);
         let failure = FAILURE.lock().unwrap().clone();
-        if let Some(failure) = failure.or_else(|| is_hung.then(|| format!("a round has hung for {PATIENCE:?}"))) {
+        if let Some(failure) = failure.or_else(|| is_hung.then(|| format!("a round has hung for {patience:?}"))) {
             let seed = SEED.load(Relaxed);
             say(format_args!("\nstress: {failure}\nreplay with MARLINE_STRESS_SEED={seed} MARLINE_STRESS_REPEAT=1"));
-            round.inspect(|(_, scheduler)| say(format_args!("{:?}\n{}", scheduler.metrics(), scheduler.dump())));
+            for scheduler in round.iter().flat_map(|(_, stage)| stage.schedulers()) {
+                say(format_args!("{:?}\n{}", scheduler.metrics(), scheduler.dump()));
+            }
             process::exit(101);
         }
     }

@@ -1,6 +1,7 @@
 //! What programs compete for, in the order of their ranks.
 
 use std::sync::Arc;
+use std::thread;
 
 use marline::sync::{Monitor, Mutex, Pool, RwLock, Semaphore};
 
@@ -37,14 +38,14 @@ impl Drop for Item {
 }
 
 impl Locks {
-    pub fn new() -> Locks {
+    pub fn new() -> Arc<Locks> {
         let items = Arc::new(Tally::default());
         let counted = Arc::clone(&items);
         let make = move || {
             assert!(counted.add(1) < ITEMS, "a pool went past its bound");
             Item(Arc::clone(&counted))
         };
-        Locks {
+        Arc::new(Locks {
             semaphore: Semaphore::new(PERMITS),
             pool: Pool::bounded(ITEMS, make),
             rw_lock: RwLock::new(()),
@@ -54,27 +55,51 @@ impl Locks {
             used: Default::default(),
             items,
             innermost_turns: Tally::default(),
-        }
+        })
     }
+}
 
-    pub fn audit(self) {
+/// The last program to let go of the locks audits them.
+impl Drop for Locks {
+    fn drop(&mut self) {
         assert_eq!(self.semaphore.available_permits(), PERMITS, "the permits do not add up");
         assert!(self.rw_lock.try_write().is_some() && self.mutex.try_lock().is_some(), "a lock was left locked");
         assert!(self.monitor.try_lock().is_some(), "a monitor was left locked");
         let loans: Vec<_> = (0..=ITEMS).filter_map(|_| self.pool.try_borrow()).collect();
         assert_eq!(loans.len(), ITEMS, "a pool's places do not add up");
         drop(loans);
-        drop(self.pool);
+        self.pool = Pool::unbounded(|| unreachable!("this pool only takes the place of the one that is dropped"));
         assert_eq!(self.items.get(), 0, "a pool's item was not dropped exactly once");
-        assert_eq!(self.innermost.into_inner(), self.innermost_turns.get(), "an update under a mutex was lost");
+        assert_eq!(*self.innermost.get_mut(), self.innermost_turns.get(), "an update under a mutex was lost");
+    }
+}
+
+/// Locks that nobody holds over a wait, so that isolated programs can share them with the tasks that they shut out.
+#[derive(Default)]
+pub struct BriefLocks {
+    mutex: Mutex<usize>,
+    rw_lock: RwLock<usize>,
+    updates: Tally,
+}
+
+impl BriefLocks {
+    pub fn audit(self) {
+        assert_eq!(self.mutex.into_inner() + self.rw_lock.into_inner(), self.updates.get(), "an update was lost");
+    }
+
+    /// Yields the thread in the middle, so that a queue can form.
+    fn update(&self, count: &mut usize) {
+        let seen = *count;
+        thread::yield_now();
+        *count = seen + 1;
+        self.updates.add(1);
     }
 }
 
 impl Program {
     /// Takes a lock, mostly with no time limit, and runs a part under it.
     pub fn hold(&mut self) {
-        let world = Arc::clone(self.world());
-        let (locks, rank) = (&world.locks, self.at.rank + self.rng.below(RANKS + 1 - self.at.rank));
+        let (locks, rank) = (Arc::clone(&self.locks), self.at.rank + self.rng.below(RANKS + 1 - self.at.rank));
         let limit = self.one_in(4).then(|| self.moment());
         match rank {
             0 => {
@@ -111,20 +136,29 @@ impl Program {
 
     fn run_holding<G>(&mut self, guard: &Option<G>, rank: usize, share: usize, room: usize) {
         if guard.is_some() {
-            let world = Arc::clone(self.world());
-            let used = &world.locks.used[rank];
+            let locks = Arc::clone(&self.locks);
+            let used = &locks.used[rank];
             assert!(used.add(share) + share <= room, "the lock of rank {rank} let too many in");
             let _leave = OnDrop::new(|| used.subtract(share));
             self.part_with(|at| at.rank = rank + 1).run();
         }
     }
 
+    pub fn hold_briefly(&mut self) {
+        let (kind, locks) = (self.rng.below(4), &self.token.world.brief_locks);
+        match kind {
+            0 => drop(locks.rw_lock.read()),
+            1 => locks.update(&mut locks.rw_lock.write()),
+            _ => locks.update(&mut locks.mutex.lock()),
+        }
+    }
+
     pub fn hold_innermost(&mut self) {
-        let world = Arc::clone(self.world());
-        let mut turns = world.locks.innermost.lock();
+        let locks = Arc::clone(&self.locks);
+        let mut turns = locks.innermost.lock();
         let seen = *turns;
         self.pause();
         *turns = seen + 1;
-        world.locks.innermost_turns.add(1);
+        locks.innermost_turns.add(1);
     }
 }

@@ -1,8 +1,8 @@
 //! Seeded random programs that nest every construct in every other, with panics and cancellations at odd moments.
 //!
-//! No program can deadlock, so a hang is a lost wake. Any panic but a planned one ends the process with the seed and a
-//! dump, so no program can swallow a failed assertion. A seed fixes the programs and the scheduler's settings; it fixes
-//! the order of events only in a simulated round.
+//! No program can deadlock, so a hang is a lost wake or a lost cancellation. Any panic but a planned one ends the
+//! process with the seed and a dump, so no program can swallow a failed assertion. A seed fixes the programs and the
+//! scheduler's settings; it fixes the order of events only in a simulated round.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -10,6 +10,8 @@
 //! | `MARLINE_STRESS_ROUNDS` | How many rounds to run; 40 by default |
 //! | `MARLINE_STRESS_SECONDS` | Soak for this long instead, print progress, and check that memory stays flat |
 //! | `MARLINE_STRESS_REPEAT` | If 1, every round has the first one's seed |
+//! | `MARLINE_STRESS_WITHOUT` | Names from `steps.rs` and `settings.rs` to leave out, with commas between |
+//! | `MARLINE_STRESS_PATIENCE` | After how many seconds a round counts as hung; 90 by default |
 //! | `MARLINE_STRESS_LOAD` | Run no programs: only keep this many threads busy for `MARLINE_STRESS_SECONDS` |
 
 #[path = "../common/mod.rs"]
@@ -20,26 +22,29 @@ mod support;
 
 mod channels;
 mod failure;
+mod hook;
+mod isolation;
 mod locks;
 mod meetings;
 mod process;
 mod program;
+mod races;
 mod round;
+mod schedulers;
+mod settings;
 mod soak;
 mod stacks;
+mod standing;
+mod steps;
 mod tasks;
+mod unwinding;
 mod world;
 
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use round::Rounds;
-
-fn setting(name: &str) -> Option<u64> {
-    let name = format!("MARLINE_STRESS_{name}");
-    let text = env::var(&name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
-}
+use settings::number as setting;
 
 /// The only test of this binary, because it takes over the panic hook and counts the process's threads.
 #[test]
@@ -50,6 +55,7 @@ fn random_programs_conserve_tasks_messages_and_resources() {
         let duration = duration.expect("MARLINE_STRESS_LOAD needs MARLINE_STRESS_SECONDS");
         return thread::scope(|s| (0..threads).for_each(|_| _ = s.spawn(|| support::spin_for(duration))));
     }
+    settings::check_names();
     failure::install();
     let threads = process::threads("");
     let mut rounds = Rounds::new(first, step);

@@ -5,6 +5,8 @@ use std::time::Duration;
 use marline::sync::{Barrier, Condvar, Event, Monitor, Mutex, Once, OnceLock, TicketQueue, WaitGroup};
 
 use crate::program::Program;
+use crate::races::under_timeout;
+use crate::settings;
 use crate::world::Tally;
 
 const TURNS: usize = 3;
@@ -24,9 +26,16 @@ impl Program {
         });
     }
 
-    /// Waits, after an attempt with a short limit now and then. The last attempt has none, to hide no lost wake.
+    /// Waits, after an attempt that a short limit or a cancellation may end. The last attempt has no limit, to hide
+    /// no lost wake.
     pub fn insist<T>(&mut self, mut attempt: impl FnMut(Duration) -> Option<T>) -> T {
-        let early = if self.one_in(4) { attempt(self.moment()) } else { None };
+        let early = match self.rng.below(8) {
+            0 | 1 => attempt(self.moment()),
+            2 if settings::includes("timed_out_waits") => {
+                under_timeout(self.moment(), || attempt(Duration::MAX)).flatten()
+            }
+            _ => None,
+        };
         early.or_else(|| attempt(Duration::MAX)).expect("a wait with no limit timed out")
     }
 

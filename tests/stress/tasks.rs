@@ -5,20 +5,25 @@ use std::time::Duration;
 
 use marline::sync::TicketQueue;
 use marline::task::{self, Builder, Place, Priority};
-use marline::{Dag, JoinError, parallel};
+use marline::{Dag, JoinError, JoinHandle, parallel};
 
+use crate::locks::Locks;
 use crate::program::Program;
 use crate::support::{MIB, OnDrop};
 use crate::world::{Tally, Token};
 
+type Body = Box<dyn FnOnce() -> Token + Send>;
+
 impl Program {
     pub fn builder(&mut self) -> Builder {
-        let workers = self.world().workers;
+        let workers = self.at.workers;
         match self.rng.below(32) {
             0 | 1 => Builder::new().priority(Priority::High),
             2 | 3 => Builder::new().priority(Priority::Low),
             4 => Builder::new().stack_size(2 * MIB).name("large"),
-            5 => Builder::new().place(Place::Main),
+            // An isolated region must not depend on one thread, which it or another region may be holding.
+            _ if self.at.is_isolated => Builder::new(),
+            5 if self.at.has_main => Builder::new().place(Place::Main),
             6 => Builder::new().place(Place::Here),
             7 if workers > 0 => Builder::new().place(Place::Worker(self.rng.below(workers))),
             _ => Builder::new(),
@@ -37,15 +42,22 @@ impl Program {
     }
 
     pub fn spawn(&mut self) {
-        let mut part = self.offshoot();
+        let (part, builder) = (self.offshoot(), self.builder());
+        self.spawn_with(part, |body| builder.spawn(body));
+    }
+
+    /// Starts `part` through `spawn`, perhaps cancels it, and waits for it.
+    pub fn spawn_with(&mut self, mut part: Program, spawn: impl FnOnce(Body) -> JoinHandle<Token>) {
         part.at.is_doomed = self.upset_one_in(3);
         let (id, is_doomed) = (part.token.id, part.at.is_doomed);
-        let child = self.builder().spawn(part.into_task());
+        let child = spawn(Box::new(part.into_task()));
         if is_doomed {
             let _cancel = OnDrop::new(|| child.cancel());
             self.pause();
         }
         let joined = match self.rng.below(4) {
+            // Only a join runs a task in place.
+            _ if !self.at.has_help() => child.join(),
             0 => marline::block_on(child),
             1 => {
                 assert_eq!(task::wait_any(&[child.task()], Duration::MAX), Some(0));
@@ -58,12 +70,17 @@ impl Program {
     }
 
     pub fn detach(&mut self) {
+        let mut part = self.offshoot();
+        if self.at.is_isolated {
+            // It may be shut out while it holds a lock, so the region must not need that lock.
+            part.locks = Locks::new();
+        }
         match self.rng.below(3) {
-            0 => drop(task::spawn_local(self.offshoot().into_task())),
-            1 => drop(self.builder().spawn(self.offshoot().into_task())),
+            0 if !self.at.is_isolated => drop(task::spawn_local(part.into_task())),
+            0 | 1 => drop(self.builder().spawn(part.into_task())),
             _ => {
                 let queue = TicketQueue::new();
-                let (_earlier, call) = (queue.take(), self.offshoot().into_task());
+                let (_earlier, call) = (queue.take(), part.into_task());
                 queue.take().on_call(|| drop(call()));
                 self.pause();
             }
@@ -155,12 +172,17 @@ impl Program {
     }
 
     /// The closure takes only a lock under which nobody calls `blocking`, so a full pool cannot wait for itself.
+    /// Where regions are isolated, the holder of even that one may be shut out by a caller that waits for the pool.
     pub fn blocking(&mut self) {
         let mut part = self.branch();
         let id = part.token.id;
         let token = marline::blocking(|| {
             part.check_level();
-            part.hold_innermost();
+            if part.world().stage.isolates {
+                part.hold_briefly();
+            } else {
+                part.hold_innermost();
+            }
             part.token
         });
         assert_eq!(token.id, id);

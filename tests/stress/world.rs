@@ -5,24 +5,55 @@ use std::sync::atomic::AtomicU64;
 // Anything stronger would order the tasks, and so hide from a sanitizer what the library fails to order.
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::locks::Locks;
+use marline::scheduler::Handle;
+
+use crate::locks::{BriefLocks, Locks};
+
+/// What all the programs of a round run on.
+#[derive(Clone)]
+pub struct Stage {
+    /// The round's own thread enters this one.
+    pub first: Handle,
+    /// A simulated round has none.
+    pub second: Option<Handle>,
+    /// Programs may call `isolate`. Rounds without it keep every worker in play.
+    pub isolates: bool,
+}
+
+impl Stage {
+    pub fn is_simulated(&self) -> bool {
+        self.second.is_none()
+    }
+
+    pub fn schedulers(&self) -> impl Iterator<Item = &Handle> {
+        [&self.first].into_iter().chain(&self.second)
+    }
+}
 
 pub struct World {
-    pub locks: Locks,
-    pub workers: usize,
+    pub stage: Stage,
+    /// The ranked locks of the programs that are not isolated.
+    pub locks: Arc<Locks>,
+    pub brief_locks: BriefLocks,
+    /// It is taken only inside `isolate`.
+    pub std_lock: std::sync::Mutex<()>,
     /// Nothing here panics or is cancelled, so every task has to run to its end.
     pub is_calm: bool,
     /// The sum of the live tokens' random ids. In a count, a leak and a second drop could make up for each other.
     balance: AtomicU64,
     pub spawned: Tally,
     pub started: Tally,
+    /// Tasks that have returned or unwound.
+    pub ended: Tally,
+    /// Tasks that have returned.
     pub finished: Tally,
 }
 
 impl World {
-    pub fn new(workers: usize, is_calm: bool) -> Arc<World> {
-        let (balance, spawned, started, finished) = Default::default();
-        Arc::new(World { locks: Locks::new(), workers, is_calm, balance, spawned, started, finished })
+    pub fn new(stage: Stage, is_calm: bool) -> Arc<World> {
+        let (brief_locks, std_lock, balance, spawned, started, ended, finished) = Default::default();
+        let locks = Locks::new();
+        Arc::new(World { stage, locks, brief_locks, std_lock, is_calm, balance, spawned, started, ended, finished })
     }
 
     pub fn audit(self) {
@@ -30,7 +61,8 @@ impl World {
         let (spawned, started, finished) = (self.spawned.get(), self.started.get(), self.finished.get());
         assert!(finished <= started && started <= spawned, "a task ran twice");
         assert!(!self.is_calm || finished == spawned, "{finished} of {spawned} tasks finished, with none cancelled");
-        self.locks.audit();
+        assert_eq!(self.ended.get(), started, "a task that had started did not end");
+        self.brief_locks.audit();
     }
 }
 
