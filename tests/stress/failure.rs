@@ -27,6 +27,13 @@ pub fn begin_round(seed: u64, stage: Stage) {
     *ROUND.lock().unwrap() = Some((Instant::now(), stage));
 }
 
+/// Starts the wait for a hang afresh, for work between rounds.
+pub fn note_progress() {
+    if let Some((start, _)) = &mut *ROUND.lock().unwrap() {
+        *start = Instant::now();
+    }
+}
+
 pub fn install() {
     #[cfg(unix)]
     name_the_seed_on_fatal_signals();

@@ -9,6 +9,7 @@
 //! | `MARLINE_STRESS_SEED` | The seed of the first round; 0 by default |
 //! | `MARLINE_STRESS_ROUNDS` | How many rounds to run; 40 by default |
 //! | `MARLINE_STRESS_SECONDS` | Soak for this long instead, print progress, and check that memory stays flat |
+//! | `MARLINE_STRESS_TASKS` | Soak until this many tasks have been spawned, or until the seconds are up |
 //! | `MARLINE_STRESS_REPEAT` | If 1, every round has the first one's seed |
 //! | `MARLINE_STRESS_WITHOUT` | Names from `steps.rs` and `settings.rs` to leave out, with commas between |
 //! | `MARLINE_STRESS_PATIENCE` | After how many seconds a round counts as hung; 90 by default |
@@ -22,6 +23,7 @@ mod support;
 
 mod channels;
 mod failure;
+mod heap;
 mod hook;
 mod isolation;
 mod locks;
@@ -31,6 +33,7 @@ mod program;
 mod races;
 mod round;
 mod schedulers;
+mod service;
 mod settings;
 mod soak;
 mod stacks;
@@ -45,6 +48,7 @@ use std::time::Duration;
 
 use round::Rounds;
 use settings::number as setting;
+use soak::Goal;
 
 /// The only test of this binary, because it takes over the panic hook and counts the process's threads.
 #[test]
@@ -59,9 +63,9 @@ fn random_programs_conserve_tasks_messages_and_resources() {
     failure::install();
     let threads = process::threads("");
     let mut rounds = Rounds::new(first, step);
-    match duration {
-        Some(duration) => soak::run(&mut rounds, duration),
-        None => (0..count).for_each(|_| rounds.run_next()),
+    match (duration, setting("TASKS")) {
+        (None, None) => (0..count).for_each(|_| rounds.run_next()),
+        (duration, tasks) => soak::run(&mut rounds, &Goal { duration, tasks }),
     }
     drop(rounds);
     process::expect_threads("", threads);
