@@ -15,6 +15,9 @@
 //! The closures are part of the calling task, and each item has its own [`task_local!`](crate::task_local)s. Every call
 //! here waits for its items and is a cancellation point. If the caller is cancelled or a closure panics, the running
 //! items are cancelled, the rest are skipped, and the call unwinds once every item and result has been dropped.
+//!
+//! A loop may run other tasks on the calling thread, even if no item waits. So it must not be called with a lock from
+//! `std` held, except under [`isolate`](crate::task::isolate).
 #![allow(unsafe_code)]
 
 mod items;

@@ -28,6 +28,9 @@ use crate::wake::ReadyQueue;
 /// How long every worker must stand still before a team rescues the tasks that it has spawned or joined.
 const RESCUE_AFTER: Duration = Duration::from_millis(10);
 
+/// How long a new spare thread leaves a lone child to the isolated thread, which has usually run it and left by then.
+const HEAD_START: Duration = Duration::from_micros(200);
+
 /// A task that was in the ordinary queues, and may still be.
 pub(crate) trait QueuedTask: Send {
     fn is_claimed(&self) -> bool;
@@ -158,14 +161,17 @@ impl TeamState {
         }
         let (state, joined, shared) = (Arc::clone(self), Arc::clone(team), Arc::clone(&runtime));
         let serve = move || {
-            serve(&shared, &joined, &state, |_| {
-                state.is_growing.swap(false, SeqCst);
-                std::sync::atomic::fence(SeqCst);
-                if joined.queues.len() > 1 {
-                    state.grow(&joined);
-                }
-                joined.wait_until_closed();
-            });
+            let is_needed = joined.queues.len() > 1 || !joined.wait_until_closed(HEAD_START);
+            if is_needed {
+                serve(&shared, &joined, &state, |_| {
+                    state.is_growing.swap(false, SeqCst);
+                    std::sync::atomic::fence(SeqCst);
+                    if joined.queues.len() > 1 {
+                        state.grow(&joined);
+                    }
+                    joined.wait_until_closed(Duration::MAX);
+                });
+            }
             shared.spares.leave(&joined);
         };
         if runtime.spares.join(team, serve) {

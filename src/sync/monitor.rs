@@ -24,7 +24,8 @@ fn strand_key() -> usize {
 ///
 /// The owner is a task, a side of a [`join`](crate::join) or a thread that is in neither. So a child or a side waits
 /// for a lock that its parent holds, as anyone else would. Taking the lock is not a cancellation point. Sending and
-/// receiving need no lock.
+/// receiving need no lock. Messages that are left at its end are dropped as those of a `Vec` are, so they may borrow
+/// from a later local, and the process aborts if two of their destructors panic.
 ///
 /// ```
 /// use marline::sync::Monitor;

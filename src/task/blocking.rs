@@ -21,6 +21,7 @@ thread_local! {
 ///
 /// `f` may borrow. It is in no task, but sees the caller's scheduler, [variables](crate::task_var) and cancellation.
 /// A cancellation point: if `f` has not begun it is skipped, and otherwise the caller unwinds once `f` has ended.
+/// That drops its result, so have `f` store one that must be kept: [`timeout`](super::timeout) shows how.
 /// Directly inside another `blocking`, `f` is simply called.
 ///
 /// While [the pool](crate::scheduler::Builder::max_blocking_threads) is full, calls queue. So `f` may wait for a task

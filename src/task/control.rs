@@ -71,6 +71,21 @@ pub fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// cancellation point runs to its end, and its result is `Ok` however late. A wait for a lock is not cut short, and
 /// nor is a [`blocking`](super::blocking) call that has begun, unless its closure polls [`is_cancelled`].
 ///
+/// A wait that has taken a message, a permit or a result returns it. But `blocking`, `join` and `scope` end with a
+/// checkpoint, which drops a result that is complete. To keep what `f` has got whatever happens next, store it outside:
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mut reply = None;
+/// let slow_call = || {
+///     std::thread::sleep(Duration::from_millis(300));
+///     7
+/// };
+/// let late = marline::task::timeout(Duration::from_millis(200), || marline::blocking(|| reply = Some(slow_call())));
+/// assert_eq!((late.is_err(), reply), (true, Some(7)));
+/// ```
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -125,11 +140,24 @@ pub fn exit() -> ! {
 
 /// Runs `f` with the thread to itself: a wait inside parks the thread, and nothing unrelated runs on it until `f` ends.
 ///
-/// What `f` itself waits for may run in place: the children of its scopes, the sides of its joins, and a task that it
-/// joins if no other thread could start that. Such a join lasts until the task ends, even if the caller is cancelled.
-///
 /// Use it around code that lends a reference through a thread-local, or holds a lock of the operating system, and may
-/// wait meanwhile. A wait for something that only this thread could do never ends.
+/// wait meanwhile.
+///
+/// - The children of its scopes, the sides of its joins and the items of its loops run in place or on *spare threads*,
+///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
+///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
+///   it. A scheduler has at most 512; with none to be had, children go to the workers. With zero workers they all run
+///   in place.
+/// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
+///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
+///   thread if every worker stands still for about 20 ms.
+/// - Locks and channels pass over the tasks that it shuts out of this thread. What is served in strict order does not:
+///   a permit, a loan from a pool, an automatic event or a `notify_one` that goes to such a task stays with it.
+///
+/// A wait for something that only this thread could do never ends.
+///
+/// # Panics
+/// A `perform` or a [`switch_to`](crate::fiber::Fiber::switch_to) that would leave `f` panics.
 pub fn isolate<R>(f: impl FnOnce() -> R) -> R {
     runtime::isolate::run(f)
 }

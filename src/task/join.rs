@@ -38,6 +38,10 @@ struct Second<B, R> {
 /// [`task_local!`](crate::task_local)s. If the caller is cancelled, `join` unwinds once both have ended. It ends with
 /// a [`checkpoint`](super::checkpoint). Outside a task it costs as much as a spawn.
 ///
+/// `b` may never run: it is dropped if it has not started when `a` panics or the caller is cancelled. And `join` may
+/// run other tasks on the calling thread, even if neither closure waits. So it must not be called with a lock from
+/// `std` held, except under [`isolate`](super::isolate).
+///
 /// ```
 /// fn sum(values: &[u64]) -> u64 {
 ///     if values.len() <= 1024 {

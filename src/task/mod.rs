@@ -15,9 +15,9 @@
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:
 //! any wait, [`yield_now`], [`checkpoint`], or the end of a [`join`] or [`scope`]. So its destructors run and its locks
-//! are released, and the panic hook is not called. Taking a lock is no cancellation point, and nor is a wait made while
-//! unwinding or under a [`shield`]. A destructor that runs on the ordinary way out is not unwinding, so clean-up that
-//! must finish shields its waits.
+//! are released, and the panic hook is not called. As any unwinding does, it poisons the locks from `std` that it
+//! holds. Taking a lock is no cancellation point, and nor is a wait made while unwinding or under a [`shield`]. A
+//! destructor that runs on the ordinary way out is not unwinding, so clean-up that must finish shields its waits.
 //!
 //! The request stays: code that catches the unwinding meets it again at the next point. It reaches the children of a
 //! [`scope`] and both sides of a [`join`], but not tasks from `spawn`.
@@ -25,9 +25,21 @@
 //! Rust says only whether a *thread* is unwinding. So while one task waits in a destructor as it unwinds, the other
 //! tasks of its thread are judged by the last throw that each was seen to make, which can be wrong in two ways. One
 //! that has caught its own panic, has taken a payload from [`JoinError::into_panic`], or still holds a cancellation
-//! that it caught, may count as unwinding: its waits are not cancelled, and a `perform` that would suspend it panics.
-//! One that calls `resume_unwind` with a payload that is neither a cancellation nor fresh from `into_panic`
-//! may be cancelled in a destructor, which aborts; a [`shield`] there prevents that.
+//! that it caught, may count as unwinding: its cancellation is held back until the other has finished unwinding, and a
+//! `perform` that would suspend it panics. One that calls `resume_unwind` with a payload that is neither a cancellation
+//! nor fresh from `into_panic` may be cancelled in a destructor, which aborts; a [`shield`] there prevents that.
+//!
+//! # Panic hooks
+//!
+//! A second panic on a thread that is inside the panic hook aborts the process. So a wait in a hook keeps its thread,
+//! for up to a second in all, and no timeout ends it. After that the thread's other tasks run, with their cancellations
+//! held back until the hook returns. A hook that is set after the first scheduler has started, and that calls the
+//! earlier hook, cannot be told from a destructor. Both keep the thread for the first 100 ms of a panic's waits, so set
+//! a hook that may wait for longer before any scheduler starts.
+//!
+//! The `Display` of a value in a panic message must not wait, since std runs that before it calls any hook.
+//!
+//! # With `panic = "abort"`
 //!
 //! Under `panic = "abort"` nothing unwinds. Tasks that have not started are still skipped and [`is_cancelled`] turns
 //! true, but waits go on as usual and [`exit`] aborts the process.

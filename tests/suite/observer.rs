@@ -76,12 +76,13 @@ fn each_task_has_a_whole_life_and_runs_never_overlap() {
         let log = Arc::new(Mutex::new(Vec::new()));
         let written = log.clone();
         observe(workers, move |moment, event| {
-            written.lock().unwrap().push((moment, event.task().id(), this_thread(), event.worker()));
+            let is_spare = std::thread::current().name() == Some("marline-spare");
+            written.lock().unwrap().push((moment, event.task().id(), this_thread(), event.worker(), is_spare));
         });
         let (mut lives, mut running) = (HashMap::<TaskId, String>::new(), HashMap::<ThreadId, TaskId>::new());
-        for &(moment, task, thread, worker) in log.lock().unwrap().iter() {
+        for &(moment, task, thread, worker, is_spare) in log.lock().unwrap().iter() {
             lives.entry(task).or_default().push(moment);
-            assert_eq!(worker.is_some_and(|index| index < workers), thread != this_thread());
+            assert_eq!(worker.is_some_and(|index| index < workers), thread != this_thread() && !is_spare);
             match moment {
                 's' | 'r' => assert_eq!(running.insert(thread, task), None),
                 'p' | 'f' => assert_eq!(running.remove(&thread), Some(task)),

@@ -94,7 +94,9 @@ fn a_hooks_wait_keeps_its_thread_for_a_second_and_then_lets_the_task_that_it_nee
                     panic!("failing")
                 });
                 NEIGHBOUR_RAN.wait();
-                assert!(start.elapsed() >= HOLD, "the neighbour ran after only {:?}", start.elapsed());
+                // A hook that is chained around the library's cannot be told from a destructor, whose hold is shorter.
+                let hold = if setting == Setting::LateAndChained { HOLD / 10 } else { HOLD };
+                assert!(start.elapsed() >= hold, "the neighbour ran after only {:?}", start.elapsed());
                 assert_eq!(message(failing.join().unwrap_err().into_panic()), "failing");
             },
         );

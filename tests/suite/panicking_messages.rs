@@ -1,8 +1,7 @@
-//! Dropping a queue of messages that all panic as they drop. A second panic during the first would abort, so each test
-//! runs in children.
+//! Dropping a channel of messages that all panic as they drop. A second panic during the first would abort, so each
+//! test runs in children.
 
 use marline::channel::{bounded, unbounded};
-use marline::sync::Monitor;
 
 use crate::common::panic_message;
 use crate::support::*;
@@ -25,22 +24,16 @@ enum Queue {
     Unbounded,
     /// The receiver outlives the sender.
     Disconnected,
-    Monitor,
 }
 
 impl Queue {
-    const ALL: [Queue; 4] = [Queue::Bounded, Queue::Unbounded, Queue::Disconnected, Queue::Monitor];
+    const ALL: [Queue; 3] = [Queue::Bounded, Queue::Unbounded, Queue::Disconnected];
 
     /// Fills a queue, and gives whatever owns it.
     fn filled(self) -> Box<dyn Send> {
         let (sender, receiver) = match self {
             Queue::Bounded => bounded(MESSAGES),
             Queue::Unbounded | Queue::Disconnected => unbounded(),
-            Queue::Monitor => {
-                let monitor = Monitor::new();
-                (0..MESSAGES).for_each(|_| monitor.notify(Message));
-                return Box::new(monitor);
-            }
         };
         (0..MESSAGES).for_each(|_| sender.send(Message).unwrap());
         if let Queue::Disconnected = self { Box::new(receiver) } else { Box::new((receiver, sender)) }

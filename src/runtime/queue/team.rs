@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use std::time::Duration;
+
 use super::SharedQueues;
 use crate::runtime::idle::Sleepers;
 use crate::wait::{Reason, Wait, WaitQueue};
@@ -46,11 +48,11 @@ impl Team {
         *self.is_closed.lock()
     }
 
-    pub(in crate::runtime) fn wait_until_closed(&self) {
+    /// False if `timeout` passes first.
+    pub(in crate::runtime) fn wait_until_closed(&self, timeout: Duration) -> bool {
+        let wait = Wait::uncancellable(Reason::Shutdown).timeout(timeout);
         let is_closed = self.is_closed.lock();
-        if !*is_closed {
-            is_closed.wait(&Wait::uncancellable(Reason::Shutdown));
-        }
+        *is_closed || is_closed.wait(&wait)
     }
 }
 
