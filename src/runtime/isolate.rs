@@ -60,7 +60,7 @@ struct Awaited {
 /// A thread's part in a team.
 enum Role {
     /// The isolated thread. It makes its team when it first needs one.
-    Owner(OnceCell<Owner>),
+    Owner(OnceCell<Box<Owner>>),
     Spare(Arc<Team>, Arc<TeamState>),
 }
 
@@ -132,7 +132,7 @@ impl Role {
         let (team, state) = match self {
             Role::Owner(owner) if owner.get().is_none() && !runtime.is_current() => return None,
             Role::Owner(owner) => {
-                let owner = owner.get_or_init(|| Owner::new(runtime));
+                let owner = owner.get_or_init(|| Box::new(Owner::new(runtime)));
                 (&*owner.team, &owner.state)
             }
             Role::Spare(team, state) => (team, state),
@@ -141,7 +141,7 @@ impl Role {
     }
 
     fn as_owner(&self) -> Option<&Owner> {
-        if let Role::Owner(owner) = self { owner.get() } else { None }
+        if let Role::Owner(owner) = self { owner.get().map(Box::as_ref) } else { None }
     }
 }
 

@@ -20,7 +20,9 @@ impl Effect for Pause {
 /// Code that is given a way to suspend its stack, and is never resumed.
 type Body<'a> = &'a dyn Fn(&dyn Fn());
 
-const TEARDOWNS: [(&str, fn(Body)); 4] = [
+type Teardown = fn(Body);
+
+const TEARDOWNS: [(&str, Teardown); 4] = [
     ("a dropped generator", |body| _ = effect::scope(|s| s.generate(|out| body(&|| out.emit(()))).next())),
     ("a dropped continuation", |body| effect::scope(|s| drop(s.start(|| body(&|| perform(Pause))).step::<Pause>()))),
     ("a forgotten continuation", |body| {

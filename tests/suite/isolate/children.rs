@@ -11,9 +11,10 @@ use crate::common::{watchdog, with_pool};
 use crate::support::*;
 
 type Child<'a> = &'a (dyn Fn() + Sync);
+type Fork = fn(Child);
 
 /// Ways to run a child twice. Each holds its thread for a moment first, so that an idle worker could steal the other.
-const FORKS: [(&str, fn(Child)); 5] = [
+const FORKS: [(&str, Fork); 5] = [
     ("a scope", |child| {
         scope(|s| {
             (0..2).for_each(|_| _ = s.spawn(child));
