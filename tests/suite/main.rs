@@ -10,6 +10,7 @@ mod backtrace;
 mod barrier;
 mod blocking;
 mod cancel;
+mod careless;
 mod channel;
 #[cfg(feature = "chrome-trace")]
 mod chrome_trace;
