@@ -8,13 +8,14 @@
 //! cargo bench                      # criterion: the Rust libraries, in one process
 //! ```
 //!
-//! A second program, `cargo run --release --bin scaling`, compares marline with itself at ten times the size.
+//! A second program, `cargo run --release --bin scaling`, compares marline with itself at ten times the size. A third,
+//! `cargo run --release --bin programs`, measures whole programs, whose speed depends on where their tasks are placed.
 //!
 //! Memory and core counts come from Linux's `/proc` and `sched_setaffinity`, so the package runs only there.
 
 mod bench;
-mod kernels;
-mod pools;
+pub mod kernels;
+pub mod pools;
 pub mod process;
 mod tally;
 mod workload;

@@ -24,15 +24,24 @@ fn status_bytes(key: &str) -> u64 {
 
 /// The processor time that all threads have used so far.
 pub fn cpu_time() -> Duration {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// The processor time that the calling thread has used so far.
+pub fn thread_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for writing.
-    let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
     assert_eq!(status, 0, "clock_gettime: {}", io::Error::last_os_error());
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Keeps the calling thread, and those it starts, on `count` cores: the worker count of a peer that has only threads.
-pub(crate) fn confine_to_cores(count: usize) {
+pub fn confine_to_cores(count: usize) {
     // SAFETY: an all-zero `cpu_set_t` is the empty set, each call is given the set's true size, and every index is
     // below `CPU_SETSIZE`.
     unsafe {
