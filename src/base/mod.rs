@@ -1,6 +1,7 @@
 //! Small tools that know nothing of tasks or fibers.
 
 mod biased_lock;
+mod priority;
 mod spin;
 mod timer_map;
 
@@ -9,6 +10,8 @@ use std::num::NonZero;
 use std::sync::{LockResult, PoisonError};
 
 pub(crate) use biased_lock::BiasedLock;
+pub use priority::Priority;
+pub(crate) use priority::{PRIORITIES, PerPriority};
 pub(crate) use spin::{SpinGuard, SpinLock, back_off_until, spin_until};
 pub(crate) use timer_map::{TimerKey, TimerMap};
 

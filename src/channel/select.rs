@@ -82,7 +82,7 @@ impl<'a, R> Select<'a, R> {
     /// As [`Select::wait`], but gives `None` if `timeout` passes first. There may be no cases.
     #[track_caller]
     pub fn wait_timeout(mut self, timeout: Duration) -> Option<R> {
-        let wait = Wait::begin(Reason::Select).timeout(timeout);
+        let wait = Wait::begin_sharing(Reason::Select, timeout);
         let (index, progress) = self.wait_for_case(&wait)?;
         if progress == Progress::Disconnected {
             cancel::checkpoint();

@@ -20,7 +20,7 @@ use crate::base::Defer;
 use crate::context::cancel;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Relaxed};
-use crate::wait::{Choice, Contended, Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{self, Contended, Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
@@ -112,6 +112,9 @@ impl<T> Channel<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn send(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
+        if self.capacity.is_some() {
+            wait::share_thread(timeout);
+        }
         cancel::checkpoint();
         match self.try_send(message) {
             Ok(()) => Ok(()),
@@ -122,6 +125,7 @@ impl<T> Channel<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn recv(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
+        wait::share_thread(timeout);
         cancel::checkpoint();
         match self.try_recv() {
             Ok(message) => Ok(message),
@@ -269,20 +273,19 @@ fn take<T>(state: &mut Locked<'_, T>, channel: &Channel<T>) -> Result<T, TryRecv
 /// Wakes one waiter of `side`, if the buffer can serve it. Serving a starving one may unblock the other side in turn.
 #[inline(never)]
 fn notify_side<T>(locked: &mut Locked<'_, T>, channel: &Channel<T>, mut side: Side) {
-    let choice = Choice::PreferIdle(&channel.fairness);
+    let serve_if_starving = |side, state: &mut State<T>, packet: &mut Packet<T>| {
+        match side {
+            _ if !packet.starving => return false,
+            Side::Senders => state.queue.extend(packet.message.take()),
+            Side::Receivers => packet.message = state.queue.pop_front(),
+        }
+        true
+    };
     while locked.can_serve(side)
-        && let Some((state, packet)) = locked.notify_runnable(channel, side as usize, choice, |_| true)
-        && packet.starving
+        && locked.notify_to_retry(channel, side as usize, &channel.fairness, |it, packet| {
+            serve_if_starving(side, it, packet)
+        })
     {
-        side = match side {
-            Side::Senders => {
-                state.queue.extend(packet.message.take());
-                Side::Receivers
-            }
-            Side::Receivers => {
-                packet.message = state.queue.pop_front();
-                Side::Senders
-            }
-        };
+        side = if side == Side::Senders { Side::Receivers } else { Side::Senders };
     }
 }

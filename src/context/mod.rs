@@ -20,9 +20,9 @@ pub(crate) mod strand;
 pub(crate) mod unwind;
 pub(crate) mod vars;
 
+pub use crate::base::Priority;
 pub(crate) use handler::{HandlerLink, Seal};
 pub(crate) use isolation::{is_isolated, isolate};
-pub use region::Priority;
 pub(crate) use region::{
     Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id, with_current,
 };

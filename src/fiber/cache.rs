@@ -21,6 +21,10 @@ impl<P: Deref<Target = StackPool>> StackCache<P> {
         StackCache { pool, free: RefCell::default() }
     }
 
+    pub(crate) fn pool(&self) -> &StackPool {
+        &self.pool
+    }
+
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.free.borrow().is_empty()

@@ -150,7 +150,7 @@ fn steal(owner: &Owner) {
 
 fn take_jobs(owner: &Owner) -> Vec<JobRef> {
     let taken = RefCell::new(Vec::new());
-    let found = owner.list().take(&|job, _| taken.borrow_mut().push(job));
+    let found = ForkList::take_all([&**owner.list()], &|job, _| taken.borrow_mut().push(job));
     assert_eq!(found, !taken.borrow().is_empty());
     taken.into_inner()
 }

@@ -34,7 +34,7 @@ fn a_fiber_is_woken_from_outside_twice() {
 fn two_threads_post_at_once() {
     check(2, || {
         as_fiber(&Arc::new(Mailbox::new()), || {
-            let waiters = [(); 2].map(|()| with_ready_queue(Waiter::for_fiber));
+            let waiters = [(); 2].map(|()| with_ready_queue(|queue| Waiter::for_fiber(queue, Default::default())));
             let worker = || [(); 2].map(|()| with_ready_queue(next_ready));
             // SAFETY: nobody else can end these waits.
             let wake = |index: usize| unsafe { Waiter::wake(&waiters[index]) };

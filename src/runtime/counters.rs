@@ -29,6 +29,8 @@ pub(super) struct Counters {
     /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
     pub(super) retired: Counter,
     pub(super) steals: Counter,
+    /// How often this worker has looked at another for jobs or forks.
+    pub(super) steal_attempts: Counter,
     pub(super) switches: Counter,
     /// Waits that ended with no switch, since nothing else had run meanwhile.
     pub(super) resumed_in_place: Counter,
@@ -37,8 +39,6 @@ pub(super) struct Counters {
     pub(super) parked: Counter,
     /// The parked fibers that are in the middle of a computation, such as those that wait for their own children.
     pub(super) parked_mid_computation: Counter,
-    /// The parked fibers whose priority is `High`.
-    pub(super) parked_high: Counter,
     /// The parked fibers that have a deadline.
     pub(super) timers: Counter,
 }

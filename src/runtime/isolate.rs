@@ -13,8 +13,8 @@
 
 use std::cell::{Cell, OnceCell};
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub(crate) trait QueuedTask: Send {
 struct TeamState {
     runtime: Weak<Runtime>,
     has_thread: AtomicBool,
+    /// How many of its spare threads are under an `isolate` of their own, and so start nothing for it.
+    shut_threads: AtomicUsize,
     /// A thread is on its way, and will call for the next if there is work for that.
     is_growing: AtomicBool,
     awaited: SpinLock<Awaited>,
@@ -101,6 +103,10 @@ pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
         if is_nested || Runtime::with_explicit(|runtime| runtime.is_some_and(|runtime| runtime.workers.len() == 0)) {
             return f();
         }
+        let _shut = with_role(|role| match role? {
+            Role::Spare(team, state) => Some(state.shut_thread(team)),
+            Role::Owner(_) => None,
+        });
         // The worker's list of forks leads to the ordinary queues.
         playing(&Role::Owner(OnceCell::new()), || ForkList::hide(f))
     })
@@ -147,15 +153,34 @@ impl Role {
 
 impl TeamState {
     fn new(runtime: &Runtime) -> Arc<TeamState> {
-        let (has_thread, is_growing, awaited) = Default::default();
-        Arc::new(TeamState { runtime: Arc::downgrade(&runtime.handle().0), has_thread, is_growing, awaited })
+        let (has_thread, shut_threads, is_growing, awaited) = Default::default();
+        Arc::new(TeamState {
+            runtime: Arc::downgrade(&runtime.handle().0),
+            has_thread,
+            shut_threads,
+            is_growing,
+            awaited,
+        })
     }
 
-    /// Adds a thread, if that is of use. Every team may have one. Beyond that, all teams together have no more threads
-    /// than the scheduler has workers.
+    /// Counts the calling spare thread as shut until the result is dropped, and replaces it if jobs are waiting.
+    fn shut_thread(self: &Arc<Self>, team: &Arc<Team>) -> impl Sized + use<> {
+        self.shut_threads.fetch_add(1, SeqCst);
+        std::sync::atomic::fence(SeqCst);
+        if team.queues.len() > 0 {
+            self.grow(team);
+        }
+        let state = Arc::clone(self);
+        Defer(move || _ = state.shut_threads.fetch_sub(1, SeqCst))
+    }
+
+    /// Adds a thread, if that is of use. Every team may have one that is not shut. Beyond that, all teams together have
+    /// no more threads than the scheduler has workers.
     fn grow(self: &Arc<Self>, team: &Arc<Team>) {
         let Some(runtime) = self.runtime.upgrade() else { return };
-        let is_enough = self.has_thread.load(SeqCst) && runtime.spares.in_teams() >= runtime.workers.len();
+        let is_enough = self.has_thread.load(SeqCst)
+            && runtime.spares.in_teams() >= runtime.workers.len()
+            && runtime.spares.threads_of(team) > self.shut_threads.load(SeqCst);
         if is_enough || team.is_closed() || self.is_growing.swap(true, SeqCst) {
             return;
         }
@@ -276,8 +301,9 @@ pub(crate) fn take_back(job: &Job, priority: Priority) -> bool {
 #[cold]
 pub(crate) fn run_children(worker: &Worker, group: &TaskGroup<'_>) {
     let is_child = |job: &JobRef| job.group() == Some(group.as_ptr());
-    worker.run_isolated_children(&is_child, &|| match group.team() {
+    let next = || match group.team() {
         Some(_) => PRIORITIES.iter().find_map(|&priority| pop_if(priority, is_child)),
         None => worker.dig_for(&is_child),
-    });
+    };
+    worker.run_isolated_children(&is_child, &next, &|| group.is_done());
 }

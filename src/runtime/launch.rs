@@ -1,14 +1,15 @@
 //! Starting a scheduler's worker threads, and the default scheduler.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
-use super::Runtime;
 use super::idle::Sleepers;
-use super::lifecycle::{Affinity, Config, ThreadHook, WorkerList};
+use super::lifecycle::{Affinity, Config, HelperThreads, ThreadHook, WorkerList};
 use super::queue::SharedQueues;
-use super::worker::{Worker, WorkerParts};
+use super::worker::{Role, Worker, WorkerParts};
+use super::{Runtime, background};
+use crate::base::IgnorePoison;
 use crate::context::unwind;
 use crate::fiber::raw;
 
@@ -21,12 +22,28 @@ pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
     Runtime::with_explicit(|runtime| f(runtime.unwrap_or_else(|| Runtime::default_instance())))
 }
 
-/// As [`with_current`], but it gives `None` rather than start the default scheduler.
-pub(crate) fn with_started<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
-    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get()?.as_deref().ok())))
+/// As [`with_current`], unless a scheduler has been `chosen`.
+#[inline(always)]
+pub(crate) fn with_chosen<R>(chosen: Option<&Runtime>, f: impl FnOnce(&Runtime) -> R) -> R {
+    Runtime::with_explicit(|current| f(chosen.or(current).unwrap_or_else(|| Runtime::default_instance())))
 }
 
-static DEFAULT: OnceLock<io::Result<Arc<Runtime>>> = OnceLock::new();
+/// As [`with_current`], but it gives `None` rather than start the default scheduler.
+pub(crate) fn with_started<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
+    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get().map(Arc::as_ref))))
+}
+
+static DEFAULT: OnceLock<Arc<Runtime>> = OnceLock::new();
+
+/// Makes what `start` gives the default scheduler, unless there is one. A failure leaves the place free.
+pub(crate) fn install_default(start: impl FnOnce() -> io::Result<Arc<Runtime>>) -> io::Result<&'static Runtime> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _alone = STARTING.lock().ignore_poison();
+    if DEFAULT.get().is_some() {
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the default scheduler has already started"));
+    }
+    start().map(|runtime| &**DEFAULT.get_or_init(|| runtime))
+}
 
 impl Runtime {
     /// The scheduler of programs that make none. It runs until the process ends.
@@ -34,10 +51,13 @@ impl Runtime {
     /// # Panics
     /// If it cannot start.
     pub(crate) fn default_instance() -> &'static Runtime {
-        match DEFAULT.get_or_init(|| start(Config { is_permanent: true, ..Config::default() })) {
-            Ok(runtime) => runtime,
-            Err(error) => panic!("the default scheduler cannot start: {error}"),
+        #[cold]
+        fn start_default() -> &'static Runtime {
+            install_default(|| start(Config { is_permanent: true, ..Config::default() })).unwrap_or_else(|error| {
+                DEFAULT.get().unwrap_or_else(|| panic!("the default scheduler cannot start: {error}"))
+            })
         }
+        DEFAULT.get().map_or_else(start_default, Arc::as_ref)
     }
 }
 
@@ -49,14 +69,14 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(&config)).collect();
     let workers = WorkerList::new(parts.iter().map(|parts| Arc::clone(&parts.shared)));
     let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())), Sleepers::new());
-    let runtime = Runtime::new(config, cores, stack_size, workers, queues);
+    let (background_parts, background) = background::prepare(&config);
+    let runtime = Runtime::new(config, cores, stack_size, workers, (queues, background));
 
     let (report, reports) = mpsc::channel();
     let spawned = parts.into_iter().enumerate().try_for_each(|(index, parts)| {
         let (shared, report) = (Arc::clone(&runtime), report.clone());
-        let thread = thread::Builder::new()
-            .name(format!("{}-{index}", runtime.thread_name()))
-            .spawn(move || shared.run_own_thread(|| run_worker(&shared, index, parts, report)))
+        let thread = HelperThreads::new(format!("{}-{index}", runtime.thread_name()), None)
+            .spawn(thread::Builder::new(), move || shared.run_own_thread(|| run_worker(&shared, index, parts, report)))
             .map_err(|error| io::Error::new(error.kind(), format!("cannot start worker thread {index}: {error}")))?;
         runtime.threads.add(thread);
         Ok(())
@@ -64,6 +84,11 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     drop(report);
     let lost = || Err(io::Error::other("a worker thread ended while it was starting"));
     let started = spawned.and_then(|()| (0..count).try_for_each(|_| reports.recv().unwrap_or_else(|_| lost())));
+    let start_background = |(index, parts)| {
+        background::start(&runtime, index, parts)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot start background worker {index}: {error}")))
+    };
+    let started = started.and_then(|()| background_parts.into_iter().enumerate().try_for_each(start_background));
     started.inspect_err(|_| runtime.stop_threads()).map(|()| runtime)
 }
 
@@ -82,7 +107,9 @@ fn run_worker(runtime: &Runtime, index: usize, parts: WorkerParts, report: mpsc:
     drop(report);
     if has_started {
         // The thread's own stack just waits, and the worker runs jobs meanwhile as it would for any waiting fiber.
-        Worker::serve(runtime, parts, &runtime.queues, Some(index), |_| runtime.threads.wait_for_stop(Duration::MAX));
+        Worker::serve(runtime, parts, &runtime.queues, Role::Pool(index), |_| {
+            runtime.threads.wait_for_stop(Duration::MAX)
+        });
         // The panic hook has reported a failure, and nobody is left to tell.
         let _ = call(&runtime.config.on_thread_stop);
     }

@@ -25,7 +25,7 @@
 //! |---|---|---|
 //! | `counters` | | `Counters` |
 //! | `idle` | `Sleepers` | `SleepSlot`, `SpinBudget` |
-//! | `queue` | `SharedQueues` | `LocalQueues`, `ForkList`, `Turns` |
+//! | `queue` | `SharedQueues` | `LocalQueues`, `ForkList`, `Placement`, `Turns` |
 //! | `memory` | `StackSupply` | `WorkerStacks` |
 //! | `inspect` | `Observer` | `FiberRegistry`, `BacktraceRequests` |
 //! | `lifecycle` | `WorkerList`, `TaskCount`, `CancelRoots`, `Threads` | `WorkerShared` |
@@ -34,13 +34,16 @@
 //! | `simulate` | | `SimulatedQueues` |
 //! | `shared` | `Runtime` | |
 //! | `worker` | | `Worker` |
+//! | `background`, `dedicated` | the threads for `Low` tasks, and for tasks that have their own | |
 //! | `isolate` | makes a `Team` for each `isolate` | |
 //! | `sweep` | discards cancelled jobs, when the timer thread calls it back | |
 //! | `launch` | starts the threads | |
 #![allow(unsafe_code)]
 
+mod background;
 mod blocking;
 mod counters;
+mod dedicated;
 mod idle;
 mod inspect;
 pub(crate) mod isolate;
@@ -57,7 +60,7 @@ mod time;
 mod worker;
 
 pub(crate) use inspect::{Activity, Moment, Observer, ParkedWait, TaskRecord};
-pub(crate) use launch::{start, with_current, with_started};
+pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress};
 pub(crate) use memory::chunks;

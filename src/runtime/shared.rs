@@ -8,8 +8,9 @@ use std::{fmt, io, ptr, thread};
 use crossbeam_utils::CachePadded;
 
 use super::blocking::BlockingPool;
+use super::dedicated::DedicatedThreads;
 use super::inspect::Observer;
-use super::lifecycle::{CancelRoots, Config, HelperThreads, TaskCount, Threads, UsableCores, WorkerList};
+use super::lifecycle::{CancelRoots, Config, HelperThreads, Starter, TaskCount, Threads, UsableCores, WorkerList};
 use super::memory::StackSupply;
 use super::queue::SharedQueues;
 use super::spares::{MAX_SPARE_THREADS, SpareThreads};
@@ -55,6 +56,8 @@ pub(crate) struct Runtime {
     pub(super) cores: Option<UsableCores>,
     pub(crate) workers: Arc<WorkerList>,
     pub(crate) queues: Arc<SharedQueues>,
+    /// The queues of the background workers, if there are any.
+    pub(super) background: Option<Arc<SharedQueues>>,
     pub(crate) tasks: TaskCount,
     pub(crate) cancel_roots: CachePadded<CancelRoots>,
     pub(crate) blocking: BlockingPool,
@@ -62,6 +65,8 @@ pub(crate) struct Runtime {
     pub(super) timer: Arc<TimerThread>,
     pub(super) threads: Threads,
     pub(super) spares: SpareThreads,
+    pub(super) dedicated: DedicatedThreads,
+    pub(super) starter: Starter,
     pub(super) cancelled_waits: CancelledWaits,
     pub(super) sweep_chore: Arc<Chore>,
     trim_chore: Arc<Chore>,
@@ -75,7 +80,7 @@ impl Runtime {
         cores: Option<UsableCores>,
         stack_size: StackSize,
         workers: WorkerList,
-        queues: SharedQueues,
+        (queues, background): (SharedQueues, Option<SharedQueues>),
     ) -> Arc<Runtime> {
         let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
         let pool = |role, max_threads| PoolSettings::new(helpers(role), max_threads, stack_size, &config);
@@ -83,8 +88,12 @@ impl Runtime {
         let spares = SpareThreads::new(pool("spare", MAX_SPARE_THREADS));
         let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
         let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
+        let starter = Starter::new(helpers("starter"));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
+            background: background.map(Arc::new),
+            dedicated: DedicatedThreads::default(),
+            starter,
             queues: Arc::new(queues),
             tasks: TaskCount::new(Arc::clone(&workers)),
             cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
@@ -161,6 +170,10 @@ impl Runtime {
         self.simulation.is_some()
     }
 
+    pub(crate) fn steal_attempts(&self) -> u64 {
+        self.workers.sum(|it| &it.steal_attempts)
+    }
+
     /// Whether a timer, a timeout or a blocking call is going to wake something.
     pub(crate) fn has_pending_wake(&self) -> bool {
         self.workers.sum(|it| &it.timers) != 0 || self.blocking.is_busy() || self.timer.has_timeouts()
@@ -187,9 +200,11 @@ impl Runtime {
     /// Ends and joins every thread. No task may be left.
     pub(crate) fn stop_threads(&self) {
         self.threads.stop_and_join();
+        self.dedicated.stop();
         self.blocking.stop();
         self.timer.stop();
         self.spares.stop();
+        self.starter.stop();
         self.stacks.release_all();
     }
 }

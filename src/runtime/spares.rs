@@ -59,6 +59,10 @@ impl SpareThreads {
         self.in_teams.load(Relaxed)
     }
 
+    pub(super) fn threads_of(&self, team: &Team) -> usize {
+        self.teams().get(&Id::of(team)).map_or(0, |&(_, threads)| threads)
+    }
+
     pub(super) fn staffed_teams(&self) -> Vec<Arc<Team>> {
         self.teams().values().map(|(team, _)| Arc::clone(team)).collect()
     }

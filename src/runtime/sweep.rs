@@ -78,6 +78,7 @@ pub(super) fn end_period(runtime: &Weak<Runtime>, now: Instant) -> Option<Durati
 fn sweep(runtime: &Runtime) {
     let began = Instant::now();
     let mut cancelled = runtime.queues.take_cancelled(false);
+    cancelled.extend(runtime.background.iter().flat_map(|queues| queues.take_cancelled(false)));
     for team in runtime.spares.staffed_teams() {
         cancelled.extend(team.queues.take_cancelled(true));
     }

@@ -7,7 +7,7 @@ use std::{io, mem};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::lifecycle::{Config, HelperThreads};
+use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_unless_current};
 use crate::base::IgnorePoison;
 use crate::fiber::StackSize;
 
@@ -83,6 +83,12 @@ impl ThreadPool {
 
     /// An error means that `work` will never run.
     pub(super) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
+        // This wakes or starts a thread under the pool's lock, which is just when a low thread would be preempted.
+        let pool = Arc::clone(self);
+        at_ordinary_priority(move || pool.enqueue(work, when_full))
+    }
+
+    fn enqueue(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
         let mut state = self.state();
         if state.sender.is_none() {
             return Err(io::Error::other("the scheduler has shut down"));
@@ -141,9 +147,7 @@ impl ThreadPool {
         state.sender = None;
         let handles = mem::take(&mut state.handles).into_iter().chain(state.retired.take());
         drop(state);
-        for thread in handles {
-            let _ = thread.join();
-        }
+        handles.for_each(join_unless_current);
     }
 }
 

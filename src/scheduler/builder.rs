@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::{Affinity, Handle, Scheduler};
 use crate::diagnostics::{self, Dump, Observer, OnStall};
-use crate::runtime::{self, Config};
+use crate::runtime::{self, Config, Runtime};
 
 /// Sets up a [`Scheduler`].
 ///
@@ -27,6 +27,27 @@ impl Builder {
     /// [entered](Handle::enter), whenever its main task waits.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
+        self
+    }
+
+    /// How many further threads to start for [`Low`](crate::task::Priority::Low) tasks, at most 4,096. The default is
+    /// none. They have a low priority of the operating system, which preempts them whenever a worker needs the core.
+    ///
+    /// With any, a `Low` task that has no [`Place`](crate::task::Place) starts only there, unless a task that joins it
+    /// has lent it a priority, and no other task does. So `Low` tasks get next to no time while every core is busy,
+    /// and should not hold a lock that urgent ones need. Thread hooks do not run on these threads, and
+    /// [`simulate`](Self::simulate) starts none. If the system refuses the low priority, they run without it.
+    ///
+    /// ```
+    /// use marline::task::{Builder, Priority};
+    ///
+    /// let scheduler = marline::Scheduler::builder().background_workers(1).build()?;
+    /// let loader = Builder::new().priority(Priority::Low).spawn_on(&scheduler, std::thread::current);
+    /// assert_eq!(loader.join().unwrap().name(), Some("marline-background-0"));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn background_workers(mut self, count: usize) -> Builder {
+        self.config.background_workers = count;
         self
     }
 
@@ -138,11 +159,33 @@ impl Builder {
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
     /// No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        let scheduler = Scheduler(Handle(runtime::start(self.config)?));
+        self.start().map(|runtime| Scheduler(Handle(runtime)))
+    }
+
+    /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any
+    /// other. It runs until the process ends.
+    ///
+    /// ```standalone_crate
+    /// let default = marline::Scheduler::builder().workers(3).build_default()?;
+    /// assert_eq!((default.workers(), marline::scheduler::current().workers()), (3, 3));
+    /// assert!(marline::Scheduler::builder().build_default().is_err());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build), and then it may be tried again. Also if there would be no workers, or if the
+    /// default scheduler has already started, as it does on first use.
+    pub fn build_default(mut self) -> io::Result<Handle> {
+        self.config.is_permanent = true;
+        runtime::install_default(|| self.start()).map(Runtime::handle)
+    }
+
+    fn start(self) -> io::Result<Arc<Runtime>> {
+        let runtime = runtime::start(self.config)?;
         if let Some((after, report)) = self.on_stall {
-            diagnostics::watch(&scheduler.0.0, after, report)?;
+            diagnostics::watch(&runtime, after, report).inspect_err(|_| drop(Scheduler(runtime.handle())))?;
         }
-        Ok(scheduler)
+        Ok(runtime)
     }
 }
 

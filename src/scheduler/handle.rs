@@ -42,6 +42,36 @@ impl Handle {
         result.expect("the main task has returned")
     }
 
+    /// Runs `f` as a task on a worker, and waits for its result. `f` may borrow.
+    ///
+    /// Its joins and loops are far cheaper there than on a thread that has [entered](Self::enter). In a task that is on
+    /// one of this scheduler's workers already, `f` is simply called. With zero workers this is `enter`.
+    ///
+    /// ```
+    /// let scheduler = marline::Scheduler::builder().workers(2).build()?;
+    /// let words = ["borrowed", "from", "here"];
+    /// let lengths = scheduler.run(|| marline::parallel::map(&words[..], |word| word.len()));
+    /// assert_eq!(lengths, [8, 4, 4]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Panics
+    /// If `f` does, or if it is cut short by [`cancel_all`](Self::cancel_all), by [`exit`](task::exit) or because the
+    /// scheduler has shut down. If the caller is cancelled, so is `f`, and this unwinds.
+    #[track_caller]
+    pub fn run<R: Send>(&self, f: impl FnOnce() -> R + Send) -> R {
+        let is_at_home = |it: &Worker| it.serves(&self.0) && (it.index().is_some() || self.workers() == 0);
+        if Worker::with_current(|worker| worker.is_some_and(is_at_home)) {
+            return f();
+        }
+        if self.workers() == 0 {
+            return self.enter(f);
+        }
+        let mut result = None;
+        task::scope_on(Some(&self.0), |scope| _ = scope.spawn(|| result = Some(f())));
+        result.expect("the closure of `run` was cancelled or has exited, so it has no result")
+    }
+
     #[track_caller]
     fn run_main(&self, f: &mut dyn FnMut()) {
         assert!(Worker::with_current(|worker| worker.is_none()), "`enter` was called inside a task");
@@ -64,7 +94,7 @@ impl Handle {
         }
     }
 
-    /// How many worker threads there are.
+    /// How many worker threads there are. Background workers do not count.
     pub fn workers(&self) -> usize {
         self.0.workers.len()
     }
@@ -98,6 +128,13 @@ impl Handle {
     /// Counts of what the scheduler is doing and has done.
     pub fn metrics(&self) -> Metrics {
         self.0.tasks.metrics()
+    }
+
+    /// How often one worker has looked at another for something to take. This is for the project's benchmarks, and
+    /// may change or go.
+    #[doc(hidden)]
+    pub fn steal_attempts(&self) -> u64 {
+        self.0.steal_attempts()
     }
 
     /// Every started task, and what it waits for. The workers are held up while they are listed, but need not

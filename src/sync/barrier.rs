@@ -62,7 +62,7 @@ impl Barrier {
     /// As [`wait`](Self::wait), but leaves the round and gives `None` if `timeout` passes first.
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> Option<BarrierWaitResult> {
-        let wait = Wait::begin(Reason::Barrier).timeout(timeout);
+        let wait = Wait::begin_sharing(Reason::Barrier, timeout);
         let others = self.parties.saturating_sub(1);
         let mut arrived = self.arrived.lock();
         if *arrived >= others {

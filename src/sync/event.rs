@@ -78,13 +78,13 @@ impl Event {
     #[inline]
     #[track_caller]
     pub fn wait(&self) {
-        self.wait_for(&Wait::begin(Reason::Event));
+        self.wait_for(&Wait::begin_sharing(Reason::Event, Duration::MAX));
     }
 
     /// Waits for the signal, and gives `false` if `timeout` passes first. A cancellation point.
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.wait_for(&Wait::begin(Reason::Event).timeout(timeout))
+        self.wait_for(&Wait::begin_sharing(Reason::Event, timeout))
     }
 
     /// Waits for one of `events`, takes its signal alone, and gives its index: the lowest, if several are signalled
@@ -101,7 +101,7 @@ impl Event {
     /// As [`Event::wait_any`], but gives `None` if `timeout` passes first. `events` may be empty.
     #[track_caller]
     pub fn wait_any_timeout(events: &[&Event], timeout: Duration) -> Option<usize> {
-        let wait = Wait::begin(Reason::Event).timeout(timeout);
+        let wait = Wait::begin_sharing(Reason::Event, timeout);
         loop {
             if let Some(index) = events.iter().position(|event| event.try_wait()) {
                 return Some(index);

@@ -194,7 +194,7 @@ impl<M> Monitor<M> {
     /// As [`subscribe`](Self::subscribe), but gives `None` if `timeout` passes first.
     #[track_caller]
     pub fn subscribe_timeout(&self, timeout: Duration) -> Option<M> {
-        self.receive(&Wait::begin(Reason::Monitor).timeout(timeout))
+        self.receive(&Wait::begin_sharing(Reason::Monitor, timeout))
     }
 
     /// Drops the queued messages, and then does as [`subscribe`](Self::subscribe).

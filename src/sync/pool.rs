@@ -70,7 +70,7 @@ impl<T> Pool<T> {
     /// As [`borrow`](Self::borrow), but gives `None` if `timeout` passes first. The timeout does not cover `make`.
     #[track_caller]
     pub fn borrow_timeout(&self, timeout: Duration) -> Option<Loan<'_, T>> {
-        self.loans.wait_for(1, &Wait::begin(Reason::Pool).timeout(timeout)).map(|permit| self.lend(permit))
+        self.loans.wait_for(1, &Wait::begin_sharing(Reason::Pool, timeout)).map(|permit| self.lend(permit))
     }
 
     /// Lends an item unless all are lent. It waits only if `make` does.

@@ -4,9 +4,8 @@
 //! a wake only means "try again" until some waiter has kept losing (see [`Fairness`]). From then on nobody may take
 //! the lock, and it is handed down the queue until the starving have been served.
 //!
-//! No wake is lost. A task queues only after it has seen a holder, a woken waiter that has yet to try, or a starving
-//! one that has yet to leave. Each of those will call `admit`, or will itself queue behind another such. A waiter whose
-//! thread is shut by `isolate` does not count, and is overtaken.
+//! No wake is lost. A task queues only after it has seen a holder, or a starving waiter that has yet to leave. Each of
+//! those will call `admit`. A waiter whose thread is shut by `isolate` does not count, and is overtaken.
 //!
 //! Model: `models::rw_lock`.
 #![allow(unsafe_code)]
@@ -133,11 +132,12 @@ impl RawRwLock {
         while !spin_for_lock(|| self.try_acquire(share, has_queued), || self.state.load(Relaxed) & QUEUED != 0) {
             let starving = self.fairness.note_loss(&mut contender);
             let mut queue = self.queue.lock();
-            if self.overtake_shut_out(&mut queue, share) {
+            if self.overtake(&mut queue, share) {
                 break;
             }
             let flags = QUEUED | if starving { STARVING } else { 0 };
-            let enqueue = |state| (state & obstacles(share, has_queued) != 0).then_some(state | flags);
+            let is_kept_out = |state| state & obstacles(share, has_queued) != 0 && state != QUEUED;
+            let enqueue = |state| is_kept_out(state).then_some(state | flags);
             if self.state.fetch_update(Relaxed, Relaxed, enqueue).is_err() {
                 continue;
             }
@@ -156,14 +156,16 @@ impl RawRwLock {
         true
     }
 
-    /// Takes the lock if nothing keeps the caller out but waiters whose threads are shut.
-    fn overtake_shut_out(&self, queue: &mut QueueGuard<'_, usize, Request>, share: usize) -> bool {
+    /// Takes the lock if nothing keeps the caller out but waiters: any while it is free, since those that have been
+    /// woken may be on busy threads, and otherwise those whose threads are shut.
+    fn overtake(&self, queue: &mut QueueGuard<'_, usize, Request>, share: usize) -> bool {
         // The lock was left free for want of a waiter that could run, and by now there may be one.
         if self.state.load(Relaxed) & !QUEUED == STARVING {
             self.admit(queue, 0);
         }
-        let take = |state| (state & rivals(share) == 0).then(|| with_share(state, share));
-        !queue.has_runnable_waiter(0) && self.state.fetch_update(Acquire, Relaxed, take).is_ok()
+        let obstacles = if queue.has_runnable_waiter(0) { HOLDERS | STARVING } else { rivals(share) };
+        let take = |state| (state & obstacles == 0).then(|| with_share(state, share));
+        self.state.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
     #[inline]
@@ -190,6 +192,12 @@ impl RawRwLock {
     fn admit(&self, queue: &mut QueueGuard<'_, usize, Request>, released: usize) {
         let mut holders = self.state.fetch_sub(released, AcqRel) - released;
         let hands_over = **queue > 0;
+        if !hands_over && holders & HOLDERS == 0 {
+            queue.notify_to_retry(self, 0, &self.fairness, |_, request| {
+                holders |= request.share;
+                false
+            });
+        }
         let choice = if hands_over { Choice::HandOver } else { Choice::Earliest };
         while let Some((_, request)) = queue.notify_runnable(self, 0, choice, |it| holders & rivals(it.share) == 0) {
             holders = with_share(holders, request.share);

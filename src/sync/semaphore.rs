@@ -106,7 +106,7 @@ impl Semaphore {
     /// As [`acquire_many`](Self::acquire_many), but gives `None` if `timeout` passes first.
     #[track_caller]
     pub fn acquire_many_timeout(&self, n: usize, timeout: Duration) -> Option<Permit<'_>> {
-        self.wait_for(n, &Wait::begin(Reason::Semaphore).timeout(timeout))
+        self.wait_for(n, &Wait::begin_sharing(Reason::Semaphore, timeout))
     }
 
     /// As [`acquire_owned`](Self::acquire_owned), but gives `None` if `timeout` passes first.

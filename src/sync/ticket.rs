@@ -122,7 +122,7 @@ impl Ticket {
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        let wait = Wait::begin(Reason::Ticket).timeout(timeout);
+        let wait = Wait::begin_sharing(Reason::Ticket, timeout);
         let is_called = self.is_called.lock();
         *is_called || is_called.wait(&wait)
     }

@@ -93,7 +93,7 @@ impl WaitGroup {
     /// Waits until the count is zero, and gives `false` if `timeout` passes first. A cancellation point.
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        let wait = Wait::begin(Reason::WaitGroup).timeout(timeout);
+        let wait = Wait::begin_sharing(Reason::WaitGroup, timeout);
         let waiters = self.waiters.lock();
         self.try_wait() || waiters.wait(&wait)
     }

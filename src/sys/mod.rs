@@ -10,8 +10,8 @@ mod unix;
 mod windows;
 
 pub(crate) use os::{
-    DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, page_size,
-    watch_for_overflow,
+    DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, lower_thread_priority,
+    page_size, watch_for_overflow,
 };
 pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};

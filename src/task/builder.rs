@@ -30,6 +30,30 @@ pub enum Place {
     Worker(usize),
     /// The earliest of the threads that are in [`enter`](Handle::enter). The task stays queued until there is one.
     Main,
+    /// A new thread, which the system balances and preempts like any other. Choose it for a task that computes or
+    /// blocks for most of a long life, or that calls code which needs a real thread.
+    ///
+    /// The task runs on that thread's own stack, and the thread has the task's name. In all else it is a task. Its
+    /// children go to the workers, except those placed `Here`, which run while it waits. A `Low` one gets the low
+    /// priority of a [background worker](crate::scheduler::Builder::background_workers). Thread hooks do not run on
+    /// the thread, and no affinity confines it. Under [`simulate`](crate::scheduler::Builder::simulate) this is `Any`.
+    ///
+    /// A scheduler has at most 4,096 such threads at a time. Past that, or if the system refuses one, the task fails
+    /// as if it had panicked, with a message that says why.
+    ///
+    /// ```
+    /// use marline::task::{Builder, Place};
+    ///
+    /// let mut samples = vec![0.5f32; 1024];
+    /// marline::scope(|s| {
+    ///     Builder::new().name("mixer").place(Place::Dedicated).spawn_scoped(s, || {
+    ///         assert_eq!(std::thread::current().name(), Some("mixer"));
+    ///         samples.iter_mut().for_each(|sample| *sample *= 2.0);
+    ///     });
+    /// });
+    /// assert_eq!(samples[0], 1.0);
+    /// ```
+    Dedicated,
 }
 
 impl Place {
@@ -41,7 +65,7 @@ impl Place {
                 assert!(index < workers, "Place::Worker({index}) is out of range: the scheduler has {workers} workers");
             }
             Place::Here => assert!(is_in_task_of(runtime), "Place::Here was used outside a task of that scheduler"),
-            Place::Any | Place::Main => {}
+            Place::Any | Place::Main | Place::Dedicated => {}
         }
         self
     }
@@ -92,7 +116,7 @@ impl Builder {
         Builder { stack_size: Some(StackSize::or_panic(bytes)), ..self }
     }
 
-    /// Which queued tasks start first. The default is the priority of the task that spawns this one.
+    /// How urgent the task is: see [`Priority`]. The default is the priority of the task that spawns this one.
     pub fn priority(self, priority: Priority) -> Builder {
         Builder { priority: Some(priority), ..self }
     }

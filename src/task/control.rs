@@ -1,6 +1,6 @@
 //! What running code can do about its own waiting and cancellation.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::TimedOut;
 use super::header::Header;
@@ -9,7 +9,8 @@ use crate::context::{self, Region, cancel, unwind};
 use crate::runtime::{self, Worker};
 use crate::wait::{self, Deadline, Reason, Wait};
 
-/// Lets other tasks run on this thread, if any are ready. Outside a task it yields the thread. A cancellation point.
+/// Lets other tasks run on this thread, if any are ready. Those of a lower [`Priority`](super::Priority) run only once
+/// they have aged. Outside a task it yields the thread. A cancellation point.
 #[track_caller]
 pub fn yield_now() {
     let site = std::panic::Location::caller();
@@ -28,6 +29,24 @@ pub fn sleep(duration: Duration) {
         return yield_now();
     }
     wait::sleep(&Wait::begin(Reason::Sleep).timeout(duration));
+}
+
+/// Waits until `deadline`, by [`time::now`](crate::time::now). If that has passed, it yields. A cancellation point.
+///
+/// Unlike one that uses [`sleep`], a loop that uses this does not drift.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let start = marline::time::now();
+/// for tick in 1..=3 {
+///     marline::task::sleep_until(start + tick * Duration::from_millis(2));
+/// }
+/// assert!(start.elapsed() >= Duration::from_millis(6));
+/// ```
+#[track_caller]
+pub fn sleep_until(deadline: Instant) {
+    sleep(deadline.saturating_duration_since(wait::now()));
 }
 
 /// Whether the calling code has been [cancelled](super#cancellation). Under a [`shield`] it has not.
@@ -146,8 +165,8 @@ pub fn exit() -> ! {
 /// - The children of its scopes, the sides of its joins and the items of its loops run in place or on *spare threads*,
 ///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
 ///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
-///   it. A scheduler has at most 512; with none to be had, children go to the workers. With zero workers they all run
-///   in place.
+///   it. A scheduler has at most 512; with none to be had, children go to the workers. With zero workers they run
+///   in place, unless another entered thread takes them. What a `blocking` closure forks by itself goes to the workers.
 /// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
 ///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
 ///   thread if every worker stands still for about 20 ms.

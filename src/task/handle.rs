@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use super::cell::Finished;
 use super::header::Header;
@@ -50,6 +51,8 @@ impl<T> JoinHandle<T> {
 
     /// Waits for the task to finish, and gives its result. A cancellation point; the task then runs on.
     ///
+    /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority).
+    ///
     /// ```
     /// let answer = marline::spawn(|| 6 * 7);
     /// assert_eq!(answer.join().unwrap(), 42);
@@ -59,7 +62,7 @@ impl<T> JoinHandle<T> {
     /// If a task joins itself.
     #[track_caller]
     pub fn join(mut self) -> Result<T, JoinError> {
-        let wait = Wait::begin(Reason::JoinHandle);
+        let wait = Wait::begin_sharing(Reason::JoinHandle, Duration::MAX);
         let header = self.header();
         if !header.state.is_finished() {
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
@@ -76,6 +79,7 @@ impl<T> JoinHandle<T> {
     fn hasten(&self) {
         // SAFETY: the handle has a reference.
         unsafe {
+            queued::lend_priority(self.pointer());
             queued::run_if_isolated(self.pointer());
             queued::hasten(self.pointer());
         }

@@ -162,7 +162,7 @@ impl fmt::Debug for Task {
 /// ```
 #[track_caller]
 pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
-    let wait = Wait::begin(Reason::JoinHandle).timeout(timeout);
+    let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     let first_finished = || tasks.iter().position(Task::is_finished);
     if tasks.is_empty() {
         return None;
@@ -188,7 +188,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
 /// If `timeout` is `Duration::MAX` and the caller is among the tasks.
 #[track_caller]
 pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
-    let wait = Wait::begin(Reason::JoinHandle).timeout(timeout);
+    let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
     tasks.iter().for_each(Task::hasten);
     for task in tasks {

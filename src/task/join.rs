@@ -169,7 +169,7 @@ fn with_queue<R>(priority: Priority, f: impl FnOnce(&dyn Fn(JobRef)) -> R) -> R 
             match (isolate::lease_team(runtime), worker) {
                 (Some(team), _) => f(&|job| isolate::push(&team, job, priority)),
                 (None, Some(worker)) => f(&|job| worker.push(job, priority)),
-                (None, None) => f(&|job| runtime.queues.inject(job, priority)),
+                (None, None) => f(&|job| runtime.inject(job, priority)),
             }
         })
     })
@@ -247,6 +247,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
         let (worker, fork_region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
         fork_region.mark_fork_started();
+        worker.report_retired_tasks();
         // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
         let call = |root: &Region| unsafe { _ = (*(*this).outcome.get()).write((*this).call(root)) };
         let mut run =

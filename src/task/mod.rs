@@ -70,13 +70,14 @@ mod var;
 pub use block_on::block_on;
 pub use blocking::blocking;
 pub use builder::{Builder, Place, spawn_local};
-pub use control::{checkpoint, exit, is_cancelled, isolate, shield, sleep, timeout, yield_now};
+pub use control::{checkpoint, exit, is_cancelled, isolate, shield, sleep, sleep_until, timeout, yield_now};
 pub use error::{JoinError, TimedOut};
 pub use handle::{JoinHandle, ScopedJoinHandle};
 pub use identity::{Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
 pub(crate) use join::join_at;
 pub use local::LocalKey;
+pub(crate) use scope::scope_on;
 pub use scope::{Scope, scope};
 pub use var::VarKey;
 

@@ -9,7 +9,7 @@ use super::Task;
 use super::header::Header;
 use crate::base::Id;
 use crate::context::{self, Priority, unwind};
-use crate::runtime::{self, Job, JobOps, JobRef, Worker, isolate};
+use crate::runtime::{self, Job, JobOps, JobRef, Runtime, TaskGroup, Worker, isolate};
 
 /// The operations of a task whose cell is run by `run`.
 pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
@@ -83,6 +83,43 @@ pub(super) unsafe fn hasten(task: NonNull<Header>) {
     if isolate::is_member() {
         // SAFETY: the caller has a reference.
         unsafe { for_team(task) };
+    }
+}
+
+/// Gives a task that is still queued the priority of the task that is about to wait for it, if that is higher.
+///
+/// # Safety
+/// The caller has the task's join handle.
+#[inline(always)]
+pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
+    #[cold]
+    unsafe fn lend(task: NonNull<Header>, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
+        // SAFETY: the caller has the handle, which is a reference, and which the task's scope outlives.
+        let (header, group) = unsafe { (task.as_ref(), task.as_ref().group()) };
+        let Some(home) = header.home() else { return };
+        let is_pinned_here = worker.is_some_and(|worker| worker.inbox_id() == home);
+        let is_reachable = is_pinned_here || home == Id::of(runtime) || runtime.queues.has_inbox(home);
+        // SAFETY: the further entry goes to the queues that the first is in.
+        let Some(job) =
+            (is_reachable && header.state.raise_priority(priority)).then(|| unsafe { duplicate(task) }).flatten()
+        else {
+            return;
+        };
+        match (worker, group.and_then(TaskGroup::team)) {
+            (Some(worker), _) if is_pinned_here => worker.pin(job, priority),
+            _ if home != Id::of(runtime) => runtime.queues.pin_to_inbox(home, job, priority),
+            (_, Some(team)) => isolate::push(team, job, priority),
+            (Some(worker), None) if worker.keeps(priority) => worker.push(job, priority),
+            (_, None) => runtime.inject(job, priority),
+        }
+    }
+    let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
+    // SAFETY: the caller has a reference.
+    if priority.outranks(unsafe { task.as_ref() }.state.priority()) && is_task {
+        // SAFETY: the caller has the handle.
+        runtime::with_current(|runtime| {
+            Worker::with_current(|worker| unsafe { lend(task, priority, runtime, worker) })
+        });
     }
 }
 

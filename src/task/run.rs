@@ -30,22 +30,22 @@ pub(super) struct CellOps {
 pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime, place: Place) {
     // SAFETY: the runner's reference keeps the task until it is queued, and a scope outlives a spawn into it.
     let (group, priority) = unsafe { (task.as_ref().group(), task.as_ref().state.priority()) };
+    // SAFETY: the task is in no queue, so this thread is its runner.
+    if place == Place::Dedicated && unsafe { submit_dedicated(task, ops, runtime) } {
+        return;
+    }
     Worker::with_current(|worker| {
         let worker = worker.filter(|worker| worker.serves(runtime));
-        if !worker.map_or_else(|| runtime.tasks.admit(), Worker::count_spawn) {
-            // SAFETY: the task is in no queue, so this thread is its runner.
-            return unsafe { refuse(task, ops, group) };
-        }
-        if let Some(group) = group {
-            group.add_child();
-        }
-        if let Some(observer) = runtime.observer() {
-            // SAFETY: the task has not been queued yet.
-            observer.tell(unsafe { TaskPtr::new(task) }, worker.and_then(Worker::index), Moment::Spawn);
+        // SAFETY: as above.
+        if !unsafe { admit(task, ops, runtime, worker) } {
+            return;
         }
         match worker {
             Some(worker)
-                if place == Place::Any && !isolate::is_member() && group.and_then(TaskGroup::team).is_none() =>
+                if place == Place::Any
+                    && worker.keeps(priority)
+                    && !isolate::is_member()
+                    && group.and_then(TaskGroup::team).is_none() =>
             {
                 // SAFETY: the runner's reference goes with the job, which may run anywhere.
                 worker.push(unsafe { into_job(task, Id::of(runtime)) }, priority);
@@ -54,6 +54,62 @@ pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runt
             _ => unsafe { route(task, runtime, worker, place) },
         }
     });
+}
+
+/// Counts a new task, and tells its scope and the observer. After the shutdown it ends the task, and gives false.
+///
+/// # Safety
+/// The caller is the runner of a task that has not been queued. `worker` is the calling thread's, and serves `runtime`.
+#[inline(always)]
+unsafe fn admit(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime, worker: Option<&Worker>) -> bool {
+    // SAFETY: the runner's reference keeps the task, and a scope outlives a spawn into it.
+    let group = unsafe { task.as_ref().group() };
+    if !worker.map_or_else(|| runtime.tasks.admit(), Worker::count_spawn) {
+        group.inspect(|group| group.note_refused_child());
+        // SAFETY: the caller is the runner.
+        unsafe { refuse(task, ops, JoinError::CANCELLED) };
+        return false;
+    }
+    if let Some(group) = group {
+        group.add_child();
+    }
+    if let Some(observer) = runtime.observer() {
+        // SAFETY: the task has not been queued yet.
+        observer.tell(unsafe { TaskPtr::new(task) }, worker.and_then(Worker::index), Moment::Spawn);
+    }
+    true
+}
+
+/// Gives a task a thread of its own, or fails it. False, with nothing done, under a simulation.
+///
+/// # Safety
+/// As for [`submit`].
+#[cold]
+unsafe fn submit_dedicated(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime) -> bool {
+    if runtime.is_simulated() {
+        return false;
+    }
+    // SAFETY: the runner's reference keeps the task, and a scope outlives a spawn into it.
+    let (header, group) = unsafe { (task.as_ref(), task.as_ref().group()) };
+    let stack_size = header.cold.if_made().and_then(|cold| cold.stack_size);
+    // After the shutdown nobody would join the thread.
+    let open = runtime.tasks.keep_open();
+    let start = || runtime.start_dedicated_thread(header.cold.name(), stack_size, header.state.priority());
+    match open.is_some().then(start).transpose() {
+        // SAFETY: this is the runner, and the task may run on any thread. It has no home, so it gets no further entry.
+        Ok(thread) => Worker::with_current(|worker| unsafe {
+            if admit(task, ops, runtime, worker.filter(|worker| worker.serves(runtime))) {
+                thread.expect("a scheduler that admits a task is open").run(JobRef::new(task.cast()));
+            }
+        }),
+        Err(error) => {
+            let failure = unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err();
+            group.inspect(|group| group.note_panic());
+            // SAFETY: this is the runner.
+            unsafe { refuse(task, ops, JoinError(failure)) };
+        }
+    }
+    true
 }
 
 /// # Safety
@@ -81,35 +137,32 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
         (Place::Here, Some(worker), _) => worker.pin(job_for(worker.inbox_id()), priority),
         (Place::Worker(index), ..) => queues.pin_to_worker(index, job_for(queues.inbox_id(Some(index))), priority),
         (Place::Main, ..) => queues.pin_to_main(job_for(queues.inbox_id(None)), priority),
-        (Place::Any | Place::Here, _, Some(team)) => isolate::push(team, job_for(Id::of(runtime)), priority),
-        (Place::Any | Place::Here, ..) => {
+        (_, _, Some(team)) => isolate::push(team, job_for(Id::of(runtime)), priority),
+        (Place::Any | Place::Here | Place::Dedicated, ..) => {
             let job = job_for(Id::of(runtime));
             // SAFETY: the job has a reference. The caller may wait for the task in ways that the scheduler cannot see.
             unsafe { queued::hasten(task) };
-            match worker.filter(|worker| !worker.is_spare()) {
+            match worker.filter(|worker| worker.keeps(priority)) {
                 Some(worker) => worker.push(job, priority),
-                None => queues.inject(job, priority),
+                None => runtime.inject(job, priority),
             }
         }
     }
 }
 
-/// Ends a task that was spawned after the shutdown.
+/// Ends a task that cannot be started.
 ///
 /// # Safety
 /// The caller is the runner of a task that has not started, and whose handle has not been given out.
 #[cold]
-unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, group: Option<&TaskGroup<'_>>) {
-    if let Some(group) = group {
-        group.note_refused_child();
-    }
+unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, error: JoinError) {
     // SAFETY: the closure and the variables are the runner's, and the handle will take the error.
     unsafe {
         unwind::with_unwinding_hidden(|| {
             cancel::run_destructors(&mut || (ops.drop_closure)(task));
             cancel::discard(task.as_ref().vars.take());
         });
-        (ops.store_error)(task, JoinError::CANCELLED);
+        (ops.store_error)(task, error);
         let _ = task.as_ref().state.claim();
         Header::finish(task, true);
     }
@@ -129,7 +182,7 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     }
     let runner = Runner { task, ops, worker };
     match header.cold.if_made().and_then(|cold| cold.stack_size) {
-        Some(size) if size != worker.stack_size() => runner.run_on_own_stack(size),
+        Some(size) if size != worker.stack_size() && !worker.is_on_dedicated_stack() => runner.run_on_own_stack(size),
         _ => runner.run(None),
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
+use crate::base::Id;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
@@ -54,8 +55,18 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 /// shut down.
 #[track_caller]
 pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
+    scope_on(None, f)
+}
+
+/// As [`scope`], with the children on `runtime`, or else on the current scheduler.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn scope_on<'env, R>(
+    runtime: Option<&Runtime>,
+    f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
+) -> R {
     let (mut f, mut value) = (Some(f), None);
-    let outcome = run(Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
+    let outcome = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {
         ((None, None), Some(value)) => {
             cancel::checkpoint();
@@ -75,10 +86,12 @@ type Failures = (Option<Payload>, Option<GroupFailure>);
 
 /// A scope has two or three regions, each below the last: `body` for its own closure, a cancel root if `cancel_all`
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
-fn run(site: Site, f: Body<'_, '_>) -> Failures {
+fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
     let mut run_in = |runtime: &Runtime, body: &Region| {
         body.will_spawn();
-        if !body.env().needs_cancel_root {
+        // The cancel root above a task of another scheduler is not this one's.
+        let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != Id::of(runtime));
+        if !body.env().needs_cancel_root && !is_foreign {
             return run_and_wait(runtime, body, None, site, f);
         }
         match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
@@ -87,7 +100,7 @@ fn run(site: Site, f: Body<'_, '_>) -> Failures {
             (outcome, _) => outcome,
         }
     };
-    runtime::with_current(|runtime| cancel::shield_if_unwinding(|| context::nest(|body| run_in(runtime, body))))
+    runtime::with_chosen(chosen, |runtime| cancel::shield_if_unwinding(|| context::nest(|body| run_in(runtime, body))))
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.

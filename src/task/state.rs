@@ -26,7 +26,8 @@ const MAIN: u64 = 1 << 6;
 const CLAIMED: u64 = 1 << 17;
 /// The holder of another entry is looking at the task's scope, so the task may not finish.
 const INSPECTING: u64 = 1 << 18;
-// Two facts that never change are kept here too, since the word has room and every task is smaller for it.
+// The priority and the place of the task's memory are kept here too, since the word has room and every task is smaller
+// for it.
 const PRIORITY_SHIFT: u32 = 7;
 const CHUNK_OFFSET_SHIFT: u32 = 9;
 /// The remaining bits count references.
@@ -92,6 +93,13 @@ impl TaskState {
             1 => Priority::Normal,
             _ => Priority::Low,
         }
+    }
+
+    /// Raises the priority of a task that has not been claimed. False if it is not lower, or if it is too late.
+    pub(crate) fn raise_priority(&self, to: Priority) -> bool {
+        let (mask, raised) = (3 << PRIORITY_SHIFT, (to as u64) << PRIORITY_SHIFT);
+        let raise = |state| (state & CLAIMED == 0 && state & mask > raised).then_some(state & !mask | raised);
+        self.0.fetch_update(AcqRel, Acquire, raise).is_ok()
     }
 
     #[inline(always)]

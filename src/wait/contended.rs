@@ -1,13 +1,14 @@
 //! Choosing whom to wake when a lock or a message comes free, and any one of several waiters could take it.
 //!
-//! A fiber cannot change thread, so the choice is by what each waiter's thread is doing. One that is idle is best. One
-//! that is shut by `isolate` is never relied on (see `wake::pending`).
+//! A fiber cannot change thread, so the choice is by what each waiter's thread is doing. One that is idle is best. If
+//! none is, nobody can know which will be free first, so one waiter on each is told to try again. A thread that is shut
+//! by `isolate` is never relied on (see `wake::pending`).
 
 use std::ptr;
 
 use super::list::Entry;
 use super::{Fairness, QueueGuard, WaitQueue, now};
-use crate::wake::{PendingWake, ThreadState};
+use crate::wake::{PendingWake, ThreadState, Waiter};
 
 /// A primitive whose waiters rely on the one that has been woken.
 ///
@@ -21,24 +22,69 @@ pub(crate) unsafe trait Contended<S, T = (), const LISTS: usize = 1> {
     /// that back, and changes its `payload` so that it will try again.
     fn pass_on(&self, locked: &mut QueueGuard<'_, S, T, LISTS>, list: usize, payload: &mut T);
 
-    /// Called for each waiter that [`QueueGuard::notify_runnable`] notifies.
+    /// Called for each waiter that is notified through this module.
     #[inline(always)]
     fn on_notify(_state: &mut S, _payload: &T) {}
 }
 
-/// Which waiter a notifier wants, and what for.
-#[derive(Clone, Copy)]
-pub(crate) enum Choice<'a> {
-    /// To try again: one whose thread is idle, unless the first has been passed over until it starved.
-    PreferIdle(&'a Fairness),
-    /// To try again: the earliest.
+/// What a notifier wants the earliest waiter for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Choice {
+    /// To try again, beside others that hold the lock or have been woken.
     Earliest,
-    /// To be handed a lock: the earliest.
+    /// To be handed a lock.
     HandOver,
 }
 
 impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
-    /// Notifies a waiter whose thread is not shut, unless `accepts` refuses it, and gives its payload.
+    /// Sees to it that some waiter tries again as soon as the thread of any is free.
+    ///
+    /// `serve` is shown the waiters that are chosen singly. If it does the waiter's operation and gives true, nobody
+    /// else is notified, and the result is true as well.
+    #[inline(always)]
+    pub(crate) fn notify_to_retry<C: Contended<S, T, LISTS>>(
+        &mut self,
+        primitive: &C,
+        list: usize,
+        fairness: &Fairness,
+        mut serve: impl FnMut(&mut S, &mut T) -> bool,
+    ) -> bool {
+        assert!(self.locks(primitive.queue()));
+        let (mut fairness, mut on_busy_thread) = (Some(fairness), None);
+        while self.has_waiters(list) {
+            let is_alone = !self.list(list).has_several();
+            let chosen = match fairness {
+                _ if is_alone && on_busy_thread.is_none() => self.list(list).first(),
+                Some(fairness) => self.idle_or_earliest(list, fairness),
+                None => self.earliest_where(list, |state| state == ThreadState::Idle),
+            };
+            let Some(entry) = chosen.map(ptr::from_ref) else {
+                self.notify_each_thread::<C>(list, on_busy_thread);
+                break;
+            };
+            // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
+            // stays so until the wake, which follows the end of this borrow.
+            unsafe {
+                let (entry, payload) = (&*entry, &mut *(*entry).payload.get());
+                if !self.notify_entry(list, entry) {
+                    continue;
+                }
+                C::on_notify(self, payload);
+                if serve(self, payload) {
+                    return true;
+                }
+                let waiter = entry.waiter();
+                let is_idle = || waiter.thread_state() == ThreadState::Idle;
+                if is_alone || (is_idle() && waiter.note_retry(pending_wake(primitive, list, entry))) {
+                    break;
+                }
+                (fairness, on_busy_thread) = (None, Some(waiter));
+            }
+        }
+        false
+    }
+
+    /// Notifies the earliest waiter whose thread is not shut, unless `accepts` refuses it, and gives its payload.
     ///
     /// If every waiter's thread is shut, one waiter on each is told to try again, and the result is `None`. Whichever
     /// thread opens first then keeps the queue moving.
@@ -47,15 +93,15 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         &mut self,
         primitive: &C,
         list: usize,
-        choice: Choice<'_>,
+        choice: Choice,
         accepts: impl Fn(&T) -> bool,
     ) -> Option<(&mut S, &mut T)> {
         assert!(self.locks(primitive.queue()));
         loop {
-            let is_relied_on = matches!(choice, Choice::HandOver) || self.list(list).has_several();
-            let chosen = if is_relied_on { self.choose(list, choice) } else { self.list(list).first() };
+            let is_relied_on = choice == Choice::HandOver || self.list(list).has_several();
+            let chosen = if is_relied_on { self.earliest_runnable(list) } else { self.list(list).first() };
             let Some(entry) = chosen.map(ptr::from_ref) else {
-                self.notify_each_thread(primitive, list);
+                self.notify_each_thread::<C>(list, None);
                 return None;
             };
             // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
@@ -67,7 +113,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
                 }
                 if self.notify_entry(list, entry) {
                     C::on_notify(self, &*payload);
-                    if !is_relied_on || note_pending(primitive, list, entry) {
+                    if !is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)) {
                         return Some((self, &mut *payload));
                     }
                 }
@@ -75,10 +121,10 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         }
     }
 
-    /// Notifies the waiter that [`Choice::PreferIdle`] gives, or else the first, for a notifier that completes the
+    /// Notifies a waiter whose thread is idle, or else the first, for a notifier that completes the
     /// waiter's operation itself. Nobody else then depends on that waiter.
     pub(crate) fn notify_idle(&mut self, list: usize, fairness: &Fairness) -> Option<&mut T> {
-        let chosen = self.list(list).has_several().then(|| self.choose(list, Choice::PreferIdle(fairness))).flatten();
+        let chosen = self.list(list).has_several().then(|| self.idle_or_earliest(list, fairness)).flatten();
         // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows the
         // end of this borrow.
         unsafe {
@@ -91,35 +137,41 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
 
     /// Whether anyone in the list is on a thread that is not shut.
     pub(crate) fn has_runnable_waiter(&self, list: usize) -> bool {
-        self.choose(list, Choice::Earliest).is_some()
+        self.earliest_runnable(list).is_some()
     }
 
-    fn choose(&self, list: usize, choice: Choice<'_>) -> Option<&Entry<T>> {
+    fn earliest_runnable(&self, list: usize) -> Option<&Entry<T>> {
+        self.earliest_where(list, |state| state != ThreadState::Shut)
+    }
+
+    /// The first waiter if its thread is as `wanted`, and otherwise the earliest of some other such thread.
+    fn earliest_where(&self, list: usize, wanted: impl Fn(ThreadState) -> bool) -> Option<&Entry<T>> {
         // SAFETY: the entry is in the list, so its wait is under way.
-        let state = |entry: &Entry<T>| unsafe { entry.waiter().thread_state() };
-        let (first, each_thread) = (self.list(list).first()?, || self.list(list).first_of_each_thread());
-        let runnable = || each_thread().find(|entry| state(entry) != ThreadState::Shut);
-        let idle = || each_thread().find(|entry| state(entry) == ThreadState::Idle);
-        match (state(first), choice) {
-            (ThreadState::Shut, Choice::PreferIdle(_)) => idle().or_else(runnable),
-            (ThreadState::Shut, _) => runnable(),
-            (ThreadState::Busy, Choice::PreferIdle(fairness)) => {
-                idle().filter(|_| may_pass_over(first, fairness)).or(Some(first))
-            }
-            _ => Some(first),
-        }
+        let is_wanted = |entry: &&Entry<T>| wanted(unsafe { entry.waiter().thread_state() });
+        self.list(list).first().filter(is_wanted).or_else(|| self.list(list).first_of_each_thread().find(is_wanted))
     }
 
+    /// A waiter whose thread is idle, unless there is none or the earliest has been passed over until it starved.
+    fn idle_or_earliest(&self, list: usize, fairness: &Fairness) -> Option<&Entry<T>> {
+        let earliest = self.earliest_runnable(list)?;
+        let idle = self.earliest_where(list, |state| state == ThreadState::Idle);
+        idle.filter(|&idle| ptr::eq(idle, earliest) || may_pass_over(earliest, fairness)).or(Some(earliest))
+    }
+
+    /// Notifies the earliest waiter of each thread, except of the one that has `woken`.
     #[inline]
-    fn notify_each_thread<C: Contended<S, T, LISTS>>(&mut self, primitive: &C, list: usize) {
+    fn notify_each_thread<C: Contended<S, T, LISTS>>(&mut self, list: usize, woken: Option<&Waiter>) {
+        // SAFETY: the entry is in the list.
+        let needs_wake = |it: &&Entry<T>| woken.is_none_or(|woken| !woken.shares_thread_with(unsafe { it.waiter() }));
         while self.has_waiters(list) {
             let mut has_given_up = false;
-            for entry in self.list(list).first_of_each_thread().map(ptr::from_ref).collect::<Vec<_>>() {
+            for entry in
+                self.list(list).first_of_each_thread().filter(needs_wake).map(ptr::from_ref).collect::<Vec<_>>()
+            {
                 // SAFETY: the entry is in the list, and once it is claimed it stays until the wake.
                 unsafe {
                     if self.notify_entry(list, &*entry) {
                         C::on_notify(self, &*(*entry).payload.get());
-                        note_pending(primitive, list, &*entry);
                     } else {
                         has_given_up = true;
                     }
@@ -142,15 +194,12 @@ fn may_pass_over<T>(first: &Entry<T>, fairness: &Fairness) -> bool {
     since.is_none_or(|since| !fairness.has_starved(since))
 }
 
-/// Records the wake of `entry` with its thread. False if that thread is shut.
-///
-/// # Safety
-/// The caller holds the lock of the primitive's queue, and has just notified this entry of it.
-unsafe fn note_pending<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
+/// The record of the wake of `entry`, which the caller has just notified.
+fn pending_wake<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
     primitive: &C,
     list: usize,
     entry: &Entry<T>,
-) -> bool {
+) -> PendingWake {
     let pass_on = |primitive: *const (), list, payload: *mut ()| {
         // SAFETY: the waiter has not resumed, so it still borrows the primitive.
         let primitive = unsafe { &*primitive.cast::<C>() };
@@ -159,6 +208,5 @@ unsafe fn note_pending<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
         primitive.pass_on(&mut locked, list, unsafe { &mut *payload.cast() });
     };
     let (primitive, payload) = (ptr::from_ref(primitive).cast(), entry.payload.get().cast());
-    // SAFETY: the caller has claimed the waiter and not woken it, and `pass_on` is sound until it resumes.
-    unsafe { entry.waiter().note_pending(PendingWake { waiter: entry.waiter(), pass_on, primitive, list, payload }) }
+    PendingWake { waiter: entry.waiter.get(), pass_on, primitive, list, payload }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{iter, ptr};
 
 use super::Wait;
@@ -16,6 +16,13 @@ use crate::wake::{ReadyQueue, Waiter};
 /// The waiter must have been made for the calling thread's ready queue.
 pub(crate) type Suspend = unsafe fn(&Waiter, &Wait<'_>);
 
+/// Lets the thread's other fibers run if the caller has had its time slice. Gives the number of calls that might wait
+/// before it should be asked again.
+pub(crate) type OfferTurn = fn() -> u8;
+
+/// A fiber that has just got the thread makes this many calls that might wait before the first is an offer. One that
+/// parks at nearly every call thus never reads the clock.
+const CALLS_BEFORE_FIRST_OFFER: u8 = 3;
 /// How many waits in a row may end by polling, before one has to let the worker look at its timers and queues.
 const POLLS_IN_A_ROW: u8 = 32;
 /// How often a polling wait looks: a microsecond or two in all.
@@ -30,6 +37,8 @@ per_thread! {
 pub(crate) struct LocalScheduler {
     ready: ReadyQueue,
     suspend: Suspend,
+    offer_turn: OfferTurn,
+    calls_until_offer: Cell<u8>,
     simulation: Option<Arc<Simulation>>,
     /// How many more waits may begin by polling.
     polls_left: Cell<u8>,
@@ -37,7 +46,19 @@ pub(crate) struct LocalScheduler {
 
 impl LocalScheduler {
     pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
-        LocalScheduler { ready, suspend, simulation, polls_left: Cell::new(0) }
+        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_OFFER));
+        LocalScheduler { ready, suspend, offer_turn, calls_until_offer, simulation, polls_left: Cell::new(0) }
+    }
+
+    /// Makes [`share_thread`] call `offer_turn`.
+    pub(crate) fn with_turns(self, offer_turn: OfferTurn) -> LocalScheduler {
+        LocalScheduler { offer_turn, ..self }
+    }
+
+    /// Notes that the thread is going to another fiber.
+    #[inline(always)]
+    pub(crate) fn note_switch(&self) {
+        self.calls_until_offer.set(CALLS_BEFORE_FIRST_OFFER);
     }
 
     /// Runs `f` with waits on this thread going to this scheduler.
@@ -94,6 +115,20 @@ pub(crate) fn poll_briefly(is_over: impl Fn() -> bool) {
     LocalScheduler::with_current(|scheduler| {
         if let Some(scheduler) = scheduler.filter(|scheduler| scheduler.polls_left.get() != 0) {
             scheduler.poll(&is_over);
+        }
+    });
+}
+
+/// Begins a call that may wait for up to `timeout`. If such calls never have to, as when a channel is never empty, the
+/// other fibers of the thread would starve. So now and then this lets them have a turn first.
+#[inline(always)]
+pub(crate) fn share_thread(timeout: Duration) {
+    LocalScheduler::with_current(|scheduler| {
+        let Some(scheduler) = scheduler.filter(|_| !timeout.is_zero()) else { return };
+        let left = scheduler.calls_until_offer.get() - 1;
+        scheduler.calls_until_offer.set(if left == 0 { 1 } else { left });
+        if left == 0 {
+            scheduler.calls_until_offer.set((scheduler.offer_turn)());
         }
     });
 }

@@ -19,7 +19,9 @@ const SIMULATION_PATIENCE: Duration = Duration::from_secs(2);
 #[inline(always)]
 pub(super) fn new_waiter() -> Waiter {
     LocalScheduler::with_current(|scheduler| match scheduler {
-        Some(scheduler) if !context::is_isolated() => Waiter::for_fiber(scheduler.ready()),
+        Some(scheduler) if !context::is_isolated() => {
+            Waiter::for_fiber(scheduler.ready(), context::with_current(|region| region.env().priority))
+        }
         _ => Waiter::for_thread(),
     })
 }

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use super::{Subject, now};
+use super::{Subject, now, share_thread};
 use crate::context::cancel;
 
 /// The line of the user's program that made a call.
@@ -73,6 +73,17 @@ impl Reason {
         matches!(self, Reason::Mutex | Reason::RwLock | Reason::Once)
     }
 
+    /// Whether the waiters are served strictly in the order of their arrival, several at a time.
+    #[inline(always)]
+    pub(crate) fn is_served_in_order(self) -> bool {
+        matches!(self, Reason::Semaphore | Reason::Pool)
+    }
+
+    /// Whether the waiter has handed out work of its own, and is likely to have it back soon.
+    pub(crate) fn is_wait_for_own_work(self) -> bool {
+        matches!(self, Reason::JoinHandle | Reason::Scope | Reason::Join | Reason::Blocking)
+    }
+
     pub(crate) fn activity(self) -> &'static str {
         match self {
             Reason::ConditionVariable => "waiting for a ConditionVariable",
@@ -127,6 +138,15 @@ impl<'a> Wait<'a> {
     pub(crate) fn begin(reason: Reason) -> Self {
         cancel::checkpoint();
         Wait { cancellable: true, ..Wait::uncancellable(reason) }
+    }
+
+    /// As [`Wait::begin`], for a wait that may be over at once, and so may first [`share_thread`].
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn begin_sharing(reason: Reason, timeout: Duration) -> Self {
+        let deadline = Deadline::after(timeout);
+        share_thread(timeout);
+        Wait::begin(reason).until(deadline)
     }
 
     #[inline(always)]

@@ -3,7 +3,12 @@
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
-use super::{Outcome, Waiter};
+use super::{Mailbox, Outcome, Waiter};
+
+/// How many threads' wakes are gathered at a time, and how many for each. The second bounds how long the first of a
+/// million waiters is kept waiting for the last.
+const THREADS_PER_BATCH: usize = 64;
+const WAKES_PER_POST: usize = 256;
 
 /// First in, first out.
 pub(super) struct WaiterList {
@@ -86,9 +91,49 @@ impl WakeList {
 impl Drop for WakeList {
     #[inline(always)]
     fn drop(&mut self) {
-        while let Some(waiter) = self.0.pop() {
-            // SAFETY: this list won the claim of every waiter in it.
-            unsafe { Waiter::wake(waiter.as_ptr()) };
+        if self.0.is_empty() {
+            return;
         }
+        if self.0.head.get() != self.0.tail.get() {
+            return self.wake_several();
+        }
+        // SAFETY: this list won the waiter's claim.
+        unsafe { Waiter::wake(self.0.head.get()) };
+    }
+}
+
+/// Waiters of one other thread, linked as its mailbox keeps them.
+struct Chain {
+    mailbox: *const Mailbox,
+    latest: *const Waiter,
+    earliest: *const Waiter,
+    len: usize,
+}
+
+impl WakeList {
+    /// Posts to each thread once for many waiters, since every post takes cache lines from that thread.
+    #[inline(never)]
+    fn wake_several(&self) {
+        let mut chains = [const { None::<Chain> }; THREADS_PER_BATCH];
+        // SAFETY: this list won the claim of every waiter in a chain.
+        let post = |chain: Chain| unsafe { Waiter::post_chain(chain.mailbox, chain.latest, chain.earliest) };
+        while let Some(waiter) = self.0.pop().map(|waiter| waiter.as_ptr().cast_const()) {
+            // SAFETY: the waiter stays until it is woken.
+            let Some(mailbox) = (unsafe { (*waiter).remote_mailbox() }) else {
+                // SAFETY: this list won the claim.
+                unsafe { Waiter::wake(waiter) };
+                continue;
+            };
+            let index = chains.iter().position(|it| it.as_ref().is_none_or(|chain| chain.mailbox == mailbox));
+            let slot = &mut chains[index.unwrap_or(0)];
+            if let Some(chain) = slot.take_if(|chain| chain.mailbox != mailbox || chain.len == WAKES_PER_POST) {
+                post(chain);
+            }
+            let chain = slot.get_or_insert(Chain { mailbox, latest: ptr::null(), earliest: waiter, len: 0 });
+            // SAFETY: the waiter has left this list, so its link is free.
+            unsafe { (*waiter).next.set(chain.latest) };
+            (chain.latest, chain.len) = (waiter, chain.len + 1);
+        }
+        chains.into_iter().map_while(|chain| chain).for_each(post);
     }
 }

@@ -42,16 +42,18 @@ impl Mailbox {
         *self.thread.lock() = Some(shim::current());
     }
 
+    /// Posts a chain of waiters, which links from `latest` to `earliest`.
+    ///
     /// # Safety
-    /// As for [`Waiter::wake`], and the waiter belongs to this mailbox's owner.
-    pub(super) unsafe fn post(&self, waiter: *const Waiter) {
-        let mut latest = self.posted.load(Relaxed);
+    /// As for [`Waiter::wake`], for each of them, and they belong to this mailbox's owner.
+    pub(super) unsafe fn post(&self, latest: *const Waiter, earliest: *const Waiter) {
+        let mut before = self.posted.load(Relaxed);
         loop {
             // SAFETY: the waiter is alive, and its link ours, until the exchange succeeds.
-            unsafe { (*waiter).next.set(latest) };
-            match self.posted.compare_exchange_weak(latest, waiter.cast_mut(), Release, Relaxed) {
+            unsafe { (*earliest).next.set(before) };
+            match self.posted.compare_exchange_weak(before, latest.cast_mut(), Release, Relaxed) {
                 Ok(_) => break,
-                Err(now) => latest = now,
+                Err(now) => before = now,
             }
         }
         self.alert();
@@ -109,6 +111,11 @@ impl Mailbox {
     #[inline(always)]
     pub(crate) fn attention(&self) -> &BiasedLock {
         &self.attention
+    }
+
+    /// A hint that the owner is asleep, and that nobody has unparked it.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.asleep.load(Relaxed)
     }
 
     /// A hint that the owner has nothing to run.

@@ -1,15 +1,20 @@
 //! Wakes that other waiters depend on, and that a thread's fibers have yet to act on.
 //!
-//! A lock that comes free wakes one waiter, and the rest rely on that one to take the lock and release it in turn. If
-//! its thread is *shut* by `isolate` first, they would all wait until the isolation ended, which may be never if the
-//! isolated code is among them. So the notifier records such a wake here, and a thread that is shut *passes* each one
-//! *on* to a waiter that can run. The first waiter still wakes, and then merely tries again.
+//! A lock that comes free wakes one waiter, and the rest rely on that one to take the lock and release it in turn. The
+//! notifier records such a wake here, and a thread that cannot act on it *passes it on* to another waiter. The first
+//! waiter still wakes, and then merely tries again.
 //!
-//! Both sides take one lock, so either the notifier sees that the thread is shut, or the thread sees the wake.
+//! - A wake that means "try again" is relied on only if its thread is idle, and is passed on if the thread then runs
+//!   anything else first. So a free lock never waits behind a computation.
+//! - Any other, such as the hand-over of a lock, is passed on if its thread is *shut* by `isolate`. The others would
+//!   otherwise wait until the isolation ended, which may be never if the isolated code is among them.
+//!
+//! Both sides take one lock, so either the notifier sees what the thread is doing, or the thread sees the wake.
 //!
 //! Model: `models::isolation`.
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 use std::{mem, ptr};
 
 use super::Waiter;
@@ -29,16 +34,75 @@ pub(crate) struct PendingWake {
 // SAFETY: the pointers are followed only on the waiter's thread, which shares the primitive with its notifier.
 unsafe impl Send for PendingWake {}
 
+impl PendingWake {
+    /// # Safety
+    /// The caller is the waiter's thread, and has taken this out of its pending wakes.
+    unsafe fn pass_on(self) {
+        // SAFETY: the waiter is a fiber of this thread, so it cannot resume meanwhile.
+        unsafe {
+            (*self.waiter).has_pending_wake.set(false);
+            (self.pass_on)(self.primitive, self.list, self.payload);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Wakes {
+    retry: Option<PendingWake>,
+    /// Oldest first, which is the order in which the fibers mostly resume.
+    others: VecDeque<PendingWake>,
+}
+
 pub(crate) struct PendingWakes {
-    /// Oldest first, which is the order in which the fibers resume.
-    wakes: SpinLock<VecDeque<PendingWake>>,
-    /// Set under the lock.
+    wakes: SpinLock<Wakes>,
+    /// These two are set under the lock.
+    has_retry: AtomicBool,
     is_shut: AtomicBool,
 }
 
 impl PendingWakes {
     pub(super) fn new() -> PendingWakes {
-        PendingWakes { wakes: SpinLock::default(), is_shut: AtomicBool::new(false) }
+        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), is_shut: AtomicBool::new(false) }
+    }
+
+    /// A hint that the thread is about to resume a fiber that will try again.
+    pub(super) fn has_retry(&self) -> bool {
+        self.has_retry.load(Relaxed)
+    }
+
+    /// Records a wake that means "try again", if the thread `is_idle` and has no other. Says whether it has.
+    ///
+    /// # Safety
+    /// As for [`PendingWakes::add`].
+    pub(super) unsafe fn add_retry(&self, wake: PendingWake, is_idle: impl FnOnce() -> bool) -> bool {
+        let mut wakes = self.wakes.lock();
+        let is_free = wakes.retry.is_none() && !self.is_shut() && is_idle();
+        if is_free {
+            // SAFETY: the waiter stays until it is woken.
+            unsafe { &*wake.waiter }.has_pending_wake.set(true);
+            wakes.retry = Some(wake);
+            self.has_retry.store(true, Relaxed);
+        }
+        is_free
+    }
+
+    fn take_retry(&self, wakes: &mut Wakes) -> Option<PendingWake> {
+        wakes.retry.take().inspect(|_| self.has_retry.store(false, Relaxed))
+    }
+
+    /// For a thread that has just stopped being idle: passes on the wake to try again, unless that is for `resumed`.
+    ///
+    /// # Safety
+    /// The caller is the thread.
+    pub(super) unsafe fn pass_on_retry_unless(&self, resumed: Option<NonNull<Waiter>>) {
+        let Some(wake) = self.take_retry(&mut self.wakes.lock()) else { return };
+        // SAFETY: this is the waiter's thread, where the waiter has yet to resume.
+        unsafe {
+            match resumed {
+                Some(resumed) if ptr::eq(resumed.as_ptr(), wake.waiter) => resumed.as_ref().has_pending_wake.set(false),
+                _ => wake.pass_on(),
+            }
+        }
     }
 
     /// Whether the thread runs none of its fibers for now. To other threads this is only a hint.
@@ -56,7 +120,7 @@ impl PendingWakes {
         let mut wakes = self.wakes.lock();
         // SAFETY: the waiter stays until it is woken.
         unsafe { &*wake.waiter }.has_pending_wake.set(true);
-        wakes.push_back(wake);
+        wakes.others.push_back(wake);
         !self.is_shut()
     }
 
@@ -64,8 +128,11 @@ impl PendingWakes {
     #[cold]
     pub(super) fn remove(&self, waiter: &Waiter) {
         let mut wakes = self.wakes.lock();
-        if let Some(index) = wakes.iter().position(|wake| ptr::eq(wake.waiter, waiter)) {
-            wakes.remove(index);
+        let is_its = |wake: &PendingWake| ptr::eq(wake.waiter, waiter);
+        if wakes.retry.as_ref().is_some_and(is_its) {
+            self.take_retry(&mut wakes);
+        } else if let Some(index) = wakes.others.iter().position(is_its) {
+            wakes.others.remove(index);
         }
     }
 
@@ -76,15 +143,10 @@ impl PendingWakes {
     pub(super) unsafe fn shut(&self) {
         let mut locked = self.wakes.lock();
         self.is_shut.store(true, Relaxed);
-        let wakes = mem::take(&mut *locked);
+        let wakes = self.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
         drop(locked);
-        for wake in wakes {
-            // SAFETY: the waiter is a fiber of this thread, so it cannot resume meanwhile.
-            unsafe {
-                (*wake.waiter).has_pending_wake.set(false);
-                (wake.pass_on)(wake.primitive, wake.list, wake.payload);
-            }
-        }
+        // SAFETY: this is the thread, and the wakes have been taken out.
+        wakes.for_each(|wake| unsafe { wake.pass_on() });
     }
 
     pub(super) fn open(&self) {

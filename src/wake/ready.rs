@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 
 use super::list::WaiterList;
 use super::{Mailbox, Waiter};
-use crate::base::Defer;
+use crate::base::{Defer, PRIORITIES, PerPriority, Priority};
 use crate::shim::{Arc, per_thread};
 
 per_thread! {
@@ -15,7 +15,7 @@ per_thread! {
 /// Only its own thread uses it. Other threads post to its mailbox, which it empties as it goes.
 pub(crate) struct ReadyQueue {
     mailbox: Arc<Mailbox>,
-    waiters: WaiterList,
+    waiters: PerPriority<WaiterList>,
     has_woken_other_thread: Cell<bool>,
 }
 
@@ -23,7 +23,11 @@ impl ReadyQueue {
     /// Makes the calling thread the one that `mailbox` wakes.
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> ReadyQueue {
         mailbox.bind_to_this_thread();
-        ReadyQueue { mailbox, waiters: WaiterList::new(), has_woken_other_thread: Cell::new(false) }
+        ReadyQueue {
+            mailbox,
+            waiters: PerPriority::from_fn(|_| WaiterList::new()),
+            has_woken_other_thread: Cell::new(false),
+        }
     }
 
     /// Runs `f` with this as the thread's queue, so that wakes made on this thread go straight into it.
@@ -61,6 +65,14 @@ impl ReadyQueue {
         });
     }
 
+    /// For a thread that has stopped being idle in order to resume `resumed`, or with `None` to start a job. If it has
+    /// been relied on for any other wake, it passes that on.
+    pub(crate) fn leave_idle(&self, resumed: Option<NonNull<Waiter>>) {
+        self.mailbox.set_idle(false);
+        // SAFETY: only the mailbox's own thread uses a ready queue.
+        unsafe { self.mailbox.pending.pass_on_retry_unless(resumed) };
+    }
+
     pub(super) fn note_remote_wake() {
         ReadyQueue::if_current(|queue| queue.has_woken_other_thread.set(true));
     }
@@ -80,26 +92,47 @@ impl ReadyQueue {
     #[inline(always)]
     pub(crate) unsafe fn push(&self, waiter: *const Waiter) {
         // SAFETY: a claimed waiter is in no other list, and stays until it has been popped and resumed.
-        unsafe { self.waiters.push(waiter) };
+        unsafe { self.waiters[(*waiter).priority].push(waiter) };
         self.mailbox.attention().request();
     }
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.waiters.is_empty() && !self.mailbox.has_mail()
+        self.waiters[Priority::Normal].is_empty() && self.has_only_normal() && !self.mailbox.has_mail()
     }
 
-    /// The waiter that has been ready longest. The caller must resume it.
+    /// Whether no waiter of another priority than `Normal` is ready, mail aside.
     #[inline(always)]
-    pub(crate) fn pop(&self) -> Option<NonNull<Waiter>> {
+    pub(crate) fn has_only_normal(&self) -> bool {
+        self.waiters[Priority::High].is_empty() & self.waiters[Priority::Low].is_empty()
+    }
+
+    pub(crate) fn has(&self, priority: Priority) -> bool {
         self.collect_mail();
-        self.waiters.pop()
+        !self.waiters[priority].is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn top_priority(&self) -> Option<Priority> {
+        self.collect_mail();
+        PRIORITIES.into_iter().find(|&priority| !self.waiters[priority].is_empty())
+    }
+
+    /// The waiter that has been ready longest, of those with the highest priority. The caller must resume it.
+    pub(crate) fn pop(&self) -> Option<NonNull<Waiter>> {
+        self.pop_with(self.top_priority()?)
+    }
+
+    /// As [`ReadyQueue::pop`], for one priority, and without a look at the mail.
+    #[inline(always)]
+    pub(crate) fn pop_with(&self, priority: Priority) -> Option<NonNull<Waiter>> {
+        self.waiters[priority].pop()
     }
 
     /// Takes `waiter` out of its turn, if it is ready. The caller must then resume it.
     pub(crate) fn remove(&self, waiter: &Waiter) -> bool {
         self.collect_mail();
-        self.waiters.remove(waiter)
+        self.waiters[waiter.priority].remove(waiter)
     }
 
     /// Queues the waiters that other threads have woken.
@@ -116,7 +149,7 @@ impl ReadyQueue {
         unsafe {
             while let Some(waiter) = next.as_ref() {
                 next = waiter.next.get();
-                self.waiters.push(waiter);
+                self.waiters[waiter.priority].push(waiter);
             }
         }
     }

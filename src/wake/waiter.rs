@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ptr;
 
 use super::{Mailbox, PendingWake, ReadyQueue};
+use crate::base::Priority;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicUsize};
 use crate::shim::{self, Arc, SharedCell, Thread};
@@ -59,6 +60,7 @@ enum Target {
 pub(crate) struct Waiter {
     outcome: AtomicUsize,
     target: Target,
+    pub(super) priority: Priority,
     /// The link in whichever list of claimed waiters this is in. It belongs to that list's owner.
     pub(super) next: SharedCell<*const Waiter>,
     /// Whether its wake is among its thread's pending wakes.
@@ -70,18 +72,19 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// A waiter whose wake puts it in `queue`.
     #[inline(always)]
-    pub(crate) fn for_fiber(queue: &ReadyQueue) -> Waiter {
-        Waiter::new(Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) })
+    pub(crate) fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
+        Waiter::new(Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) }, priority)
     }
 
     /// A waiter whose wake unparks the calling thread.
     pub(crate) fn for_thread() -> Waiter {
-        Waiter::new(Target::Thread { thread: shim::current(), woken: AtomicBool::new(false) })
+        Waiter::new(Target::Thread { thread: shim::current(), woken: AtomicBool::new(false) }, Priority::Normal)
     }
 
     #[inline(always)]
-    fn new(target: Target) -> Waiter {
+    fn new(target: Target, priority: Priority) -> Waiter {
         Waiter {
+            priority,
             outcome: AtomicUsize::new(Outcome::UNDECIDED.0),
             target,
             next: SharedCell::new(ptr::null()),
@@ -104,6 +107,11 @@ impl Waiter {
     #[inline(always)]
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome(self.outcome.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub(crate) fn priority(&self) -> Priority {
+        self.priority
     }
 
     #[inline(always)]
@@ -138,7 +146,9 @@ impl Waiter {
         // SAFETY: the wait is under way.
         match unsafe { self.mailbox() } {
             Some(mailbox) if mailbox.pending.is_shut() => ThreadState::Shut,
-            Some(mailbox) if !mailbox.is_idle() => ThreadState::Busy,
+            Some(mailbox) if !mailbox.is_idle() || mailbox.has_mail() || mailbox.pending.has_retry() => {
+                ThreadState::Busy
+            }
             _ => ThreadState::Idle,
         }
     }
@@ -151,6 +161,25 @@ impl Waiter {
     pub(crate) unsafe fn note_pending(&self, wake: PendingWake) -> bool {
         // SAFETY: the wait is under way, and the mailbox is the waiter's.
         unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add(wake)) }
+    }
+
+    /// As [`Waiter::note_pending`], for a wake that only means "try again". False unless the waiter's thread is idle
+    /// and has no other such wake.
+    ///
+    /// # Safety
+    /// As for [`Waiter::note_pending`].
+    pub(crate) unsafe fn note_retry(&self, wake: PendingWake) -> bool {
+        // SAFETY: the wait is under way, and the mailbox is the waiter's.
+        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add_retry(wake, || mailbox.is_idle())) }
+    }
+
+    /// The mailbox through which a wake from the calling thread would go, if any.
+    #[inline]
+    pub(super) fn remote_mailbox(&self) -> Option<*const Mailbox> {
+        match self.target {
+            Target::Fiber { queue, mailbox } if queue != ReadyQueue::current() => Some(mailbox),
+            _ => None,
+        }
     }
 
     /// # Safety
@@ -180,21 +209,30 @@ impl Waiter {
     /// # Safety
     /// As for [`Waiter::wake`].
     unsafe fn wake_other_thread(this: *const Waiter) {
-        ReadyQueue::note_remote_wake();
-        // SAFETY: the waiter lasts until the wake is published. Its thread may end right afterwards, so each arm first
-        // takes its own reference to what it still needs then.
+        // SAFETY: the waiter lasts until the wake is published. Its thread may end right afterwards, so the handle
+        // is cloned first.
         unsafe {
             match &(*this).target {
-                &Target::Fiber { mailbox, .. } => {
-                    Arc::increment_strong_count(mailbox);
-                    Arc::from_raw(mailbox).post(this);
-                }
+                &Target::Fiber { mailbox, .. } => Waiter::post_chain(mailbox, this, this),
                 Target::Thread { thread, woken } => {
+                    ReadyQueue::note_remote_wake();
                     let thread = thread.clone();
                     woken.store(true, Release);
                     thread.unpark();
                 }
             }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Mailbox::post`], and `mailbox` is the pointer that the waiters hold.
+    pub(super) unsafe fn post_chain(mailbox: *const Mailbox, latest: *const Waiter, earliest: *const Waiter) {
+        ReadyQueue::note_remote_wake();
+        // SAFETY: the mailbox lasts until the wake is published. Its thread may end right afterwards, so this first
+        // takes a reference of its own.
+        unsafe {
+            Arc::increment_strong_count(mailbox);
+            Arc::from_raw(mailbox).post(latest, earliest);
         }
     }
 }

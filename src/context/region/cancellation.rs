@@ -6,8 +6,12 @@
 //!   marks each linked descendant as `REACHED`, and claims its waiter. A linked region's own flag is the whole answer.
 //! - **Up the parents.** Any other region finds out by walking up to the first ancestor that is linked or cancelled.
 //!
-//! To spare that walk, each cancellation ends by advancing a global *epoch*, and a region remembers the last epoch in
-//! which it was not cancelled. While nothing is being cancelled, a check compares two words that nobody writes.
+//! To spare that walk, each cancellation ends by advancing an *epoch*, and a region remembers the last epoch in which
+//! it was not cancelled. While nothing is being cancelled, a check compares two words that nobody writes.
+//!
+//! There are many epochs, so that a cancellation does not send every task in the process on a walk. A tree of regions
+//! uses that of its root, and each worker's cancel root has its own. An effect computation can move between trees, so
+//! it uses one that every cancellation advances.
 //!
 //! Model: `models::cancel`.
 
@@ -25,13 +29,59 @@ use crate::wake::WakeList;
 /// A walk that passes more unlinked regions than this links them, so that no depth is walked again and again.
 const LONGEST_WALK: usize = 32;
 
+/// An epoch advances in steps of this, so that the remainder of any of its values says which epoch it is.
+const EPOCH_COUNT: u64 = if cfg!(marline_loom) { 2 } else { 128 };
+/// Values that no epoch ever has: of the one that every cancellation advances, and of the one for plain threads.
+pub(super) const STALE_FOR_ANY_TREE: u64 = 0;
+pub(super) const STALE_FOR_PLAIN_THREADS: u64 = 1;
+
 global! {
-    static EPOCH: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(1));
+    static EPOCHS: [CachePadded<AtomicU64>; EPOCH_COUNT as usize] = first_epochs();
+}
+global! {
+    static CANCEL_ROOTS_MADE: AtomicU64 = AtomicU64::new(0);
 }
 
-/// Makes every region check again whether it is cancelled.
-pub(super) fn advance_epoch() {
-    EPOCH.fetch_add(1, AcqRel);
+#[cfg(not(marline_loom))]
+const fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
+    let (mut epochs, mut index) = ([const { CachePadded::new(AtomicU64::new(0)) }; _], 0);
+    while index < epochs.len() {
+        epochs[index] = CachePadded::new(AtomicU64::new(EPOCH_COUNT + index as u64));
+        index += 1;
+    }
+    epochs
+}
+
+#[cfg(marline_loom)]
+fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
+    std::array::from_fn(|index| CachePadded::new(AtomicU64::new(EPOCH_COUNT + index as u64)))
+}
+
+/// The epoch that has had this value.
+#[inline(always)]
+fn epoch_of(value: u64) -> &'static AtomicU64 {
+    &EPOCHS[(value % EPOCH_COUNT) as usize]
+}
+
+/// A value that is never current, of the next epoch in turn.
+pub(super) fn stale_for_new_tree() -> u64 {
+    1 + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1)
+}
+
+impl Region {
+    /// A value of this region's epoch that is never current.
+    #[inline(always)]
+    pub(super) fn stale_epoch(&self) -> u64 {
+        self.uncancelled_at.load(Relaxed) % EPOCH_COUNT
+    }
+
+    /// Makes this region, and every one below it, check again whether it is cancelled.
+    pub(super) fn advance_epoch(&self) {
+        if self.stale_epoch() != STALE_FOR_ANY_TREE {
+            epoch_of(self.stale_epoch()).fetch_add(EPOCH_COUNT, AcqRel);
+        }
+        epoch_of(STALE_FOR_ANY_TREE).fetch_add(EPOCH_COUNT, AcqRel);
+    }
 }
 
 impl Region {
@@ -46,7 +96,7 @@ impl Region {
         let locked = self.lock();
         self.state.fetch_or(CANCELLED_HERE, Release);
         locked.update_subtree(true, wakes);
-        advance_epoch();
+        self.advance_epoch();
     }
 
     /// Takes back the cancellation of a cancel root, once every task below it has ended.
@@ -78,7 +128,8 @@ impl Region {
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
     #[inline(always)]
     pub(crate) fn is_known_uncancelled(&self) -> bool {
-        self.uncancelled_at.load(Relaxed) == EPOCH.load(Acquire)
+        let uncancelled_at = self.uncancelled_at.load(Relaxed);
+        uncancelled_at == epoch_of(uncancelled_at).load(Acquire)
     }
 
     /// Whether a cancellation reaches this region. This is for the library's own use, and leaves no trace.
@@ -96,7 +147,7 @@ impl Region {
 
     #[cold]
     fn find_cancellation(&self) -> bool {
-        let (epoch, mut unlinked) = (EPOCH.load(Acquire), 0);
+        let (epoch, mut unlinked) = (epoch_of(self.stale_epoch()).load(Acquire), 0);
         let is_cancelled = self.walk_up(|region| {
             let state = region.state.load(Acquire);
             if state & (REACHED | LINKED | SHIELD) != 0 || region.uncancelled_at.load(Relaxed) == epoch {
@@ -117,6 +168,10 @@ impl Region {
     /// Notes in this region, and in as many `ancestors`, that they were not cancelled in `epoch`.
     fn remember_uncancelled(&self, epoch: u64, mut ancestors: usize) {
         self.walk_up(|region| {
+            // Above an effect computation the regions use another epoch.
+            if region.stale_epoch() != epoch % EPOCH_COUNT {
+                return Break(());
+            }
             region.uncancelled_at.store(epoch, Relaxed);
             // A shared region may have moved since the check, and then the regions above it have not been checked.
             if ancestors == 0 || region.has(SHARED) {

@@ -4,22 +4,9 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use super::Region;
-use crate::base::Id;
+use crate::base::{Id, Priority};
 use crate::context::vars::{Binding, Vars};
 use crate::sys::StackBounds;
-
-/// Which of the queued tasks a worker starts first. It has no effect on a task that has started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// Starts before all others.
-    High,
-    /// The priority of a task that neither asks for nor inherits another.
-    #[default]
-    Normal,
-    /// Starts when a worker has nothing else to start.
-    Low,
-}
 
 /// What the layers below `task` can ask of a task.
 pub(crate) trait TaskInfo: Sync {

@@ -11,7 +11,6 @@
 
 use std::ptr;
 
-use super::cancellation::advance_epoch;
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
 use crate::base::back_off_until;
@@ -20,14 +19,16 @@ use crate::shim::atomic::AtomicPtr;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::wake::{Outcome, Waiter, WakeList};
 
+/// `first_child` comes last, beside the lock: see [`Region`].
+#[repr(C)]
 pub(super) struct CancelLinks {
-    /// Guarded by this region's lock.
-    first_child: SharedCell<*const Region>,
+    /// The cancellable wait that is under way in this region, or null.
+    waiter: AtomicPtr<Waiter>,
     /// The siblings, guarded by the parent's lock.
     previous: SharedCell<*const Region>,
     next: SharedCell<*const Region>,
-    /// The cancellable wait that is under way in this region, or null.
-    waiter: AtomicPtr<Waiter>,
+    /// Guarded by this region's lock.
+    first_child: SharedCell<*const Region>,
 }
 
 /// Holds a region's lock.
@@ -210,7 +211,7 @@ impl Region {
             self.inherit_from_parent(true, wakes);
         }
         if self.has(REACHED) {
-            advance_epoch();
+            self.advance_epoch();
         }
     }
 

@@ -14,7 +14,6 @@ use std::ops::ControlFlow;
 use std::ptr;
 use std::rc::Rc;
 
-pub use env::Priority;
 pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
@@ -65,19 +64,23 @@ per_thread! {
 ///
 /// Making one is a handful of stores, since every `join` does. It has no destructor, because `drop` would take
 /// `&mut self` while other threads may still be writing the flags and links. Its owner calls [`Region::end`] instead.
+///
+/// Every child of a scope reads the first field, and those that wait write the last two. This order keeps them in
+/// different cache lines.
+#[repr(C)]
 pub(crate) struct Region {
-    parent: Cell<*const Region>,
-    env: Cell<*const Env<'static>>,
-    state: AtomicU32,
     /// The last cancellation epoch in which this region was found not to be cancelled.
     uncancelled_at: AtomicU64,
+    parent: Cell<*const Region>,
+    env: Cell<*const Env<'static>>,
     /// The root of the strand that this region is in. Null if it is that root.
     strand: *const Region,
     /// The innermost effect handler. Only the strand's own thread uses it.
     handlers: Cell<*const HandlerLink>,
-    links: UnsafeCell<MaybeUninit<CancelLinks>>,
     /// Only a strand's root has these, and only the strand's own thread uses them.
     locals: UnsafeCell<MaybeUninit<Rc<Locals>>>,
+    links: UnsafeCell<MaybeUninit<CancelLinks>>,
+    state: AtomicU32,
 }
 
 // SAFETY: other threads use only the atomics, `links` under `LOCKED`, and fields that do not change while they look.
@@ -142,7 +145,7 @@ impl Region {
     const_fn! {
         #[inline(always)]
         fn parentless(env: &Env<'_>, state: u32) -> Region {
-            Region::new(ptr::null(), env, state, 0, ptr::null(), ptr::null())
+            Region::new(ptr::null(), env, state, cancellation::STALE_FOR_PLAIN_THREADS, ptr::null(), ptr::null())
         }
     }
 
@@ -171,7 +174,7 @@ impl Region {
 
     /// A region with no parent, which exists so that its children can be cancelled together.
     pub(crate) fn cancel_root() -> Region {
-        Region::parentless(&Env::EMPTY, 0)
+        Region::new(ptr::null(), &Env::EMPTY, 0, cancellation::stale_for_new_tree(), ptr::null(), ptr::null())
     }
 
     /// A region within the strand of `parent`.
@@ -215,7 +218,8 @@ impl Region {
     /// Runs `f` in a new region below the current one, which no cancellation from outside enters.
     pub(super) fn enter_new_shield<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         with_current(|parent| {
-            let shield = Region::new(parent, env, SHIELD, 0, parent.strand_root(), parent.handlers());
+            let shield =
+                Region::new(parent, env, SHIELD, parent.stale_epoch(), parent.strand_root(), parent.handlers());
             // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
             unsafe { shield.enter_and_end(|_| f()) }
         })
@@ -224,7 +228,8 @@ impl Region {
     /// Runs `f` in a new region below the current one, which has no effect handlers and is marked as isolating.
     pub(super) fn enter_new_isolation<R>(f: impl FnOnce() -> R) -> R {
         with_current(|parent| {
-            let region = Region::new(parent, parent.env(), ISOLATES, 0, parent.strand_root(), ptr::null());
+            let region =
+                Region::new(parent, parent.env(), ISOLATES, parent.stale_epoch(), parent.strand_root(), ptr::null());
             // SAFETY: the parent outlasts this call, and the region is used for nothing else.
             unsafe { region.enter_and_end(|_| f()) }
         })
@@ -234,7 +239,8 @@ impl Region {
     /// [`Region::attach`] is called. `f` must then end with [`Region::detach`].
     pub(super) fn enter_new_detached<R>(f: impl FnOnce(&Region) -> R) -> R {
         with_current(|parent| {
-            let region = Region::new(parent, parent.env(), 0, 0, parent.strand_root(), parent.handlers());
+            let region =
+                Region::new(parent, parent.env(), 0, parent.stale_epoch(), parent.strand_root(), parent.handlers());
             region.link_alone();
             // SAFETY: the parent was current when this call began. The region is in no list, so it needs no `end`.
             let _leave = Defer(|| unsafe { set_current(parent) });

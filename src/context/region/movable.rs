@@ -16,7 +16,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::ptr;
 
-use super::cancellation::advance_epoch;
+use super::cancellation::STALE_FOR_ANY_TREE;
 use super::{Env, LINKED, MOVABLE, REACHED, Region, SHARED, SHIELD, SPAWNS};
 use crate::base::{SpinGuard, SpinLock};
 use crate::shim::atomic::Ordering::{Relaxed, Release};
@@ -48,13 +48,13 @@ impl Region {
     /// As for [`Region::nested`]. But a parent need last only until the next move, or until the computation is
     /// suspended with no anchor, so long as nothing walks up from it until it has moved again.
     pub(crate) unsafe fn movable(home: &Region, env: &Env<'_>) -> Region {
-        Region::new(home, env, MOVABLE, 0, home.strand_root(), ptr::null())
+        Region::new(home, env, MOVABLE, STALE_FOR_ANY_TREE, home.strand_root(), ptr::null())
     }
 
     /// Lends `f` a shield below this region, under which anchored roots can stay while they are suspended.
     pub(crate) fn with_shielded_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
         // A shield is in no list, so it needs no `end`.
-        f(&Region::new(self, self.env(), SHIELD, 0, self.strand_root(), ptr::null()))
+        f(&Region::new(self, self.env(), SHIELD, self.stale_epoch(), self.strand_root(), ptr::null()))
     }
 
     /// Says, before it happens, that other threads may run below this region while its own code is suspended.
@@ -131,7 +131,7 @@ impl Region {
         // A walk could need that lock too, but the parent of a shared root is linked or a shield, so its flag will do.
         let is_cancelled = if self.is_shared() { parent.has(REACHED) } else { parent.is_cancelled() };
         if is_cancelled {
-            advance_epoch();
+            self.advance_epoch();
         }
     }
 

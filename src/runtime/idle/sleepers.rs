@@ -14,7 +14,7 @@ use std::time::Instant;
 use crate::base::SpinLock;
 use crate::shim::Arc;
 use crate::shim::atomic::Ordering::{Relaxed, SeqCst};
-use crate::shim::atomic::{AtomicBool, AtomicUsize, fence};
+use crate::shim::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use crate::wake::Mailbox;
 
 const SEARCHING: usize = 1;
@@ -25,18 +25,24 @@ pub(crate) struct SleepSlot {
     mailbox: Arc<Mailbox>,
     /// Whether this is in the list. Written under the list's lock.
     is_listed: AtomicBool,
+    /// How many long-lived tasks the worker has.
+    load: AtomicU32,
 }
 
 impl SleepSlot {
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> SleepSlot {
-        SleepSlot { mailbox, is_listed: AtomicBool::new(false) }
+        SleepSlot { mailbox, is_listed: AtomicBool::new(false), load: AtomicU32::new(0) }
+    }
+
+    pub(crate) fn set_load(&self, load: u32) {
+        self.load.store(load, Relaxed);
     }
 }
 
 pub(crate) struct Sleepers {
     counts: AtomicUsize,
-    /// The latest sleeper, whose caches are warmest, is woken first.
-    slots: SpinLock<Vec<Arc<SleepSlot>>>,
+    /// The last is woken first. It has the least load, so it may start any job, and among equals the warmest caches.
+    slots: SpinLock<Vec<(u32, Arc<SleepSlot>)>>,
     /// Asks for a further thread. It counts as one more sleeper, which is woken when there is no other.
     reserve: Option<Box<dyn Fn() + Send + Sync>>,
 }
@@ -71,7 +77,7 @@ impl Sleepers {
         if !self.nobody_is_looking() {
             return;
         }
-        let woken = slots.pop().inspect(|slot| self.turn_into_searcher(slot));
+        let woken = slots.pop().map(|(_, slot)| slot).inspect(|slot| self.turn_into_searcher(slot));
         drop(slots);
         match (woken, &self.reserve) {
             (Some(slot), _) => slot.mailbox.unpark(),
@@ -101,8 +107,9 @@ impl Sleepers {
 
     /// Lets a searcher sleep, unless `has_work`. It is a searcher again when this returns.
     pub(crate) fn sleep(&self, slot: &Arc<SleepSlot>, deadline: Option<Instant>, has_work: impl FnOnce() -> bool) {
-        let mut slots = self.slots.lock();
-        slots.push(Arc::clone(slot));
+        let (load, mut slots) = (slot.load.load(Relaxed), self.slots.lock());
+        let place = slots.partition_point(|&(other, _)| other >= load);
+        slots.insert(place, (load, Arc::clone(slot)));
         slot.is_listed.store(true, Relaxed);
         self.counts.fetch_add(SLEEPING - SEARCHING, SeqCst);
         drop(slots);
@@ -112,7 +119,7 @@ impl Sleepers {
 
         let mut slots = self.slots.lock();
         if slot.is_listed.load(Relaxed) {
-            slots.retain(|other| !Arc::ptr_eq(other, slot));
+            slots.retain(|(_, other)| !Arc::ptr_eq(other, slot));
             self.turn_into_searcher(slot);
         }
     }

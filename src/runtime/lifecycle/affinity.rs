@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use super::at_ordinary_priority;
 use super::config::invalid;
 use crate::sys::affinity::{allowed_cores, confine_to};
 
@@ -59,6 +60,11 @@ impl UsableCores {
         self.allowed.iter().filter(|core| self.usable.cores.contains(core)).count()
     }
 
+    /// Confines the calling thread to the cores that any worker may use.
+    pub(in crate::runtime) fn confine_to_usable(&self) -> io::Result<()> {
+        confine_to(&self.usable.cores)
+    }
+
     /// Confines the calling thread as the worker with this index.
     pub(in crate::runtime) fn confine_worker(&self, index: usize) -> io::Result<()> {
         let Affinity { cores, one_each } = &self.usable;
@@ -85,13 +91,14 @@ impl HelperThreads {
         setup: thread::Builder,
         f: impl FnOnce() + Send + 'static,
     ) -> io::Result<JoinHandle<()>> {
-        let cores = self.cores.clone();
-        setup.name(self.name.clone()).spawn(move || {
+        let (cores, setup) = (self.cores.clone(), setup.name(self.name.clone()));
+        let run = move || {
             if let Some(cores) = cores {
                 // On fewer cores it still works.
                 let _ = confine_to(&cores);
             }
             f();
-        })
+        };
+        at_ordinary_priority(move || setup.spawn(run))
     }
 }

@@ -17,6 +17,7 @@ type OnDeadlock = fn() -> String;
 #[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) workers: Option<usize>,
+    pub(crate) background_workers: usize,
     pub(crate) stack_size: usize,
     pub(crate) max_stacks: Option<usize>,
     pub(crate) max_blocking_threads: usize,
@@ -36,6 +37,7 @@ impl Default for Config {
     fn default() -> Config {
         Config {
             workers: None,
+            background_workers: 0,
             stack_size: StackSize::DEFAULT.bytes(),
             max_stacks: None,
             max_blocking_threads: 512,
@@ -65,6 +67,13 @@ impl Config {
         if workers > MAX_WORKERS {
             let source = if self.workers.is_none() { " (from MARLINE_WORKERS)" } else { "" };
             return Err(invalid(format!("{workers} workers{source} is past the limit of {MAX_WORKERS}")));
+        }
+        if self.background_workers > MAX_WORKERS {
+            let count = self.background_workers;
+            return Err(invalid(format!("{count} background workers is past the limit of {MAX_WORKERS}")));
+        }
+        if self.is_permanent && workers == 0 {
+            return Err(invalid("the default scheduler needs a worker, since no thread has to enter it".into()));
         }
         if self.max_stacks == Some(0) {
             return Err(invalid("max_stacks is 0, and the least is 1: no task could run".into()));

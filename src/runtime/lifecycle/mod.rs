@@ -3,6 +3,7 @@
 mod affinity;
 mod cancel_roots;
 mod config;
+mod low_priority;
 mod task_count;
 mod threads;
 mod worker_list;
@@ -12,8 +13,9 @@ pub(super) use affinity::{HelperThreads, UsableCores};
 pub(super) use cancel_roots::CancelRoots;
 pub(crate) use config::Config;
 pub(super) use config::ThreadHook;
+pub(super) use low_priority::{LowPriority, Starter, at_ordinary_priority};
 pub use task_count::Metrics;
 pub(super) use task_count::TaskCount;
-pub(super) use threads::Threads;
+pub(super) use threads::{Threads, join_unless_current};
 pub(crate) use worker_list::Progress;
 pub(super) use worker_list::{WorkerList, WorkerShared};

@@ -7,6 +7,14 @@ use std::time::Duration;
 use crate::base::IgnorePoison;
 use crate::wait::{Reason, Wait, WaitQueue};
 
+/// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself.
+pub(in crate::runtime) fn join_unless_current(thread: JoinHandle<()>) {
+    if thread.thread().id() != std::thread::current().id() {
+        // The panic hook has reported any failure.
+        let _ = thread.join();
+    }
+}
+
 pub(in crate::runtime) struct Threads {
     is_stopping: WaitQueue<bool>,
     handles: Mutex<Vec<JoinHandle<()>>>,
@@ -35,8 +43,6 @@ impl Threads {
         is_stopping.notify_all();
         drop(is_stopping);
         let handles = std::mem::take(&mut *self.handles.lock().ignore_poison());
-        for thread in handles {
-            let _ = thread.join();
-        }
+        handles.into_iter().for_each(join_unless_current);
     }
 }

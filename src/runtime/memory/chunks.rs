@@ -56,6 +56,8 @@ struct ChunkPool {
     last_used: Option<Instant>,
 }
 
+/// A thread that spawns or ends tasks never waits for this lock, whose holder may have been preempted. It goes to the
+/// allocator instead.
 static POOL: Mutex<ChunkPool> = Mutex::new(ChunkPool { chunks: Vec::new(), last_used: None });
 static POOL_LEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -117,8 +119,10 @@ impl Cache {
 
     #[cold]
     fn next_chunk(&self) {
-        if self.free.borrow().is_empty() && POOL_LEN.load(Relaxed) > 0 {
-            let mut pool = pool();
+        if self.free.borrow().is_empty()
+            && POOL_LEN.load(Relaxed) > 0
+            && let Ok(mut pool) = POOL.try_lock()
+        {
             let left = pool.chunks.len().saturating_sub(BATCH);
             self.free.borrow_mut().extend(pool.chunks.drain(left..));
             POOL_LEN.store(left, Relaxed);
@@ -150,7 +154,7 @@ impl Cache {
         free.extend(chunk);
         if free.len() >= 2 * BATCH {
             let (batch, now) = (free.drain(..BATCH), Instant::now());
-            let mut pool = pool();
+            let Ok(mut pool) = POOL.try_lock() else { return };
             if pool.chunks.len() < KEPT_BUSY {
                 pool.chunks.extend(batch);
                 POOL_LEN.store(pool.chunks.len(), Relaxed);

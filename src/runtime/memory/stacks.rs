@@ -26,7 +26,8 @@ const STANDSTILL_LIMIT: Duration = Duration::from_secs(10);
 
 /// The stacks of one scheduler.
 pub(in crate::runtime) struct StackSupply {
-    pool: Arc<StackPool>,
+    /// The second is for threads of low priority, which may be preempted for long while they hold its lock.
+    pools: [Arc<StackPool>; 2],
     size: StackSize,
     limit: Option<usize>,
     /// Counted only when there is a limit.
@@ -38,7 +39,7 @@ pub(in crate::runtime) struct StackSupply {
 impl StackSupply {
     pub(in crate::runtime) fn new(size: StackSize, limit: Option<usize>) -> StackSupply {
         let (reserved, has_warned) = Default::default();
-        StackSupply { pool: Arc::new(StackPool::new(None)), size, limit, reserved, has_warned }
+        StackSupply { pools: [(); 2].map(|()| Arc::new(StackPool::new(None))), size, limit, reserved, has_warned }
     }
 
     /// The stack size of a task that asks for none.
@@ -47,27 +48,23 @@ impl StackSupply {
         self.size
     }
 
-    pub(in crate::runtime) fn pool(&self) -> &StackPool {
-        &self.pool
-    }
-
     pub(in crate::runtime) fn is_limited(&self) -> bool {
         self.limit.is_some()
     }
 
     /// Whether any free stacks or task chunks are holding memory.
     pub(in crate::runtime) fn has_unused_memory(&self) -> bool {
-        self.pool.warm() != 0 || chunks::has_excess()
+        self.pools.iter().any(|pool| pool.warm() != 0) || chunks::has_excess()
     }
 
     /// Gives back some of the memory that has gone unused, and says how soon to call again.
     pub(in crate::runtime) fn trim(&self, now: Instant) -> Option<Duration> {
-        Some(self.pool.trim(now).into_iter().chain(chunks::trim(now)).min()? - now)
+        Some(self.pools.iter().filter_map(|pool| pool.trim(now)).chain(chunks::trim(now)).min()? - now)
     }
 
     /// Gives back all unused memory, at the shutdown.
     pub(in crate::runtime) fn release_all(&self) {
-        self.pool.shrink_to(0);
+        self.pools.iter().for_each(|pool| pool.shrink_to(0));
         chunks::shrink();
     }
 }
@@ -99,8 +96,8 @@ impl Stopwatch {
 }
 
 impl WorkerStacks {
-    pub(in crate::runtime) fn new(supply: Arc<StackSupply>, counters: Arc<Counters>) -> WorkerStacks {
-        let cache = StackCache::new(Arc::clone(&supply.pool));
+    pub(in crate::runtime) fn new(supply: Arc<StackSupply>, counters: Arc<Counters>, is_low: bool) -> WorkerStacks {
+        let cache = StackCache::new(Arc::clone(&supply.pools[usize::from(is_low)]));
         WorkerStacks {
             supply,
             counters,
@@ -109,6 +106,10 @@ impl WorkerStacks {
             standstill: Stopwatch::default(),
             shortage: Stopwatch::default(),
         }
+    }
+
+    pub(in crate::runtime) fn pool(&self) -> &StackPool {
+        self.cache.pool()
     }
 
     /// Calls `find` if there is a stack for what it finds. The stack is then reserved, and the caller must `take` it.
@@ -209,7 +210,7 @@ mod tests {
     use super::*;
 
     fn limited_to(stacks: usize) -> WorkerStacks {
-        WorkerStacks::new(Arc::new(StackSupply::new(StackSize::DEFAULT, Some(stacks))), Arc::default())
+        WorkerStacks::new(Arc::new(StackSupply::new(StackSize::DEFAULT, Some(stacks))), Arc::default(), false)
     }
 
     #[test]

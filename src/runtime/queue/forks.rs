@@ -9,13 +9,13 @@
 //! 3. The owner makes no more `join`s, so it never sees the request. Before the idle worker goes to sleep, it *takes*
 //!    the forks into its own deque. The attention flag is a [`BiasedLock`], which makes it safe to read the list.
 //!
-//! A sleeping worker makes no requests. So a list that is found empty is left in [`Mode::Eager`], where the next fork
-//! is queued at once and wakes a sleeper. Where a biased lock cannot work, every list stays eager.
+//! A sleeping worker makes no requests. So a list whose forks have been taken, or whose owner has been idle, is left in
+//! [`Mode::Eager`], where the next few forks are queued at once and wake a sleeper. Where a biased lock cannot work,
+//! every list stays eager.
 //!
 //! Model: `models::forks`.
 
 use std::cell::{Cell, UnsafeCell};
-use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
@@ -39,6 +39,10 @@ enum Mode {
     /// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
     Eager,
 }
+
+/// How many forks a list queues before it stops being eager. That covers the descent of a recursion to its first leaf,
+/// which may compute for long. Forks that were left private there could be had only with a fence of all threads.
+const EAGER_FORKS: u8 = if cfg!(marline_loom) { 1 } else { 8 };
 
 /// Puts a fork in the caller's deque.
 type Enqueue<'a> = &'a dyn Fn(JobRef, Priority);
@@ -171,19 +175,28 @@ impl ForkList {
         is_first
     }
 
-    /// Takes the forks without the owner's help, and leaves the list eager. Says whether there were any.
-    pub(crate) fn take(&self, enqueue: Enqueue<'_>) -> bool {
-        if !self.may_hide_forks() {
-            return false;
-        }
+    /// Whether the owner has queued its forks since it was asked to.
+    pub(crate) fn has_answered(&self) -> bool {
+        self.is(Mode::Private)
+    }
+
+    /// Takes the forks of all `lists` without their owners' help, and leaves the lists eager. Says whether there were
+    /// any. It makes at most one fence, and none if another thread has just done the same.
+    pub(crate) fn take_all<'a>(lists: impl IntoIterator<Item = &'a ForkList>, enqueue: Enqueue<'_>) -> bool {
+        let mut lists: Vec<_> = lists.into_iter().filter(|list| list.may_hide_forks()).collect();
+        lists.sort_unstable_by_key(|&list| ptr::from_ref(list));
+        lists.dedup_by_key(|list| ptr::from_ref(*list));
         // If the system refuses the fence, the forks stay where they are until their owner's next `join` or wait.
-        let Some(_locked) = BiasedLock::lock_as_reader([self.lock()]) else {
-            self.request();
+        let Some(_locked) = BiasedLock::lock_as_reader(lists.iter().map(|list| list.lock())) else {
+            lists.iter().for_each(|list| _ = list.request());
             return false;
         };
-        self.set(Mode::Eager);
-        // SAFETY: the lock is held as a reader.
-        unsafe { self.enqueue_all(enqueue) }
+        let take = |list: &&&ForkList| {
+            list.set(Mode::Eager);
+            // SAFETY: the lock is held as a reader.
+            unsafe { list.enqueue_all(enqueue) }
+        };
+        lists.iter().filter(take).count() > 0
     }
 
     /// Queues the forks that are not queued yet, oldest first. Says whether there were any.
@@ -209,7 +222,8 @@ impl ForkList {
 /// The right to act as the owner of a [`ForkList`]. It is not `Sync`, so one thread has it.
 pub(crate) struct ForkOwner {
     list: Arc<ForkList>,
-    _not_sync: PhantomData<Cell<()>>,
+    /// How many forks it has queued since it last became eager.
+    queued_eagerly: Cell<u8>,
 }
 
 impl ForkOwner {
@@ -217,7 +231,10 @@ impl ForkOwner {
     /// No other `ForkOwner` is made for this mailbox, whose attention lock this one owns.
     pub(crate) unsafe fn new(mailbox: Arc<Mailbox>) -> ForkOwner {
         let owner = CachePadded::new(OwnerFields { newest: AtomicPtr::new(ptr::null_mut()), mailbox });
-        ForkOwner { list: Arc::new(ForkList { owner, mode: AtomicU8::new(Mode::Eager as u8) }), _not_sync: PhantomData }
+        ForkOwner {
+            list: Arc::new(ForkList { owner, mode: AtomicU8::new(Mode::Eager as u8) }),
+            queued_eagerly: Cell::new(0),
+        }
     }
 
     pub(crate) fn list(&self) -> &Arc<ForkList> {
@@ -242,7 +259,10 @@ impl ForkOwner {
         }
         // SAFETY: the lock is held.
         let queued = unsafe { self.list.enqueue_all(enqueue) };
-        if queued && may_stay_private {
+        let eager_so_far = self.queued_eagerly.get().saturating_add(queued.into());
+        let stays_eager = has_thieves && self.list.is(Mode::Eager) && eager_so_far < EAGER_FORKS;
+        self.queued_eagerly.set(if stays_eager { eager_so_far } else { 0 });
+        if queued && may_stay_private && !stays_eager {
             self.list.set(Mode::Private);
         } else {
             self.list.set(Mode::Eager);
@@ -270,6 +290,7 @@ impl ForkOwner {
 
     /// For a worker that has no forks because it is going idle or leaving. This spares others the fence.
     pub(crate) fn become_eager(&self) {
+        self.queued_eagerly.set(0);
         if self.list.may_hide_forks() {
             // SAFETY: this is the owner.
             let mut locked = unsafe { self.list.lock().lock_as_owner() };

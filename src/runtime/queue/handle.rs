@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_deque::{Steal, Stealer, Worker as Deque};
+use crossbeam_utils::CachePadded;
 
 use super::forks::{ForkList, ForkOwner};
 use super::inbox::Inbox;
+use super::placement::Residents;
 use super::{JobRef, PerPriority};
+use crate::context::Priority;
 use crate::runtime::counters::Counters;
 use crate::runtime::idle::SleepSlot;
 use crate::wake::Mailbox;
@@ -20,12 +24,18 @@ pub(in crate::runtime) struct QueueHandle {
     pub(super) forks: Arc<ForkList>,
     /// Jobs that must run on this thread.
     pub(super) pinned: Inbox,
-    /// Jobs that another worker would like this one to start.
-    pub(super) offloaded: Inbox,
-    /// This worker was too busy to start the last job that was offloaded to it.
-    pub(super) is_unresponsive: AtomicBool,
+    pub(super) residents: CachePadded<Residents>,
+    /// It is being kept free for a `High` task.
+    pub(super) is_reserved: AtomicBool,
     /// This is the guest that runs `Place::Main` tasks.
     pub(super) serves_main: AtomicBool,
+}
+
+impl QueueHandle {
+    /// A hint that this worker would start a job of this priority at once.
+    pub(super) fn is_free_for(&self, priority: Priority) -> bool {
+        self.mailbox.is_idle() && (priority == Priority::High || !self.is_reserved.load(Relaxed))
+    }
 }
 
 /// The half that only the worker uses. It can be made on one thread and sent to another.
@@ -49,8 +59,8 @@ impl QueueOwner {
             stealers: PerPriority::from_fn(|priority| deques[priority].stealer()),
             forks: Arc::clone(forks.list()),
             pinned: Inbox::default(),
-            offloaded: Inbox::default(),
-            is_unresponsive: AtomicBool::new(false),
+            residents: CachePadded::new(Residents::new()),
+            is_reserved: AtomicBool::new(false),
             serves_main: AtomicBool::new(false),
         });
         QueueOwner { handle, deques, forks, sleep_slot }

@@ -1,9 +1,9 @@
 //! Work that has not started, with its type erased.
 
+use std::num::NonZero;
 use std::ptr::NonNull;
 
 use super::group::GroupPtr;
-use crate::context::Priority;
 
 /// The first field of anything that can be queued: a task, or the second side of a `join`.
 pub(crate) struct Job {
@@ -13,6 +13,7 @@ pub(crate) struct Job {
 }
 
 /// What the holder of a [`JobRef`] can do with one kind of job. None of these unwinds.
+#[repr(align(8))]
 pub(crate) struct JobOps {
     /// Runs the job to its end, unless it has been claimed. It is called on a worker.
     pub(crate) run: unsafe fn(NonNull<Job>),
@@ -28,6 +29,17 @@ impl JobOps {
     /// For a job that has one entry, and is discarded only when its turn comes.
     pub(crate) const fn new(run: unsafe fn(NonNull<Job>)) -> JobOps {
         JobOps { run, is_claimed: |_| false, settle_if_cancelled: |_| false, release: |_| () }
+    }
+}
+
+/// Which type of closure a job has, as the address of its operations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Kind(NonZero<usize>);
+
+impl Kind {
+    /// A multiple of 8.
+    pub(super) fn address(self) -> usize {
+        self.0.get()
     }
 }
 
@@ -58,6 +70,12 @@ impl JobRef {
         unsafe { self.0.as_ref() }.group
     }
 
+    #[inline(always)]
+    pub(super) fn kind(&self) -> Kind {
+        Kind(NonNull::from(self.ops()).addr())
+    }
+
+    #[inline(always)]
     fn ops(&self) -> &'static JobOps {
         // SAFETY: the entry has not been used up, so the job is valid.
         unsafe { self.0.as_ref() }.ops
@@ -87,34 +105,17 @@ impl JobRef {
         unsafe { (self.0.as_ref().ops.run)(self.0) }
     }
 
-    /// A job that does nothing, and differs from those with another number.
+    /// A job that does nothing, and differs in identity and kind from those with another number.
     #[cfg(test)]
     pub(super) fn dummy(number: usize) -> (JobRef, &'static Job) {
         struct Jobs([Job; 4]);
         // SAFETY: the jobs have no group, and never change.
         unsafe impl Sync for Jobs {}
-        static JOBS: Jobs = Jobs([const { Job { ops: &const { JobOps::new(|_| ()) }, group: None } }; 4]);
+        static OPS: [JobOps; 4] = [const { JobOps::new(|_| ()) }; 4];
+        const fn job(number: usize) -> Job {
+            Job { ops: &OPS[number], group: None }
+        }
+        static JOBS: Jobs = Jobs([job(0), job(1), job(2), job(3)]);
         (JobRef(NonNull::from(&JOBS.0[number])), &JOBS.0[number])
-    }
-}
-
-/// Highest first.
-pub(in crate::runtime) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
-
-#[derive(Default)]
-pub(in crate::runtime) struct PerPriority<T>([T; 3]);
-
-impl<T> PerPriority<T> {
-    pub(super) fn from_fn(make: impl FnMut(Priority) -> T) -> PerPriority<T> {
-        PerPriority(PRIORITIES.map(make))
-    }
-}
-
-impl<T> std::ops::Index<Priority> for PerPriority<T> {
-    type Output = T;
-
-    #[inline(always)]
-    fn index(&self, priority: Priority) -> &T {
-        &self.0[priority as usize]
     }
 }

@@ -5,30 +5,36 @@
 //! | a worker's `spawn` | that worker's deque | its owner, newest first; or a thief, oldest first |
 //! | any other thread | the scheduler's injector | any worker, oldest first |
 //! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
-//! | a worker with too many long-lived tasks | another's `offloaded` inbox | that worker, unless it is slow to |
+//! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
 //!
-//! There is a deque, an injector and an inbox of each kind for every priority.
+//! Each of these queues exists once for every priority.
 
+mod awake;
+mod deferred;
 mod forks;
 mod group;
+mod habits;
 mod handle;
 mod inbox;
 mod job;
 mod local;
 mod placement;
+mod priority_use;
+mod reservation;
 mod shared;
 mod steal_batch;
 mod team;
 mod turns;
 
+pub(super) use crate::base::{PRIORITIES, PerPriority};
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
 pub(super) use handle::QueueOwner;
 pub(crate) use job::{Job, JobOps, JobRef};
-pub(super) use job::{PRIORITIES, PerPriority};
 pub(super) use local::{LocalQueues, Source};
+pub(super) use placement::Tenure;
 pub(crate) use shared::GuestKind;
 pub(super) use shared::SharedQueues;
 pub(crate) use team::{Team, TeamLease};

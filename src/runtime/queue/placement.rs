@@ -1,142 +1,378 @@
-//! Spreading the tasks that wait over the workers, since they cannot move once they have started.
+//! Spreading long-lived tasks over the workers, since they cannot move once they have started.
 //!
-//! Left alone, one worker would start a whole batch of tasks that wait at once, and later run them in series while the
-//! others idle. So when a task's first wait is for anything but its own children, its worker takes that as a sign that
-//! the next jobs are long-lived too. It *offloads* each to a worker with a smaller load, if there is one, until some
-//! job runs to its end.
+//! **The policy.** A task becomes a *resident* of its worker when it first waits for anything but its own children, and
+//! stays one until it ends. A job is expected to become one unless its kind has proved short (see `habits`). Such a
+//! job starts only on a worker that has the least *load*: the fewest residents of that kind and, among equals, the
+//! fewest in all. Any other worker that takes it *defers* it to a shared queue and wakes one that may. A worker that
+//! is busy is waited for only briefly.
 //!
-//! An offloaded job is not stranded if its new worker is computing: idle workers take it back. One that is offloading
-//! itself first gives the new worker a little time, or the job would just come straight back.
+//! Counting by kind keeps two kinds that arrive in turns from each landing on their own half of the workers.
+//!
+//! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different
+//! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues. The
+//! workers then start these jobs in rounds, and a busy one is waited for longer, since the job would only wait anyway.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use super::habits::{Habit, SLOTS, Slot};
 use super::handle::QueueHandle;
+use super::job::Kind;
+use super::{JobRef, PRIORITIES, SharedQueues};
 use crate::context::Priority;
 
-/// How long an offloaded job is left with a busy worker.
+/// How long a job is left for a busy worker.
 const PATIENCE: Duration = Duration::from_millis(2);
-/// How long it is left with an idle one, which has been woken and lacks only a core or a stack.
+/// How long it is left for an idle one, which has been woken and lacks only a core or a stack.
 const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
-/// The most jobs in a row that go to one worker although that unbalances the loads.
-const LONGEST_RUN: usize = 16;
-/// How many workers are considered for each job.
-const PROBES: usize = 16;
+/// How long a job that would only join a queue is left for a busy worker. The n-th in a row waits an n-th of this, so
+/// that thousands still start within seconds if the busy worker is waiting for them.
+const PATIENCE_TO_QUEUE: Duration = Duration::from_secs(1);
+/// Counts that differ by no more than one part in this many are even enough, which saves most of the deferring in a
+/// large batch.
+const TOLERANCE: u32 = 16;
+/// A kind with mixed habits counts as short again once this many jobs in a row have ended on one worker without a wait.
+const SHORT_STREAK: u32 = 1024;
 
-#[derive(Default)]
-pub(super) struct Placement {
-    is_offloading: Cell<bool>,
-    /// The worker that got the job before this one.
-    last_target: Cell<Option<usize>>,
-    /// When this worker first saw an offloaded job and left it where it was.
-    waiting_since: Cell<Option<Instant>>,
+/// One worker's counts. Only that worker changes them.
+pub(super) struct Residents {
+    total: AtomicU32,
+    /// The tasks that are parked in a queue that is served in order.
+    queued: AtomicU32,
+    /// Others have lost patience with this worker, and leave no jobs for it until it has looked for some.
+    is_slow: AtomicBool,
+    by_kind: [AtomicU32; SLOTS],
 }
 
-/// How many tasks are running on a worker, are parked there for long, or are about to start there.
-fn load(worker: &QueueHandle) -> u64 {
-    let counters = &worker.counters;
-    counters.fibers.get().saturating_sub(counters.parked_mid_computation.get()) + worker.offloaded.len() as u64
+impl Residents {
+    pub(super) fn new() -> Residents {
+        let (total, queued, is_slow) = Default::default();
+        Residents { total, queued, is_slow, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
+    }
+
+    pub(super) fn total(&self) -> u32 {
+        self.total.load(Relaxed)
+    }
+
+    /// Shows that the worker is looking for jobs again.
+    pub(super) fn note_responsive(&self) {
+        if self.is_slow.load(Relaxed) {
+            self.is_slow.store(false, Relaxed);
+        }
+    }
 }
 
-impl Placement {
-    #[inline(always)]
-    pub(super) fn is_offloading(&self) -> bool {
-        self.is_offloading.get()
-    }
+fn add(count: &AtomicU32, change: i32) -> u32 {
+    let sum = count.load(Relaxed).wrapping_add_signed(change);
+    count.store(sum, Relaxed);
+    sum
+}
 
-    #[inline(always)]
-    pub(super) fn set_offloading(&self, is_offloading: bool) {
-        self.is_offloading.set(is_offloading);
-    }
+/// A worker's load for one kind of job. The fields are compared in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Load {
+    queued: u32,
+    of_kind: u32,
+    total: u32,
+}
 
-    /// The worker that should start the job that `own` has just taken, if any. The search begins at `first_probe`.
-    pub(super) fn choose<'w>(
-        &self,
-        own: &QueueHandle,
-        workers: &'w [Arc<QueueHandle>],
-        first_probe: usize,
-        priority: Priority,
-        is_eligible: fn(&QueueHandle) -> bool,
-    ) -> Option<&'w QueueHandle> {
-        let own_load = load(own);
-        let accepts = |worker: &QueueHandle, limit| {
-            // A `Low` job could keep a parked `High` task from resuming.
-            let delays_high = priority == Priority::Low && worker.counters.parked_high.get() != 0;
-            // A worker with a long deque of its own is about to raise its load without our help.
-            let has_backlog =
-                || worker.stealers[priority].len() as u64 > own_load.abs_diff(load(worker)) * workers.len() as u64;
-            let is_unresponsive = || worker.is_unresponsive.load(Relaxed);
-            load(worker) < limit && !delays_high && !has_backlog() && !is_unresponsive() && is_eligible(worker)
-        };
-        // Neighbours in a queue tend to share data. While many jobs are left there is time to even out the loads later,
-        // so a few neighbours in a row may go to one worker.
-        let slack = (own.stealers[priority].len() / (4 * workers.len().max(1))).min(LONGEST_RUN) as u64;
-        let same_as_last = self.last_target.take().filter(|&index| accepts(&workers[index], own_load + slack));
-        // Loads that are even to within a sixteenth are even enough, which saves most of the offloading in a large
-        // batch.
-        let limit = own_load.saturating_sub(slack.min(own_load / 2).max(own_load / 16));
-        let mut probes = (first_probe..workers.len()).chain(0..first_probe).take(PROBES);
-        let index = same_as_last.or_else(|| probes.find(|&index| accepts(&workers[index], limit)))?;
-        self.last_target.set(Some(index));
-        self.waiting_since.set(None);
-        Some(&workers[index])
-    }
-
-    /// Notes that there are offloaded jobs that have not started, and gives a test for whether to take a worker's.
-    pub(super) fn overdue_test(&self, now: Instant) -> impl Fn(&QueueHandle) -> bool + use<> {
-        let waited = if self.is_offloading() {
-            let since = self.waiting_since.get().unwrap_or(now);
-            self.waiting_since.set(Some(since));
-            now - since
-        } else {
-            Duration::MAX
-        };
-        move |worker| {
-            let patience = if worker.mailbox.is_idle() { PATIENCE_WITH_IDLE } else { PATIENCE };
-            waited >= patience || worker.is_unresponsive.load(Relaxed)
+impl Load {
+    /// The load as the worker itself sees it, between two jobs.
+    fn own(worker: &QueueHandle, (slot, habit): (Slot, Habit)) -> Load {
+        let residents = &worker.residents;
+        Load {
+            queued: if habit == Habit::Queues { residents.queued.load(Relaxed) } else { 0 },
+            of_kind: residents.by_kind[slot.index()].load(Relaxed),
+            total: residents.total(),
         }
     }
 
-    /// Notes that every offloaded job has started.
-    pub(super) fn stop_waiting(&self) {
-        self.waiting_since.set(None);
+    /// The load as others see it, which includes a running task. It is never less than the worker's own view, so two
+    /// workers cannot each leave a job for the other.
+    fn of(worker: &QueueHandle, kind: (Slot, Habit)) -> Load {
+        let (load, counters) = (Load::own(worker, kind), &worker.counters);
+        let tasks = counters.fibers.get().saturating_sub(counters.parked_mid_computation.get());
+        Load { total: load.total.max(tasks as u32), ..load }
     }
 
-    /// When a worker that goes to sleep beside offloaded jobs must look at them again.
-    pub(super) fn next_look(&self, now: Instant) -> Instant {
-        let end = self.waiting_since.get().map(|since| since + PATIENCE);
-        end.filter(|&end| end > now).unwrap_or(now + PATIENCE)
+    /// Whether a worker with this load must leave a job for one with the `least`.
+    fn exceeds(self, least: Load) -> bool {
+        let is_clearly_more = |own: u32, other: u32| own - own / TOLERANCE > other;
+        if self.queued != least.queued {
+            self.queued > least.queued
+        } else if self.of_kind != least.of_kind {
+            is_clearly_more(self.of_kind, least.of_kind)
+        } else {
+            is_clearly_more(self.total, least.total)
+        }
+    }
+}
+
+/// What placement knows of the job that a fiber is running.
+#[derive(Clone, Copy, Default)]
+pub(in crate::runtime) struct Tenure {
+    kind: Option<Kind>,
+    /// Where it is counted, once it is a resident.
+    slot: Option<Slot>,
+}
+
+impl Tenure {
+    #[inline(always)]
+    pub(in crate::runtime) fn of(job: &JobRef) -> Tenure {
+        Tenure { kind: Some(job.kind()), slot: None }
+    }
+}
+
+/// A job that is looking for a worker.
+#[derive(Clone, Copy)]
+struct Candidate {
+    kind: (Slot, Habit),
+    priority: Priority,
+    /// For how long it has been deferred.
+    waited: Duration,
+    /// For how long no deferred job has started.
+    stalled: Duration,
+}
+
+/// One worker's part in the policy.
+#[derive(Default)]
+pub(super) struct Placement {
+    /// The kind of the last job that was placed by load. If a job of that kind ends here, the table learns of it.
+    watched: Cell<Option<Kind>>,
+    short_streak: Cell<u32>,
+    /// How many more jobs of one kind may start here without another look at the other workers.
+    credit: Cell<Option<(Slot, u32)>>,
+    /// How many jobs in a row have started here although a busy worker had fewer tasks in queues.
+    overrides: Cell<u32>,
+}
+
+/// The worker that is asking, and the queues of its scheduler.
+pub(super) type Viewpoint<'a> = (&'a QueueHandle, &'a SharedQueues);
+
+/// Choosing where a job starts.
+impl Placement {
+    /// Gives back a job that this worker has just taken, unless it defers it.
+    #[inline(always)]
+    pub(super) fn admit(&self, (own, shared): Viewpoint<'_>, job: JobRef, priority: Priority) -> Option<JobRef> {
+        if own.residents.total() == 0 { Some(job) } else { self.admit_by_load((own, shared), job, priority) }
+    }
+
+    #[inline(never)]
+    fn admit_by_load(&self, view @ (own, shared): Viewpoint<'_>, job: JobRef, priority: Priority) -> Option<JobRef> {
+        let kind @ (slot, habit) = shared.habits.find(job.kind());
+        if habit == Habit::Short {
+            return Some(job);
+        }
+        self.watched.set(Some(job.kind()));
+        if let Some((_, left @ 1..)) = self.credit.take().filter(|&(credited, _)| credited == slot) {
+            self.credit.set(Some((slot, left - 1)));
+            return Some(job);
+        }
+        let candidate = Candidate { kind, priority, waited: Duration::ZERO, stalled: Duration::ZERO };
+        let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
+        if !load.exceeds(least) {
+            self.credit.set((habit != Habit::Queues).then_some((slot, load.of_kind / (2 * TOLERANCE))));
+            return Some(job);
+        }
+        let deferred = &shared.deferred[priority];
+        deferred.push(job, Instant::now());
+        shared.note_queued(priority);
+        if deferred.len() > shared.workers.len() || !wake_least_loaded(view, candidate, least) {
+            shared.sleepers.notify();
+        }
+        None
+    }
+
+    /// Takes the oldest deferred job, if it may start here.
+    #[inline(never)]
+    pub(super) fn take_deferred(&self, view @ (own, shared): Viewpoint<'_>, priority: Priority) -> Option<JobRef> {
+        let now = Instant::now();
+        let candidate = oldest(shared, priority, now)?;
+        own.residents.note_responsive();
+        let (load, least) = (Load::own(own, candidate.kind), self.least_load(view, candidate));
+        let job = if load.exceeds(least) { None } else { shared.deferred[priority].pop(now) };
+        // This worker's last job may have been the one that the others were waiting for.
+        wake_least_loaded(view, candidate, least);
+        let job = job?;
+        self.watched.set(Some(job.kind()));
+        if candidate.waited >= PATIENCE {
+            self.give_up_on_laggards(view, candidate, load);
+        }
+        Some(job)
+    }
+
+    /// Whether [`Placement::take_deferred`] would give a job.
+    pub(super) fn may_take_deferred(&self, view @ (own, shared): Viewpoint<'_>, priority: Priority) -> bool {
+        let may_start = |it: Candidate| !Load::own(own, it.kind).exceeds(self.least_load(view, it));
+        !shared.deferred[priority].is_empty() && oldest(shared, priority, Instant::now()).is_some_and(may_start)
+    }
+
+    /// When a worker that goes to sleep must look at the deferred jobs again. `None` if there are none.
+    pub(super) fn next_look(shared: &SharedQueues, now: Instant) -> Option<Instant> {
+        let ends = PRIORITIES.into_iter().filter_map(|it| Some(shared.deferred[it].peek()?.deferred_at + PATIENCE));
+        ends.map(|end| if end > now { end } else { now + PATIENCE }).min()
+    }
+
+    /// The least load among this worker and the others that the job is still worth keeping for.
+    fn least_load(&self, (own, shared): Viewpoint<'_>, job: Candidate) -> Load {
+        let own_load = Load::own(own, job.kind);
+        let is_urgent = job.priority == Priority::High;
+        // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
+        let waits_for_busy = !is_urgent && job.kind.1 != Habit::Mixed && job.waited < PATIENCE;
+        let waits_to_queue = !is_urgent && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
+        let load_if_awaited = |other: &QueueHandle| {
+            let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_slow.load(Relaxed));
+            let is_awaited = if other.is_free_for(job.priority) {
+                !is_slow && job.stalled < if is_urgent { PATIENCE } else { PATIENCE_WITH_IDLE }
+            } else {
+                (!is_slow && waits_for_busy) || (waits_to_queue && load.queued < own_load.queued)
+            };
+            is_awaited.then_some(load)
+        };
+        others(own, shared).filter_map(load_if_awaited).fold(own_load, Load::min)
+    }
+
+    /// Marks the workers that should have taken the job, so that the next is not kept for them in vain.
+    fn give_up_on_laggards(&self, (own, shared): Viewpoint<'_>, job: Candidate, own_load: Load) {
+        let mut has_shorter_queue = false;
+        for other in others(own, shared) {
+            let load = Load::of(other, job.kind);
+            if own_load.exceeds(load) && !other.residents.is_slow.load(Relaxed) {
+                other.residents.is_slow.store(true, Relaxed);
+            }
+            has_shorter_queue |= load.queued < own_load.queued;
+        }
+        self.overrides.set(self.overrides.get() + u32::from(has_shorter_queue));
+    }
+}
+
+fn others<'a>(own: &QueueHandle, shared: &'a SharedQueues) -> impl Iterator<Item = &'a QueueHandle> {
+    shared.workers.iter().map(|worker| &**worker).filter(move |&worker| !std::ptr::eq(worker, own))
+}
+
+fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> Option<Candidate> {
+    let oldest = shared.deferred[priority].peek()?;
+    let kind = shared.habits.find(oldest.kind);
+    Some(Candidate { kind, priority, waited: now - oldest.deferred_at, stalled: now - oldest.first_since })
+}
+
+/// Wakes an idle worker that may start it for each deferred job, and says whether there was any.
+fn wake_least_loaded((own, shared): Viewpoint<'_>, job: Candidate, least: Load) -> bool {
+    let may_start = |it: &&QueueHandle| it.is_free_for(job.priority) && !Load::of(it, job.kind).exceeds(least);
+    let woken = others(own, shared).filter(may_start).take(shared.deferred[job.priority].len());
+    woken.map(|worker| worker.mailbox.unpark()).count() > 0
+}
+
+/// Keeping the counts and the habits up to date.
+impl Placement {
+    /// Notes that a job has begun a wait for something other than its children.
+    #[inline(always)]
+    pub(super) fn note_wait(&self, view @ (own, shared): Viewpoint<'_>, tenure: &Cell<Tenure>, is_in_order: bool) {
+        if is_in_order {
+            add(&own.residents.queued, 1);
+        }
+        if tenure.get().slot.is_none() && shared.workers.len() > 1 {
+            self.add_resident(view, tenure, is_in_order);
+        }
+    }
+
+    #[inline(never)]
+    fn add_resident(&self, (own, shared): Viewpoint<'_>, tenure: &Cell<Tenure>, is_in_order: bool) {
+        let Some(kind) = tenure.get().kind else { return };
+        let learn = |habit| if is_in_order || habit == Habit::Queues { Habit::Queues } else { Habit::Waits };
+        let slot = shared.habits.update(kind, learn);
+        tenure.set(Tenure { kind: Some(kind), slot: Some(slot) });
+        add(&own.residents.by_kind[slot.index()], 1);
+        add(&own.residents.total, 1);
+        self.short_streak.set(0);
+    }
+
+    /// Notes the end of a wait in a queue that is served in order.
+    pub(super) fn note_left_queue(&self, own: &QueueHandle) {
+        if add(&own.residents.queued, -1) == 0 {
+            self.overrides.set(0);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_end(&self, view: Viewpoint<'_>, tenure: Tenure) {
+        if tenure.slot.is_some() || tenure.kind == self.watched.get() {
+            self.learn_from_end(view, tenure);
+        }
+    }
+
+    #[inline(never)]
+    fn learn_from_end(&self, (own, shared): Viewpoint<'_>, tenure: Tenure) {
+        if let Some(slot) = tenure.slot {
+            add(&own.residents.by_kind[slot.index()], -1);
+            add(&own.residents.total, -1);
+        } else if let Some(kind) = self.watched.take() {
+            self.short_streak.set((self.short_streak.get() + 1) % SHORT_STREAK);
+            shared.habits.update(kind, |habit| match habit {
+                Habit::Unknown | Habit::Short => Habit::Short,
+                _ if self.short_streak.get() == 0 => Habit::Short,
+                _ => Habit::Mixed,
+            });
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::queue::QueueOwner;
 
-    fn choice(loads: [i64; 3], prepare: impl FnOnce(&[Arc<QueueHandle>]), priority: Priority) -> Option<usize> {
-        let workers = loads.map(|load| {
-            let worker = QueueOwner::new().handle;
-            worker.counters.fibers.add(load);
-            worker
-        });
-        prepare(&workers);
-        let chosen = Placement::default().choose(&workers[0], &workers, 0, priority, |_| true)?;
-        workers.iter().position(|worker| std::ptr::eq(&**worker, chosen))
+    const NORMAL: Priority = Priority::Normal;
+
+    /// Starts a job of this kind on `worker`, which waits if `waits` and otherwise ends. False if it is deferred.
+    fn start(placement: &Placement, shared: &SharedQueues, worker: usize, kind: usize, waits: bool) -> bool {
+        let view = (&*shared.workers[worker], shared);
+        let Some(job) = placement.admit(view, JobRef::dummy(kind).0, NORMAL) else { return false };
+        let tenure = Cell::new(Tenure::of(&job));
+        if waits {
+            placement.note_wait(view, &tenure, false)
+        } else {
+            placement.note_end(view, tenure.get())
+        }
+        true
     }
 
     #[test]
-    fn a_job_goes_only_to_a_worker_with_a_smaller_load() {
-        assert_eq!(choice([2, 2, 1], |_| (), Priority::Normal), Some(2));
-        assert_eq!(choice([2, 2, 3], |_| (), Priority::Normal), None);
+    fn a_job_that_may_wait_is_left_for_the_worker_with_fewer_residents() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        assert!(start(&placement, &shared, 0, 0, true));
+        assert!(!start(&placement, &shared, 0, 0, true));
+        assert!(!placement.may_take_deferred((&shared.workers[0], &shared), NORMAL));
+        assert!(placement.take_deferred((&shared.workers[1], &shared), NORMAL).is_some());
     }
 
     #[test]
-    fn an_unresponsive_worker_is_passed_over_and_so_is_a_high_task_by_a_low_job() {
-        assert_eq!(choice([2, 0, 0], |all| all[1].is_unresponsive.store(true, Relaxed), Priority::Normal), Some(2));
-        assert_eq!(choice([2, 0, 0], |all| all[1].counters.parked_high.add(1), Priority::Low), Some(2));
-        assert_eq!(choice([2, 0, 0], |all| all[1].counters.parked_high.add(1), Priority::Normal), Some(1));
+    fn residents_of_its_own_kind_count_before_the_rest() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        assert!(start(&placement, &shared, 0, 0, true) && start(&placement, &shared, 1, 1, true));
+        assert!(!start(&placement, &shared, 0, 0, true));
+        assert!(start(&placement, &shared, 0, 1, true));
+    }
+
+    #[test]
+    fn a_kind_that_has_proved_short_starts_anywhere() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        assert!(start(&placement, &shared, 0, 0, true));
+        assert!(!start(&placement, &shared, 0, 1, false));
+        let view = (&*shared.workers[1], &*shared);
+        placement.note_end(view, Tenure::of(&placement.take_deferred(view, NORMAL).unwrap()));
+        assert!(start(&placement, &shared, 0, 1, false));
+    }
+
+    #[test]
+    fn a_busy_worker_is_waited_for_only_once() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        shared.workers[1].mailbox.set_idle(false);
+        assert!(start(&placement, &shared, 0, 0, true));
+        assert!(!start(&placement, &shared, 0, 0, true));
+        std::thread::sleep(PATIENCE);
+        assert!(placement.take_deferred((&shared.workers[0], &shared), NORMAL).is_some());
+        assert!(start(&placement, &shared, 0, 0, true));
     }
 }

@@ -1,14 +1,18 @@
 //! The queues that belong to a whole scheduler, and its list of every worker's queues.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, RwLock};
 
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
+use super::awake::AwakeWorkers;
+use super::deferred::DeferredJobs;
+use super::habits::Habits;
 use super::handle::{QueueHandle, steal_with};
 use super::inbox::Inbox;
+use super::priority_use::PriorityUse;
 use super::{JobRef, PRIORITIES, PerPriority};
 use crate::base::{Id, IgnorePoison};
 use crate::context::Priority;
@@ -29,8 +33,12 @@ pub(crate) struct SharedQueues {
     pub(super) injectors: PerPriority<Injector<JobRef>>,
     /// Jobs for the first guest.
     pub(super) main: Inbox,
-    /// Some job has had a priority other than `Normal`. Until then workers look only at the `Normal` queues.
-    uses_priorities: AtomicBool,
+    pub(super) deferred: CachePadded<PerPriority<DeferredJobs>>,
+    pub(super) habits: Box<Habits>,
+    pub(super) awake: AwakeWorkers,
+    /// How many workers are being kept free for `High` tasks.
+    pub(super) reserved: CachePadded<AtomicUsize>,
+    priority_use: PriorityUse,
     /// A hint that some deque has a `High` job, which spares workers a look at every deque.
     pub(super) may_have_high_job: CachePadded<AtomicBool>,
     pub(super) sleepers: CachePadded<Sleepers>,
@@ -43,11 +51,9 @@ impl Drop for SharedQueues {
         let threads = || self.workers.iter().chain(&guests.handles);
         for priority in PRIORITIES {
             let in_deque = || threads().find_map(|it| steal_with(|| it.stealers[priority].steal()));
-            let in_inbox = || {
-                threads().flat_map(|it| [&it.pinned, &it.offloaded]).chain([&self.main]).find_map(|it| it.pop(priority))
-            };
+            let in_inbox = || threads().map(|it| &it.pinned).chain([&self.main]).find_map(|it| it.pop(priority));
             let next = || steal_with(|| self.injectors[priority].steal()).or_else(in_deque).or_else(in_inbox);
-            std::iter::from_fn(next).for_each(JobRef::release);
+            std::iter::from_fn(next).chain(self.deferred[priority].remove_all(&|_| true)).for_each(JobRef::release);
         }
     }
 }
@@ -64,21 +70,45 @@ impl SharedQueues {
         workers: impl IntoIterator<Item = Arc<QueueHandle>>,
         sleepers: Sleepers,
     ) -> SharedQueues {
+        let workers: Box<[_]> = workers.into_iter().collect();
         SharedQueues {
-            workers: workers.into_iter().collect(),
+            awake: AwakeWorkers::all(workers.len()),
+            workers,
             guests: RwLock::default(),
             injectors: PerPriority::default(),
             main: Inbox::default(),
-            uses_priorities: AtomicBool::new(false),
+            deferred: CachePadded::default(),
+            habits: Box::new(Habits::new()),
+            reserved: CachePadded::default(),
+            priority_use: PriorityUse::default(),
             may_have_high_job: CachePadded::default(),
             sleepers: CachePadded::new(sleepers),
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn with_workers(count: usize) -> (Vec<super::QueueOwner>, Arc<SharedQueues>) {
+        let owners: Vec<_> = (0..count).map(|_| super::QueueOwner::new()).collect();
+        let shared = SharedQueues::new(owners.iter().map(|owner| Arc::clone(owner.handle())), Sleepers::new());
+        (owners, Arc::new(shared))
+    }
+
+    /// Takes every `wanted` job out of the injectors, and keeps the order of the rest.
+    pub(in crate::runtime) fn dig_in_injectors(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
+        let mut found = Vec::new();
+        for priority in PRIORITIES {
+            let injector = &self.injectors[priority];
+            for job in (0..injector.len()).map_while(|_| steal_with(|| injector.steal())) {
+                if wanted(&job) { found.push(job) } else { self.inject(job, priority) }
+            }
+        }
+        found
+    }
+
     /// Queues a job for any worker, from any thread.
     pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
         self.injectors[priority].push(job);
+        self.note_queued(priority);
         self.sleepers.notify();
     }
 
@@ -87,54 +117,106 @@ impl SharedQueues {
         Id::of(index.map_or(&self.main, |index| &self.workers[index].pinned))
     }
 
+    /// Whether this is the identity of a worker's inbox, or of that for the first guest.
+    pub(crate) fn has_inbox(&self, inbox: Id) -> bool {
+        self.workers.iter().map(|worker| &worker.pinned).chain([&self.main]).any(|it| Id::of(it) == inbox)
+    }
+
+    /// Queues a job in an inbox for which [`SharedQueues::has_inbox`] is true.
+    pub(crate) fn pin_to_inbox(&self, inbox: Id, job: JobRef, priority: Priority) {
+        match self.workers.iter().find(|worker| Id::of(&worker.pinned) == inbox) {
+            Some(worker) => self.pin(worker, job, priority),
+            None => self.pin_to_main(job, priority),
+        }
+    }
+
     /// Queues a job for the worker with this index.
     pub(crate) fn pin_to_worker(&self, index: usize, job: JobRef, priority: Priority) {
         self.pin(&self.workers[index], job, priority);
     }
 
     pub(super) fn pin(&self, worker: &QueueHandle, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
         worker.pinned.push(job, priority);
+        self.note_pinned(priority);
         worker.mailbox.alert();
     }
 
     /// Queues a job for the first guest, present or future.
     pub(crate) fn pin_to_main(&self, job: JobRef, priority: Priority) {
-        self.note_priority(priority);
         self.main.push(job, priority);
+        self.note_pinned(priority);
         if let Some(guest) = self.guests.read().ignore_poison().handles.first() {
             guest.mailbox.alert();
         }
     }
 
+    fn note_pinned(&self, priority: Priority) {
+        if priority != Priority::Normal {
+            self.priority_use.set();
+        }
+    }
+
+    /// Follows the queueing of each job that any worker could take.
     #[inline(always)]
-    pub(super) fn note_priority(&self, priority: Priority) {
-        if priority != Priority::Normal && !self.uses_priorities() {
-            self.uses_priorities.store(true, Relaxed);
+    pub(super) fn note_queued(&self, priority: Priority) {
+        if priority != Priority::Normal {
+            self.note_unusual_priority(priority);
+        }
+    }
+
+    #[inline(never)]
+    fn note_unusual_priority(&self, priority: Priority) {
+        self.priority_use.set();
+        if priority != Priority::High {
+            return;
+        }
+        if !self.may_have_high_job.load(Relaxed) {
+            self.may_have_high_job.store(true, Relaxed);
+        }
+        // A reserved worker is not among the sleepers, since it must not take the wakes that are meant for other jobs.
+        if self.reserved.load(Relaxed) != 0 {
+            let is_waiting = |it: &&Arc<QueueHandle>| it.is_reserved.load(Relaxed) && it.mailbox.is_asleep();
+            self.workers.iter().find(is_waiting).inspect(|worker| worker.mailbox.unpark());
         }
     }
 
     #[inline(always)]
     pub(super) fn uses_priorities(&self) -> bool {
-        self.uses_priorities.load(Relaxed)
+        self.priority_use.is_set()
     }
 
-    /// The priorities that any job has had, highest first.
+    /// Lets the workers go back to looking only at the `Normal` queues, if the others are empty.
+    pub(super) fn forget_unused_priorities(&self) {
+        let is_queued = |priority: Priority| {
+            let has = |it: &Arc<QueueHandle>| !it.stealers[priority].is_empty() || it.pinned.count(priority) > 0;
+            !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty())
+                || self.main.count(priority) > 0
+                || self.workers.iter().any(has)
+                || self.with_guests(|guests| guests.iter().any(has))
+        };
+        self.priority_use.clear_unless(|| is_queued(Priority::Low) || is_queued(Priority::High));
+    }
+
+    /// The priorities that queued jobs may have, highest first.
     #[inline(always)]
     pub(super) fn priorities(&self) -> &'static [Priority] {
         if self.uses_priorities() { &PRIORITIES } else { &[Priority::Normal] }
     }
 
+    pub(super) fn with_guests<R>(&self, f: impl FnOnce(&[Arc<QueueHandle>]) -> R) -> R {
+        f(&self.guests.read().ignore_poison().handles)
+    }
+
     /// Calls `f` with the threads that steal from each other: the workers or, if there are none, the guests.
     #[inline]
-    pub(super) fn with_thieves<R>(&self, f: impl FnOnce(&[Arc<QueueHandle>]) -> R) -> R {
-        if self.workers.is_empty() { f(&self.guests.read().ignore_poison().handles) } else { f(&self.workers) }
+    fn with_thieves<R>(&self, f: impl FnOnce(&[Arc<QueueHandle>]) -> R) -> R {
+        if self.workers.is_empty() { self.with_guests(f) } else { f(&self.workers) }
     }
 
     /// Whether there is a job of this priority that any worker could take.
     pub(super) fn has_stealable(&self, priority: Priority) -> bool {
         let in_a_deque = || self.with_thieves(|all| all.iter().any(|worker| !worker.stealers[priority].is_empty()));
-        !self.injectors[priority].is_empty() || in_a_deque()
+        !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty()) || in_a_deque()
     }
 
     /// How many jobs any worker could take.
@@ -144,12 +226,18 @@ impl SharedQueues {
         PRIORITIES.into_iter().map(|priority| self.injectors[priority].len() + in_deques(priority)).sum()
     }
 
-    /// Takes out the cancelled jobs. A deque can be read only by emptying it, so the rest of each go to the injector. The deques of guests are left alone unless that has threads to serve it.
+    /// Takes out the cancelled jobs. A deque can be read only by emptying it, so the rest of each go to the injector.
+    /// The deques of guests are left alone unless that has threads to serve it.
     pub(in crate::runtime) fn take_cancelled(&self, empties_guests: bool) -> Vec<JobRef> {
         let guests = self.guests.read().ignore_poison().handles.clone();
-        let inboxes = self.workers.iter().chain(&guests).flat_map(|it| [&it.pinned, &it.offloaded]).chain([&self.main]);
-        let mut cancelled: Vec<_> = inboxes.flat_map(|inbox| inbox.remove_all(&JobRef::settle_if_cancelled)).collect();
+        let mut cancelled = self.main.remove_all(&JobRef::settle_if_cancelled);
+        for thread in self.workers.iter().chain(&guests).filter(|thread| !thread.pinned.is_empty()) {
+            cancelled.extend(thread.pinned.remove_all(&JobRef::settle_if_cancelled));
+            // It may be a guest that has only these jobs left to wait for.
+            thread.mailbox.unpark();
+        }
         for priority in PRIORITIES {
+            cancelled.extend(self.deferred[priority].remove_all(&JobRef::settle_if_cancelled));
             let injector = &self.injectors[priority];
             let mut jobs: Vec<_> = (0..injector.len()).map_while(|_| steal_with(|| injector.steal())).collect();
             let owners = self.workers.iter().chain(guests.iter().filter(|_| empties_guests));
@@ -163,8 +251,8 @@ impl SharedQueues {
         cancelled
     }
 
-    pub(super) fn has_offloaded_jobs(&self) -> bool {
-        self.workers.iter().any(|worker| !worker.offloaded.is_empty())
+    pub(super) fn has_deferred_jobs(&self) -> bool {
+        PRIORITIES.into_iter().any(|priority| !self.deferred[priority].is_empty())
     }
 
     pub(in crate::runtime) fn add_guest(&self, guest: Arc<QueueHandle>, kind: GuestKind) {

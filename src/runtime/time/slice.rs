@@ -3,28 +3,43 @@
 //! A fiber cannot move, so a long computation would starve the other fibers of its thread. Nothing is preempted, but
 //! every `join` tests the worker's attention flag. When that is set and the computation has had its *time slice*, it
 //! steps aside. The timer thread sets the flag when a slice ends or a timer of this worker is due.
+//!
+//! A call that could have waited does the same, but it finds out by the clock, which it reads as seldom as it can.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::TimerThread;
-use crate::base::TimerKey;
+use super::timer_thread::AlarmKey;
 use crate::wake::Mailbox;
 
 const SLICE: Duration = Duration::from_millis(1);
+/// While looks at the clock come closer together than this, the number of calls between them doubles, up to a limit.
+const SHORT_INTERVAL: Duration = Duration::from_micros(50);
+const MOST_CALLS_PER_LOOK: u8 = 32;
 
 pub(in crate::runtime) struct TimeSlice {
     timer: Arc<TimerThread>,
     mailbox: Arc<Mailbox>,
     end: Cell<Instant>,
+    last_look: Cell<Instant>,
+    calls_per_look: Cell<u8>,
     /// This worker's one alarm on the timer thread.
-    alarm: Cell<Option<TimerKey>>,
+    alarm: Cell<Option<AlarmKey>>,
 }
 
 impl TimeSlice {
     pub(in crate::runtime) fn new(timer: Arc<TimerThread>, mailbox: Arc<Mailbox>, now: Instant) -> TimeSlice {
-        TimeSlice { timer, mailbox, end: Cell::new(now), alarm: Cell::new(None) }
+        let (end, last_look) = (Cell::new(now), Cell::new(now));
+        TimeSlice { timer, mailbox, end, last_look, calls_per_look: Cell::new(1), alarm: Cell::new(None) }
+    }
+
+    /// Notes that a call that could have waited has read the clock, and says which later one should do so next.
+    pub(in crate::runtime) fn note_look(&self, now: Instant) -> u8 {
+        let is_quick = now - self.last_look.replace(now) < SHORT_INTERVAL;
+        self.calls_per_look.set(if is_quick { (2 * self.calls_per_look.get()).min(MOST_CALLS_PER_LOOK) } else { 1 });
+        self.calls_per_look.get()
     }
 
     pub(in crate::runtime) fn end(&self) -> Instant {
@@ -37,7 +52,7 @@ impl TimeSlice {
 
     /// Sees to it that the attention flag is set again by `due`.
     pub(in crate::runtime) fn request_attention_by(&self, due: Instant, now: Instant) {
-        if self.alarm.get().is_some_and(|alarm| now < alarm.deadline && alarm.deadline <= due) {
+        if self.alarm.get().is_some_and(|alarm| now < alarm.timer.deadline && alarm.timer.deadline <= due) {
             return;
         }
         self.withdraw_alarm();

@@ -1,17 +1,28 @@
 //! One thread, started on first use, for what must happen on time even while every worker computes.
+//!
+//! The alarms are kept in shards, so that threads which set and withdraw them share no lock. A setter publishes its
+//! shard's next deadline, and then reads when the timer thread will wake. That thread first withdraws that time, and
+//! then reads the shards. So either it sees the alarm, or the setter sees that it has to wake it.
 
 use std::io;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::Chore;
+use crossbeam_utils::CachePadded;
 
-use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap};
+use super::Chore;
+use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until};
 use crate::context::Region;
 use crate::runtime::lifecycle::HelperThreads;
 use crate::wake::{Mailbox, WakeList};
+
+const SHARDS: usize = 64;
+/// Times are kept in atomics as nanoseconds since the timer was made.
+const NEVER: u64 = u64::MAX;
 
 enum Alarm {
     /// Makes a computing worker look at its timers and ready fibers.
@@ -24,28 +35,89 @@ enum Alarm {
 // SAFETY: regions may be shared between threads.
 unsafe impl Send for Alarm {}
 
+#[derive(Clone, Copy)]
+pub(super) struct AlarmKey {
+    shard: usize,
+    pub(super) timer: TimerKey,
+}
+
+struct Shard {
+    /// The earliest deadline. Written under the lock.
+    next: AtomicU64,
+    alarms: Mutex<Alarms>,
+}
+
 #[derive(Default)]
-struct State {
+struct Alarms {
     pending: TimerMap<Alarm>,
+    /// The regions that are being cancelled, with no lock held. They may not end meanwhile.
+    cancelling: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Control {
     thread: Option<JoinHandle<()>>,
-    /// When the thread will next look without being told to.
-    wakes_at: Option<Instant>,
-    is_stopping: bool,
+    /// Changes when a thread is told to end, so that it leaves later alarms to the next.
+    generation: u64,
+    /// The alarms have changed since the thread began to look at them.
+    is_stale: bool,
 }
 
 pub(in crate::runtime) struct TimerThread {
-    state: Mutex<State>,
+    shards: Box<[CachePadded<Shard>]>,
+    origin: Instant,
+    /// When the thread will next look without being told to. Written under the lock of `control`.
+    wakes_at: AtomicU64,
+    is_stopping: AtomicBool,
+    control: CachePadded<Mutex<Control>>,
     changed: Condvar,
     threads: HelperThreads,
 }
 
+fn own_shard() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
+    SHARD.with(|&shard| shard)
+}
+
+impl Shard {
+    fn alarms(&self) -> MutexGuard<'_, Alarms> {
+        self.alarms.lock().ignore_poison()
+    }
+}
+
 impl TimerThread {
     pub(in crate::runtime) fn new(threads: HelperThreads) -> Arc<TimerThread> {
-        Arc::new(TimerThread { state: Mutex::default(), changed: Condvar::new(), threads })
+        let shard = |_| CachePadded::new(Shard { next: AtomicU64::new(NEVER), alarms: Mutex::default() });
+        Arc::new(TimerThread {
+            shards: (0..SHARDS).map(shard).collect(),
+            origin: Instant::now(),
+            wakes_at: AtomicU64::new(NEVER),
+            is_stopping: AtomicBool::new(false),
+            control: CachePadded::default(),
+            changed: Condvar::new(),
+            threads,
+        })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().ignore_poison()
+    fn control(&self) -> MutexGuard<'_, Control> {
+        self.control.lock().ignore_poison()
+    }
+
+    fn nanos(&self, at: Instant) -> u64 {
+        (at - self.origin).as_nanos() as u64
+    }
+
+    /// Changes a shard's alarms, and publishes its next deadline.
+    fn edit<R>(&self, shard: &Shard, change: impl FnOnce(&mut Alarms) -> R) -> R {
+        let mut alarms = shard.alarms();
+        let result = change(&mut alarms);
+        shard.next.store(alarms.pending.next_deadline().map_or(NEVER, |at| self.nanos(at)), SeqCst);
+        result
+    }
+
+    fn next_deadline(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.next.load(SeqCst)).fold(NEVER, u64::min)
     }
 
     /// Runs `f`, and cancels `region` if that is still going on at `deadline`. An error means that `f` has not run.
@@ -55,99 +127,141 @@ impl TimerThread {
         region: &Region,
         f: impl FnOnce() -> R,
     ) -> io::Result<R> {
-        let key = self.set(deadline, Alarm::Cancel(region.into()))?;
-        let _withdraw = Defer(|| self.withdraw(key));
-        Ok(f())
+        let key = self.insert(deadline, Alarm::Cancel(region.into()));
+        let _withdraw = Defer(|| {
+            if !self.withdraw(key) {
+                let address = NonNull::from(region).addr().get();
+                back_off_until(|| !self.shards[key.shard].alarms().cancelling.contains(&address));
+            }
+        });
+        self.wake_by(deadline).map(|()| f())
     }
 
-    pub(super) fn request_attention_at(self: &Arc<Self>, at: Instant, mailbox: Arc<Mailbox>) -> io::Result<TimerKey> {
+    pub(super) fn request_attention_at(self: &Arc<Self>, at: Instant, mailbox: Arc<Mailbox>) -> io::Result<AlarmKey> {
         self.set(at, Alarm::RequestAttention(mailbox))
     }
 
     /// Has a step of `chore` taken after `delay`, unless one is due already. If no thread can be had, the next call
     /// tries again.
     pub(in crate::runtime) fn schedule(self: &Arc<Self>, chore: &Arc<Chore>, delay: Duration) {
-        if chore.mark_scheduled() && self.set(Instant::now() + delay, Alarm::Chore(Arc::downgrade(chore))).is_err() {
+        let set = || self.set(Instant::now() + delay, Alarm::Chore(Arc::downgrade(chore)));
+        if !self.is_stopping.load(SeqCst) && chore.mark_scheduled() && set().is_err() {
             chore.mark_unscheduled();
         }
     }
 
-    fn set(self: &Arc<Self>, at: Instant, alarm: Alarm) -> io::Result<TimerKey> {
-        let mut state = self.state();
-        if state.is_stopping && matches!(alarm, Alarm::Chore(_)) {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
-        if state.thread.is_none() {
-            let timer = Arc::clone(self);
-            state.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve())?);
-        }
-        let key = state.pending.insert(at, alarm);
-        if state.wakes_at.is_none_or(|later| at < later) {
-            state.wakes_at = Some(at);
-            drop(state);
-            self.changed.notify_one();
-        }
-        Ok(key)
+    fn insert(&self, at: Instant, alarm: Alarm) -> AlarmKey {
+        let shard = own_shard();
+        AlarmKey { shard, timer: self.edit(&self.shards[shard], |alarms| alarms.pending.insert(at, alarm)) }
     }
 
-    pub(super) fn withdraw(&self, key: TimerKey) {
-        let mut state = self.state();
-        state.pending.remove(key);
-        if state.is_stopping {
-            self.changed.notify_all();
-        }
+    fn set(self: &Arc<Self>, at: Instant, alarm: Alarm) -> io::Result<AlarmKey> {
+        let key = self.insert(at, alarm);
+        self.wake_by(at).map(|()| key).inspect_err(|_| _ = self.withdraw(key))
     }
 
-    fn serve(self: &Arc<Self>) {
-        let mut state = self.state();
-        loop {
+    /// Sees to it that the thread exists, and looks at the alarms by `at`.
+    fn wake_by(self: &Arc<Self>, at: Instant) -> io::Result<()> {
+        let at = self.nanos(at);
+        if at >= self.wakes_at.load(SeqCst) {
+            return Ok(());
+        }
+        let mut control = self.control();
+        if control.thread.is_none() {
+            let (timer, generation) = (Arc::clone(self), control.generation);
+            control.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve(generation))?);
+        }
+        self.wakes_at.fetch_min(at, SeqCst);
+        self.interrupt(control);
+        Ok(())
+    }
+
+    fn interrupt(&self, mut control: MutexGuard<'_, Control>) {
+        control.is_stale = true;
+        drop(control);
+        self.changed.notify_all();
+    }
+
+    /// False if the alarm has gone off.
+    pub(super) fn withdraw(&self, key: AlarmKey) -> bool {
+        let was_pending = self.edit(&self.shards[key.shard], |alarms| alarms.pending.remove(key.timer)).is_some();
+        if self.is_stopping.load(SeqCst) {
+            self.interrupt(self.control());
+        }
+        was_pending
+    }
+
+    fn serve(self: &Arc<Self>, generation: u64) {
+        let mut control = self.control();
+        while control.generation == generation {
+            control.is_stale = false;
+            self.wakes_at.store(NEVER, SeqCst);
+            drop(control);
             let now = Instant::now();
-            if let Some(alarm) = state.pending.pop_due(now) {
-                self.fire(alarm, state);
-                state = self.state();
+            for shard in self.shards.iter().filter(|shard| shard.next.load(SeqCst) <= self.nanos(now)) {
+                while self.fire_next(shard, now) {}
+            }
+            let next = self.next_deadline();
+            control = self.control();
+            if control.is_stale || control.generation != generation {
                 continue;
             }
-            state.wakes_at = state.pending.next_deadline();
-            state = match state.wakes_at {
-                Some(at) => self.changed.wait_timeout(state, at - now).ignore_poison().0,
-                None if state.is_stopping => {
-                    state.thread = None;
-                    return;
-                }
-                None => self.changed.wait(state).ignore_poison(),
+            self.wakes_at.store(next, SeqCst);
+            let left = Duration::from_nanos(next.saturating_sub(self.nanos(Instant::now())));
+            control = match next {
+                NEVER if self.is_stopping.load(SeqCst) => return control.thread = None,
+                NEVER => self.changed.wait(control).ignore_poison(),
+                _ => self.changed.wait_timeout(control, left).ignore_poison().0,
             };
         }
     }
 
-    fn fire(self: &Arc<Self>, alarm: Alarm, state: MutexGuard<'_, State>) {
-        let wakes = WakeList::new();
-        match &alarm {
-            Alarm::RequestAttention(mailbox) => mailbox.attention().request(),
-            // SAFETY: the region takes the lock, which is still held, to withdraw its alarm before it ends.
-            Alarm::Cancel(region) => unsafe { region.as_ref() }.cancel_into(&wakes),
-            Alarm::Chore(_) => {}
+    /// Sets off one alarm that is due by `now`. False if there is none.
+    fn fire_next(self: &Arc<Self>, shard: &Shard, now: Instant) -> bool {
+        let take = |alarms: &mut Alarms| {
+            let alarm = alarms.pending.pop_due(now)?;
+            if let Alarm::Cancel(region) = alarm {
+                alarms.cancelling.push(region.addr().get());
+            }
+            Some(alarm)
+        };
+        match self.edit(shard, take) {
+            None => return false,
+            Some(Alarm::RequestAttention(mailbox)) => mailbox.attention().request(),
+            Some(Alarm::Cancel(region)) => {
+                // The wakes come last, or a woken task would spin while it waits to be allowed to end its region.
+                let wakes = WakeList::new();
+                // SAFETY: the region does not end while it is listed as being cancelled.
+                unsafe { region.as_ref() }.cancel_into(&wakes);
+                shard.alarms().cancelling.retain(|&address| address != region.addr().get());
+            }
+            Some(Alarm::Chore(chore)) => {
+                if let Some(chore) = chore.upgrade().filter(|_| !self.is_stopping.load(SeqCst))
+                    && let Some(delay) = chore.step()
+                {
+                    self.schedule(&chore, delay);
+                }
+            }
         }
-        drop(state);
-        if let Alarm::Chore(chore) = alarm
-            && let Some(chore) = chore.upgrade()
-            && let Some(delay) = chore.step()
-        {
-            self.schedule(&chore, delay);
-        }
+        true
     }
 
     pub(in crate::runtime) fn has_timeouts(&self) -> bool {
-        self.state().pending.values().any(|alarm| matches!(alarm, Alarm::Cancel(_)))
+        let has_timeout = |shard: &Shard| shard.alarms().pending.values().any(|it| matches!(it, Alarm::Cancel(_)));
+        self.shards.iter().any(|shard| shard.next.load(SeqCst) != NEVER && has_timeout(shard))
     }
 
     /// Ends the thread: now, or after the last `timeout` of a main task that has outlived its scheduler.
     pub(in crate::runtime) fn stop(&self) {
-        let mut state = self.state();
-        state.is_stopping = true;
-        state.pending.retain(|alarm| matches!(alarm, Alarm::Cancel(_)));
-        let thread = if state.pending.next_deadline().is_none() { state.thread.take() } else { None };
-        drop(state);
-        self.changed.notify_all();
+        self.is_stopping.store(true, SeqCst);
+        let mut control = self.control();
+        self.wakes_at.store(NEVER, SeqCst);
+        for shard in &self.shards {
+            self.edit(shard, |alarms| alarms.pending.retain(|alarm| matches!(alarm, Alarm::Cancel(_))));
+        }
+        let thread = control.thread.take_if(|_| self.next_deadline() == NEVER);
+        control.generation += u64::from(thread.is_some());
+        self.interrupt(control);
         if let Some(thread) = thread {
             let _ = thread.join();
         }

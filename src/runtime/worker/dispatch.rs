@@ -1,19 +1,19 @@
 //! What a worker does next.
 //!
-//! It works depth first: ready fibers, its inboxes, its own newest job, the injector, and then stealing. Otherwise a
-//! tree of tasks would hold a stack for each inner node. That order alone could starve timers and jobs from outside, so
-//! every few dozen dispatches are followed by a *tick*, which looks at those.
+//! It takes the highest priority first, and within one it works depth first: ready fibers, its inboxes, its own newest
+//! job, the shared queues, and then stealing. Otherwise a tree of tasks would hold a stack for each inner node. That
+//! order alone could starve timers and jobs from outside, so every few dozen dispatches are followed by a *tick*, which
+//! looks at those.
 
 use std::cell::Cell;
-use std::panic::Location;
 use std::ptr::NonNull;
 use std::time::Instant;
 
 use super::Worker;
 use crate::context::{self, Priority};
-use crate::runtime::queue::Source::{self, Inboxes, Injector, Newest};
+use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Newest};
 use crate::runtime::queue::{Job, JobRef, TaskGroup};
-use crate::wait::{self, Reason, Site};
+use crate::wait::{self, Reason};
 use crate::wake::Waiter;
 
 const DISPATCHES_PER_TICK: u32 = 32;
@@ -48,7 +48,7 @@ impl Ticks {
 
     /// Counts a dispatch, and says whether a tick is due.
     #[inline(always)]
-    fn count(&self) -> bool {
+    pub(super) fn count(&self) -> bool {
         let left = self.left.get() - 1;
         self.left.set(if left == 0 { self.period } else { left });
         left == 0
@@ -60,46 +60,92 @@ impl Worker {
     #[inline(always)]
     pub(super) fn next_work(&self, stack: RunningStack) -> Option<Next> {
         if self.ticks.count()
-            && let Some(job) = self.tick(stack)
+            && let Some(job) = self.tick(stack, Priority::Low)
         {
             return Some(Next::Start(job));
         }
-        match self.ready().pop() {
+        self.next_in_order(stack, stack == RunningStack::Free)
+    }
+
+    #[inline(always)]
+    pub(super) fn next_in_order(&self, stack: RunningStack, may_steal: bool) -> Option<Next> {
+        let ready = self.ready();
+        ready.collect_mail();
+        if self.queues.uses_priorities() || !ready.has_only_normal() {
+            return self.next_by_priority(stack, may_steal);
+        }
+        match ready.pop_with(Priority::Normal) {
             Some(waiter) => Some(Next::Resume(waiter)),
-            None if stack == RunningStack::Free => self.queues.next_job(true).map(Next::Start),
-            None => self.next_job_with_stack(false).map(Next::Start),
+            None if stack == RunningStack::Free => self.queues.next_normal_job(may_steal).map(Next::Start),
+            None => self.next_normal_job_with_stack(may_steal).map(Next::Start),
         }
     }
 
-    /// The next job, with a stack reserved for it.
     #[inline(never)]
-    pub(super) fn next_job_with_stack(&self, may_steal: bool) -> Option<JobRef> {
-        self.stacks.reserve_for(|| self.queues.next_job(may_steal))
+    fn next_normal_job_with_stack(&self, may_steal: bool) -> Option<JobRef> {
+        self.stacks.reserve_for(|| self.queues.next_normal_job(may_steal))
     }
 
-    /// Attends to what depth-first order would neglect, and gives a job that should start out of that order.
+    #[inline(never)]
+    fn next_by_priority(&self, stack: RunningStack, may_steal: bool) -> Option<Next> {
+        let ready = self.ready();
+        if let Some(waiter) = self.turns.favoured().and_then(|priority| ready.pop_with(priority)) {
+            return Some(Next::Resume(waiter));
+        }
+        let top = ready.top_priority();
+        // A job goes before a ready fiber only if it is more important. Under a simulation, the seed has chosen.
+        let job = match top {
+            None => self.next_job(stack, Priority::Low, may_steal),
+            Some(_) if self.scheduler.simulation().is_some() => None,
+            Some(Priority::Low) => self.next_job(stack, Priority::Normal, true),
+            Some(Priority::Normal) => self.next_job(stack, Priority::High, false),
+            Some(Priority::High) => None,
+        };
+        job.map(Next::Start).or_else(|| {
+            self.turns.note_served(top?);
+            ready.pop_with(top?).map(Next::Resume)
+        })
+    }
+
+    /// The next job that has at least the priority `lowest`.
+    pub(super) fn next_job(&self, stack: RunningStack, lowest: Priority, may_steal: bool) -> Option<JobRef> {
+        let (job, priority) = self.with_stack(stack, || self.queues.next_job(lowest, may_steal))?;
+        self.turns.note_served(priority);
+        Some(job)
+    }
+
+    /// Calls `find` if there is a stack for the job that it finds.
+    fn with_stack<T>(&self, stack: RunningStack, find: impl FnOnce() -> Option<T>) -> Option<T> {
+        if stack == RunningStack::Free { find() } else { self.stacks.reserve_for(find) }
+    }
+
+    /// Attends to what depth-first order would neglect, and gives a job that should start out of that order. If the
+    /// running fiber could go on, `running` is its priority.
     #[cold]
     #[inline(never)]
-    fn tick(&self, stack: RunningStack) -> Option<JobRef> {
+    pub(super) fn tick(&self, stack: RunningStack, running: Priority) -> Option<JobRef> {
         if let Some(simulation) = self.scheduler.simulation() {
             return self.pick(simulation, stack);
         }
-        let with_stack = |find: &dyn Fn() -> Option<JobRef>| {
-            if stack == RunningStack::Free { find() } else { self.stacks.reserve_for(find) }
-        };
         let now = wait::now();
         self.timers.fire(now);
+        let running = self.ready().top_priority().filter(|ready| ready.outranks(running)).unwrap_or(running);
         let parked_parents = self.counters.parked_mid_computation.get();
         if self.turns.is_due(now) {
             self.turns.schedule_next(now, parked_parents);
             self.do_upkeep(now);
-            return with_stack(&|| self.turns.take(&self.queues, now));
+            let aged = self.turns.age((&self.queues, self.ready()), running, now);
+            return self.with_stack(stack, || self.turns.take(&self.queues, aged, running));
         }
         // Fibers that keep waking each other would otherwise starve this worker's own deque.
-        let sources: &[Source] =
-            if self.ready().is_empty() { &[Inboxes, Injector] } else { &[Inboxes, Injector, Newest] };
-        let priority = self.queues.top_priority().filter(|_| parked_parents <= MAX_PARKED_PARENTS)?;
-        with_stack(&|| self.queues.take(priority, sources))
+        let sources: &[Source] = if self.ready().is_empty() {
+            &[Inboxes, Deferred, Injector]
+        } else {
+            &[Inboxes, Deferred, Injector, Newest]
+        };
+        let may_start = |&priority: &Priority| parked_parents <= MAX_PARKED_PARENTS && !running.outranks(priority);
+        let priority = self.queues.top_priority().filter(may_start)?;
+        self.with_stack(stack, || self.queues.take(priority, sources))
     }
 
     /// What an idle worker does anyway, and a busy one must do now and then.
@@ -108,50 +154,10 @@ impl Worker {
         self.report_want_of_stacks(now, self.stacks.is_available());
         self.stacks.forget_refusal();
         self.trim_memory(now);
-        self.queues.note_responsive();
+        self.queues.do_upkeep();
         self.answer_backtrace_requests();
         if self.runtime.tasks.is_awaited() {
             self.runtime.tasks.notify_if_drained();
-        }
-    }
-
-    /// Lets the ready fibers run or, with none, one job start.
-    pub(crate) fn yield_now(&self, site: Site) {
-        self.timers.poll();
-        if !self.ready().is_empty() || self.scheduler.simulation().is_some() {
-            return self.requeue_and_suspend(Reason::Yield, site, None);
-        }
-        let is_tick = self.ticks.count();
-        let out_of_order = if is_tick { self.tick(RunningStack::InUse) } else { None };
-        match out_of_order.or_else(|| self.next_job_with_stack(true)) {
-            Some(job) => self.requeue_and_suspend(Reason::Yield, site, Some(job)),
-            // What the caller is waiting for must be on another thread, which may need this core.
-            None if is_tick => std::thread::yield_now(),
-            None => {}
-        }
-    }
-
-    /// For a `join` that has found the attention flag set. Queues its forks if they are wanted, and lets the thread's
-    /// other fibers, timers and pinned jobs run if the time slice is over.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn answer_attention(&self) {
-        self.queues.answer_fork_request();
-        if context::is_isolated() || self.scheduler.simulation().is_some() {
-            return;
-        }
-        self.answer_backtrace_requests();
-        self.timers.poll();
-        let others_are_waiting = || !self.ready().is_empty() || self.queues.has_inbox_jobs();
-        if others_are_waiting() && wait::now() >= self.slice.end() {
-            // The others get a whole slice, and so does this computation once it is back.
-            self.slice.restart(wait::now());
-            let job = self.stacks.reserve_for(|| self.queues.take_from_inboxes());
-            self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
-            self.slice.restart(wait::now());
-        }
-        if let Some(due) = if others_are_waiting() { Some(self.slice.end()) } else { self.timers.next_deadline() } {
-            self.slice.request_attention_by(due, wait::now());
         }
     }
 
@@ -176,12 +182,11 @@ impl Worker {
         }
         while !group.is_done() {
             self.timers.poll();
-            let out_of_order = if self.ticks.count() { self.tick(RunningStack::InUse) } else { None };
-            if out_of_order.is_some() || !self.ready().is_empty() {
+            let out_of_order = if self.ticks.count() { self.tick(RunningStack::InUse, env.priority) } else { None };
+            if out_of_order.is_some() || (!self.ready().is_empty() && self.has_ready_rival(env.priority)) {
                 self.requeue_and_suspend(Reason::TimeSlice, group.site(), out_of_order);
             }
-            let may_start = self.queues.is_top_priority(env.priority);
-            let Some(child) = may_start.then(|| self.queues.pop_if(env.priority, is_child)).flatten() else { return };
+            let Some(child) = self.queues.take_child(env.priority, is_child) else { return };
             self.run_job(child);
         }
     }

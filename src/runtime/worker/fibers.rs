@@ -14,7 +14,7 @@ use crate::base::Id;
 use crate::context::{self, Env, Priority, Region, unwind};
 use crate::fiber::{Stack, raw};
 use crate::runtime::inspect::{FiberEntry, Moment};
-use crate::runtime::queue::JobRef;
+use crate::runtime::queue::{JobRef, Tenure};
 use crate::sys::Context;
 use crate::wait::{Reason, Site, Wait};
 use crate::wake::Waiter;
@@ -25,8 +25,8 @@ use crate::wake::Waiter;
 pub(super) struct Fiber {
     pub(super) entry: FiberEntry,
     pub(super) context: Context,
-    /// The job that it is running has not waited for anything but its own children.
-    is_job_new: Cell<bool>,
+    /// What placement knows of the job that it is running.
+    tenure: Cell<Tenure>,
     /// That job has not waited at all.
     has_job_never_parked: Cell<bool>,
     pub(super) trim: TrimState,
@@ -65,7 +65,7 @@ impl Worker {
         unsafe { self.registry.insert(&self.thread_fiber.entry) };
         let result = body();
         while self.counters.fibers.get() != 0 || self.queues.has_pinned_jobs() {
-            let waiter = Waiter::for_fiber(self.ready());
+            let waiter = Waiter::for_fiber(self.ready(), Priority::Normal);
             self.leaving.set(&waiter);
             self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None);
         }
@@ -93,8 +93,9 @@ impl Worker {
             unsafe { self.timers.add(deadline, waiter) }
         });
         self.count_parked(me, wait.reason, 1);
-        if unwind::has_anything_to_hide() {
-            self.run_others_beside_panic(me, waiter, wait, first);
+        self.scheduler.note_switch();
+        if waiter.priority() == Priority::High || unwind::has_anything_to_hide() {
+            self.run_others_with_care(me, waiter, wait, first);
         } else {
             self.run_others(me, first);
         }
@@ -106,6 +107,20 @@ impl Worker {
         if self.registry.wait_for_readers() {
             self.observe_running(Moment::Resume);
         }
+    }
+
+    /// As [`Worker::run_others`], for a fiber that has a high priority or may be panicking.
+    #[cold]
+    #[inline(never)]
+    fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+        let is_due_back = waiter.priority() == Priority::High && wait.reason.is_wait_for_own_work();
+        let reservation = is_due_back.then(|| self.queues.reserve()).flatten();
+        if unwind::has_anything_to_hide() {
+            self.run_others_beside_panic(me, waiter, wait, first);
+        } else {
+            self.run_others(me, first);
+        }
+        reservation.inspect(|&share| self.queues.unreserve(share));
     }
 
     /// Runs other things, beginning with `first`, until `me` is no longer parked.
@@ -133,27 +148,25 @@ impl Worker {
         counters.parked.add(change);
         if reason.is_wait_for_other_tasks() {
             counters.parked_mid_computation.add(change);
-        } else if fiber.is_job_new.replace(false) {
-            self.queues.note_long_lived_job();
+        } else if change > 0 {
+            self.queues.note_long_wait(&fiber.tenure, reason.is_served_in_order());
+        } else if reason.is_served_in_order() {
+            self.queues.note_left_queue();
         }
-        context::with_current(|region| {
-            if region.env().priority == Priority::High {
-                counters.parked_high.add(change);
+        if change > 0 {
+            let stack = context::with_current(|region| region.env().stack.map_or(ptr::null(), ptr::from_ref));
+            fiber.trim.stack.set(stack);
+            if fiber.has_job_never_parked.get() {
+                fiber.has_job_never_parked.set(false);
+                // SAFETY: `run_fiber` removes the fiber before it ends.
+                unsafe { self.stack_trimmer.add(fiber) };
             }
-            if change > 0 {
-                fiber.trim.stack.set(region.env().stack.map_or(ptr::null(), ptr::from_ref));
-                if fiber.has_job_never_parked.get() {
-                    fiber.has_job_never_parked.set(false);
-                    // SAFETY: `run_fiber` removes the fiber before it ends.
-                    unsafe { self.stack_trimmer.add(fiber) };
-                }
-            }
-        });
+        }
     }
 
     /// Goes to the back of the ready queue, after starting `job` if there is one. A stack must be reserved for it.
     pub(super) fn requeue_and_suspend(&self, reason: Reason, site: Site, job: Option<JobRef>) {
-        let waiter = Waiter::for_fiber(self.ready());
+        let waiter = Waiter::for_fiber(self.ready(), context::with_current(|region| region.env().priority));
         self.ready().collect_mail();
         // SAFETY: nobody else knows of the waiter, and it has been popped by the time that this returns.
         unsafe { self.ready().push(&waiter) };
@@ -221,8 +234,7 @@ impl Worker {
         loop {
             self.run_job(job);
             if !self.leaving.get().is_null() && self.counters.fibers.get() == 1 {
-                // SAFETY: the thread's own stack is waiting for this alone.
-                unsafe { self.ready().push(self.leaving.replace(ptr::null())) };
+                self.wake_if_leaving();
             }
             self.timers.poll();
             let next = self.next_work(RunningStack::Free);
@@ -235,14 +247,23 @@ impl Worker {
         }
     }
 
+    /// Wakes the thread's own stack, if that is waiting for the last fiber or pinned job.
+    #[cold]
+    pub(super) fn wake_if_leaving(&self) {
+        if let Some(waiter) = NonNull::new(self.leaving.take().cast_mut()) {
+            // SAFETY: the thread's own stack is waiting for this alone.
+            unsafe { self.ready().push(waiter.as_ptr()) };
+        }
+    }
+
     /// Runs a job on the running stack.
     #[inline(always)]
     pub(super) fn run_job(&self, job: JobRef) {
         let fiber = self.running();
-        fiber.is_job_new.set(true);
+        let outer = fiber.tenure.replace(Tenure::of(&job));
         fiber.has_job_never_parked.set(true);
         // SAFETY: a worker can be reached only from its own thread.
         unsafe { job.run() };
-        self.queues.note_job_ended();
+        self.queues.note_job_ended(fiber.tenure.replace(outer));
     }
 }

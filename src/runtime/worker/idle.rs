@@ -4,11 +4,13 @@ use std::iter;
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use super::dispatch::Next;
-use crate::base::{fatal, spin_until, warn};
+use super::dispatch::{Next, RunningStack};
+use crate::base::{PRIORITIES, fatal, spin_until, warn};
 
 /// An idle spell that a wake ends within this time suggests that the next wait should poll before it parks.
 const QUICK_WAKE: Duration = Duration::from_micros(3);
+/// How many workers may spin beside one that begins to. More would not find a job any sooner.
+const MOST_OTHER_SEARCHERS: usize = 3;
 /// How often a worker that can get no stack tries again.
 const STACK_RETRY: Duration = Duration::from_millis(10);
 
@@ -22,19 +24,24 @@ impl Worker {
         }
         self.catch_up_with_panics();
         self.shared.mailbox.set_idle(true);
-        self.queues.note_responsive();
+        self.queues.do_upkeep();
         self.queues.note_no_forks();
         self.runtime.tasks.notify_if_drained();
         let sleepers = self.queues.sleepers();
+        let most_other_searchers = MOST_OTHER_SEARCHERS.min(self.runtime.workers.len() / 2);
         let (mut is_searcher, since) = (false, Instant::now());
         let next = loop {
             let has_stack = self.stacks.is_available();
             let mut spin = self.spin_budget.get();
-            // A worker that could start nothing must not count as a searcher, or it would take wakes meant for jobs.
-            let can_start_jobs = has_stack && self.shares_work();
+            let reserved_until = self.queues.reserved_until(Instant::now);
+            if reserved_until.is_none() {
+                PRIORITIES.into_iter().for_each(|priority| self.turns.note_served(priority));
+            }
+            // A worker that could not start every job must not count as a searcher, or it would take wakes meant for
+            // them.
+            let can_start_jobs = has_stack && self.shares_work() && reserved_until.is_none();
             match (is_searcher, can_start_jobs) {
-                // With half of the workers spinning already, one more would not find a job any sooner.
-                (false, true) if sleepers.start_search() > self.runtime.workers.len() / 2 => spin = Duration::ZERO,
+                (false, true) if sleepers.start_search() > most_other_searchers => spin = Duration::ZERO,
                 (true, false) => sleepers.stop_search(|| true),
                 _ => {}
             }
@@ -43,9 +50,9 @@ impl Worker {
                 break next;
             }
             self.answer_backtrace_requests();
-            self.spin_budget.note_sleep(spin, self.sleep(has_stack, is_searcher));
+            self.spin_budget.note_sleep(spin, self.sleep(has_stack, is_searcher, reserved_until));
         };
-        self.shared.mailbox.set_idle(false);
+        self.ready().leave_idle(if let Next::Resume(waiter) = next { Some(waiter) } else { None });
         self.scheduler.expect_quick_wakes(matches!(next, Next::Resume(_)) && since.elapsed() < QUICK_WAKE);
         if is_searcher {
             sleepers.stop_search(|| self.queues.may_have_work_for_others());
@@ -58,8 +65,10 @@ impl Worker {
         let mut give_up_at = None;
         for round in 0u32.. {
             self.timers.poll();
-            let ready = self.ready().pop().map(Next::Resume);
-            if let Some(next) = ready.or_else(|| self.next_job_with_stack(true).map(Next::Start)) {
+            if self.has_nothing_left() {
+                self.wake_if_leaving();
+            }
+            if let Some(next) = self.next_in_order(RunningStack::InUse, true) {
                 if round > 0 {
                     self.spin_budget.note_success();
                 }
@@ -76,18 +85,24 @@ impl Worker {
         None
     }
 
+    /// Whether the thread's own stack is waiting to leave, and may. A sweep can take away its last pinned job.
+    fn has_nothing_left(&self) -> bool {
+        !self.leaving.get().is_null() && self.counters.fibers.get() == 0 && !self.queues.has_pinned_jobs()
+    }
+
     /// Sleeps once, and says for how long.
-    fn sleep(&self, has_stack: bool, is_searcher: bool) -> Duration {
+    fn sleep(&self, has_stack: bool, is_searcher: bool, reserved_until: Option<Instant>) -> Duration {
         let now = Instant::now();
         self.stacks.share_before_sleep();
         let trim_at = self.trim_memory(now);
         let retry_at = (!has_stack).then(|| now + STACK_RETRY);
-        let deadline = [self.timers.next_deadline(), trim_at, retry_at].into_iter().flatten().min();
+        let deadline = [self.timers.next_deadline(), trim_at, retry_at, reserved_until].into_iter().flatten().min();
+        let has_other_work = || self.is_asked_for_backtraces() || self.has_nothing_left();
         if is_searcher {
-            self.queues.sleep(now, deadline, || self.is_asked_for_backtraces());
+            self.queues.sleep(now, deadline, has_other_work);
         } else {
-            let has_work = || self.is_asked_for_backtraces() || (has_stack && self.queues.sees_jobs());
-            self.shared.mailbox.sleep(deadline, has_work);
+            let has_job = || self.queues.can_start_job() || (reserved_until.is_some() && self.queues.obtain_forks());
+            self.shared.mailbox.sleep(deadline, || has_other_work() || (has_stack && has_job()));
         }
         self.report_want_of_stacks(now, has_stack);
         self.stacks.forget_refusal();

@@ -14,6 +14,7 @@ impl Worker {
         &self,
         is_child: &dyn Fn(&JobRef) -> bool,
         next: &dyn Fn() -> Option<JobRef>,
+        is_done: &dyn Fn() -> bool,
     ) {
         self.simulated.return_jobs(&self.queues);
         self.with_whole_stack(&mut || {
@@ -21,7 +22,10 @@ impl Worker {
                 // The children that run here may pin more.
                 let pinned = self.queues.remove_from_inboxes(is_child);
                 let ran = pinned.into_iter().chain(std::iter::from_fn(next)).map(|job| self.run_job(job)).count();
-                if ran == 0 {
+                // With no workers, nobody else would start a child that another thread has spawned.
+                let injected =
+                    || self.runtime.queues.dig_in_injectors(is_child).into_iter().map(|job| self.run_job(job));
+                if ran == 0 && (self.runtime.workers.len() > 0 || is_done() || injected().count() == 0) {
                     return;
                 }
             }
@@ -36,7 +40,7 @@ impl Worker {
     /// Whether an isolated thread that joins a task has to run it: its own inbox holds the task, or there is no other
     /// worker. A scoped task is always run. `home` is what [`Worker::inbox_id`] or its scheduler's identity gives.
     pub(crate) fn must_run_joined(&self, home: Id, is_scoped: bool) -> bool {
-        let is_only_worker = self.runtime.workers.len() == usize::from(self.index.is_some());
+        let is_only_worker = self.runtime.workers.len() == usize::from(self.index().is_some());
         (home == Id::of(&*self.runtime) && (is_scoped || is_only_worker))
             || self.queues.inboxes().any(|inbox| Id::of(inbox) == home)
     }

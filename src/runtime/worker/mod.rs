@@ -5,6 +5,7 @@
 //! | this one | begins and ends its service, and accepts jobs |
 //! | `fibers` | suspends a fiber, and starts or resumes another |
 //! | `dispatch` | chooses what runs next |
+//! | `yielding` | steps aside for other work, when asked to or when its time slice is over |
 //! | `idle` | searches and sleeps when there is nothing |
 //! | `strand` | enters a task, and counts it |
 //! | `in_place` | runs jobs out of turn, under `isolate` or for a sweep |
@@ -22,6 +23,7 @@ mod panics;
 mod simulation;
 mod stack_trim;
 mod strand;
+mod yielding;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -33,15 +35,15 @@ use stack_trim::StackTrimmer;
 
 use super::Runtime;
 use super::counters::Counters;
-use super::idle::SpinBudget;
+use super::idle::{Sleepers, SpinBudget};
 use super::inspect::RegistryOwner;
-use super::lifecycle::{Config, WorkerShared};
+use super::lifecycle::{Config, LowPriority, WorkerShared};
 use super::memory::WorkerStacks;
 use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
 use super::time::{TimeSlice, WorkerTimers};
-use crate::base::{Defer, Id, fatal};
-use crate::context::{Priority, Region};
+use crate::base::{Defer, Id, PerPriority, fatal};
+use crate::context::{self, Priority, Region};
 use crate::fiber::{StackSize, raw};
 use crate::wait::{self, LocalScheduler};
 use crate::wake::{ReadyQueue, Waiter};
@@ -64,6 +66,22 @@ impl WorkerParts {
     }
 }
 
+/// Why a thread is a worker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It is the scheduler's own worker with this index.
+    Pool(usize),
+    Background,
+    /// It has entered the scheduler, or is waiting for all its tasks.
+    Guest,
+    /// It serves the team of an `isolate`, or a sweep.
+    Spare,
+    /// It runs one task. `is_low` says that it has a low priority of the operating system.
+    Dedicated {
+        is_low: bool,
+    },
+}
+
 /// What came of a thread's time as a worker.
 pub(crate) struct ServeResult<R> {
     pub(crate) result: R,
@@ -75,8 +93,9 @@ pub(crate) struct Worker {
     runtime: Arc<Runtime>,
     shared: Arc<WorkerShared>,
     counters: Arc<Counters>,
-    /// `None` for a guest.
-    index: Option<usize>,
+    role: Role,
+    /// Whether a task of each priority that it spawns goes to its own deque.
+    keeps: PerPriority<bool>,
     /// Whether there is an observer or a simulation, either of which must hear of every wait.
     is_instrumented: bool,
     scheduler: LocalScheduler,
@@ -84,6 +103,8 @@ pub(crate) struct Worker {
     ticks: Ticks,
     turns: Turns,
     finished_children: FinishedChildren,
+    /// The count of retired tasks when [`Worker::report_retired_tasks`] was last called.
+    retired_when_reported: Cell<u64>,
     timers: WorkerTimers,
     slice: TimeSlice,
     stacks: WorkerStacks,
@@ -103,21 +124,34 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>, index: Option<usize>) -> Worker {
+    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>, role: Role) -> Worker {
+        let shares_work = match role {
+            Role::Pool(_) | Role::Background | Role::Spare => true,
+            Role::Guest => runtime.workers.len() == 0,
+            Role::Dedicated { .. } => false,
+        };
+        let keeps = PerPriority::from_fn(|priority| match role {
+            Role::Pool(_) | Role::Guest => priority != Priority::Low || runtime.background.is_none(),
+            Role::Background => priority == Priority::Low,
+            Role::Spare | Role::Dedicated { .. } => false,
+        });
+        let is_low = matches!(role, Role::Background | Role::Dedicated { is_low: true });
         let WorkerParts { shared, queues, registry } = parts;
         let (mailbox, counters) = (Arc::clone(&shared.mailbox), Arc::clone(&shared.counters));
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
         let ready = ReadyQueue::new(Arc::clone(&mailbox));
         Worker {
             is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
-            scheduler: LocalScheduler::new(ready, fibers::suspend, runtime.simulation.clone()),
-            queues: LocalQueues::new(queues, Arc::clone(shared_queues), index.is_none(), !runtime.stacks.is_limited()),
+            scheduler: LocalScheduler::new(ready, fibers::suspend, runtime.simulation.clone())
+                .with_turns(yielding::offer_turn),
+            queues: LocalQueues::new(queues, Arc::clone(shared_queues), shares_work, !runtime.stacks.is_limited()),
             ticks: Ticks::new(runtime.is_simulated()),
             turns: Turns::new(now),
             finished_children: FinishedChildren::default(),
+            retired_when_reported: Cell::new(0),
             timers: WorkerTimers::new(Arc::clone(&counters)),
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
-            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters)),
+            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),
             stack_trimmer: StackTrimmer::default(),
             spin_budget: SpinBudget::default(),
             thread_fiber: Fiber::default(),
@@ -130,7 +164,8 @@ impl Worker {
             runtime: runtime.handle().0,
             shared,
             counters,
-            index,
+            role,
+            keeps,
             registry,
         }
     }
@@ -142,12 +177,12 @@ impl Worker {
         runtime: &Runtime,
         parts: WorkerParts,
         queues: &Arc<SharedQueues>,
-        index: Option<usize>,
+        role: Role,
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
         // Boxed, since a leak checker does not search this stack while a fiber is running.
-        let worker = Box::new(Worker::new(runtime, parts, queues, index));
+        let worker = Box::new(Worker::new(runtime, parts, queues, role));
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         CURRENT.set(&*worker);
         worker.shared.mailbox.set_idle(false);
@@ -170,29 +205,57 @@ impl Worker {
         body: impl FnOnce(&Worker) -> R,
     ) -> io::Result<ServeResult<R>> {
         raw::prepare_thread()?;
-        Ok(Worker::visit(runtime, &runtime.queues, kind, body))
+        Ok(Worker::visit(runtime, &runtime.queues, (Role::Guest, kind), body))
     }
 
     /// As [`Worker::serve`], for a spare thread that takes its jobs from a team's `queues`.
     pub(super) fn serve_as_spare(runtime: &Runtime, queues: &Arc<SharedQueues>, body: impl FnOnce(&Worker)) {
-        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with no
-        // report.
+        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
+        // no report.
         let _ = raw::prepare_thread();
-        Worker::visit(runtime, queues, GuestKind::Standby, body);
+        Worker::visit(runtime, queues, (Role::Spare, GuestKind::Standby), body);
     }
 
+    /// Runs `job` on the calling thread's own stack, as a worker that takes only what is pinned to it.
+    pub(super) fn serve_as_dedicated(runtime: &Runtime, job: JobRef, low_priority: Option<LowPriority>) {
+        // As for a spare thread, the job cannot go anywhere else.
+        let _ = raw::prepare_thread();
+        let (queues, is_low) = (Arc::new(SharedQueues::new([], Sleepers::new())), low_priority.is_some());
+        Worker::visit(runtime, &queues, (Role::Dedicated { is_low }, GuestKind::Standby), |worker| {
+            if let Some(low_priority) = low_priority {
+                low_priority.apply();
+            }
+            worker.run_job(job);
+            worker.finished_children.flush_unless(None);
+        });
+    }
+
+    /// Serves as one of the guests of `queues`.
     fn visit<R>(
         runtime: &Runtime,
         queues: &Arc<SharedQueues>,
-        kind: GuestKind,
+        (role, kind): (Role, GuestKind),
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
         let parts = WorkerParts::new(&runtime.config);
-        let (shared, handle) = (Arc::clone(&parts.shared), Arc::clone(parts.queues.handle()));
-        runtime.cancel_roots.add_guest(Arc::clone(&shared));
+        let handle = Arc::clone(parts.queues.handle());
         queues.add_guest(Arc::clone(&handle), kind);
-        let outcome = Worker::serve(runtime, parts, queues, None, body);
+        let outcome = Worker::serve_listed(runtime, parts, queues, role, body);
         queues.remove_guest(&handle, kind);
+        outcome
+    }
+
+    /// As [`Worker::serve`], for any thread but a pool worker. Meanwhile dumps, counts and `cancel_all` include it.
+    pub(super) fn serve_listed<R>(
+        runtime: &Runtime,
+        parts: WorkerParts,
+        queues: &Arc<SharedQueues>,
+        role: Role,
+        body: impl FnOnce(&Worker) -> R,
+    ) -> ServeResult<R> {
+        let shared = Arc::clone(&parts.shared);
+        runtime.cancel_roots.add_guest(Arc::clone(&shared));
+        let outcome = Worker::serve(runtime, parts, queues, role, body);
         runtime.workers.remove_guest(&shared);
         runtime.trim_later();
         outcome
@@ -217,9 +280,16 @@ impl Worker {
         ptr::eq(&*self.runtime, runtime)
     }
 
-    /// `None` for a guest.
+    /// `None` unless this is one of the pool's workers.
+    #[inline(always)]
     pub(crate) fn index(&self) -> Option<usize> {
-        self.index
+        if let Role::Pool(index) = self.role { Some(index) } else { None }
+    }
+
+    /// Whether the running code is on the stack that a dedicated thread was given for its task.
+    pub(crate) fn is_on_dedicated_stack(&self) -> bool {
+        matches!(self.role, Role::Dedicated { .. })
+            && context::with_current(|region| region.env().task.is_none() && region.env().stack.is_none())
     }
 
     #[inline(always)]
@@ -245,9 +315,10 @@ impl Worker {
         self.queues.push(job, priority);
     }
 
-    /// Whether this is a spare thread, whose deque the ordinary workers do not see.
-    pub(crate) fn is_spare(&self) -> bool {
-        !ptr::eq(self.queues.shared(), &*self.runtime.queues)
+    /// Whether [`Worker::push`] leads to the workers that start tasks of this priority.
+    #[inline(always)]
+    pub(crate) fn keeps(&self, priority: Priority) -> bool {
+        self.keeps[priority]
     }
 
     /// The identity of the inbox that [`Worker::pin`] uses.
@@ -268,7 +339,7 @@ impl Worker {
 
     /// Calls `f` on a stack of its own. The process aborts if `f` unwinds.
     pub(crate) fn call_on_stack(&self, size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
-        self.runtime.stacks.pool().call_on_stack(size, f)
+        self.stacks.pool().call_on_stack(size, f)
     }
 }
 

@@ -86,18 +86,28 @@ impl Worker {
     #[inline(never)]
     fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
         if let (Some(observer), Some(task), None) = (self.runtime.observer(), record.task, record.join) {
-            observer.tell(task, self.index, moment);
+            observer.tell(task, self.index(), moment);
         }
     }
 
     /// Counts a task that is about to be queued. False if the scheduler has shut down, which only a guest can outlast.
     #[inline(always)]
     pub(crate) fn count_spawn(&self) -> bool {
-        if self.index.is_none() {
+        if self.index().is_none() {
             return self.runtime.tasks.admit();
         }
         self.counters.spawned.add(1);
         true
+    }
+
+    /// For a worker that is about to run a side of a `join`. That is no task, so it must not hold up those who are
+    /// waiting for a task that this worker has ended.
+    #[inline]
+    pub(crate) fn report_retired_tasks(&self) {
+        let retired = self.counters.retired.get();
+        if self.retired_when_reported.replace(retired) != retired && self.runtime.tasks.is_awaited() {
+            self.runtime.tasks.notify_if_drained();
+        }
     }
 
     /// Counts a task that is about to show as finished.
@@ -113,8 +123,8 @@ impl Worker {
     #[inline(always)]
     pub(crate) unsafe fn retire(&self, group: Option<GroupPtr>) {
         self.counters.retired.add(1);
-        // A pool worker checks again, with a fence, when it goes idle. A guest may never do that.
-        if self.index.is_none() || (self.runtime.tasks.is_awaited() && self.queues.is_normal_deque_empty()) {
+        // A pool worker checks when it goes idle or starts a side of a `join`. A guest may never do either.
+        if self.index().is_none() {
             self.runtime.tasks.notify_if_drained();
         }
         if let Some(group) = group {

@@ -8,7 +8,7 @@ mod overflow;
 
 pub(crate) use memory::{Mapping, STACK_HEADER, guard_stack, page_size};
 use os::install_guard;
-pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence};
+pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, lower_thread_priority};
 pub(crate) use overflow::watch_for_overflow;
 
 /// Turns a libc status into a result.

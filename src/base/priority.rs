@@ -1,0 +1,57 @@
+//! The three levels of urgency.
+
+/// Which work a worker does first: which queued task it starts, and which ready task it resumes.
+///
+/// Nothing is preempted, so a task keeps its thread until it waits, yields or ends. The rules are:
+///
+/// - **Order.** Each worker takes the highest priority that it has, and a ready task before a queued one of the same
+///   priority. [`yield_now`](crate::yield_now) gives way only to work of the caller's priority or above.
+/// - **Ageing.** Work that a worker has passed over for about 50 ms gets a turn: one queued task starts, and the
+///   ready ones come first for a millisecond. A worker checks this every 32 times that it starts or resumes a task.
+/// - **Lending.** A task that joins or awaits a queued task of its own scheduler raises that to its own priority, for
+///   good. Nothing is lent to a task that has started, by a thread that is in no task, or through a lock.
+/// - **Reservation.** While a `High` task waits for its children, a task or a [`blocking`](crate::blocking) call,
+///   its worker leaves queued tasks of a lower priority to the others, for 20 ms at most. One worker always stays in
+///   service. Tasks that have started on the worker, or are placed there, still run.
+///
+/// To keep `Low` work off the workers altogether, see
+/// [`background_workers`](crate::scheduler::Builder::background_workers).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Runs before all others.
+    High,
+    /// The priority of a task that neither asks for nor inherits another.
+    #[default]
+    Normal,
+    /// Runs when a worker has nothing else to run.
+    Low,
+}
+
+impl Priority {
+    #[inline(always)]
+    pub(crate) fn outranks(self, other: Priority) -> bool {
+        (self as u8) < other as u8
+    }
+}
+
+/// Highest first.
+pub(crate) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+#[derive(Default)]
+pub(crate) struct PerPriority<T>([T; 3]);
+
+impl<T> PerPriority<T> {
+    pub(crate) fn from_fn(make: impl FnMut(Priority) -> T) -> PerPriority<T> {
+        PerPriority(PRIORITIES.map(make))
+    }
+}
+
+impl<T> std::ops::Index<Priority> for PerPriority<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, priority: Priority) -> &T {
+        &self.0[priority as usize]
+    }
+}

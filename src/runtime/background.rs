@@ -1,0 +1,52 @@
+//! The workers that run `Low` tasks, at a low priority of the operating system.
+//!
+//! They are a second pool, with queues and stacks of their own. The ordinary workers never steal from them or take
+//! their forks, so a background thread that is preempted holds nothing that those need in order to find work.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use super::Runtime;
+use super::idle::Sleepers;
+use super::lifecycle::{Config, HelperThreads};
+use super::queue::{JobRef, SharedQueues};
+use super::worker::{Role, Worker, WorkerParts};
+use crate::context::Priority;
+use crate::fiber::raw;
+
+/// The parts of each background worker, and their queues if there is any.
+pub(super) fn prepare(config: &Config) -> (Vec<WorkerParts>, Option<SharedQueues>) {
+    let count = if config.simulate.is_some() { 0 } else { config.background_workers };
+    let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(config)).collect();
+    let handles = parts.iter().map(|parts| Arc::clone(parts.queues.handle()));
+    let queues = (count > 0).then(|| SharedQueues::new(handles, Sleepers::new()));
+    (parts, queues)
+}
+
+pub(super) fn start(runtime: &Arc<Runtime>, index: usize, parts: WorkerParts) -> io::Result<()> {
+    let (shared, low_priority) = (Arc::clone(runtime), runtime.starter.low_priority()?);
+    let serve = move || {
+        let queues = shared.background.as_ref().expect("a background worker has queues");
+        // Without its signal stack an overflow still ends the process, but with no report.
+        let _ = raw::prepare_thread();
+        // On other cores it still works.
+        let _ = shared.cores.as_ref().map(|cores| cores.confine_to_usable());
+        shared.run_own_thread(|| {
+            Worker::serve_listed(&shared, parts, queues, Role::Background, |_| {
+                low_priority.apply();
+                shared.threads.wait_for_stop(Duration::MAX)
+            });
+        });
+    };
+    let threads = HelperThreads::new(format!("{}-background-{index}", runtime.thread_name()), None);
+    runtime.threads.add(threads.spawn(thread::Builder::new(), serve)?);
+    Ok(())
+}
+
+impl Runtime {
+    /// Queues a job for any of the workers that start jobs of its priority.
+    pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
+        self.background.as_ref().filter(|_| priority == Priority::Low).unwrap_or(&self.queues).inject(job, priority);
+    }
+}

@@ -1,0 +1,299 @@
+//! One worker's view of all the queues. This file puts jobs in them and says what is there, `take` finds the next job,
+//! and `steal` reaches into the other workers.
+
+mod steal;
+mod take;
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+pub(in crate::runtime) use take::Source;
+
+use super::handle::{QueueOwner, steal_with};
+use super::inbox::Inbox;
+use super::placement::{Placement, Tenure, Viewpoint};
+use super::reservation::{Reservation, ReservationShare};
+use super::steal_batch::StealBatch;
+use super::{JobRef, PRIORITIES, SharedQueues};
+use crate::base::Id;
+use crate::context::Priority;
+use crate::runtime::idle::Sleepers;
+
+pub(in crate::runtime) struct LocalQueues {
+    own: QueueOwner,
+    shared: Arc<SharedQueues>,
+    /// Its place among the workers of `shared`. A guest has none.
+    index: Option<usize>,
+    /// The lowest priority of which it starts jobs that others could start too. `None` if it does not share work.
+    lowest_shared: Cell<Option<Priority>>,
+    /// Whether anybody else could steal from it.
+    has_thieves: bool,
+    /// Under a limit on stacks, only the order of spawning may let every task finish, and batches disturb it.
+    may_take_batches: bool,
+    placement: Placement,
+    reservation: Reservation,
+    batch: StealBatch,
+    /// The worker that the next search begins with.
+    next_victim: Cell<usize>,
+    random: Cell<u32>,
+}
+
+impl LocalQueues {
+    /// Only a thread that `shares_work` uses its deque, steals, and takes from the injector.
+    pub(in crate::runtime) fn new(
+        own: QueueOwner,
+        shared: Arc<SharedQueues>,
+        shares_work: bool,
+        may_take_batches: bool,
+    ) -> Self {
+        let index = shared.workers.iter().position(|worker| Arc::ptr_eq(worker, &own.handle));
+        LocalQueues {
+            lowest_shared: Cell::new(shares_work.then_some(Priority::Low)),
+            has_thieves: shared.workers.len() != 1,
+            may_take_batches,
+            placement: Placement::default(),
+            reservation: Reservation::default(),
+            batch: StealBatch::new(),
+            next_victim: Cell::new(index.unwrap_or(0)),
+            // An address is a seed that differs from worker to worker.
+            random: Cell::new((Arc::as_ptr(&own.handle).addr() >> 4) as u32),
+            index,
+            own,
+            shared,
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn shares_work(&self) -> bool {
+        self.lowest_shared.get().is_some()
+    }
+
+    /// Whether this worker may start jobs of this priority that others could start too.
+    #[inline(always)]
+    pub(in crate::runtime) fn takes_shared(&self, priority: Priority) -> bool {
+        self.lowest_shared.get().is_some_and(|lowest| !lowest.outranks(priority))
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn shared(&self) -> &SharedQueues {
+        &self.shared
+    }
+
+    #[inline(always)]
+    fn view(&self) -> Viewpoint<'_> {
+        (&self.own.handle, &self.shared)
+    }
+
+    /// A number below `bound`, or 0.
+    pub(super) fn random(&self, bound: usize) -> usize {
+        self.random.set(self.random.get().wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
+        ((u64::from(self.random.get()) * bound as u64) >> 32) as usize
+    }
+}
+
+/// Putting jobs in.
+impl LocalQueues {
+    /// Queues a job for any worker, this one first.
+    #[inline(always)]
+    pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority) {
+        if self.shares_work() {
+            self.push_quietly(job, priority);
+            self.notify_thieves();
+        } else {
+            self.shared.inject(job, priority);
+        }
+    }
+
+    /// Puts a job in this worker's deque, and leaves it to the caller to notify thieves.
+    #[inline(always)]
+    pub(in crate::runtime) fn push_quietly(&self, job: JobRef, priority: Priority) {
+        self.own.deques[priority].push(job);
+        self.shared.note_queued(priority);
+    }
+
+    #[inline(always)]
+    fn notify_thieves(&self) {
+        if self.has_thieves {
+            self.shared.sleepers.notify();
+        }
+    }
+
+    /// Queues a job that must run on this thread.
+    pub(in crate::runtime) fn pin(&self, job: JobRef, priority: Priority) {
+        self.shared.pin(&self.own.handle, job, priority);
+    }
+
+    /// The identity of the inbox that [`LocalQueues::pin`] uses.
+    pub(in crate::runtime) fn inbox_id(&self) -> Id {
+        Id::of(&self.own.handle.pinned)
+    }
+
+    /// Hands the jobs of a departing guest to those who stay or come.
+    pub(in crate::runtime) fn give_up_jobs(&self) {
+        for priority in PRIORITIES {
+            while let Some(job) = steal_with(|| self.own.handle.stealers[priority].steal()) {
+                self.shared.inject(job, priority);
+            }
+        }
+        // No task is left that could have a job pinned here, but it may have had two entries.
+        self.remove_from_inboxes(&JobRef::is_claimed).into_iter().for_each(JobRef::release);
+    }
+}
+
+/// Seeing what is queued.
+impl LocalQueues {
+    /// The inboxes that only this worker takes from.
+    pub(in crate::runtime) fn inboxes(&self) -> impl Iterator<Item = &Inbox> {
+        let handle = &*self.own.handle;
+        std::iter::once(&handle.pinned).chain(handle.serves_main.load(Relaxed).then_some(&self.shared.main))
+    }
+
+    #[inline]
+    pub(in crate::runtime) fn has_inbox_jobs(&self) -> bool {
+        self.inboxes().any(|inbox| !inbox.is_empty())
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn has_pinned_jobs(&self) -> bool {
+        !self.own.handle.pinned.is_empty()
+    }
+
+    /// Whether a `Normal` job has come from another thread, for this worker or for any.
+    pub(in crate::runtime) fn has_incoming_jobs(&self) -> bool {
+        let shared = &*self.shared;
+        !(shared.injectors[Priority::Normal].is_empty() && shared.deferred[Priority::Normal].is_empty())
+            || self.has_inbox_jobs()
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn uses_priorities(&self) -> bool {
+        self.shared.uses_priorities()
+    }
+
+    /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
+    #[inline(always)]
+    pub(in crate::runtime) fn newest_goes_next(&self) -> bool {
+        !self.uses_priorities() && !self.has_pinned_jobs()
+    }
+
+    /// The highest priority of which this worker may have a job without stealing.
+    pub(in crate::runtime) fn top_priority(&self) -> Option<Priority> {
+        self.shared
+            .priorities()
+            .iter()
+            .copied()
+            .find(|&priority| self.has_near(priority) || self.has_deferred(priority))
+    }
+
+    /// Whether there is a job of this priority in this worker's own queues or in the injector.
+    pub(super) fn has_near(&self, priority: Priority) -> bool {
+        let has_shared = || !(self.own.deques[priority].is_empty() && self.shared.injectors[priority].is_empty());
+        self.inboxes().any(|inbox| inbox.count(priority) > 0) || (self.takes_shared(priority) && has_shared())
+    }
+
+    fn has_deferred(&self, priority: Priority) -> bool {
+        self.takes_shared(priority) && !self.shared.deferred[priority].is_empty()
+    }
+
+    /// Whether there is a job that this worker would start now, given a stack.
+    pub(in crate::runtime) fn can_start_job(&self) -> bool {
+        let is_elsewhere =
+            |priority| self.can_steal(priority) || self.placement.may_take_deferred(self.view(), priority);
+        self.shared.priorities().iter().any(|&it| self.has_near(it) || (self.takes_shared(it) && is_elsewhere(it)))
+    }
+
+    /// As [`LocalQueues::can_start_job`], but a job that is being kept for another worker counts too.
+    pub(in crate::runtime) fn sees_jobs(&self) -> bool {
+        self.can_start_job() || PRIORITIES.into_iter().any(|priority| self.has_deferred(priority))
+    }
+}
+
+/// Telling `placement` what this worker's jobs do.
+impl LocalQueues {
+    /// Notes a wait for something other than the job's children. `is_in_order` says that its queue is served in order.
+    #[inline(always)]
+    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Cell<Tenure>, is_in_order: bool) {
+        self.placement.note_wait(self.view(), tenure, is_in_order);
+    }
+
+    pub(in crate::runtime) fn note_left_queue(&self) {
+        self.placement.note_left_queue(&self.own.handle);
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn note_job_ended(&self, tenure: Tenure) {
+        self.placement.note_end(self.view(), tenure);
+    }
+
+    /// For a worker that is going idle, and now and then for a busy one.
+    pub(in crate::runtime) fn do_upkeep(&self) {
+        self.own.handle.residents.note_responsive();
+        self.shared.forget_unused_priorities();
+    }
+}
+
+/// Keeping this worker free for a `High` task: see `reservation`.
+impl LocalQueues {
+    #[cold]
+    pub(in crate::runtime) fn reserve(&self) -> Option<ReservationShare> {
+        let share = self.index.and_then(|_| self.reservation.join(self.view(), Instant::now()))?;
+        self.lowest_shared.set(Some(Priority::High));
+        Some(share)
+    }
+
+    #[cold]
+    pub(in crate::runtime) fn unreserve(&self, share: ReservationShare) {
+        if self.reservation.leave(share) {
+            self.end_reservation();
+        }
+    }
+
+    pub(super) fn end_reservation(&self) {
+        self.reservation.cancel(self.view());
+        self.lowest_shared.set(self.lowest_shared.get().and(Some(Priority::Low)));
+    }
+
+    /// Ends a reservation whose time is up, and gives the end of one that goes on.
+    pub(in crate::runtime) fn reserved_until(&self, now: impl FnOnce() -> Instant) -> Option<Instant> {
+        if self.reservation.end().is_some_and(|end| now() >= end) {
+            self.end_reservation();
+        }
+        self.reservation.end()
+    }
+}
+
+/// Searching and sleeping: see `idle::sleepers`.
+impl LocalQueues {
+    pub(in crate::runtime) fn sleepers(&self) -> &Sleepers {
+        &self.shared.sleepers
+    }
+
+    /// Whether this worker is leaving a queue alone for a moment, and so must not take that for a lack of work.
+    pub(in crate::runtime) fn is_pausing(&self, now: Instant) -> bool {
+        self.batch.is_pausing(now)
+    }
+
+    /// Puts a searching worker to sleep until it is woken or `deadline` passes, unless it has work or `has_other_work`.
+    pub(in crate::runtime) fn sleep(
+        &self,
+        now: Instant,
+        deadline: Option<Instant>,
+        has_other_work: impl FnOnce() -> bool,
+    ) {
+        self.batch.reset();
+        let (shared, next_look) = (&*self.shared, Placement::next_look(&self.shared, now));
+        let mut absent_as = None;
+        self.own.sleep_slot.set_load(self.own.handle.residents.total());
+        shared.sleepers.sleep(&self.own.sleep_slot, deadline.into_iter().chain(next_look).min(), || {
+            let has_work = has_other_work()
+                || self.can_start_job()
+                || (next_look.is_none() && shared.has_deferred_jobs())
+                || self.obtain_forks();
+            absent_as = self.index.filter(|_| !has_work).inspect(|&index| shared.awake.remove(index));
+            has_work
+        });
+        absent_as.inspect(|&index| shared.awake.insert(index));
+    }
+}

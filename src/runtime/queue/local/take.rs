@@ -1,0 +1,270 @@
+//! Finding the next job for one worker.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::LocalQueues;
+use crate::context::Priority;
+use crate::runtime::queue::JobRef;
+use crate::runtime::queue::handle::steal_with;
+use crate::wait::LocalScheduler;
+
+use Source::{Deferred, Inboxes, Injector, Newest, Sample, Steal};
+
+/// Somewhere to look for a job.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) enum Source {
+    /// What has been pinned to this worker.
+    Inboxes,
+    /// The two ends of its own deque.
+    Newest,
+    Oldest,
+    /// What other workers have left for one with a smaller load.
+    Deferred,
+    Injector,
+    /// The deques of all the other workers, or of a few.
+    Steal,
+    Sample,
+}
+
+impl LocalQueues {
+    /// The job to start next while all are `Normal`: from the nearest queue that has one.
+    #[inline(always)]
+    pub(in crate::runtime) fn next_normal_job(&self, may_steal: bool) -> Option<JobRef> {
+        let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Newest));
+        near.or_else(|| self.fetch(may_steal))
+    }
+
+    /// The job to start next, if one has at least the priority `lowest`: the highest priority first, and within one
+    /// priority the nearest queue first.
+    #[inline(never)]
+    pub(in crate::runtime) fn next_job(&self, lowest: Priority, may_steal: bool) -> Option<(JobRef, Priority)> {
+        use Priority::{High, Low, Normal};
+        if !self.uses_priorities() {
+            return if lowest == High { None } else { Some((self.next_normal_job(may_steal)?, Normal)) };
+        }
+        let from = |priority: Priority, sources: &[Source]| {
+            if lowest.outranks(priority) { None } else { Some((self.take(priority, sources)?, priority)) }
+        };
+        let near = |priority| from(priority, &[Inboxes, Newest, Deferred, Injector]);
+        let hinted_high = || {
+            let hint = &self.shared.may_have_high_job;
+            if !(self.shares_work() && hint.load(Relaxed) && hint.swap(false, Relaxed)) {
+                return None;
+            }
+            let job = from(High, &[Steal])?;
+            // There may be more.
+            hint.store(true, Relaxed);
+            Some(job)
+        };
+        let job = near(High).or_else(hinted_high).or_else(|| near(Normal));
+        // Before it starts a `Low` job, a worker always tries to steal a more important one.
+        let has_low = || lowest == Low && self.top_priority() == Some(Low);
+        if job.is_some() || !(may_steal || has_low()) {
+            return job;
+        }
+        let stolen = |priority| from(priority, &[Steal]);
+        stolen(High).or_else(|| stolen(Normal)).or_else(|| near(Low)).or_else(|| stolen(Low))
+    }
+
+    /// Takes a job to start here from the first of `sources` that has one.
+    #[inline(always)]
+    pub(in crate::runtime) fn take(&self, priority: Priority, sources: &[Source]) -> Option<JobRef> {
+        sources.iter().find_map(|&source| self.take_from(priority, source))
+    }
+
+    /// Takes the most important job of this worker's inboxes, if it has at least the priority `lowest`.
+    pub(in crate::runtime) fn take_from_inboxes(&self, lowest: Priority) -> Option<JobRef> {
+        let mut priorities = self.shared.priorities().iter().filter(|&&priority| !lowest.outranks(priority));
+        priorities.find_map(|&priority| self.take_from(priority, Inboxes))
+    }
+
+    #[inline(always)]
+    fn take_from(&self, priority: Priority, source: Source) -> Option<JobRef> {
+        loop {
+            let job = match source {
+                Inboxes => return self.pop_inboxes(priority),
+                _ if !self.takes_shared(priority) => return None,
+                Deferred if self.shared.deferred[priority].is_empty() => return None,
+                Deferred => return self.placement.take_deferred(self.view(), priority),
+                Newest => self.own.deques[priority].pop(),
+                Source::Oldest => steal_with(|| self.own.handle.stealers[priority].steal()),
+                Injector => self.pop_injector(priority),
+                Steal => self.steal_one(priority, usize::MAX),
+                Sample => self.steal_one(priority, Self::SAMPLE_SIZE),
+            }?;
+            if let Some(job) = self.placement.admit(self.view(), job, priority) {
+                return Some(job);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pop_inboxes(&self, priority: Priority) -> Option<JobRef> {
+        let handle = &*self.own.handle;
+        let main = || handle.serves_main.load(Relaxed).then(|| self.shared.main.pop(priority)).flatten();
+        handle.pinned.pop(priority).or_else(main)
+    }
+
+    fn pop_injector(&self, priority: Priority) -> Option<JobRef> {
+        let injector = &self.shared.injectors[priority];
+        if injector.is_empty() { None } else { steal_with(|| injector.steal()) }
+    }
+
+    /// Takes `Normal` jobs from the shared queues or else steals some, for a worker that has none of its own.
+    #[inline(never)]
+    fn fetch(&self, may_steal: bool) -> Option<JobRef> {
+        const NORMAL: Priority = Priority::Normal;
+        if let Some(job) = self.take_from(NORMAL, Deferred) {
+            return Some(job);
+        }
+        if !self.takes_shared(NORMAL) || (!may_steal && self.shared.injectors[NORMAL].is_empty()) {
+            return None;
+        }
+        if LocalScheduler::with_current(|local| local.is_some_and(|local| local.ready().take_remote_wake())) {
+            self.batch.note_awaited();
+        }
+        match self.batch.size(Instant::now) {
+            0 => None,
+            size @ 2.. if self.may_take_batches && self.fetch_batch(size, may_steal) => {
+                self.batch.note_taken(self.own.deques[NORMAL].len(), Instant::now());
+                self.notify_thieves();
+                self.take(NORMAL, &[Newest])
+            }
+            _ => {
+                let job = self.take(NORMAL, if may_steal { &[Injector, Sample] } else { &[Injector] })?;
+                self.batch.note_taken(1, Instant::now());
+                Some(job)
+            }
+        }
+    }
+
+    /// Moves up to `limit` jobs into this worker's deque, which is empty. Says whether it found any.
+    fn fetch_batch(&self, limit: usize, may_steal: bool) -> bool {
+        let (injector, own) = (&self.shared.injectors[Priority::Normal], &self.own.deques[Priority::Normal]);
+        (!injector.is_empty() && injector.steal_batch_with_limit(own, limit).is_success())
+            || (may_steal && self.steal_batch(limit))
+    }
+
+    /// Takes the next child of a scope for its owner to run in place, unless more important work is at hand. The
+    /// children have the priority `inherited`, unless they have asked for another.
+    #[inline(always)]
+    pub(in crate::runtime) fn take_child(
+        &self,
+        inherited: Priority,
+        is_child: impl Fn(&JobRef) -> bool,
+    ) -> Option<JobRef> {
+        let priority = if self.uses_priorities() { self.top_priority()? } else { Priority::Normal };
+        // A reservation is for the sake of a `High` task, so it does not keep that from running its own children.
+        if inherited != Priority::High && !self.takes_shared(priority) {
+            return None;
+        }
+        self.placement.admit(self.view(), self.pop_if(priority, is_child)?, priority)
+    }
+
+    /// Takes back the newest job of this worker's deque, if it is `wanted`.
+    #[inline(always)]
+    pub(in crate::runtime) fn pop_if(&self, priority: Priority, wanted: impl Fn(&JobRef) -> bool) -> Option<JobRef> {
+        let newest = self.own.deques[priority].pop()?;
+        if wanted(&newest) {
+            return Some(newest);
+        }
+        self.put_back(priority, [newest]);
+        None
+    }
+
+    /// Takes the newest `wanted` job of this worker's deque, however deep it lies.
+    #[cold]
+    pub(in crate::runtime) fn dig_for(&self, priority: Priority, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
+        let mut passed = Vec::new();
+        let found = loop {
+            match self.own.deques[priority].pop() {
+                Some(job) if !wanted(&job) => passed.push(job),
+                found => break found,
+            }
+        };
+        self.put_back(priority, passed.into_iter().rev());
+        found
+    }
+
+    /// A thief may have looked while the jobs were out of the deque, and gone to sleep, so this notifies again.
+    #[cold]
+    fn put_back(&self, priority: Priority, jobs: impl IntoIterator<Item = JobRef>) {
+        jobs.into_iter().for_each(|job| self.push_quietly(job, priority));
+        self.notify_thieves();
+    }
+
+    pub(in crate::runtime) fn remove_from_inboxes(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
+        self.inboxes().filter(|inbox| !inbox.is_empty()).flat_map(|inbox| inbox.remove_all(wanted)).collect()
+    }
+
+    /// Gives up the entries at the ends of this worker's queues whose jobs have been started through another.
+    pub(in crate::runtime) fn drop_claimed_jobs(&self) {
+        for &priority in self.shared.priorities() {
+            std::iter::from_fn(|| self.pop_if(priority, JobRef::is_claimed)).for_each(JobRef::release);
+        }
+        for inbox in self.inboxes().filter(|inbox| !inbox.is_empty()) {
+            std::iter::from_fn(|| inbox.pop_claimed()).for_each(JobRef::release);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::queue::SharedQueues;
+
+    fn two_workers() -> [LocalQueues; 2] {
+        let (mut owners, shared) = SharedQueues::with_workers(2);
+        [(); 2].map(|()| LocalQueues::new(owners.remove(0), shared.clone(), true, false))
+    }
+
+    fn next(queues: &LocalQueues, may_steal: bool) -> Option<JobRef> {
+        queues.next_job(Priority::Low, may_steal).map(|(job, _)| job)
+    }
+
+    #[test]
+    fn the_owner_takes_its_newest_job_and_a_thief_the_oldest() {
+        let [owner, thief] = two_workers();
+        let jobs = [0, 1, 2].map(|number| {
+            let (job, identity) = JobRef::dummy(number);
+            owner.push(job, Priority::Normal);
+            identity
+        });
+        assert!(next(&thief, false).is_none());
+        assert!(next(&thief, true).unwrap().is(jobs[0]));
+        assert!(next(&owner, true).unwrap().is(jobs[2]));
+    }
+
+    #[test]
+    fn a_pinned_job_is_never_stolen_and_a_high_one_is_stolen_before_a_normal_one_starts() {
+        let [owner, thief] = two_workers();
+        let [(pinned, _), (high, is_high), (normal, is_normal)] = [0, 1, 2].map(JobRef::dummy);
+        owner.pin(pinned, Priority::High);
+        owner.push(high, Priority::High);
+        thief.push(normal, Priority::Normal);
+        assert!(next(&thief, false).unwrap().is(is_high));
+        assert!(next(&thief, true).unwrap().is(is_normal));
+        assert!(next(&thief, true).is_none() && owner.has_pinned_jobs());
+    }
+
+    #[test]
+    fn priorities_are_forgotten_once_no_such_job_is_queued() {
+        let [owner, other] = two_workers();
+        owner.push(JobRef::dummy(0).0, Priority::Low);
+        other.do_upkeep();
+        assert!(owner.uses_priorities() && next(&owner, false).is_some());
+        other.do_upkeep();
+        assert!(!owner.uses_priorities());
+    }
+
+    #[test]
+    fn a_reserved_worker_takes_only_high_jobs_and_the_last_is_never_reserved() {
+        let [first, last] = two_workers();
+        first.push(JobRef::dummy(0).0, Priority::Normal);
+        let share = first.reserve().unwrap();
+        assert!(next(&first, true).is_none() && last.reserve().is_none());
+        first.unreserve(share);
+        assert!(next(&first, true).is_some() && last.reserve().is_some());
+    }
+}

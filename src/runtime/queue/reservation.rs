@@ -1,0 +1,60 @@
+//! Keeping a worker free for a `High` task that is about to resume on it.
+//!
+//! A job that starts on a worker may hold it for long, and the parked task cannot move. So while a `High` task waits
+//! for other tasks or for a blocking call, its worker is *reserved*: it leaves jobs of a lower priority to the others.
+//! The last worker is never reserved, since those jobs may be what the task is waiting for.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::placement::Viewpoint;
+
+/// A task that has waited for this long is not about to resume, and its worker goes back into service.
+const LIMIT: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Reservation {
+    end: Cell<Option<Instant>>,
+    /// How many waits share it.
+    waits: Cell<u32>,
+    /// How many reservations this worker has had, which tells a wait whether its own has ended already.
+    serial: Cell<u64>,
+}
+
+/// One wait's share in a reservation.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) struct ReservationShare(u64);
+
+impl Reservation {
+    pub(super) fn end(&self) -> Option<Instant> {
+        self.end.get()
+    }
+
+    /// Reserves the worker, unless all the others are reserved.
+    pub(super) fn join(&self, (own, shared): Viewpoint<'_>, now: Instant) -> Option<ReservationShare> {
+        if self.end().is_none() {
+            let count_in = |reserved| (reserved + 1 < shared.workers.len()).then_some(reserved + 1);
+            shared.reserved.fetch_update(Relaxed, Relaxed, count_in).ok()?;
+            own.is_reserved.store(true, Relaxed);
+        }
+        self.end.set(Some(now + LIMIT));
+        self.waits.set(self.waits.get() + 1);
+        Some(ReservationShare(self.serial.get()))
+    }
+
+    /// Gives up a share, and says whether it was the last.
+    pub(super) fn leave(&self, share: ReservationShare) -> bool {
+        share.0 == self.serial.get() && self.waits.replace(self.waits.get() - 1) == 1
+    }
+
+    /// Ends the reservation, if there is one.
+    pub(super) fn cancel(&self, (own, shared): Viewpoint<'_>) {
+        if self.end.take().is_some() {
+            self.waits.set(0);
+            self.serial.set(self.serial.get() + 1);
+            own.is_reserved.store(false, Relaxed);
+            shared.reserved.fetch_sub(1, Relaxed);
+        }
+    }
+}

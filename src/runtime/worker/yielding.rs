@@ -1,0 +1,95 @@
+//! A fiber that could go on, and steps aside for other work: because it asks to, or because its time slice is over.
+
+use std::panic::Location;
+use std::time::Instant;
+
+use super::Worker;
+use super::dispatch::RunningStack::InUse;
+use crate::context::{self, Priority};
+use crate::wait::{self, Reason, Site};
+
+/// How many calls that could wait are made between two looks for other fibers, while there are none.
+const CALLS_WHILE_ALONE: u8 = 4;
+
+fn running_priority() -> Priority {
+    context::with_current(|region| region.env().priority)
+}
+
+/// The `wait::OfferTurn` of every worker.
+pub(super) fn offer_turn() -> u8 {
+    Worker::with_current(|worker| {
+        let has_company = |it: &&Worker| it.others_are_waiting() || it.counters.timers.get() != 0;
+        let Some(worker) = worker.filter(has_company).filter(|it| it.may_step_aside()) else {
+            return CALLS_WHILE_ALONE;
+        };
+        let now = wait::now();
+        worker.timers.fire(now);
+        worker.step_aside_if_due(|| now);
+        worker.slice.note_look(now)
+    })
+}
+
+impl Worker {
+    /// Lets the ready fibers run or, with none, one job start. Those of a lower priority go first only if they have
+    /// aged.
+    pub(crate) fn yield_now(&self, site: Site) {
+        self.timers.poll();
+        let priority = running_priority();
+        if self.has_ready_rival(priority) || self.scheduler.simulation().is_some() {
+            return self.requeue_and_suspend(Reason::Yield, site, None);
+        }
+        let is_tick = self.ticks.count();
+        let out_of_order = if is_tick { self.tick(InUse, priority) } else { None };
+        match out_of_order.or_else(|| self.next_job(InUse, priority, true)) {
+            Some(job) => self.requeue_and_suspend(Reason::Yield, site, Some(job)),
+            // What the caller is waiting for must be on another thread, which may need this core.
+            None if is_tick => std::thread::yield_now(),
+            None => {}
+        }
+    }
+
+    /// Whether a ready fiber would go before one of this priority that joined the queue now.
+    #[inline]
+    pub(super) fn has_ready_rival(&self, priority: Priority) -> bool {
+        let is_favoured = || self.turns.favoured().is_some_and(|favoured| self.ready().has(favoured));
+        self.ready().top_priority().is_some_and(|top| !priority.outranks(top) || is_favoured())
+    }
+
+    /// For a `join` that has found the attention flag set. Queues its forks if they are wanted, and lets the thread's
+    /// other fibers, timers and pinned jobs run if the time slice is over.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn answer_attention(&self) {
+        self.queues.answer_fork_request();
+        if !self.may_step_aside() {
+            return;
+        }
+        self.answer_backtrace_requests();
+        self.timers.poll();
+        self.step_aside_if_due(wait::now);
+        if let Some(due) = if self.others_are_waiting() { Some(self.slice.end()) } else { self.timers.next_deadline() }
+        {
+            self.slice.request_attention_by(due, wait::now());
+        }
+    }
+
+    fn may_step_aside(&self) -> bool {
+        !context::is_isolated() && self.scheduler.simulation().is_none()
+    }
+
+    #[inline]
+    fn others_are_waiting(&self) -> bool {
+        !self.ready().is_empty() || self.queues.has_inbox_jobs()
+    }
+
+    fn step_aside_if_due(&self, now: impl FnOnce() -> Instant) {
+        if self.others_are_waiting() && now() >= self.slice.end() {
+            // The others get a whole slice, and so does this computation once it is back.
+            self.slice.restart(wait::now());
+            let lowest = self.ready().top_priority().filter(|top| top.outranks(running_priority()));
+            let job = self.stacks.reserve_for(|| self.queues.take_from_inboxes(lowest.unwrap_or(running_priority())));
+            self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
+            self.slice.restart(wait::now());
+        }
+    }
+}
