@@ -1,8 +1,8 @@
 //! How often the workers disturb each other and the kernel, as their number grows.
 //!
 //! Such counts show what will not scale even on a machine that has too few cores to show it in time. A round is one run
-//! of a [`Shape`], and a task is one of its jobs: an item, a leaf, a message with its reply, or a spawn. A steal is a
-//! job that was taken from another worker, since `Metrics` does not count the attempts that found nothing.
+//! of a [`Shape`], and a task is one of its jobs: an item, a leaf, a message with its reply, or a spawn. A steal
+//! attempt is one look at another worker's queues, whether or not it finds a job.
 
 use std::time::Duration;
 
@@ -88,7 +88,7 @@ impl Load {
 struct Counts {
     calls: Calls,
     /// Only marline's are read.
-    steals: Option<u64>,
+    steal_attempts: Option<u64>,
 }
 
 fn compare(setting: Setting, table: &mut Table, load: Load, shape: Shape, target: Target) {
@@ -99,7 +99,7 @@ fn compare(setting: Setting, table: &mut Table, load: Load, shape: Shape, target
         Peer::Tokio(round) => ("tokio", &move || with_tokio(workers, load, round)),
     };
     let own = || with_marline(workers, load, shape.marline);
-    let [own, peer] = in_turns(setting.repeats, [&own, &|| Counts { calls: peer(), steals: None }]);
+    let [own, peer] = in_turns(setting.repeats, [&own, &|| Counts { calls: peer(), steal_attempts: None }]);
 
     let tasks = (load.rounds * load.tasks_per_round) as f64;
     let per_task = |runs, count: fn(&Counts) -> u64| format!("{:.4}", median(runs, |it| count(it) as f64) / tasks);
@@ -107,7 +107,7 @@ fn compare(setting: Setting, table: &mut Table, load: Load, shape: Shape, target
     let [target, verdict] = table.judge(fences, target);
     let cells = [
         ("Tasks a round", load.tasks_per_round.to_string()),
-        ("Steals a task", per_task(&own, |it| it.steals.expect("marline counts its steals"))),
+        ("Steal attempts a task", per_task(&own, |it| it.steal_attempts.expect("marline counts them"))),
         ("futex a task", per_task(&own, |it| it.calls.futex)),
         ("The peer's", format!("{peer_name} {}", per_task(&peer, |it| it.calls.futex))),
         ("membarrier a task", per_task(&own, |it| it.calls.membarrier)),
@@ -122,9 +122,9 @@ fn with_marline(workers: usize, load: Load, round: Round) -> Counts {
     let scheduler = pools::marline(workers);
     let run = |load: Load| pools::in_task(&scheduler, move || load.run(round));
     run(load.warm_up());
-    let steals_before = scheduler.metrics().steals;
+    let attempts_before = scheduler.steal_attempts();
     let calls = load.count(run);
-    Counts { calls, steals: Some(scheduler.metrics().steals - steals_before) }
+    Counts { calls, steal_attempts: Some(scheduler.steal_attempts() - attempts_before) }
 }
 
 fn with_rayon(workers: usize, load: Load, round: Round) -> Calls {

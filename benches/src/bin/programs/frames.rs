@@ -30,7 +30,7 @@ pub fn run(setting: Setting, table: &mut Table) {
     let load = Load::new(workers.min(cores()), setting.shorten(FRAMES));
     let builder = || Scheduler::builder().workers(workers);
     let plain = || on_cores(workers, || with_marline(builder(), load));
-    let background = || on_cores(workers, || with_marline(with_background_workers(builder(), load.cores), load));
+    let background = || on_cores(workers, || with_marline(builder().background_workers(load.cores), load));
     let tokio = || on_cores(workers, || with_tokio(workers, load));
     let [plain, background, tokio] = in_turns(setting.repeats, [&plain, &background, &tokio]);
 
@@ -47,11 +47,6 @@ pub fn run(setting: Setting, table: &mut Table) {
         print(&format!("{variant}: late frames of {}", load.frames), &runs, |it| it.late, 0, late);
         print(&format!("{variant}: Low jobs' share of the spare time"), &runs, |it| it.share, 2, share);
     }
-}
-
-fn with_background_workers(builder: scheduler::Builder, _count: usize) -> scheduler::Builder {
-    // PENDING: return `builder.background_workers(count)`. Until then these rows repeat the plain ones.
-    builder
 }
 
 fn with_marline(builder: scheduler::Builder, load: Load) -> Outcome {

@@ -52,7 +52,7 @@ pub fn uneven(setting: Setting, table: &mut Table) {
         let length = |stage: usize| if order.as_bytes()[stage] == b'H' { HEAVY } else { LIGHT };
         let stages: Stages = std::array::from_fn(|stage| Job::new(Mode::Computing, length(stage)));
         let plain = || with_marline(workers, stages, Place::Any);
-        let dedicated = || with_marline(workers, stages, dedicated_place());
+        let dedicated = || with_marline(workers, stages, Place::Dedicated);
         let runs = in_turns(setting.repeats, [&plain, &dedicated, &|| with_threads(workers, stages)]);
         let [plain, dedicated, threads] = runs.map(|runs| median(&runs, millis));
         for (variant, own, target) in [("plain", plain, Target::None), ("dedicated", dedicated, Target::AtMost(1.1))] {
@@ -60,11 +60,6 @@ pub fn uneven(setting: Setting, table: &mut Table) {
             table.figure(setting, over_threads(&meaning, own, threads, target));
         }
     }
-}
-
-fn dedicated_place() -> Place {
-    // PENDING: return `Place::Dedicated`. Until then the dedicated rows repeat the plain ones.
-    Place::Any
 }
 
 fn over_threads(meaning: &str, own: f64, threads: f64, target: Target) -> Figure<'_> {
