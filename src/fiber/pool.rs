@@ -85,6 +85,10 @@ impl StackPool {
         let mut vacancies = vec![class.slabs.take(size)?];
         vacancies.extend((1..at_most).map_while(|_| class.slabs.take(size).ok()));
         drop(state);
+        let unguarded = vacancies.iter().filter(|vacancy| !vacancy.guarded);
+        // SAFETY: the stacks are ours and vacant.
+        let done = unsafe { sys::guard_in_bulk(unguarded.map(|vacancy| vacancy.stack.bounds())) };
+        vacancies.iter_mut().filter(|vacancy| !vacancy.guarded).take(done).for_each(|vacancy| vacancy.guarded = true);
         while let Some(vacancy) = vacancies.pop() {
             if !vacancy.guarded
                 // SAFETY: the stack is ours and vacant.

@@ -1,11 +1,10 @@
 //! Threads that are started on demand up to a cap, and end when they have been idle for a second.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
-
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_unless_current};
 use crate::base::IgnorePoison;
@@ -55,13 +54,16 @@ pub(super) enum WhenFull {
 
 pub(super) struct ThreadPool {
     settings: PoolSettings,
-    queue: Receiver<Arc<dyn Work>>,
     state: Mutex<State>,
+    /// Idle threads sleep on this at once. One that spun or yielded first would queue for a core behind the workers,
+    /// and its work with it.
+    has_news: Condvar,
 }
 
+#[derive(Default)]
 struct State {
-    /// `None` after the shutdown.
-    sender: Option<Sender<Arc<dyn Work>>>,
+    queue: VecDeque<Arc<dyn Work>>,
+    is_closed: bool,
     /// How much work is queued or running.
     outstanding: usize,
     serving: usize,
@@ -72,9 +74,7 @@ struct State {
 
 impl ThreadPool {
     pub(super) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
-        let (sender, queue) = crossbeam_channel::unbounded();
-        let state = State { sender: Some(sender), outstanding: 0, serving: 0, handles: Vec::new(), retired: None };
-        Arc::new(ThreadPool { settings, queue, state: Mutex::new(state) })
+        Arc::new(ThreadPool { settings, state: Mutex::default(), has_news: Condvar::new() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -83,14 +83,14 @@ impl ThreadPool {
 
     /// An error means that `work` will never run.
     pub(super) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
-        // This wakes or starts a thread under the pool's lock, which is just when a low thread would be preempted.
+        // This may start a thread under the pool's lock, which is just when a low thread would be preempted.
         let pool = Arc::clone(self);
         at_ordinary_priority(move || pool.enqueue(work, when_full))
     }
 
     fn enqueue(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
         let mut state = self.state();
-        if state.sender.is_none() {
+        if state.is_closed {
             return Err(io::Error::other("the scheduler has shut down"));
         }
         if state.outstanding >= state.serving
@@ -100,8 +100,9 @@ impl ThreadPool {
             return Err(error);
         }
         state.outstanding += 1;
-        let is_sent = state.sender.as_ref().is_some_and(|sender| sender.send(work).is_ok());
-        assert!(is_sent, "the pool holds the receiver");
+        state.queue.push_back(work);
+        drop(state);
+        self.has_news.notify_one();
         Ok(())
     }
 
@@ -119,32 +120,31 @@ impl ThreadPool {
 
     fn serve(&self) {
         loop {
-            match self.queue.recv_timeout(KEEP_ALIVE) {
-                Ok(work) => {
+            let is_quiet = |state: &mut State| state.queue.is_empty() && !state.is_closed;
+            let (mut state, _) = self.has_news.wait_timeout_while(self.state(), KEEP_ALIVE, is_quiet).ignore_poison();
+            match state.queue.pop_front() {
+                Some(work) => {
+                    drop(state);
                     work.run();
                     self.state().outstanding -= 1;
                     work.end();
                 }
-                Err(RecvTimeoutError::Disconnected) => return,
-                Err(RecvTimeoutError::Timeout) => {
-                    let state = self.state();
-                    if state.outstanding < state.serving {
-                        return retire(state);
-                    }
-                }
+                None if state.is_closed => return,
+                None => return retire(state),
             }
         }
     }
 
     /// Refuses further work.
     pub(super) fn close(&self) {
-        self.state().sender = None;
+        self.state().is_closed = true;
+        self.has_news.notify_all();
     }
 
     /// Refuses further work, and joins every thread.
     pub(super) fn stop(&self) {
+        self.close();
         let mut state = self.state();
-        state.sender = None;
         let handles = mem::take(&mut state.handles).into_iter().chain(state.retired.take());
         drop(state);
         handles.for_each(join_unless_current);

@@ -17,8 +17,16 @@ pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};
 #[cfg(unix)]
 use unix as os;
+#[cfg(target_os = "linux")]
+pub(crate) use unix::guard_in_bulk;
 #[cfg(windows)]
 use windows as os;
+
+/// Only Linux has a call for this, so no stack is done.
+#[cfg(not(target_os = "linux"))]
+pub(crate) unsafe fn guard_in_bulk<'a>(_stacks: impl Iterator<Item = &'a StackBounds>) -> usize {
+    0
+}
 
 /// Is called, inside the fault handler, with the address of a fault and a way to write to standard error. It ends the
 /// process if the fault is a fiber's overflow.

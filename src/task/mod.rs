@@ -37,6 +37,10 @@
 //! earlier hook, cannot be told from a destructor. Both keep the thread for the first 100 ms of a panic's waits, so set
 //! a hook that may wait for longer before any scheduler starts.
 //!
+//! Marline has a hook of its own around the program's, which tells it which task is panicking. A hook that replaces it
+//! must call, drop or put back what `take_hook` gave. While that is only kept, the process may abort if two tasks of
+//! one thread both wait in destructors as they unwind.
+//!
 //! The `Display` of a value in a panic message must not wait, since std runs that before it calls any hook.
 //!
 //! # With `panic = "abort"`

@@ -22,7 +22,7 @@ pub const FORK_JOIN: Workload = Workload {
         Implementation::rust("chili", chili),
         Implementation::TBB,
     ],
-    targets: &[Target::ratio(0.8, "rayon")],
+    targets: &[Target::ratio(0.8, "rayon"), Target::ratio(1.25, "chili")],
 };
 
 fn iterative(n: u64) -> u64 {

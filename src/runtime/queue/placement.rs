@@ -9,12 +9,13 @@
 //! Counting by kind keeps two kinds that arrive in turns from each landing on their own half of the workers.
 //!
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different
-//! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues. The
-//! workers then start these jobs in rounds, and a busy one is waited for longer, since the job would only wait anyway.
+//! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then
+//! with how lately it has started one. The workers thus take turns in a fixed order, and a busy one is waited for
+//! longer, since the job would only wait anyway.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::habits::{Habit, SLOTS, Slot};
@@ -30,6 +31,9 @@ const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
 /// How long a job that would only join a queue is left for a busy worker. The n-th in a row waits an n-th of this, so
 /// that thousands still start within seconds if the busy worker is waiting for them.
 const PATIENCE_TO_QUEUE: Duration = Duration::from_secs(1);
+/// Workers that have more tasks than this in queues no longer take strict turns, each of which costs a wake. They have
+/// had the time to start so many only because the tasks ahead leave them idle.
+const MOST_QUEUED_IN_TURNS: u32 = 64;
 /// Counts that differ by no more than one part in this many are even enough, which saves most of the deferring in a
 /// large batch.
 const TOLERANCE: u32 = 16;
@@ -41,6 +45,8 @@ pub(super) struct Residents {
     total: AtomicU32,
     /// The tasks that are parked in a queue that is served in order.
     queued: AtomicU32,
+    /// Orders the workers by when each last started a job of a kind that queues.
+    turn: AtomicU64,
     /// Others have lost patience with this worker, and leave no jobs for it until it has looked for some.
     is_slow: AtomicBool,
     by_kind: [AtomicU32; SLOTS],
@@ -48,8 +54,8 @@ pub(super) struct Residents {
 
 impl Residents {
     pub(super) fn new() -> Residents {
-        let (total, queued, is_slow) = Default::default();
-        Residents { total, queued, is_slow, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
+        let (total, queued, turn, is_slow) = Default::default();
+        Residents { total, queued, turn, is_slow, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
     }
 
     pub(super) fn total(&self) -> u32 {
@@ -73,7 +79,8 @@ fn add(count: &AtomicU32, change: i32) -> u32 {
 /// A worker's load for one kind of job. The fields are compared in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Load {
-    queued: u32,
+    /// Both zero, except for a kind that queues.
+    queued_and_turn: (u32, u64),
     of_kind: u32,
     total: u32,
 }
@@ -82,8 +89,10 @@ impl Load {
     /// The load as the worker itself sees it, between two jobs.
     fn own(worker: &QueueHandle, (slot, habit): (Slot, Habit)) -> Load {
         let residents = &worker.residents;
+        let queued = if habit == Habit::Queues { residents.queued.load(Relaxed) } else { 0 };
+        let turn = if (1..=MOST_QUEUED_IN_TURNS).contains(&queued) { residents.turn.load(Relaxed) } else { 0 };
         Load {
-            queued: if habit == Habit::Queues { residents.queued.load(Relaxed) } else { 0 },
+            queued_and_turn: (queued, turn),
             of_kind: residents.by_kind[slot.index()].load(Relaxed),
             total: residents.total(),
         }
@@ -100,8 +109,8 @@ impl Load {
     /// Whether a worker with this load must leave a job for one with the `least`.
     fn exceeds(self, least: Load) -> bool {
         let is_clearly_more = |own: u32, other: u32| own - own / TOLERANCE > other;
-        if self.queued != least.queued {
-            self.queued > least.queued
+        if self.queued_and_turn != least.queued_and_turn {
+            self.queued_and_turn > least.queued_and_turn
         } else if self.of_kind != least.of_kind {
             is_clearly_more(self.of_kind, least.of_kind)
         } else {
@@ -173,7 +182,11 @@ impl Placement {
         let candidate = Candidate { kind, priority, waited: Duration::ZERO, stalled: Duration::ZERO };
         let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
         if !load.exceeds(least) {
-            self.credit.set((habit != Habit::Queues).then_some((slot, load.of_kind / (2 * TOLERANCE))));
+            if habit == Habit::Queues {
+                end_turn(view);
+            } else {
+                self.credit.set(Some((slot, load.of_kind / (2 * TOLERANCE))));
+            }
             return Some(job);
         }
         let deferred = &shared.deferred[priority];
@@ -193,14 +206,28 @@ impl Placement {
         own.residents.note_responsive();
         let (load, least) = (Load::own(own, candidate.kind), self.least_load(view, candidate));
         let job = if load.exceeds(least) { None } else { shared.deferred[priority].pop(now) };
-        // This worker's last job may have been the one that the others were waiting for.
-        wake_least_loaded(view, candidate, least);
+        if job.is_some() && candidate.kind.1 == Habit::Queues {
+            end_turn(view);
+        } else {
+            // This worker's last job may have been the one that the others were waiting for.
+            wake_least_loaded(view, candidate, least);
+        }
         let job = job?;
         self.watched.set(Some(job.kind()));
         if candidate.waited >= PATIENCE {
             self.give_up_on_laggards(view, candidate, load);
         }
         Some(job)
+    }
+
+    /// Wakes the worker whose turn has come. Had it been woken before this one's job was in its queue, it could have
+    /// overtaken that job.
+    #[cold]
+    fn wake_next_in_turn(&self, view @ (_, shared): Viewpoint<'_>) {
+        let now = Instant::now();
+        for job in PRIORITIES.into_iter().filter_map(|priority| oldest(shared, priority, now)) {
+            wake_least_loaded(view, job, self.least_load(view, job));
+        }
     }
 
     /// Whether [`Placement::take_deferred`] would give a job.
@@ -227,7 +254,7 @@ impl Placement {
             let is_awaited = if other.is_free_for(job.priority) {
                 !is_slow && job.stalled < if is_urgent { PATIENCE } else { PATIENCE_WITH_IDLE }
             } else {
-                (!is_slow && waits_for_busy) || (waits_to_queue && load.queued < own_load.queued)
+                (!is_slow && waits_for_busy) || (waits_to_queue && load.queued_and_turn < own_load.queued_and_turn)
             };
             is_awaited.then_some(load)
         };
@@ -242,7 +269,7 @@ impl Placement {
             if own_load.exceeds(load) && !other.residents.is_slow.load(Relaxed) {
                 other.residents.is_slow.store(true, Relaxed);
             }
-            has_shorter_queue |= load.queued < own_load.queued;
+            has_shorter_queue |= load.queued_and_turn < own_load.queued_and_turn;
         }
         self.overrides.set(self.overrides.get() + u32::from(has_shorter_queue));
     }
@@ -250,6 +277,12 @@ impl Placement {
 
 fn others<'a>(own: &QueueHandle, shared: &'a SharedQueues) -> impl Iterator<Item = &'a QueueHandle> {
     shared.workers.iter().map(|worker| &**worker).filter(move |&worker| !std::ptr::eq(worker, own))
+}
+
+/// Sends this worker to the back of the order in which workers start the jobs that queue.
+fn end_turn((own, shared): Viewpoint<'_>) {
+    let latest = others(own, shared).map(|other| other.residents.turn.load(Relaxed)).max();
+    own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
 }
 
 fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> Option<Candidate> {
@@ -272,6 +305,9 @@ impl Placement {
     pub(super) fn note_wait(&self, view @ (own, shared): Viewpoint<'_>, tenure: &Cell<Tenure>, is_in_order: bool) {
         if is_in_order {
             add(&own.residents.queued, 1);
+            if shared.has_deferred_jobs() {
+                self.wake_next_in_turn(view);
+            }
         }
         if tenure.get().slot.is_none() && shared.workers.len() > 1 {
             self.add_resident(view, tenure, is_in_order);

@@ -7,6 +7,8 @@ mod os;
 mod overflow;
 
 pub(crate) use memory::{Mapping, STACK_HEADER, guard_stack, page_size};
+#[cfg(target_os = "linux")]
+pub(crate) use os::guard_in_bulk;
 use os::install_guard;
 pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, lower_thread_priority};
 pub(crate) use overflow::watch_for_overflow;

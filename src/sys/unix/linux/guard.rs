@@ -8,16 +8,43 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
+use crate::sys::StackBounds;
 use crate::sys::unix::{Mapping, check, page_size};
 
 const MADV_GUARD_INSTALL: libc::c_int = 102;
+
+/// Stands for the calling process (Linux 6.15). An older kernel refuses it.
+const PIDFD_SELF: libc::c_int = -10000;
+
+static MARKERS_WORK: LazyLock<bool> = LazyLock::new(|| markers_fault().unwrap_or(false));
+
+/// Guards several stacks with one call, and says how many of the first are done. A second call gives each its top page,
+/// which costs less than the fault that it would soon take.
+///
+/// # Safety
+/// The stacks are parts of [`Mapping`]s, and not in use.
+pub(crate) unsafe fn guard_in_bulk<'a>(stacks: impl Iterator<Item = &'a StackBounds>) -> usize {
+    let range = |start: usize, end: usize| libc::iovec { iov_base: start as *mut _, iov_len: end - start };
+    let ends = |stack: &StackBounds| (range(stack.guard, stack.limit), range(stack.top - page_size(), stack.top));
+    let (guards, tops): (Vec<_>, Vec<_>) = stacks.map(ends).unzip();
+    if guards.len() < 2 || !*MARKERS_WORK {
+        return 0;
+    }
+    // SAFETY: the kernel only reads the list, and nothing needs the contents of the ranges.
+    let advise = |ranges: &[libc::iovec], advice: libc::c_int| unsafe {
+        libc::syscall(libc::SYS_process_madvise, PIDFD_SELF, ranges.as_ptr(), ranges.len(), advice, 0)
+    };
+    let Ok(bytes) = usize::try_from(advise(&guards, MADV_GUARD_INSTALL)) else { return 0 };
+    advise(&tops, libc::MADV_POPULATE_WRITE);
+    // All guards have the same size.
+    bytes / guards[0].iov_len
+}
 
 /// Makes `pages` fault on any access.
 ///
 /// # Safety
 /// The pages are part of a [`Mapping`], and not in use.
 pub(crate) unsafe fn install_guard(pages: Range<usize>) -> io::Result<()> {
-    static MARKERS_WORK: LazyLock<bool> = LazyLock::new(|| markers_fault().unwrap_or(false));
     let (start, len) = (pages.start as *mut libc::c_void, pages.len());
     // SAFETY: the caller's contract.
     unsafe {

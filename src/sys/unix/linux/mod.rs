@@ -6,6 +6,7 @@ mod guard;
 
 use std::ops::Range;
 
+pub(crate) use guard::guard_in_bulk;
 pub(super) use guard::install_guard;
 
 pub(super) const MAP_FLAGS: libc::c_int =
