@@ -57,6 +57,7 @@ struct Owner {
     deque: SpinLock<Vec<JobRef>>,
     region: Region,
     /// The forks are dropped in place and their memory is kept, so that loom can report an access that comes too late.
+    #[allow(clippy::vec_box, reason = "each job must stay at the address that the other threads know")]
     ended: RefCell<Vec<Box<UnsafeCell<ManuallyDrop<Second>>>>>,
 }
 

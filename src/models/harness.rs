@@ -1,5 +1,6 @@
 //! What the models share.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ptr;
@@ -110,12 +111,28 @@ pub(crate) fn tell_sibling_during(parent: &Region, cancel: impl Fn()) -> bool {
 
 /// Runs `f` as the only fiber of a worker, so that its waits end through `mailbox`. They must have no deadline.
 pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
+    as_fiber_among(mailbox, &[], f)
+}
+
+/// As [`as_fiber`], but at each wait of `f` the worker first runs the next of `others`, as it would another task. Those
+/// may wait only under isolation, and `f` must wait often enough for all of them.
+pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f: impl FnOnce() -> R) -> R {
+    type Others<'a> = &'a [&'a dyn Fn()];
+    loom::thread_local!(static OTHERS: Cell<Others<'static>> = Cell::new(&[]));
+
     fn suspend(waiter: &Waiter, _: &Wait) {
+        if let Some((next, rest)) = OTHERS.with(Cell::take).split_first() {
+            next();
+            OTHERS.with(|others| others.set(rest));
+        }
         assert!(ptr::eq(with_ready_queue(next_ready), waiter));
     }
     let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
+    // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
+    OTHERS.with(|cell| cell.set(unsafe { std::mem::transmute::<Others<'_>, Others<'static>>(others) }));
     // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.
     let result = unsafe { scheduler.make_current(f) };
+    assert!(OTHERS.with(Cell::take).is_empty(), "the fiber did not wait as often as the model expects");
     assert!(scheduler.ready().is_empty(), "a fiber was woken twice");
     result
 }

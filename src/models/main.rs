@@ -77,6 +77,7 @@ mod biased_lock;
 mod cancel;
 mod channels;
 mod forks;
+mod isolation;
 mod latch;
 mod mailbox;
 mod movable;

@@ -1,7 +1,8 @@
-//! A task's result is dropped once, the task is freed once, and its region is not used after it has ended.
+//! A task is run once and freed once, its result is dropped once, and neither its region nor its scope is used after
+//! it has ended.
 //!
-//! [`Task`] makes the same calls of the real state as `Header`, `Runner` and `JoinHandle` do. Its other fields are
-//! plain memory, so that all ordering has to come from the state.
+//! [`Task`] makes the same calls of the real state as `Header`, `Runner`, `JoinHandle` and `queued` do. Its other
+//! fields are plain memory, so that all ordering has to come from the state.
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
@@ -11,7 +12,7 @@ use crate::harness::{Data, check, check_outcomes, race};
 use crate::task::state::{Finish, TaskState};
 use crate::wait::{Reason, Wait, WaitQueue};
 
-// The stages of a task's result and of its region.
+// The stages of a task's result, its region and its scope.
 const UNMADE: u32 = 0;
 const ALIVE: u32 = 1;
 const GONE: u32 = 2;
@@ -35,10 +36,11 @@ struct Task {
     result: Data,
     region: Data,
     region_cancels: Data,
+    scope: Data,
 }
 
 impl Task {
-    /// A queued task, with references for its runner, its join handle and as many `others`.
+    /// A queued task, with references for one queue entry, its join handle and as many `others`.
     fn new(others: usize) -> Task {
         let state = TaskState::new(Priority::Normal, 0);
         (0..others).for_each(|_| state.retain());
@@ -48,6 +50,7 @@ impl Task {
             result: Data::new(UNMADE),
             region: Data::new(UNMADE),
             region_cancels: Data::new(0),
+            scope: Data::new(ALIVE),
         }
     }
 
@@ -71,8 +74,22 @@ impl Task {
         }
     }
 
-    /// Runs the task with `body` as its closure. Says whether it was cancelled before it started.
+    /// Uses up a queue entry. `None` if another has claimed the task, and otherwise as for [`Task::run`].
+    fn run_entry(&self) -> Option<bool> {
+        if self.header().state.claim() {
+            return Some(self.run_claimed(|| ()));
+        }
+        self.release();
+        None
+    }
+
+    /// Runs the task from its only entry, with `body` as its closure. Says whether it was cancelled before it started.
     fn run(&self, body: impl FnOnce()) -> bool {
+        assert!(self.header().state.claim());
+        self.run_claimed(body)
+    }
+
+    fn run_claimed(&self, body: impl FnOnce()) -> bool {
         advance(&self.region, ALIVE);
         let is_cancelled = self.header().state.start();
         body();
@@ -86,6 +103,8 @@ impl Task {
             assert!(self.finish(false));
         }
         advance(&self.region, GONE);
+        // The task is its scope's last child, so the scope may end at once.
+        advance(&self.scope, GONE);
         is_cancelled
     }
 
@@ -135,6 +154,20 @@ impl Task {
             assert_eq!(self.region.get(), ALIVE);
             assert_eq!(self.region_cancels.replace(1), 0);
         });
+    }
+
+    /// The calls of `settle_if_cancelled`, for the holder of a queue entry.
+    fn settle_if_cancelled(&self, is_scope_cancelled: bool) -> bool {
+        let is_cancelled = self.header().state.is_cancelled_unclaimed(|| {
+            // As in `cancel`, the load lets other threads run in the middle of the inspection.
+            assert!(!self.header().state.is_finished(), "the task finished during an inspection");
+            assert_eq!(self.scope.get(), ALIVE);
+            is_scope_cancelled
+        });
+        if is_cancelled {
+            self.cancel();
+        }
+        is_cancelled
     }
 
     fn assert_gone(&self) {
@@ -227,5 +260,83 @@ fn a_join_and_a_cancel_race_with_the_runner() {
         };
         race(|| task.join(), &[&|| _ = task.run(|| ()), &canceller]);
         task.assert_gone();
+    });
+}
+
+/// The handle has gone, so an entry may find that it has the only reference, either before or after the task has run.
+#[test]
+fn exactly_one_of_three_entries_becomes_the_runner() {
+    check_outcomes(2, [0, 1, 2], || {
+        let (task, runner) = (Task::new(2), Cell::new(None));
+        assert!(task.detach());
+        let entry = |index| task.run_entry().map_or((), |_| assert_eq!(runner.replace(Some(index)), None));
+        race(|| entry(0), &[&|| entry(1), &|| entry(2)]);
+        task.assert_gone();
+        runner.get().unwrap()
+    });
+}
+
+/// The entry is added as `queued::duplicate` does it, so the first may claim the task between the look and the retain.
+#[test]
+fn a_joiner_may_add_an_entry_while_the_first_is_run() {
+    check_outcomes(3, [false, true], || {
+        let task = Task::new(0);
+        let joiner = || {
+            let has_run = !task.header().state.is_claimed() && {
+                task.header().state.retain();
+                task.run_entry().is_some()
+            };
+            task.join();
+            has_run
+        };
+        let has_run = race(joiner, &[&|| _ = task.run_entry()]);
+        task.assert_gone();
+        has_run
+    });
+}
+
+/// A sweep runs the entry of a task that it has found cancelled, on a thread where the closure must not be called.
+#[test]
+fn an_inspection_keeps_the_task_from_finishing() {
+    check_outcomes(3, [(false, None), (true, None), (true, Some(true))], || {
+        let task = Task::new(1);
+        assert!(task.detach());
+        let swept = race(|| (task.settle_if_cancelled(true), task.run_entry()), &[&|| _ = task.run_entry()]);
+        task.assert_gone();
+        swept
+    });
+}
+
+/// There is only one flag, so the end of one inspection would let the task finish during the other.
+#[test]
+fn two_inspections_never_overlap() {
+    check(3, || {
+        let task = Task::new(1);
+        assert!(task.detach());
+        let sweep = || {
+            assert!(!task.settle_if_cancelled(false));
+            task.run_entry();
+        };
+        race(sweep, &[&sweep]);
+        task.assert_gone();
+    });
+}
+
+#[test]
+fn an_inspection_sees_a_cancellation_through_the_handle() {
+    check_outcomes(3, [false, true], || {
+        let task = Task::new(0);
+        let handle = || {
+            task.cancel();
+            task.detach();
+        };
+        let sweep = || {
+            let is_settled = task.settle_if_cancelled(false);
+            assert!(task.run(|| ()) || !is_settled);
+            is_settled
+        };
+        let is_settled = race(sweep, &[&handle]);
+        task.assert_gone();
+        is_settled
     });
 }

@@ -1,0 +1,248 @@
+//! A lock or channel still serves its other waiters when its one wake goes to a fiber whose thread is shut.
+//!
+//! The fiber is always first in the queue. Its thread stays shut until the other waiter has been served, so relying on
+//! the fiber shows as a deadlock. The fiber must then be served too, once the thread has opened.
+
+use std::cell::Cell;
+
+use crate::channel::{Receiver, Sender, bounded};
+use crate::context::isolate;
+use crate::harness::{Data, SOON, as_fiber_among, check, check_outcomes, race};
+use crate::shim::{self, Arc};
+use crate::sync::{READER, RawMutex, RawRwLock, WRITER};
+use crate::wait::Deadline;
+use crate::wake::{Mailbox, ReadyQueue};
+
+/// Something that one waiter can have at a time.
+trait Resource {
+    /// Whether the fiber first loses until it is starving, so that it is served directly.
+    const STARVES: bool = false;
+
+    /// A resource that is not to be had until `free` is called.
+    fn taken() -> Self;
+
+    fn take(&self);
+
+    fn free(&self);
+
+    /// Checks that the resource is to be had, and that no more than one waiter could have it.
+    fn assert_free(&self);
+
+    /// What the waiter behind the fiber does.
+    fn use_as_other(&self) {
+        self.take();
+        self.free();
+    }
+}
+
+/// A `FAIR` release hands the mutex over even to a waiter that is not starving.
+struct Mutex<const FAIR: bool, const STARVES: bool>(RawMutex, Data);
+
+impl<const FAIR: bool, const STARVES: bool> Resource for Mutex<FAIR, STARVES> {
+    const STARVES: bool = STARVES;
+
+    fn taken() -> Self {
+        let mutex = Mutex(RawMutex::new(), Data::new(0));
+        mutex.take();
+        mutex
+    }
+
+    fn take(&self) {
+        assert!(self.0.acquire(|| Deadline::Never));
+        assert!(!self.0.try_acquire(), "a waiter has kept a mutex that was taken back");
+        assert_eq!(self.1.replace(1), 0);
+    }
+
+    fn free(&self) {
+        self.1.set(0);
+        self.0.release(FAIR);
+    }
+
+    fn assert_free(&self) {
+        assert!(self.0.try_acquire());
+    }
+}
+
+/// The fiber is a writer, and the waiter behind it asks for the share `OTHER`.
+struct RwLock<const OTHER: usize, const STARVES: bool>(RawRwLock, Data);
+
+impl<const OTHER: usize, const STARVES: bool> Resource for RwLock<OTHER, STARVES> {
+    const STARVES: bool = STARVES;
+
+    fn taken() -> Self {
+        let lock = RwLock(RawRwLock::new(), Data::new(0));
+        lock.take();
+        lock
+    }
+
+    fn take(&self) {
+        assert!(self.0.acquire(WRITER, || Deadline::Never));
+        assert!(!self.0.try_acquire(WRITER, false), "a waiter has kept a lock that was taken back");
+        assert_eq!(self.1.replace(1), 0);
+    }
+
+    fn free(&self) {
+        self.1.set(0);
+        self.0.release_exclusive();
+    }
+
+    fn assert_free(&self) {
+        // A flag that had been left set would keep a new reader out.
+        assert!(self.0.try_acquire(READER, false));
+        self.0.release_shared();
+        assert!(self.0.try_acquire(WRITER, false));
+    }
+
+    fn use_as_other(&self) {
+        assert!(self.0.acquire(OTHER, || Deadline::Never));
+        assert_eq!(self.1.get(), 0);
+        if OTHER == WRITER { self.free() } else { self.0.release_shared() }
+    }
+}
+
+/// The one message of a channel, for which receivers wait.
+struct Message(Sender<()>, Receiver<()>);
+
+impl Resource for Message {
+    fn taken() -> Self {
+        let (sender, receiver) = bounded(1);
+        Message(sender, receiver)
+    }
+
+    fn take(&self) {
+        self.1.recv().unwrap();
+    }
+
+    fn free(&self) {
+        self.0.try_send(()).unwrap();
+    }
+
+    fn assert_free(&self) {
+        self.1.try_recv().unwrap();
+    }
+}
+
+/// The room for one message in a channel, for which senders wait.
+struct Room(Sender<()>, Receiver<()>);
+
+impl Resource for Room {
+    fn taken() -> Self {
+        let (sender, receiver) = bounded(1);
+        sender.try_send(()).unwrap();
+        Room(sender, receiver)
+    }
+
+    fn take(&self) {
+        self.0.send(()).unwrap();
+    }
+
+    fn free(&self) {
+        self.1.try_recv().unwrap();
+    }
+
+    fn assert_free(&self) {
+        self.0.try_send(()).unwrap();
+    }
+}
+
+/// Runs `meanwhile` on the thread of a fiber that is waiting for a new resource, which `meanwhile` has to free.
+fn beside_a_waiting_fiber<R: Resource>(meanwhile: impl Fn(&R)) {
+    let resource = R::taken();
+    let overtake = || {
+        resource.free();
+        resource.take();
+        // This moves the thread's clock, so that the fiber's next loss leaves it starving.
+        shim::park_timeout(SOON);
+    };
+    let others: [&dyn Fn(); 2] = [&overtake, &|| meanwhile(&resource)];
+    as_fiber_among(&Arc::new(Mailbox::new()), &others[usize::from(!R::STARVES)..], || {
+        resource.take();
+        resource.free();
+    });
+    resource.assert_free();
+}
+
+/// When the thread had finished shutting, as against the notification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Shut {
+    Before,
+    During,
+    After,
+}
+
+/// The other waiter is a fiber of a second thread, and is in the queue before that thread frees the resource.
+fn check_queued_waiter<R: Resource>(preemptions: usize) {
+    check_outcomes(preemptions, [Shut::Before, Shut::During, Shut::After], || {
+        // Loom does not see these cells, so they order nothing.
+        let (now, shut_at) = (Cell::new(Shut::Before), Cell::new(None));
+        beside_a_waiting_fiber(|resource: &R| {
+            let notify = || {
+                now.set(Shut::During);
+                resource.free();
+                now.set(Shut::After);
+            };
+            let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
+            let shut = || {
+                ReadyQueue::shut_current();
+                shut_at.set(Some(now.get()));
+            };
+            isolate(|| race(shut, &[&other]));
+        });
+        shut_at.get().unwrap()
+    });
+}
+
+/// The other waiter comes at any time, so the notifier may find the fiber alone in the queue.
+fn check_late_waiter<R: Resource>(preemptions: usize) {
+    check(preemptions, || {
+        beside_a_waiting_fiber(|resource: &R| {
+            isolate(|| race(ReadyQueue::shut_current, &[&|| resource.free(), &|| resource.use_as_other()]));
+        });
+    });
+}
+
+/// The other waiter is the isolated code itself, whose thread is shut only by that wait.
+fn check_isolated_waiter<R: Resource>(preemptions: usize) {
+    check(preemptions, || {
+        beside_a_waiting_fiber(|resource: &R| race(|| isolate(|| resource.use_as_other()), &[&|| resource.free()]));
+    });
+}
+
+fn check_each_waiter<R: Resource>() {
+    check_queued_waiter::<R>(3);
+    check_isolated_waiter::<R>(3);
+    check_late_waiter::<R>(2);
+}
+
+#[test]
+fn a_mutex_passes_its_wake_on() {
+    check_each_waiter::<Mutex<false, false>>();
+}
+
+#[test]
+fn a_mutex_that_was_handed_over_is_taken_back() {
+    check_each_waiter::<Mutex<true, false>>();
+    check_each_waiter::<Mutex<false, true>>();
+}
+
+#[test]
+fn a_rw_lock_passes_its_wake_on() {
+    check_each_waiter::<RwLock<READER, false>>();
+    check_each_waiter::<RwLock<WRITER, false>>();
+}
+
+#[test]
+fn a_rw_lock_that_was_handed_over_is_taken_back() {
+    check_each_waiter::<RwLock<READER, true>>();
+    check_each_waiter::<RwLock<WRITER, true>>();
+}
+
+#[test]
+fn a_channel_passes_the_wake_of_a_receiver_on() {
+    check_each_waiter::<Message>();
+}
+
+#[test]
+fn a_channel_passes_the_wake_of_a_sender_on() {
+    check_each_waiter::<Room>();
+}
