@@ -4,14 +4,15 @@
 //! the fiber shows as a deadlock. The fiber must then be served too, once the thread has opened.
 
 use std::cell::Cell;
+use std::ptr;
 
 use crate::channel::{Receiver, Sender, bounded};
 use crate::context::isolate;
-use crate::harness::{Data, SOON, as_fiber_among, check, check_outcomes, race};
+use crate::harness::{Data, SOON, as_fiber, as_fiber_among, check, check_outcomes, next_ready, race, with_ready_queue};
 use crate::shim::{self, Arc};
 use crate::sync::{READER, RawMutex, RawRwLock, WRITER};
 use crate::wait::Deadline;
-use crate::wake::{Mailbox, ReadyQueue};
+use crate::wake::{Mailbox, Outcome, PendingWake, ReadyQueue, Waiter};
 
 /// Something that one waiter can have at a time.
 trait Resource {
@@ -245,4 +246,47 @@ fn a_channel_passes_the_wake_of_a_receiver_on() {
 #[test]
 fn a_channel_passes_the_wake_of_a_sender_on() {
     check_each_waiter::<Room>();
+}
+
+/// A fiber that has resumed may free its waiter and the primitive, so a later isolation must find no record of them.
+#[test]
+fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
+    /// # Safety
+    /// `passes` points to a `Data`.
+    unsafe fn count(passes: *const (), _: usize, _: *mut ()) {
+        // SAFETY: the caller says so.
+        let passes = unsafe { &*passes.cast::<Data>() };
+        passes.set(passes.get() + 1);
+    }
+    fn shut_and_open() {
+        ReadyQueue::shut_current();
+        ReadyQueue::open_current();
+    }
+    check_outcomes(3, [0, 1], || {
+        as_fiber(&Arc::new(Mailbox::new()), || {
+            let (waiter, passes) = (with_ready_queue(Waiter::for_fiber), Data::new(0));
+            let notifier = || {
+                let primitive = ptr::from_ref(&passes).cast();
+                let wake =
+                    PendingWake { waiter: &waiter, pass_on: count, primitive, list: 0, payload: ptr::null_mut() };
+                assert!(waiter.claim(Outcome::notified(0)));
+                // SAFETY: this thread has claimed the waiter, and both it and the count outlast the race.
+                unsafe {
+                    waiter.note_pending(wake);
+                    Waiter::wake(&waiter);
+                }
+            };
+            let worker = || {
+                shut_and_open();
+                assert!(ptr::eq(with_ready_queue(next_ready), &waiter));
+                // SAFETY: this is the waiter's thread, and its wait has ended.
+                unsafe { waiter.note_resumed() };
+                let before = passes.get();
+                shut_and_open();
+                assert_eq!(passes.get(), before, "a wake was passed on after its fiber had resumed");
+                before
+            };
+            race(worker, &[&notifier])
+        })
+    });
 }
