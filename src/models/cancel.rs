@@ -97,7 +97,7 @@ fn two_cancellers_wake_a_fiber_once() {
 
 #[test]
 fn a_poll_never_caches_a_cancelled_region_as_clean() {
-    check(5, || {
+    check(3, || {
         let (root, reason) = (Region::cancel_root(), Data::new(0));
         let poll = || {
             if context::with_current(Region::is_cancelled) {

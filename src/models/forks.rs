@@ -149,16 +149,28 @@ fn steal(owner: &Owner) {
     }
 }
 
-fn take_jobs(owner: &Owner) -> Vec<JobRef> {
+fn take_jobs(owners: &[&Owner]) -> Vec<JobRef> {
     let taken = RefCell::new(Vec::new());
-    let found = ForkList::take_all([&**owner.list()], &|job, _| taken.borrow_mut().push(job));
+    let found = ForkList::take_all(owners.iter().map(|owner| owner.list()), &|job, _| taken.borrow_mut().push(job));
     assert_eq!(found, !taken.borrow().is_empty());
     taken.into_inner()
 }
 
 /// What a thief does before it sleeps: it takes the owner's private forks, and runs them.
 fn take(owner: &Owner) {
-    take_jobs(owner).into_iter().for_each(run_job);
+    take_from_all(&[owner]);
+}
+
+fn take_from_all(owners: &[&Owner]) {
+    take_jobs(owners).into_iter().for_each(run_job);
+}
+
+/// Two owners in the order in which a thief locks them. That goes by address, and loom needs it to be the same in every
+/// execution.
+fn two_owners() -> [Box<Owner>; 2] {
+    let mut owners = [(); 2].map(|()| Box::new(Owner::warmed_up()));
+    owners.sort_by_key(|owner| ptr::from_ref(owner.list()));
+    owners
 }
 
 /// Runs `joins` against `thieves`, and checks that no job is left in the deque.
@@ -200,7 +212,7 @@ fn nested_forks_are_queued_oldest_first_and_run_once() {
             inner.set(owner.join(|_| ()));
         };
         let thief = || {
-            let jobs = take_jobs(&owner);
+            let jobs = take_jobs(&[&owner]);
             if let [oldest, _] = &jobs[..] {
                 // SAFETY: the outer fork lasts until its job has run.
                 assert!(oldest.is(unsafe { &*outer_job.get() }));
@@ -236,6 +248,46 @@ fn no_fork_stays_private_after_a_take() {
             has_looked.signal();
         };
         race_joins(&owner, || owner.join(first), &[&thief])
+    });
+}
+
+/// One fence has to serve for both owners, each of which may be anywhere in its `join`.
+#[test]
+fn forks_that_are_taken_from_two_owners_at_once_run_once() {
+    use Ran::{NeverQueued, Stolen, TakenBack};
+    const WAYS: [Ran; 3] = [NeverQueued, TakenBack, Stolen];
+    check_outcomes(3, std::array::from_fn::<_, 9, _>(|index| (WAYS[index / 3], WAYS[index % 3])), || {
+        let ([first, second], second_ran) = (two_owners(), Cell::new(NeverQueued));
+        let others: [&dyn Fn(); 2] = [&|| second_ran.set(second.join(|_| ())), &|| take_from_all(&[&first, &second])];
+        let first_ran = race_joins(&second, || race_joins(&first, || first.join(|_| ()), &others), &[]);
+        (first_ran, second_ran.get())
+    });
+}
+
+/// The thieves name the owners in opposite orders, and one names an owner twice. Neither owner helps.
+#[test]
+fn two_thieves_take_every_fork_of_two_owners() {
+    check(3, || {
+        let [first, second] = two_owners();
+        let thieves = || race(|| take_from_all(&[&first, &second]), &[&|| take_from_all(&[&second, &first, &second])]);
+        assert_eq!(first.join(|_| assert_eq!(second.join(|_| thieves()), Ran::Stolen)), Ran::Stolen);
+    });
+}
+
+/// Finding a fork in the first list must not stop the thief from emptying the second.
+#[test]
+fn one_take_leaves_no_fork_private_with_either_owner() {
+    check(2, || {
+        let ([first, second], has_looked) = (two_owners(), Event::manual());
+        let wait = |fork: &Fork| {
+            has_looked.wait();
+            assert!(fork.region.is_fork_queued());
+        };
+        let thief = || {
+            take_from_all(&[&first, &second]);
+            has_looked.signal();
+        };
+        race(|| first.join(|outer| _ = second.join(|inner| [outer, inner].into_iter().for_each(wait))), &[&thief]);
     });
 }
 

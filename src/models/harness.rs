@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -114,18 +113,23 @@ pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
     as_fiber_among(mailbox, &[], f)
 }
 
-/// As [`as_fiber`], but at each wait of `f` the worker first runs the next of `others`, as it would another task. Those
-/// may wait only under isolation, and `f` must wait often enough for all of them.
+/// As [`as_fiber`], but at each wait of `f` the worker first runs the next of `others`, as it would another task. If
+/// that one waits in turn, the worker goes on to the next. They share one stack, so a fiber resumes only once those
+/// that started after it have ended. There must be enough waits for all of them to start.
 pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f: impl FnOnce() -> R) -> R {
     type Others<'a> = &'a [&'a dyn Fn()];
     loom::thread_local!(static OTHERS: Cell<Others<'static>> = Cell::new(&[]));
 
     fn suspend(waiter: &Waiter, _: &Wait) {
         if let Some((next, rest)) = OTHERS.with(Cell::take).split_first() {
-            next();
             OTHERS.with(|others| others.set(rest));
+            next();
         }
-        assert!(ptr::eq(with_ready_queue(next_ready), waiter));
+        with_ready_queue(|ready| {
+            while !ready.remove(waiter) {
+                ready.mailbox().sleep(None, || false);
+            }
+        });
     }
     let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
     // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
@@ -140,6 +144,11 @@ pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f:
 /// Calls `f` with the ready queue of the enclosing [`as_fiber`].
 pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
     LocalScheduler::with_current(|scheduler| f(scheduler.unwrap().ready()))
+}
+
+/// A waiter for a fiber of the enclosing [`as_fiber`].
+pub(crate) fn fiber_waiter() -> Waiter {
+    with_ready_queue(|queue| Waiter::for_fiber(queue, Default::default()))
 }
 
 /// Idles as a worker does, until one of its fibers is ready.

@@ -1,14 +1,16 @@
-//! A lock or channel still serves its other waiters when its one wake goes to a fiber whose thread is shut.
+//! A lock or channel still serves its other waiters when its one wake goes to a fiber whose thread is shut or busy.
 //!
-//! The fiber is always first in the queue. Its thread stays shut until the other waiter has been served, so relying on
-//! the fiber shows as a deadlock. The fiber must then be served too, once the thread has opened.
+//! The fiber is always first in the queue. Its thread stays that way until the other waiter has been served, so relying
+//! on the fiber shows as a deadlock. The fiber must then be served too, once its thread is free.
 
 use std::cell::Cell;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use crate::channel::{Receiver, Sender, bounded};
 use crate::context::isolate;
-use crate::harness::{Data, SOON, as_fiber, as_fiber_among, check, check_outcomes, next_ready, race, with_ready_queue};
+use crate::harness::{
+    Data, SOON, as_fiber, as_fiber_among, check, check_outcomes, fiber_waiter, next_ready, race, with_ready_queue,
+};
 use crate::shim::{self, Arc};
 use crate::sync::{READER, RawMutex, RawRwLock, WRITER};
 use crate::wait::Deadline;
@@ -163,9 +165,9 @@ fn beside_a_waiting_fiber<R: Resource>(meanwhile: impl Fn(&R)) {
     resource.assert_free();
 }
 
-/// When the thread had finished shutting, as against the notification.
+/// When the thread had finished shutting or turning busy, as against the notification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Shut {
+enum When {
     Before,
     During,
     After,
@@ -173,14 +175,14 @@ enum Shut {
 
 /// The other waiter is a fiber of a second thread, and is in the queue before that thread frees the resource.
 fn check_queued_waiter<R: Resource>(preemptions: usize) {
-    check_outcomes(preemptions, [Shut::Before, Shut::During, Shut::After], || {
+    check_outcomes(preemptions, [When::Before, When::During, When::After], || {
         // Loom does not see these cells, so they order nothing.
-        let (now, shut_at) = (Cell::new(Shut::Before), Cell::new(None));
+        let (now, shut_at) = (Cell::new(When::Before), Cell::new(None));
         beside_a_waiting_fiber(|resource: &R| {
             let notify = || {
-                now.set(Shut::During);
+                now.set(When::During);
                 resource.free();
-                now.set(Shut::After);
+                now.set(When::After);
             };
             let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
             let shut = || {
@@ -248,6 +250,86 @@ fn a_channel_passes_the_wake_of_a_sender_on() {
     check_each_waiter::<Room>();
 }
 
+/// The calling thread stops being idle, in order to start a job.
+fn start_a_job() {
+    with_ready_queue(|ready| ready.leave_idle(None));
+}
+
+/// The calling thread stops being idle, in order to resume a fiber that waited for something else.
+fn resume_another_fiber() {
+    with_ready_queue(|ready| ready.leave_idle(Some(NonNull::from(&fiber_waiter()))));
+}
+
+/// The fiber's thread calls `turn_busy` while a second thread, whose own fiber is next in the queue, frees the
+/// resource. That one is idle too, unless `prepare_other` changes it.
+fn race_busy_thread<R: Resource>(turn_busy: fn(), prepare_other: fn()) -> When {
+    // Loom does not see these cells, so they order nothing.
+    let (now, busy_at) = (Cell::new(When::Before), Cell::new(None));
+    beside_a_waiting_fiber(|resource: &R| {
+        let notify = || {
+            prepare_other();
+            now.set(When::During);
+            resource.free();
+            now.set(When::After);
+        };
+        let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
+        let worker = || {
+            turn_busy();
+            busy_at.set(Some(now.get()));
+        };
+        race(worker, &[&other]);
+    });
+    busy_at.get().unwrap()
+}
+
+fn check_busy_thread<R: Resource>() {
+    const ANY_TIME: [When; 3] = [When::Before, When::During, When::After];
+    check_outcomes(3, ANY_TIME, || race_busy_thread::<R>(start_a_job, || ()));
+    check_outcomes(3, ANY_TIME, || race_busy_thread::<R>(resume_another_fiber, || ()));
+    // With no idle thread to rely on, a waiter on each has to be woken.
+    check_outcomes(3, ANY_TIME, || race_busy_thread::<R>(start_a_job, start_a_job));
+    // The other waiter is a plain thread that comes at any time.
+    check(2, || {
+        beside_a_waiting_fiber(|resource: &R| race(start_a_job, &[&|| resource.free(), &|| resource.use_as_other()]));
+    });
+}
+
+#[test]
+fn a_free_mutex_does_not_wait_for_a_busy_thread() {
+    check_busy_thread::<Mutex<false, false>>();
+}
+
+#[test]
+fn a_free_rw_lock_does_not_wait_for_a_busy_thread() {
+    check_busy_thread::<RwLock<READER, false>>();
+    check_busy_thread::<RwLock<WRITER, false>>();
+}
+
+#[test]
+fn a_channel_does_not_wait_for_a_busy_thread() {
+    check_busy_thread::<Message>();
+    check_busy_thread::<Room>();
+}
+
+/// Only one of the busy thread's two writers is woken, so the lock is free and still has a queue when the readers come.
+#[test]
+fn readers_overtake_the_writers_of_a_busy_thread() {
+    check(3, || {
+        let lock = RwLock::<READER, false>::taken();
+        let write = || {
+            lock.take();
+            lock.free();
+        };
+        let job = || {
+            start_a_job();
+            lock.free();
+            race(|| (), &[&|| lock.use_as_other(), &|| lock.use_as_other()]);
+        };
+        as_fiber_among(&Arc::new(Mailbox::new()), &[&write, &job], write);
+        lock.assert_free();
+    });
+}
+
 /// A fiber that has resumed may free its waiter and the primitive, so a later isolation must find no record of them.
 #[test]
 fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
@@ -262,9 +344,9 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
         ReadyQueue::shut_current();
         ReadyQueue::open_current();
     }
-    check_outcomes(3, [0, 1], || {
+    fn model<const IS_RETRY: bool>() -> u32 {
         as_fiber(&Arc::new(Mailbox::new()), || {
-            let (waiter, passes) = (with_ready_queue(Waiter::for_fiber), Data::new(0));
+            let (waiter, passes) = (fiber_waiter(), Data::new(0));
             let notifier = || {
                 let primitive = ptr::from_ref(&passes).cast();
                 let wake =
@@ -272,7 +354,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
                 assert!(waiter.claim(Outcome::notified(0)));
                 // SAFETY: this thread has claimed the waiter, and both it and the count outlast the race.
                 unsafe {
-                    waiter.note_pending(wake);
+                    _ = if IS_RETRY { waiter.note_retry(wake) } else { waiter.note_pending(wake) };
                     Waiter::wake(&waiter);
                 }
             };
@@ -288,5 +370,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
             };
             race(worker, &[&notifier])
         })
-    });
+    }
+    check_outcomes(3, [0, 1], model::<false>);
+    check_outcomes(3, [0, 1], model::<true>);
 }

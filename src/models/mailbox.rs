@@ -2,12 +2,14 @@
 
 use std::ptr;
 
-use crate::harness::{Data, SOON, as_fiber, check, next_ready, race, with_ready_queue};
+use crate::harness::{
+    Data, SOON, as_fiber, as_fiber_among, check, check_outcomes, fiber_waiter, next_ready, race, with_ready_queue,
+};
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc, SharedCell};
 use crate::sync::Event;
-use crate::wake::{Mailbox, Waiter};
+use crate::wake::{Mailbox, Outcome, Waiter, WakeList};
 
 /// The second wait meets whatever the first wake has left behind.
 #[test]
@@ -34,7 +36,7 @@ fn a_fiber_is_woken_from_outside_twice() {
 fn two_threads_post_at_once() {
     check(2, || {
         as_fiber(&Arc::new(Mailbox::new()), || {
-            let waiters = [(); 2].map(|()| with_ready_queue(|queue| Waiter::for_fiber(queue, Default::default())));
+            let waiters = [(); 2].map(|()| fiber_waiter());
             let worker = || [(); 2].map(|()| with_ready_queue(next_ready));
             // SAFETY: nobody else can end these waits.
             let wake = |index: usize| unsafe { Waiter::wake(&waiters[index]) };
@@ -42,6 +44,44 @@ fn two_threads_post_at_once() {
             woken.sort();
             assert_eq!(woken, waiters.each_ref().map(ptr::from_ref));
         });
+    });
+}
+
+/// Two fibers of one worker are posted together, and the fiber of a second worker goes to its own mailbox.
+#[test]
+fn notify_all_reaches_every_fiber_of_two_workers() {
+    check(2, || {
+        let (event, data, has_queued) = (Event::manual(), Data::new(0), Event::manual());
+        let wait = || {
+            event.wait();
+            assert_eq!(data.get(), 1);
+        };
+        let first = || as_fiber_among(&Arc::new(Mailbox::new()), &[&wait, &|| has_queued.signal()], wait);
+        let second = || as_fiber(&Arc::new(Mailbox::new()), wait);
+        let notifier = || {
+            has_queued.wait();
+            data.set(1);
+            event.signal();
+        };
+        race(first, &[&second, &notifier]);
+    });
+}
+
+/// The other post comes before the chain or after it, and the chain stays whole and in order.
+#[test]
+fn a_chain_of_waiters_is_posted_beside_a_single_one() {
+    check_outcomes(2, [[0, 1, 2], [2, 0, 1]], || {
+        as_fiber(&Arc::new(Mailbox::new()), || {
+            let waiters = [(); 3].map(|()| fiber_waiter());
+            let wake = |waiters: &[Waiter]| {
+                let wakes = WakeList::new();
+                // SAFETY: the waiters outlast the race.
+                assert!(waiters.iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome::notified(0)) }));
+            };
+            let worker = || [(); 3].map(|()| with_ready_queue(next_ready));
+            race(worker, &[&|| wake(&waiters[..2]), &|| wake(&waiters[2..])])
+                .map(|woken| waiters.iter().position(|waiter| ptr::eq(waiter, woken)).unwrap())
+        })
     });
 }
 

@@ -91,3 +91,21 @@ fn a_sibling_sees_the_cancellation_that_a_move_has_brought() {
         });
     });
 }
+
+/// A computation uses another epoch than the tree around it. A cancellation has to advance both, and a walk from inside
+/// the computation must not leave its own epoch in the regions above.
+#[test]
+fn a_cancellation_is_seen_both_in_a_computation_and_beside_it() {
+    check(4, || {
+        let home = Region::cancel_root();
+        home.with_child(|sibling| {
+            assert!(!sibling.is_cancelled());
+            // SAFETY: the root stays here, below a region that outlives it, and is ended below.
+            let root = unsafe { Region::movable(&home, &Env::EMPTY) };
+            race(|| _ = root.is_cancelled(), &[&|| home.cancel()]);
+            assert!(root.is_cancelled() && sibling.is_cancelled());
+            // SAFETY: nothing is below the root, and this is its last use.
+            unsafe { root.end() };
+        });
+    });
+}

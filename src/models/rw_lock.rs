@@ -1,8 +1,10 @@
 //! A writer excludes everybody, readers share, and nobody is left waiting for a free lock.
 
-use crate::harness::{Data, SOON, check, check_outcomes, race};
+use crate::harness::{Data, SOON, as_fiber_among, check, check_outcomes, race};
+use crate::shim::Arc;
 use crate::sync::{Event, READER, RawRwLock, WRITER};
 use crate::wait::Deadline;
+use crate::wake::Mailbox;
 
 struct Counter {
     lock: RawRwLock,
@@ -86,6 +88,24 @@ fn a_writer_admits_both_readers_together() {
             has_read.signal();
         };
         race(write, &[&slow, &quick]);
+        counter.assert_free_at(1);
+    });
+}
+
+/// The first reader is chosen in another way than the rest, so it takes three to show that the rest are all woken. The
+/// last has to resume first, so a writer that stopped short of it would leave a deadlock.
+#[test]
+fn a_writer_admits_three_readers_together() {
+    check(3, || {
+        let (counter, have_queued) = (Counter::new(), Event::manual());
+        assert!(counter.lock.try_acquire(WRITER, false));
+        let write = || {
+            have_queued.wait();
+            counter.count.set(1);
+            counter.lock.release_exclusive();
+        };
+        let read = || assert_eq!(counter.read(), 1);
+        race(|| as_fiber_among(&Arc::new(Mailbox::new()), &[&read, &read, &|| have_queued.signal()], read), &[&write]);
         counter.assert_free_at(1);
     });
 }

@@ -32,9 +32,10 @@ impl Pool {
     }
 
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
-    fn take_job(&self, mut deadline: Option<Instant>) {
+    fn take_job(&self, load: u32, mut deadline: Option<Instant>) {
         let mailbox = Arc::new(Mailbox::new());
         let slot = Arc::new(SleepSlot::new(Arc::clone(&mailbox)));
+        slot.set_load(load);
         as_fiber(&mailbox, || {
             self.sleepers.start_search();
             while self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_err() {
@@ -49,7 +50,7 @@ impl Pool {
 fn a_job_meets_a_worker_on_its_way_to_sleep() {
     check(5, || {
         let pool = Pool::new();
-        race(|| pool.take_job(None), &[&|| pool.queue_job()]);
+        race(|| pool.take_job(0, None), &[&|| pool.queue_job()]);
         assert!(!pool.has_jobs());
     });
 }
@@ -58,17 +59,17 @@ fn a_job_meets_a_worker_on_its_way_to_sleep() {
 fn a_job_meets_a_worker_whose_sleep_times_out() {
     check(4, || {
         let pool = Pool::new();
-        race(|| pool.take_job(Some(shim::now() + SOON)), &[&|| pool.queue_job()]);
+        race(|| pool.take_job(0, Some(shim::now() + SOON)), &[&|| pool.queue_job()]);
         assert!(!pool.has_jobs());
     });
 }
 
+/// The loads differ, so the second to sleep goes to either end of the list.
 #[test]
 fn the_last_searcher_wakes_a_sleeper_for_the_second_job() {
     check(2, || {
         let pool = Pool::new();
-        let worker = || pool.take_job(None);
-        race(worker, &[&worker, &|| (0..2).for_each(|_| pool.queue_job())]);
+        race(|| pool.take_job(0, None), &[&|| pool.take_job(1, None), &|| (0..2).for_each(|_| pool.queue_job())]);
         assert!(!pool.has_jobs());
     });
 }
