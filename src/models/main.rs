@@ -16,6 +16,7 @@ mod base;
 #[path = "../channel/mod.rs"]
 mod channel;
 #[allow(dead_code, unused_imports)]
+#[allow(clippy::modulo_one, reason = "under loom there is only one epoch for the trees to share")]
 #[path = "../context/mod.rs"]
 mod context;
 #[allow(dead_code)]
