@@ -1,8 +1,8 @@
 //! What the models share.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -110,12 +110,33 @@ pub(crate) fn tell_sibling_during(parent: &Region, cancel: impl Fn()) -> bool {
 
 /// Runs `f` as the only fiber of a worker, so that its waits end through `mailbox`. They must have no deadline.
 pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
+    as_fiber_among(mailbox, &[], f)
+}
+
+/// As [`as_fiber`], but at each wait of `f` the worker first runs the next of `others`, as it would another task. If
+/// that one waits in turn, the worker goes on to the next. They share one stack, so a fiber resumes only once those
+/// that started after it have ended. There must be enough waits for all of them to start.
+pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f: impl FnOnce() -> R) -> R {
+    type Others<'a> = &'a [&'a dyn Fn()];
+    loom::thread_local!(static OTHERS: Cell<Others<'static>> = Cell::new(&[]));
+
     fn suspend(waiter: &Waiter, _: &Wait) {
-        assert!(ptr::eq(with_ready_queue(next_ready), waiter));
+        if let Some((next, rest)) = OTHERS.with(Cell::take).split_first() {
+            OTHERS.with(|others| others.set(rest));
+            next();
+        }
+        with_ready_queue(|ready| {
+            while !ready.remove(waiter) {
+                ready.mailbox().sleep(None, || false);
+            }
+        });
     }
     let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
+    // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
+    OTHERS.with(|cell| cell.set(unsafe { std::mem::transmute::<Others<'_>, Others<'static>>(others) }));
     // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.
     let result = unsafe { scheduler.make_current(f) };
+    assert!(OTHERS.with(Cell::take).is_empty(), "the fiber did not wait as often as the model expects");
     assert!(scheduler.ready().is_empty(), "a fiber was woken twice");
     result
 }
@@ -123,6 +144,11 @@ pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
 /// Calls `f` with the ready queue of the enclosing [`as_fiber`].
 pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
     LocalScheduler::with_current(|scheduler| f(scheduler.unwrap().ready()))
+}
+
+/// A waiter for a fiber of the enclosing [`as_fiber`].
+pub(crate) fn fiber_waiter() -> Waiter {
+    with_ready_queue(|queue| Waiter::for_fiber(queue, Default::default()))
 }
 
 /// Idles as a worker does, until one of its fibers is ready.
