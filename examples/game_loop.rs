@@ -1,7 +1,8 @@
 //! A flock of birds over islands, in the terminal: `cargo run --release --example game_loop -- [FRAMES [BIRDS]]`.
 //!
 //! Each frame is one run of this graph. A task on the main thread shows it, as a window system would demand, while the
-//! next is computed. Low-priority tasks load the terrain meanwhile, and each strip appears when it is ready.
+//! next is computed. Low-priority tasks load the terrain meanwhile, on background workers that get only the time which
+//! the frames leave over, and each strip appears when it is ready.
 //!
 //! ```text
 //! index -> steer -+
@@ -9,8 +10,8 @@
 //! terrain ------------------+-> draw
 //! ```
 //!
-//! If the output is not a terminal, the frames run at full speed and only the last is printed. With the feature
-//! `chrome-trace`, `--trace FILE` before the numbers writes a timeline for Perfetto.
+//! If the output is not a terminal, the terrain is coarse, the frames run at full speed and only the last is printed.
+//! With the feature `chrome-trace`, `--trace FILE` before the numbers writes a timeline for Perfetto.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 use marline::channel::{self, Receiver, Sender};
 use marline::dag::{Dag, Inputs, Node};
 use marline::task::{self, Place, Priority};
-use marline::{Scheduler, parallel};
+use marline::{Scheduler, parallel, scheduler};
 
 const WIDTH: usize = 78;
 const HEIGHT: usize = 22;
@@ -56,7 +57,7 @@ fn main() -> ExitCode {
     };
     let played = match trace {
         Some(path) => traced(path, || play(frames, birds)),
-        None => Scheduler::new().and_then(|scheduler| scheduler.enter(|| play(frames, birds))),
+        None => configure().build().and_then(|scheduler| scheduler.enter(|| play(frames, birds))),
     };
     match played {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -65,6 +66,16 @@ fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn is_live() -> bool {
+    io::stdout().is_terminal()
+}
+
+/// A worker that had begun a strip could not leave it for a frame, but the system can interrupt a background worker.
+fn configure() -> scheduler::Builder {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Scheduler::builder().background_workers(if is_live() { cores } else { 0 })
 }
 
 fn arguments(words: &[OsString], mut values: [usize; 2]) -> Option<[usize; 2]> {
@@ -77,7 +88,7 @@ fn arguments(words: &[OsString], mut values: [usize; 2]) -> Option<[usize; 2]> {
 #[cfg(feature = "chrome-trace")]
 fn traced(path: &OsStr, play: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let trace = std::sync::Arc::new(marline::diagnostics::ChromeTrace::create(path)?);
-    Scheduler::builder().observer(trace.clone()).build()?.enter(play)?;
+    configure().observer(trace.clone()).build()?.enter(play)?;
     trace.finish()
 }
 
@@ -179,11 +190,13 @@ fn steer(bird: &Bird, cells: &[Vec<Bird>]) -> Bird {
     Bird { at: bird.at, velocity: velocity.map(|part| 0.3 * part / speed) }
 }
 
-/// Makes one row of the terrain, each character from the mean of 32 heights.
+/// Makes one row of the terrain, each character from the mean of a grid of heights that is twice as tall as wide.
 fn load_strip(y: usize, loaded: Sender<(usize, Row)>) {
+    let side: u16 = if is_live() { 64 } else { 4 };
+    let (samples, offset) = (2 * side * side, |step: u16| f32::from(step) / f32::from(side));
     let strip = std::array::from_fn(|x| {
-        let sample = |n: u8| height([x as f32 + f32::from(n % 4) / 4.0, 2.0 * y as f32 + f32::from(n / 4) / 4.0]);
-        b"      ..::##"[((0..32).map(sample).sum::<f32>() / 32.0 * 12.0) as usize]
+        let sample = |n: u16| height([x as f32 + offset(n % side), 2.0 * y as f32 + offset(n / side)]);
+        b"      ..::##"[((0..samples).map(sample).sum::<f32>() / f32::from(samples) * 12.0) as usize]
     });
     // The game may be over already.
     _ = loaded.send((y, strip));
@@ -209,13 +222,14 @@ fn random(a: u32, b: u32) -> f32 {
 /// Shows each picture at its time. The locked output stands for a window: it cannot leave its thread.
 fn present(pictures: Receiver<Picture>) -> io::Result<()> {
     let mut screen = io::stdout().lock();
-    let (is_live, mut due) = (screen.is_terminal(), Instant::now());
-    let (mut text, mut shown) = (Vec::new(), 0);
+    let (is_live, mut due) = (is_live(), Instant::now() + FRAME_TIME);
+    let (mut text, mut shown, mut late) = (Vec::new(), 0, 0);
     for picture in pictures {
         text = picture.iter().flat_map(|row| row.iter().chain(b"\n")).copied().collect();
         shown += 1;
         if is_live {
-            marline::sleep(due.saturating_duration_since(Instant::now()));
+            late += usize::from(Instant::now() > due);
+            task::sleep_until(due);
             due += FRAME_TIME;
             // Draw, then move the cursor back to the top of the picture.
             screen.write_all(&[&text, format!("\x1b[{HEIGHT}A").as_bytes()].concat())?;
@@ -223,5 +237,8 @@ fn present(pictures: Receiver<Picture>) -> io::Result<()> {
         }
     }
     screen.write_all(&text)?;
+    if is_live {
+        writeln!(screen, "{late} frames were late")?;
+    }
     writeln!(screen, "{shown} frames shown on thread {}", std::thread::current().name().unwrap_or("?"))
 }
