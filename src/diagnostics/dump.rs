@@ -81,11 +81,6 @@ impl Dump {
         indices.iter().map(|&index| self.entries[index].task.as_ref().map(|task| task.id)).collect()
     }
 
-    pub(super) fn thread(&self, thread: usize) -> impl Display {
-        let is_worker = thread < self.workers;
-        fmt::from_fn(move |f| if is_worker { write!(f, "worker {thread}") } else { f.write_str("an entered thread") })
-    }
-
     pub(super) fn name(entry: &Entry) -> impl Display {
         fmt::from_fn(move |f| {
             let Some(task) = &entry.task else { return f.write_str("a join side of no task") };
@@ -122,7 +117,7 @@ impl Dump {
         writeln!(f)?;
         members.sort_by_key(|entry| !self.stalled.contains(&entry.thread));
         write_some(f, members.iter(), members.len(), |f, entry| {
-            write!(f, "  {} on {}", Dump::name(entry), self.thread(entry.thread))?;
+            write!(f, "  {} on {}", Dump::name(entry), entry.role)?;
             match (entry.wait().filter(|wait| !wait.is_over).map(|wait| wait.reason), self.subjects.blocking(entry)) {
                 (Some(reason), &[holder]) if reason.is_lock() => {
                     write!(f, ", held by {}", Dump::name(&self.entries[holder]))?

@@ -1,7 +1,7 @@
 //! What every started task was doing at one moment.
 
 use crate::base::Id;
-use crate::runtime::{Activity, ParkedWait, Runtime};
+use crate::runtime::{Activity, ParkedWait, Role, Runtime};
 use crate::task::inspect::{self, TaskFacts};
 use crate::wait::Reason;
 
@@ -14,8 +14,9 @@ pub(super) struct Entry {
     pub(super) task: Option<TaskFacts>,
     /// The subject of the `join`'s wait, if this is a side of one.
     pub(super) join: Option<Id>,
-    /// A worker's index, or more for an entered thread.
+    /// A worker's index, or more for any other thread.
     pub(super) thread: usize,
+    pub(super) role: Role,
     /// `None` if it is running.
     wait: Option<ParkedWait>,
 }
@@ -44,13 +45,20 @@ fn wait_for(child: TaskFacts) -> ParkedWait {
 /// `None` if the system would not allow a look.
 pub(super) fn take(runtime: &Runtime) -> Option<Vec<Entry>> {
     let mut entries = Vec::new();
-    let is_whole = runtime.workers.visit_tasks(|thread, record, activity| {
+    let is_whole = runtime.workers.visit_tasks(|(thread, role), record, activity| {
         let wait = match activity {
             Activity::Running => None,
             Activity::Parked(wait) => Some(wait),
             Activity::RunningInPlace(child) => inspect::facts(child).map(wait_for),
         };
-        entries.push(Entry { record: Id::of(record), task: inspect::facts(record), join: record.join, thread, wait });
+        entries.push(Entry {
+            record: Id::of(record),
+            task: inspect::facts(record),
+            join: record.join,
+            thread,
+            role,
+            wait,
+        });
     });
     is_whole.then_some(entries)
 }

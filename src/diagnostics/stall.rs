@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Dump;
 use super::snapshot::Entry;
-use crate::runtime::{self, Progress, Runtime};
+use crate::runtime::{self, Progress, Role, Runtime};
 use crate::task::{TaskId, inspect};
 
 pub(crate) type OnStall = Arc<dyn Fn(&Dump) + Send + Sync>;
@@ -20,7 +20,7 @@ const REST: u32 = 20;
 #[derive(PartialEq, Eq, Hash)]
 enum Symptom {
     Cycle(Vec<Option<TaskId>>),
-    Stuck { thread: usize, progress: u64 },
+    Stuck { thread: usize, role: Role, progress: u64 },
     Standstill { progress: u64 },
 }
 
@@ -58,7 +58,11 @@ fn symptoms(runtime: &Runtime, dump: &Dump, threads: &[Progress], now: Instant) 
         }
     }
     let stuck = threads.iter().enumerate().filter(|&(thread, progress)| has_ready[thread] && !progress.is_idle);
-    symptoms.extend(stuck.map(|(thread, progress)| Symptom::Stuck { thread, progress: progress.events }));
+    symptoms.extend(stuck.map(|(thread, progress)| Symptom::Stuck {
+        thread,
+        role: progress.role,
+        progress: progress.events,
+    }));
     let all_wait =
         !dump.entries.is_empty() && threads.iter().all(|progress| progress.is_idle) && !has_ready.contains(&true);
     if all_wait && symptoms.is_empty() && !runtime.has_pending_wake() {
@@ -100,14 +104,11 @@ fn headline(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> String {
                 "stall: every task has been waiting for {lasted:.1?}: a deadlock, unless another thread will wake one"
             )
         }
-        Symptom::Stuck { thread, .. } => {
+        Symptom::Stuck { thread, role, .. } => {
             dump.stalled.push(thread);
             let running = dump.entries.iter().find(|entry| entry.thread == thread && entry.wait().is_none());
             let culprit = running.map(|entry| format!(", held by {}", Dump::name(entry))).unwrap_or_default();
-            format!(
-                "stall: {} has not switched for {lasted:.1?} while its tasks are ready{culprit}",
-                dump.thread(thread)
-            )
+            format!("stall: {role} has not switched for {lasted:.1?} while its tasks are ready{culprit}")
         }
     }
 }

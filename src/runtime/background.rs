@@ -9,16 +9,16 @@ use std::{io, thread};
 
 use super::Runtime;
 use super::idle::Sleepers;
-use super::lifecycle::{Config, HelperThreads};
+use super::lifecycle::{Config, HelperThreads, Role};
 use super::queue::{JobRef, SharedQueues};
-use super::worker::{Role, Worker, WorkerParts};
+use super::worker::{Worker, WorkerParts};
 use crate::context::Priority;
 use crate::fiber::raw;
 
 /// The parts of each background worker, and their queues if there is any.
 pub(super) fn prepare(config: &Config) -> (Vec<WorkerParts>, Option<SharedQueues>) {
     let count = if config.simulate.is_some() { 0 } else { config.background_workers };
-    let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(config)).collect();
+    let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(config, Role::Background)).collect();
     let handles = parts.iter().map(|parts| Arc::clone(parts.queues.handle()));
     let queues = (count > 0).then(|| SharedQueues::new(handles, Sleepers::new()));
     (parts, queues)
@@ -33,7 +33,7 @@ pub(super) fn start(runtime: &Arc<Runtime>, index: usize, parts: WorkerParts) ->
         // On other cores it still works.
         let _ = shared.cores.as_ref().map(|cores| cores.confine_to_usable());
         shared.run_own_thread(|| {
-            Worker::serve_listed(&shared, parts, queues, Role::Background, |_| {
+            Worker::serve_listed(&shared, parts, queues, |_| {
                 low_priority.apply();
                 shared.threads.wait_for_stop(Duration::MAX)
             });

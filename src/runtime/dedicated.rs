@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::{io, mem};
 
-use super::lifecycle::{HelperThreads, at_ordinary_priority, join_unless_current};
+use super::lifecycle::{HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use super::queue::JobRef;
 use super::{Runtime, Worker};
 use crate::base::IgnorePoison;
@@ -48,13 +48,13 @@ impl DedicatedThreads {
         let mut state = self.state();
         let earlier = state.running.remove(&thread::current().id()).and_then(|own| state.retired.replace(own));
         drop(state);
-        earlier.into_iter().for_each(join_unless_current);
+        retire_after(earlier);
     }
 
     /// Joins every thread. No task may be left.
     pub(super) fn stop(&self) {
         let State { running, retired } = mem::take(&mut *self.state());
-        running.into_values().chain(retired).for_each(join_unless_current);
+        join_retiring(running.into_values().chain(retired));
     }
 }
 
@@ -70,18 +70,18 @@ impl Runtime {
         let name = name.map_or_else(|| format!("{}-dedicated", self.thread_name()), |name| name.replace('\0', " "));
         let setup = thread::Builder::new().stack_size(stack_size.unwrap_or(self.stacks.size()).bytes() + STACK_MARGIN);
         let (threads, (sender, receiver)) = (HelperThreads::new(name, self.cores.as_ref()), mpsc::sync_channel(1));
-        let (runtime, for_thread) = (self.handle().0, self.handle().0);
+        let runtime = self.handle().0;
         at_ordinary_priority(move || {
-            let low_priority = (priority == Priority::Low).then(|| runtime.starter.low_priority()).transpose()?;
-            let mut state = runtime.dedicated.state();
+            let low_priority = (priority == Priority::Low).then(|| self.starter.low_priority()).transpose()?;
+            let mut state = self.dedicated.state();
             if state.running.len() >= MAX_DEDICATED_THREADS {
                 return Err(io::Error::other(format!("a scheduler has at most {MAX_DEDICATED_THREADS} at a time")));
             }
             let thread = threads.spawn(setup, move || {
                 if let Ok(job) = receiver.recv() {
-                    for_thread.run_own_thread(|| Worker::serve_as_dedicated(&for_thread, job, low_priority));
+                    runtime.run_own_thread(|| Worker::serve_as_dedicated(&runtime, job, low_priority));
                 }
-                for_thread.dedicated.retire_current();
+                runtime.dedicated.retire_current();
             })?;
             state.running.insert(thread.thread().id(), thread);
             Ok(DedicatedThread(sender))

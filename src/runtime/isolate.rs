@@ -6,8 +6,8 @@
 //! [`Team`]: private queues, which are served by the isolated thread and by spare threads that run nothing else.
 //!
 //! A task from `spawn` is no child, and goes to the ordinary workers. But the team may be waiting for it while every
-//! worker is blocked. So if the workers stand still before it has started, the team *rescues* it, by queueing a second
-//! entry for it. Whichever entry is reached first claims the task.
+//! worker is blocked. So if the workers that could start it stand still before it has started, the team *rescues* it,
+//! by queueing a second entry for it. Whichever entry is reached first claims the task.
 //!
 //! A scheduler with no workers has no teams, since its tasks run only on the threads that have entered it.
 
@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::lifecycle::{self, Progress};
 use super::queue::{ForkList, GuestKind, Job, JobRef, LocalQueues, PRIORITIES, QueueOwner, TaskGroup, Team, TeamLease};
 use super::time::Chore;
 use super::{Runtime, Worker};
@@ -35,8 +36,9 @@ const HEAD_START: Duration = Duration::from_micros(200);
 pub(crate) trait QueuedTask: Send {
     fn is_claimed(&self) -> bool;
 
-    /// A further queue entry for the task, and its priority. `None` if it has been claimed.
-    fn duplicate(&self) -> Option<(JobRef, Priority)>;
+    fn priority(&self) -> Priority;
+    /// A further queue entry for the task. `None` if it has been claimed.
+    fn duplicate(&self) -> Option<JobRef>;
 }
 
 /// What the threads of one team share, besides its queues.
@@ -55,8 +57,8 @@ struct TeamState {
 struct Awaited {
     tasks: Vec<Box<dyn QueuedTask>>,
     rescue: Option<Arc<Chore>>,
-    /// The workers' count of events at the last look.
-    progress: Option<u64>,
+    /// How the scheduler's threads were doing at the last look.
+    progress: Vec<Progress>,
 }
 
 /// A thread's part in a team.
@@ -209,21 +211,33 @@ impl TeamState {
     /// One look at the tasks that the team may be waiting for. Says when to look again.
     fn rescue(&self, team: &Team) -> Option<Duration> {
         let runtime = self.runtime.upgrade().filter(|_| !team.is_closed())?;
-        let workers = &runtime.workers.progress()[..runtime.workers.len()];
-        let progress = workers.iter().all(|it| !it.is_idle).then(|| workers.iter().map(|it| it.events).sum());
+        let progress = runtime.workers.progress();
         let mut awaited = self.awaited.lock();
-        let stands_still = progress.is_some() && std::mem::replace(&mut awaited.progress, progress) == progress;
+        let before = std::mem::replace(&mut awaited.progress, progress);
+        let stand_still = |is_one: fn(&&Progress) -> bool| {
+            let now = || awaited.progress.iter().filter(is_one);
+            now().all(|it| !it.is_idle) && now().eq(before.iter().filter(is_one))
+        };
+        let are_workers_stuck = stand_still(|it| matches!(it.role, lifecycle::Role::Pool(_)));
+        let is_background_stuck = stand_still(|it| it.role == lifecycle::Role::Background);
+        let is_stuck = |priority| {
+            if priority == Priority::Low && runtime.background.is_some() {
+                is_background_stuck
+            } else {
+                are_workers_stuck
+            }
+        };
         awaited.tasks.retain(|task| !task.is_claimed());
-        if !stands_still {
-            return (!awaited.tasks.is_empty()).then_some(RESCUE_AFTER);
+        let stuck: Vec<_> = awaited.tasks.extract_if(.., |task| is_stuck(task.priority())).collect();
+        let is_any_left = !awaited.tasks.is_empty();
+        if !is_any_left {
+            awaited.progress.clear();
         }
-        let tasks = std::mem::take(&mut awaited.tasks);
-        awaited.progress = None;
         drop(awaited);
-        for (job, priority) in tasks.iter().filter_map(|task| task.duplicate()) {
-            team.queues.inject(job, priority);
+        for task in stuck {
+            task.duplicate().into_iter().for_each(|job| team.queues.inject(job, task.priority()));
         }
-        None
+        is_any_left.then_some(RESCUE_AFTER)
     }
 }
 

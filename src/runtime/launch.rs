@@ -5,9 +5,9 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::idle::Sleepers;
-use super::lifecycle::{Affinity, Config, HelperThreads, ThreadHook, WorkerList};
+use super::lifecycle::{Affinity, Config, HelperThreads, Role, ThreadHook, WorkerList};
 use super::queue::SharedQueues;
-use super::worker::{Role, Worker, WorkerParts};
+use super::worker::{Worker, WorkerParts};
 use super::{Runtime, background};
 use crate::base::IgnorePoison;
 use crate::context::unwind;
@@ -66,7 +66,7 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     let cores = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
     let (count, stack_size) = config.validate(cores.as_ref())?;
     raw::prepare_thread()?;
-    let parts: Vec<_> = (0..count).map(|_| WorkerParts::new(&config)).collect();
+    let parts: Vec<_> = (0..count).map(|index| WorkerParts::new(&config, Role::Pool(index))).collect();
     let workers = WorkerList::new(parts.iter().map(|parts| Arc::clone(&parts.shared)));
     let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())), Sleepers::new());
     let (background_parts, background) = background::prepare(&config);
@@ -107,9 +107,7 @@ fn run_worker(runtime: &Runtime, index: usize, parts: WorkerParts, report: mpsc:
     drop(report);
     if has_started {
         // The thread's own stack just waits, and the worker runs jobs meanwhile as it would for any waiting fiber.
-        Worker::serve(runtime, parts, &runtime.queues, Role::Pool(index), |_| {
-            runtime.threads.wait_for_stop(Duration::MAX)
-        });
+        Worker::serve(runtime, parts, &runtime.queues, |_| runtime.threads.wait_for_stop(Duration::MAX));
         // The panic hook has reported a failure, and nobody is left to tell.
         let _ = call(&runtime.config.on_thread_stop);
     }

@@ -62,7 +62,7 @@ mod worker;
 pub(crate) use inspect::{Activity, Moment, Observer, ParkedWait, TaskRecord};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
-pub(crate) use lifecycle::{Config, Progress};
+pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};
 pub(crate) use memory::chunks;
 pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
 pub use shared::Handle;

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
-use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_unless_current};
+use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use crate::base::IgnorePoison;
 use crate::fiber::StackSize;
 
@@ -84,8 +84,7 @@ impl ThreadPool {
     /// An error means that `work` will never run.
     pub(super) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
         // This may start a thread under the pool's lock, which is just when a low thread would be preempted.
-        let pool = Arc::clone(self);
-        at_ordinary_priority(move || pool.enqueue(work, when_full))
+        at_ordinary_priority(|| self.enqueue(work, when_full))
     }
 
     fn enqueue(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
@@ -147,7 +146,7 @@ impl ThreadPool {
         let mut state = self.state();
         let handles = mem::take(&mut state.handles).into_iter().chain(state.retired.take());
         drop(state);
-        handles.for_each(join_unless_current);
+        join_retiring(handles);
     }
 }
 
@@ -157,7 +156,5 @@ fn retire(mut state: MutexGuard<'_, State>) {
     let own = state.handles.extract_if(.., |handle| handle.thread().id() == me).next();
     let earlier = own.and_then(|own| state.retired.replace(own));
     drop(state);
-    if let Some(earlier) = earlier {
-        let _ = earlier.join();
-    }
+    retire_after(earlier);
 }

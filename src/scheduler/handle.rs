@@ -47,6 +47,9 @@ impl Handle {
     /// Its joins and loops are far cheaper there than on a thread that has [entered](Self::enter). In a task that is on
     /// one of this scheduler's workers already, `f` is simply called. With zero workers this is `enter`.
     ///
+    /// `f` goes where a child of the caller would. So a `Low` caller's goes to a background worker, if there is one,
+    /// and that of a caller under [`isolate`](task::isolate) stays among the threads of that call.
+    ///
     /// ```
     /// let scheduler = marline::Scheduler::builder().workers(2).build()?;
     /// let words = ["borrowed", "from", "here"];

@@ -7,7 +7,7 @@ use super::Handle;
 use crate::base::{Defer, warn};
 use crate::context::{self, cancel, strand, unwind};
 use crate::diagnostics::Dump;
-use crate::runtime::{GuestKind, Runtime, ServeResult, Worker};
+use crate::runtime::{GuestKind, Runtime, ServeResult, Worker, at_ordinary_priority};
 use crate::task::{CallerKind, caller_kind};
 use crate::wait::{Reason, Wait, WaitQueue};
 
@@ -43,7 +43,7 @@ fn on_another_thread<R: Send>(runtime: &Runtime, wait: &Wait, f: impl FnOnce() -
                 done.notify_all();
                 result
             };
-            let drainer = drain_thread(runtime).spawn_scoped(threads, run).ok()?;
+            let drainer = at_ordinary_priority(|| drain_thread(runtime).spawn_scoped(threads, run)).ok()?;
             wait_until_set(&done, wait);
             drainer.join().ok()?.ok()
         })
@@ -66,7 +66,7 @@ pub(super) fn shut_down(scheduler: &Handle) {
     if matches!(caller_kind(runtime), CallerKind::Task | CallerKind::OtherWork) {
         let scheduler = scheduler.clone();
         // With no thread to be had, the workers finish their tasks and then sleep until the process ends.
-        drop(drain_thread(runtime).spawn(move || shut_down(&scheduler)));
+        drop(at_ordinary_priority(|| drain_thread(runtime).spawn(move || shut_down(&scheduler))));
         return;
     }
     let wait = Wait::uncancellable(Reason::AllTasks);

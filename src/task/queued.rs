@@ -57,9 +57,13 @@ impl isolate::QueuedTask for Unplaced {
         self.0.header().state.is_claimed()
     }
 
-    fn duplicate(&self) -> Option<(JobRef, Priority)> {
+    fn priority(&self) -> Priority {
+        self.0.header().state.priority()
+    }
+
+    fn duplicate(&self) -> Option<JobRef> {
         // SAFETY: this has a reference, and the task has no place.
-        Some((unsafe { duplicate(self.0.pointer()) }?, self.0.header().state.priority()))
+        unsafe { duplicate(self.0.pointer()) }
     }
 }
 
@@ -116,11 +120,19 @@ pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
     let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
     // SAFETY: the caller has a reference.
     if priority.outranks(unsafe { task.as_ref() }.state.priority()) && is_task {
-        // SAFETY: the caller has the handle.
         runtime::with_current(|runtime| {
+            // SAFETY: the caller has the handle.
             Worker::with_current(|worker| unsafe { lend(task, priority, runtime, worker) })
         });
     }
+}
+
+/// Whether a background worker must pass over its entry for a task, because the lender of a priority has made another
+/// for the workers. An isolated thread runs only what it is waiting for, so that passes over nothing.
+#[cold]
+pub(super) fn has_moved_to_workers(task: &Header) -> bool {
+    let is_for_workers = |runtime: &Runtime| runtime.workers.len() > 0 && task.home() == Some(Id::of(runtime));
+    task.state.priority() != Priority::Low && !context::is_isolated() && runtime::with_current(is_for_workers)
 }
 
 /// An isolated thread runs nothing while it waits, so it must run a task that it joins if nobody else would.

@@ -176,7 +176,7 @@ unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, error: JoinError) {
 pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     // SAFETY: the caller is a worker, and the runner's reference keeps the header.
     let (worker, header) = unsafe { (Worker::current(), task.as_ref()) };
-    if !header.state.claim() {
+    if (worker.is_background() && queued::has_moved_to_workers(header)) || !header.state.claim() {
         // SAFETY: the entry's reference is the caller's to give up.
         return unsafe { Header::release(task) };
     }

@@ -4,16 +4,26 @@
 //! has others started by the scheduler's *starter*, a thread of ordinary priority that does nothing else.
 
 use std::cell::OnceCell;
-use std::io;
+use std::convert::Infallible;
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::{io, mem};
 
 use super::HelperThreads;
 use crate::base::IgnorePoison;
 use crate::sys;
 
 /// `None` ends the starter.
-type Request = Option<Box<dyn FnOnce() + Send>>;
+type Request = Option<Call>;
+
+struct Call {
+    /// On the stack of a caller that stays until this is dropped.
+    closure: *mut (dyn FnMut() + Send),
+    _release_caller: mpsc::Sender<Infallible>,
+}
+
+// SAFETY: the closure is `Send`, and its owner leaves it alone while this exists.
+unsafe impl Send for Call {}
 
 thread_local! {
     /// Set on a low thread.
@@ -40,7 +50,9 @@ impl Starter {
             return Ok(LowPriority(requests.clone()));
         }
         let (requests, received) = mpsc::channel::<Request>();
-        let serve = move || received.iter().map_while(|request| request).for_each(|request| request());
+        // SAFETY: the closure lasts for as long as the call, and only this thread uses it.
+        let run = |call: Call| unsafe { (*call.closure)() };
+        let serve = move || received.iter().map_while(|request| request).for_each(run);
         *running = Some((requests.clone(), self.threads.spawn(thread::Builder::new(), serve)?));
         Ok(LowPriority(requests))
     }
@@ -63,12 +75,15 @@ impl LowPriority {
 }
 
 /// Calls `f` on a thread of ordinary priority, for work that starts a thread or holds a lock that others need.
-pub(in crate::runtime) fn at_ordinary_priority<R: Send + 'static>(f: impl FnOnce() -> R + Send + 'static) -> R {
+pub(crate) fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     let Ok(Some(starter)) = STARTER.try_with(|starter| starter.get().cloned()) else { return f() };
-    let (reply, result) = mpsc::channel();
-    if let Err(mpsc::SendError(Some(request))) = starter.send(Some(Box::new(move || _ = reply.send(f())))) {
-        // The scheduler has shut down, and the caller is a destructor on a thread that is ending.
-        request();
-    }
-    result.recv().expect("the starter outlives the low threads that use it")
+    let (mut f, mut result) = (Some(f), None);
+    let closure: &mut (dyn FnMut() + Send) = &mut || result = f.take().map(|f| f());
+    // SAFETY: only the lifetime changes, and this function goes on only once the call has been dropped.
+    let closure = unsafe { mem::transmute::<*mut (dyn FnMut() + Send + '_), *mut (dyn FnMut() + Send)>(closure) };
+    let (release, released) = mpsc::channel();
+    drop(starter.send(Some(Call { closure, _release_caller: release })));
+    let Err(_) = released.recv();
+    // The starter is gone if the scheduler has shut down, and the caller is a destructor on a thread that is ending.
+    result.or_else(|| f.map(|f| f())).expect("the starter thread has panicked")
 }

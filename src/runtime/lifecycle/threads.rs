@@ -1,5 +1,6 @@
 //! The threads that last as long as their scheduler.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -8,11 +9,27 @@ use crate::base::IgnorePoison;
 use crate::wait::{Reason, Wait, WaitQueue};
 
 /// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself.
-pub(in crate::runtime) fn join_unless_current(thread: JoinHandle<()>) {
+fn join_unless_current(thread: JoinHandle<()>) {
     if thread.thread().id() != std::thread::current().id() {
         // The panic hook has reported any failure.
         let _ = thread.join();
     }
+}
+
+thread_local! {
+    static HAS_RETIRED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The last act of a thread that ends before its scheduler does. Each such thread joins the one before it.
+pub(in crate::runtime) fn retire_after(earlier: Option<JoinHandle<()>>) {
+    HAS_RETIRED.set(true);
+    earlier.into_iter().for_each(join_unless_current);
+}
+
+/// Joins threads that end with [`retire_after`]. If the caller has retired itself, and so is in a thread-local's
+/// destructor, any of them may be joining the caller, and they are left to end by themselves.
+pub(in crate::runtime) fn join_retiring(threads: impl Iterator<Item = JoinHandle<()>>) {
+    threads.filter(|_| !HAS_RETIRED.get()).for_each(join_unless_current);
 }
 
 pub(in crate::runtime) struct Threads {

@@ -1,5 +1,6 @@
 //! Every thread that runs a scheduler's tasks, as the other threads see it.
 
+use std::fmt;
 use std::sync::{Arc, RwLock};
 
 use crossbeam_utils::CachePadded;
@@ -11,8 +12,38 @@ use crate::runtime::inspect::{Activity, FiberRegistry, RegistryOwner, TaskRecord
 use crate::runtime::queue::QueueOwner;
 use crate::wake::Mailbox;
 
+/// Why a thread is a worker.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// It is the scheduler's own worker with this index.
+    Pool(usize),
+    Background,
+    /// It has entered the scheduler, or is waiting for all its tasks.
+    Guest,
+    /// It serves the team of an `isolate`, or a sweep.
+    Spare,
+    /// It runs one task. `is_low` says that it has a low priority of the operating system.
+    Dedicated {
+        is_low: bool,
+    },
+}
+
+/// What a dump calls the thread.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Role::Pool(index) => write!(f, "worker {index}"),
+            Role::Background => f.write_str("a background worker"),
+            Role::Guest => f.write_str("an entered thread"),
+            Role::Spare => f.write_str("a spare thread"),
+            Role::Dedicated { .. } => f.write_str("a dedicated thread"),
+        }
+    }
+}
+
 /// The parts of a worker, other than its queues, that any thread may use.
 pub(in crate::runtime) struct WorkerShared {
+    pub(in crate::runtime) role: Role,
     pub(in crate::runtime) mailbox: Arc<Mailbox>,
     pub(in crate::runtime) counters: Arc<Counters>,
     /// The parent of the tasks from `spawn` that start here, through which `cancel_all` reaches them.
@@ -23,8 +54,9 @@ pub(in crate::runtime) struct WorkerShared {
 }
 
 impl WorkerShared {
-    pub(in crate::runtime) fn new(queues: &QueueOwner, registry: &RegistryOwner) -> Arc<WorkerShared> {
+    pub(in crate::runtime) fn new(role: Role, queues: &QueueOwner, registry: &RegistryOwner) -> Arc<WorkerShared> {
         Arc::new(WorkerShared {
+            role,
             mailbox: Arc::clone(queues.mailbox()),
             counters: Arc::clone(queues.counters()),
             cancel_root: CachePadded::new(Region::cancel_root()),
@@ -38,6 +70,7 @@ impl WorkerShared {
 /// How one thread of a scheduler is getting on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Progress {
+    pub(crate) role: Role,
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
     pub(crate) is_idle: bool,
@@ -89,6 +122,7 @@ impl WorkerList {
     /// One for each worker, and then for each guest.
     pub(crate) fn progress(&self) -> Vec<Progress> {
         let progress = |worker: Arc<WorkerShared>| Progress {
+            role: worker.role,
             events: worker.counters.switches.get()
                 + worker.counters.resumed_in_place.get()
                 + worker.counters.ended.get(),
@@ -97,10 +131,13 @@ impl WorkerList {
         self.all().into_iter().map(progress).collect()
     }
 
-    /// Shows `visit` every started task, with the index of its thread. See [`FiberRegistry::visit_all`].
-    pub(crate) fn visit_tasks(&self, visit: impl FnMut(usize, &TaskRecord<'_>, Activity<'_>)) -> bool {
+    /// Shows `visit` every started task, with the index and the role of its thread. See [`FiberRegistry::visit_all`].
+    pub(crate) fn visit_tasks(&self, mut visit: impl FnMut((usize, Role), &TaskRecord<'_>, Activity<'_>)) -> bool {
         let all = self.all();
-        FiberRegistry::visit_all(&all.iter().map(|worker| &*worker.registry).collect::<Vec<_>>(), visit)
+        let registries: Vec<_> = all.iter().map(|worker| &*worker.registry).collect();
+        FiberRegistry::visit_all(&registries, |index, record, activity| {
+            visit((index, all[index].role), record, activity)
+        })
     }
 
     /// The backtraces that the workers give in time. `answer_own` answers for the calling thread, if that is a worker.

@@ -9,10 +9,17 @@ use super::JobRef;
 use super::job::Kind;
 use crate::base::SpinLock;
 
-/// First in, first out. It is nearly always empty, and a look at it then costs one load.
+/// Jobs that would only join a queue are kept for longer than others, and must not hold those up.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Ordinary,
+    Queueing,
+}
+
+/// First in, first out within each lane. It is nearly always empty, and a look at it then costs one load.
 #[derive(Default)]
 pub(super) struct DeferredJobs {
-    state: SpinLock<State>,
+    lanes: SpinLock<[State; 2]>,
     /// Written under the lock.
     len: AtomicUsize,
 }
@@ -23,8 +30,11 @@ struct State {
     last_pop: Option<Instant>,
 }
 
-/// What is known of the oldest job.
+/// What is known of the oldest job of a lane.
 pub(super) struct Oldest {
+    pub(super) lane: Lane,
+    /// How many jobs the lane has.
+    pub(super) backlog: usize,
     pub(super) kind: Kind,
     pub(super) deferred_at: Instant,
     /// When it became the oldest.
@@ -32,37 +42,45 @@ pub(super) struct Oldest {
 }
 
 impl DeferredJobs {
-    pub(super) fn push(&self, job: JobRef, now: Instant) {
-        let mut state = self.state.lock();
-        state.jobs.push_back((job, now));
-        self.len.store(state.jobs.len(), Relaxed);
+    fn change<R>(&self, f: impl FnOnce(&mut [State; 2]) -> R) -> R {
+        let mut lanes = self.lanes.lock();
+        let result = f(&mut lanes);
+        self.len.store(lanes.iter().map(|lane| lane.jobs.len()).sum(), Relaxed);
+        result
     }
 
-    pub(super) fn peek(&self) -> Option<Oldest> {
-        if self.is_empty() {
-            return None;
-        }
-        let state = self.state.lock();
-        let &(ref job, deferred_at) = state.jobs.front()?;
-        let first_since = state.last_pop.map_or(deferred_at, |at| at.max(deferred_at));
-        Some(Oldest { kind: job.kind(), deferred_at, first_since })
+    pub(super) fn push(&self, lane: Lane, job: JobRef, now: Instant) {
+        self.change(|lanes| lanes[lane as usize].jobs.push_back((job, now)));
     }
 
-    pub(super) fn pop(&self, now: Instant) -> Option<JobRef> {
-        let mut state = self.state.lock();
-        let (job, _) = state.jobs.pop_front()?;
-        state.last_pop = Some(now);
-        self.len.store(state.jobs.len(), Relaxed);
-        Some(job)
+    pub(super) fn peek(&self) -> impl Iterator<Item = Oldest> + use<> {
+        let lanes = (!self.is_empty()).then(|| self.lanes.lock());
+        let oldest = |lane| {
+            let state = &lanes.as_ref()?[lane as usize];
+            let &(ref job, deferred_at) = state.jobs.front()?;
+            let first_since = state.last_pop.map_or(deferred_at, |at| at.max(deferred_at));
+            Some(Oldest { lane, backlog: state.jobs.len(), kind: job.kind(), deferred_at, first_since })
+        };
+        [Lane::Ordinary, Lane::Queueing].map(oldest).into_iter().flatten()
+    }
+
+    pub(super) fn pop(&self, lane: Lane, now: Instant) -> Option<JobRef> {
+        self.change(|lanes| {
+            let state = &mut lanes[lane as usize];
+            let (job, _) = state.jobs.pop_front()?;
+            state.last_pop = Some(now);
+            Some(job)
+        })
     }
 
     /// Takes every job that is `wanted`.
     pub(super) fn remove_all(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
-        let mut state = self.state.lock();
-        let (removed, kept): (Vec<_>, Vec<_>) = state.jobs.drain(..).partition(|(job, _)| wanted(job));
-        state.jobs = kept.into();
-        self.len.store(state.jobs.len(), Relaxed);
-        removed.into_iter().map(|(job, _)| job).collect()
+        let remove = |state: &mut State| {
+            let (removed, kept): (Vec<_>, Vec<_>) = state.jobs.drain(..).partition(|(job, _)| wanted(job));
+            state.jobs = kept.into();
+            removed.into_iter().map(|(job, _)| job)
+        };
+        self.change(|lanes| lanes.iter_mut().flat_map(remove).collect())
     }
 
     #[inline(always)]

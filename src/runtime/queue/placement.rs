@@ -10,14 +10,15 @@
 //!
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different
 //! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then
-//! with how lately it has started one. The workers thus take turns in a fixed order, and a busy one is waited for
-//! longer, since the job would only wait anyway.
+//! with how lately it has started one. The workers thus take turns in a fixed order, and while there is a backlog a
+//! busy one is waited for longer, since the job would only wait anyway.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use super::deferred::Lane;
 use super::habits::{Habit, SLOTS, Slot};
 use super::handle::QueueHandle;
 use super::job::Kind;
@@ -28,9 +29,9 @@ use crate::context::Priority;
 const PATIENCE: Duration = Duration::from_millis(2);
 /// How long it is left for an idle one, which has been woken and lacks only a core or a stack.
 const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
-/// How long a job that would only join a queue is left for a busy worker. The n-th in a row waits an n-th of this, so
-/// that thousands still start within seconds if the busy worker is waiting for them.
-const PATIENCE_TO_QUEUE: Duration = Duration::from_secs(1);
+/// How long a backlog of jobs that would only join a queue is left for a busy worker. The n-th in a row waits an n-th
+/// of this, so that thousands still start within seconds if the busy worker is waiting for them.
+const PATIENCE_TO_QUEUE: Duration = Duration::from_millis(200);
 /// Workers that have more tasks than this in queues no longer take strict turns, each of which costs a wake. They have
 /// had the time to start so many only because the tasks ahead leave them idle.
 const MOST_QUEUED_IN_TURNS: u32 = 64;
@@ -139,6 +140,9 @@ impl Tenure {
 struct Candidate {
     kind: (Slot, Habit),
     priority: Priority,
+    lane: Lane,
+    /// Roughly how many jobs are behind it.
+    backlog: usize,
     /// For how long it has been deferred.
     waited: Duration,
     /// For how long no deferred job has started.
@@ -179,7 +183,11 @@ impl Placement {
             self.credit.set(Some((slot, left - 1)));
             return Some(job);
         }
-        let candidate = Candidate { kind, priority, waited: Duration::ZERO, stalled: Duration::ZERO };
+        let lane = if habit == Habit::Queues { Lane::Queueing } else { Lane::Ordinary };
+        let behind =
+            || shared.deferred[priority].len() + shared.injectors[priority].len() + own.stealers[priority].len();
+        let backlog = if habit == Habit::Queues { behind() } else { 0 };
+        let candidate = Candidate { kind, priority, lane, backlog, waited: Duration::ZERO, stalled: Duration::ZERO };
         let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
         if !load.exceeds(least) {
             if habit == Habit::Queues {
@@ -190,7 +198,7 @@ impl Placement {
             return Some(job);
         }
         let deferred = &shared.deferred[priority];
-        deferred.push(job, Instant::now());
+        deferred.push(lane, job, Instant::now());
         shared.note_queued(priority);
         if deferred.len() > shared.workers.len() || !wake_least_loaded(view, candidate, least) {
             shared.sleepers.notify();
@@ -198,14 +206,22 @@ impl Placement {
         None
     }
 
-    /// Takes the oldest deferred job, if it may start here.
+    /// Takes the oldest deferred job of a lane, if it may start here.
     #[inline(never)]
     pub(super) fn take_deferred(&self, view @ (own, shared): Viewpoint<'_>, priority: Priority) -> Option<JobRef> {
         let now = Instant::now();
-        let candidate = oldest(shared, priority, now)?;
         own.residents.note_responsive();
+        oldest(shared, priority, now).find_map(|candidate| self.take_if_least_loaded(view, candidate, now))
+    }
+
+    fn take_if_least_loaded(
+        &self,
+        view @ (own, shared): Viewpoint<'_>,
+        candidate: Candidate,
+        now: Instant,
+    ) -> Option<JobRef> {
         let (load, least) = (Load::own(own, candidate.kind), self.least_load(view, candidate));
-        let job = if load.exceeds(least) { None } else { shared.deferred[priority].pop(now) };
+        let job = if load.exceeds(least) { None } else { shared.deferred[candidate.priority].pop(candidate.lane, now) };
         if job.is_some() && candidate.kind.1 == Habit::Queues {
             end_turn(view);
         } else {
@@ -225,7 +241,7 @@ impl Placement {
     #[cold]
     fn wake_next_in_turn(&self, view @ (_, shared): Viewpoint<'_>) {
         let now = Instant::now();
-        for job in PRIORITIES.into_iter().filter_map(|priority| oldest(shared, priority, now)) {
+        for job in PRIORITIES.into_iter().flat_map(|priority| oldest(shared, priority, now)) {
             wake_least_loaded(view, job, self.least_load(view, job));
         }
     }
@@ -233,12 +249,12 @@ impl Placement {
     /// Whether [`Placement::take_deferred`] would give a job.
     pub(super) fn may_take_deferred(&self, view @ (own, shared): Viewpoint<'_>, priority: Priority) -> bool {
         let may_start = |it: Candidate| !Load::own(own, it.kind).exceeds(self.least_load(view, it));
-        !shared.deferred[priority].is_empty() && oldest(shared, priority, Instant::now()).is_some_and(may_start)
+        !shared.deferred[priority].is_empty() && oldest(shared, priority, Instant::now()).any(may_start)
     }
 
     /// When a worker that goes to sleep must look at the deferred jobs again. `None` if there are none.
     pub(super) fn next_look(shared: &SharedQueues, now: Instant) -> Option<Instant> {
-        let ends = PRIORITIES.into_iter().filter_map(|it| Some(shared.deferred[it].peek()?.deferred_at + PATIENCE));
+        let ends = PRIORITIES.into_iter().flat_map(|it| shared.deferred[it].peek()).map(|it| it.deferred_at + PATIENCE);
         ends.map(|end| if end > now { end } else { now + PATIENCE }).min()
     }
 
@@ -248,7 +264,9 @@ impl Placement {
         let is_urgent = job.priority == Priority::High;
         // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
         let waits_for_busy = !is_urgent && job.kind.1 != Habit::Mixed && job.waited < PATIENCE;
-        let waits_to_queue = !is_urgent && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
+        let waits_to_queue = !is_urgent
+            && job.backlog > shared.workers.len()
+            && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
         let load_if_awaited = |other: &QueueHandle| {
             let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_slow.load(Relaxed));
             let is_awaited = if other.is_free_for(job.priority) {
@@ -285,10 +303,15 @@ fn end_turn((own, shared): Viewpoint<'_>) {
     own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
 }
 
-fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> Option<Candidate> {
-    let oldest = shared.deferred[priority].peek()?;
-    let kind = shared.habits.find(oldest.kind);
-    Some(Candidate { kind, priority, waited: now - oldest.deferred_at, stalled: now - oldest.first_since })
+fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> impl Iterator<Item = Candidate> {
+    shared.deferred[priority].peek().map(move |oldest| Candidate {
+        kind: shared.habits.find(oldest.kind),
+        priority,
+        lane: oldest.lane,
+        backlog: oldest.backlog,
+        waited: now - oldest.deferred_at,
+        stalled: now - oldest.first_since,
+    })
 }
 
 /// Wakes an idle worker that may start it for each deferred job, and says whether there was any.

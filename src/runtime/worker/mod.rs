@@ -37,7 +37,7 @@ use super::Runtime;
 use super::counters::Counters;
 use super::idle::{Sleepers, SpinBudget};
 use super::inspect::RegistryOwner;
-use super::lifecycle::{Config, LowPriority, WorkerShared};
+use super::lifecycle::{Config, LowPriority, Role, WorkerShared};
 use super::memory::WorkerStacks;
 use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
@@ -60,26 +60,10 @@ pub(super) struct WorkerParts {
 }
 
 impl WorkerParts {
-    pub(super) fn new(config: &Config) -> WorkerParts {
+    pub(super) fn new(config: &Config, role: Role) -> WorkerParts {
         let (queues, registry) = (QueueOwner::new(), RegistryOwner::new(config.observer.is_some()));
-        WorkerParts { shared: WorkerShared::new(&queues, &registry), queues, registry }
+        WorkerParts { shared: WorkerShared::new(role, &queues, &registry), queues, registry }
     }
-}
-
-/// Why a thread is a worker.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    /// It is the scheduler's own worker with this index.
-    Pool(usize),
-    Background,
-    /// It has entered the scheduler, or is waiting for all its tasks.
-    Guest,
-    /// It serves the team of an `isolate`, or a sweep.
-    Spare,
-    /// It runs one task. `is_low` says that it has a low priority of the operating system.
-    Dedicated {
-        is_low: bool,
-    },
 }
 
 /// What came of a thread's time as a worker.
@@ -124,7 +108,8 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>, role: Role) -> Worker {
+    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>) -> Worker {
+        let role = parts.shared.role;
         let shares_work = match role {
             Role::Pool(_) | Role::Background | Role::Spare => true,
             Role::Guest => runtime.workers.len() == 0,
@@ -177,12 +162,11 @@ impl Worker {
         runtime: &Runtime,
         parts: WorkerParts,
         queues: &Arc<SharedQueues>,
-        role: Role,
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
         // Boxed, since a leak checker does not search this stack while a fiber is running.
-        let worker = Box::new(Worker::new(runtime, parts, queues, role));
+        let worker = Box::new(Worker::new(runtime, parts, queues));
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         CURRENT.set(&*worker);
         worker.shared.mailbox.set_idle(false);
@@ -237,10 +221,10 @@ impl Worker {
         (role, kind): (Role, GuestKind),
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
-        let parts = WorkerParts::new(&runtime.config);
+        let parts = WorkerParts::new(&runtime.config, role);
         let handle = Arc::clone(parts.queues.handle());
         queues.add_guest(Arc::clone(&handle), kind);
-        let outcome = Worker::serve_listed(runtime, parts, queues, role, body);
+        let outcome = Worker::serve_listed(runtime, parts, queues, body);
         queues.remove_guest(&handle, kind);
         outcome
     }
@@ -250,12 +234,11 @@ impl Worker {
         runtime: &Runtime,
         parts: WorkerParts,
         queues: &Arc<SharedQueues>,
-        role: Role,
         body: impl FnOnce(&Worker) -> R,
     ) -> ServeResult<R> {
         let shared = Arc::clone(&parts.shared);
         runtime.cancel_roots.add_guest(Arc::clone(&shared));
-        let outcome = Worker::serve(runtime, parts, queues, role, body);
+        let outcome = Worker::serve(runtime, parts, queues, body);
         runtime.workers.remove_guest(&shared);
         runtime.trim_later();
         outcome
@@ -284,6 +267,11 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn index(&self) -> Option<usize> {
         if let Role::Pool(index) = self.role { Some(index) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_background(&self) -> bool {
+        self.role == Role::Background
     }
 
     /// Whether the running code is on the stack that a dedicated thread was given for its task.
