@@ -12,10 +12,6 @@ use marline::yield_now;
 use crate::common::{each_pool, each_scheduler, panic_message, with_pool, with_scheduler};
 use crate::support::*;
 
-fn at(place: Place) -> Builder {
-    Builder::new().place(place)
-}
-
 #[test]
 fn each_worker_index_means_one_thread_of_its_own() {
     each_pool(|scheduler| {

@@ -1,5 +1,6 @@
 //! Dropping a scheduler.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::mpsc;
 use std::thread;
@@ -9,7 +10,7 @@ use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
 use marline::task::Builder;
 
-use crate::common::{each_scheduler, panic_message, watchdog};
+use crate::common::{each_scheduler, panic_message, watchdog, with_scheduler};
 use crate::support::*;
 
 #[test]
@@ -167,5 +168,31 @@ fn a_drop_by_a_panic_drains_and_names_the_tasks_that_keep_it_waiting() {
         exit.assert_finished();
         let named = ["sleeper", "ticker", "prompt"].map(|name| exit.stderr.contains(name));
         assert_eq!(named, [time == LONG, time == LONG, false], "{}", exit.stderr);
+    }
+}
+
+#[test]
+fn a_drop_does_not_wait_for_the_deadline_of_a_timeout_that_has_ended() {
+    each_scheduler(|scheduler| {
+        // The sleep lets the timer thread begin its wait for the deadline.
+        scheduler.run(|| marline::task::timeout(100 * AMPLE, || marline::sleep(BRIEF / 5))).unwrap();
+        drop(scheduler);
+    });
+}
+
+#[test]
+fn the_last_owner_may_go_on_a_thread_of_the_blocking_pool() {
+    thread_local!(static KEPT: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
+    let ways: [fn(Box<dyn Send>); 2] = [drop, |owner| KEPT.set(Some(owner))];
+    for (let_go, workers) in [(ways[0], 0), (ways[0], 2), (ways[1], 2)] {
+        with_scheduler(workers, |scheduler| {
+            let (handle, (dropped, has_dropped)) = (scheduler.handle(), mpsc::channel());
+            // A pooled thread ends, and drops its thread-locals, once it has been idle for a second.
+            let owner = Box::new((scheduler, OnDrop::new(move || dropped.send(()).unwrap())));
+            let task = handle.spawn(move || marline::blocking(move || let_go(owner)));
+            handle.enter(|| task.join().unwrap());
+            has_dropped.recv_timeout(AMPLE).unwrap();
+            until(|| handle.spawn(|| ()).join().is_err());
+        });
     }
 }

@@ -5,10 +5,12 @@ use std::fmt::{Debug, Display};
 use std::hint::black_box;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use marline::Scheduler;
+use marline::task::{Builder, Place, Priority};
+use marline::{JoinHandle, Scheduler};
 
 use crate::common::{Exit, in_child, in_child_with};
 
@@ -103,6 +105,50 @@ pub fn spin_for(duration: Duration) {
 
 pub fn this_thread() -> ThreadId {
     thread::current().id()
+}
+
+pub fn thread_name() -> String {
+    thread::current().name().unwrap_or_default().to_owned()
+}
+
+pub fn at(place: Place) -> Builder {
+    Builder::new().place(place)
+}
+
+pub fn with_priority(priority: Priority) -> Builder {
+    Builder::new().priority(priority)
+}
+
+/// Keeps the thread that `builder` leads to busy, from before this returns until the result is dropped.
+pub fn occupy(scheduler: &Scheduler, builder: Builder) -> impl Drop + Send + use<> {
+    let (started, has_started) = mpsc::channel();
+    let (release, released) = mpsc::channel::<()>();
+    builder.spawn_on(scheduler, move || {
+        started.send(()).unwrap();
+        _ = released.recv();
+    });
+    has_started.recv_timeout(AMPLE).expect("the thread is free to be occupied");
+    OnDrop::new(move || drop(release))
+}
+
+/// Joins `task` only once it has finished, so that the caller neither lends it a priority nor runs it.
+#[track_caller]
+pub fn result_of<T>(task: JoinHandle<T>) -> T {
+    until(|| task.is_finished());
+    task.join().unwrap()
+}
+
+/// For a promise that the scheduler gives up when a thread gets no core in time. One of several tries must keep it.
+#[track_caller]
+pub fn within_tries<T: Debug>(mut attempt: impl FnMut() -> T, is_right: impl Fn(&T) -> bool) {
+    let mut wrong = Vec::new();
+    while wrong.len() < 10 {
+        match attempt() {
+            outcome if is_right(&outcome) => return,
+            outcome => wrong.push(outcome),
+        }
+    }
+    panic!("every try went wrong: {wrong:?}");
 }
 
 /// Calls `f` once at least `bytes` more of the stack are in use and dirty.

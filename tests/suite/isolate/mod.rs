@@ -7,7 +7,7 @@ use marline::sync::Event;
 use marline::task::{self, spawn_local};
 use marline::{fiber, sleep, yield_now};
 
-use crate::common::{each_pool, panic_message, watchdog};
+use crate::common::{each_pool, panic_message, watchdog, with_pool};
 use crate::support::*;
 
 #[test]
@@ -106,4 +106,37 @@ fn a_fiber_scope_opened_inside_it_switches_waits_and_is_torn_down() {
         });
         assert_eq!(steps.get(), 3);
     });
+}
+
+#[test]
+fn with_no_workers_an_isolated_scope_runs_a_child_that_another_thread_has_spawned() {
+    let test = || {
+        let ran = Counter::new();
+        task::isolate(|| {
+            marline::scope(|s| std::thread::scope(|threads| _ = threads.spawn(|| _ = s.spawn(|| ran.bump()))));
+            marline::scope(|s| marline::blocking(|| _ = s.spawn(|| ran.bump())));
+        });
+        assert_eq!(ran.get(), 2);
+    };
+    with_pool(0, |_| {
+        test();
+        in_task(test).unwrap();
+    });
+}
+
+#[test]
+fn the_children_of_an_isolate_may_isolate_themselves_and_still_wait_for_each_other() {
+    let test = || {
+        let barrier = marline::sync::Barrier::new(4);
+        let child = || task::isolate(|| marline::join(|| barrier.wait(), || barrier.wait()));
+        task::isolate(|| marline::scope(|s| (0..2).for_each(|_| _ = s.spawn(child))));
+        let child = || task::isolate(|| barrier.wait());
+        task::isolate(|| marline::scope(|s| (0..4).for_each(|_| _ = s.spawn(child))));
+    };
+    for workers in [1, 2, 8] {
+        with_pool(workers, |_| {
+            test();
+            in_task(test).unwrap();
+        });
+    }
 }

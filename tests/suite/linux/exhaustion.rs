@@ -177,3 +177,21 @@ fn a_computation_that_cannot_have_a_stack_is_a_panic_that_says_so() {
     })
     .assert_finished();
 }
+
+#[test]
+fn a_dedicated_task_that_cannot_have_a_thread_fails_with_a_message_and_drops_its_closure() {
+    in_child_with(&[ONE_HEAP, ("RUST_BACKTRACE", "0")], || {
+        let (scheduler, dropped) = (Scheduler::builder().workers(1).build().unwrap(), Counter::new());
+        let large = || at(task::Place::Dedicated).stack_size(256 * MIB);
+        scheduler.enter(|| {
+            allow_only(128 * MIB);
+            let refusal = message(large().spawn(|| ()).join().unwrap_err().into_panic());
+            assert!(refusal.contains("cannot start a thread for a dedicated task"), "{refusal}");
+            let captured = dropped.bump_on_drop();
+            assert_eq!(panic_message(|| marline::scope(|s| _ = large().spawn_scoped(s, || drop(captured)))), refusal);
+            allow_all();
+            assert_eq!((large().spawn(|| 7).join().unwrap(), dropped.get()), (7, 1));
+        });
+    })
+    .assert_finished();
+}
