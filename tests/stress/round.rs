@@ -9,7 +9,7 @@ use marline::scheduler::Handle;
 use crate::common::Rng;
 use crate::program::Program;
 use crate::world::{Stage, World};
-use crate::{failure, process};
+use crate::{failure, process, settings};
 
 const WORKERS: [usize; 7] = [0, 1, 2, 3, 4, 8, 16];
 const PROGRAMS_IN_A_WORLD: usize = 4;
@@ -36,12 +36,25 @@ impl Rounds {
         let (seed, second) = (self.seed, Some(self.second.handle()));
         let builder = || Scheduler::builder().thread_name(THREAD_NAME).max_blocking_threads(3);
         self.tasks += match seed as usize % 10 {
-            kind @ 0..7 => on_new_scheduler(seed, builder().workers(WORKERS[kind]), second),
+            kind @ 0..7 => on_new_scheduler(
+                seed,
+                builder().workers(WORKERS[kind]).background_workers(background_workers(seed)),
+                second,
+            ),
             7 => on_new_scheduler(seed, builder().simulate(seed), None),
             _ => run(seed, &self.veteran, second),
         };
         self.seed = seed.wrapping_add(self.step);
     }
+}
+
+fn isolates(seed: u64) -> bool {
+    Rng::new(seed).below(3) > 0
+}
+
+/// An isolated region may hold every background worker while it waits for a `Low` task, so no round has both.
+fn background_workers(seed: u64) -> usize {
+    if isolates(seed) || !settings::includes("background") { 0 } else { seed as usize / 10 % 3 }
 }
 
 fn on_new_scheduler(seed: u64, builder: marline::scheduler::Builder, second: Option<Handle>) -> u64 {
@@ -56,8 +69,8 @@ fn on_new_scheduler(seed: u64, builder: marline::scheduler::Builder, second: Opt
 
 /// Returns how many tasks were spawned.
 fn run(seed: u64, scheduler: &Handle, second: Option<Handle>) -> u64 {
-    let mut rng = Rng::new(seed);
-    let stage = Stage { first: scheduler.clone(), second, isolates: rng.below(3) > 0 };
+    let mut rng = Rng::new(!seed);
+    let stage = Stage { first: scheduler.clone(), second, isolates: isolates(seed) };
     failure::begin_round(seed, stage.clone());
     let before = spawned(&stage);
     // A few programs let workers fall asleep, which is when a wake gets lost. Many keep the queues full.

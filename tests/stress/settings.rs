@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::steps::STEPS;
 
 /// What can be left out besides the steps.
-const EXTRAS: [&str; 3] = ["hook_waits", "std_lock", "timed_out_waits"];
+const EXTRAS: [&str; 5] = ["background", "dedicated", "hook_waits", "std_lock", "timed_out_waits"];
 
 static LEFT_OUT: LazyLock<Vec<String>> = LazyLock::new(|| {
     let list = env::var("MARLINE_STRESS_WITHOUT").unwrap_or_default();

@@ -9,6 +9,7 @@ use marline::{Dag, JoinError, JoinHandle, parallel};
 
 use crate::locks::Locks;
 use crate::program::Program;
+use crate::settings;
 use crate::support::{MIB, OnDrop};
 use crate::world::{Tally, Token};
 
@@ -26,6 +27,10 @@ impl Program {
             5 if self.at.has_main => Builder::new().place(Place::Main),
             6 => Builder::new().place(Place::Here),
             7 if workers > 0 => Builder::new().place(Place::Worker(self.rng.below(workers))),
+            8 if self.one_in(4) && settings::includes("dedicated") => {
+                let priority = [Priority::High, Priority::Normal, Priority::Normal, Priority::Low][self.rng.below(4)];
+                Builder::new().place(Place::Dedicated).priority(priority)
+            }
             _ => Builder::new(),
         }
     }
