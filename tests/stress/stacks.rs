@@ -71,7 +71,8 @@ impl Program {
     }
 
     pub fn computation(&mut self) {
-        let mut body = self.part_with(|at| at.is_handled = true);
+        // If this program unwinds, the drop of the suspended body waits for that body's scopes.
+        let mut body = self.part_with(|at| (at.is_handled, at.holds_up_clean_up) = (true, true));
         if self.one_in(4) {
             return drop(effect::provide(|Suspend(token)| token, || body.run()));
         }
@@ -94,7 +95,8 @@ impl Program {
 
     /// The generator emits wherever its part suspends, and last the part's token. It may be dropped before that.
     pub fn generator(&mut self) {
-        let body = self.branch();
+        let mut body = self.branch();
+        body.at.holds_up_clean_up = true;
         let id = body.token.id;
         effect::scope(|s| {
             let mut items = s.generate(|out| out.emit(Some(body.run_switching(|| out.emit(None)))));
