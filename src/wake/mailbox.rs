@@ -20,6 +20,7 @@ pub(crate) struct Mailbox {
     posted: AtomicPtr<Waiter>,
     asleep: AtomicBool,
     idle: AtomicBool,
+    low_priority: AtomicBool,
     thread: SpinLock<Option<Thread>>,
     pub(super) pending: PendingWakes,
     attention: CachePadded<BiasedLock>,
@@ -31,6 +32,7 @@ impl Mailbox {
             posted: AtomicPtr::new(ptr::null_mut()),
             asleep: AtomicBool::new(false),
             idle: AtomicBool::new(true),
+            low_priority: AtomicBool::new(false),
             thread: SpinLock::new(None),
             pending: PendingWakes::new(),
             attention: CachePadded::new(BiasedLock::new()),
@@ -121,6 +123,16 @@ impl Mailbox {
     /// A hint that the owner has nothing to run.
     pub(crate) fn is_idle(&self) -> bool {
         self.idle.load(Relaxed)
+    }
+
+    /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.
+    pub(super) fn is_prompt(&self) -> bool {
+        self.is_idle() && !self.low_priority.load(Relaxed)
+    }
+
+    /// Notes that the system runs the owner only when a core is spare.
+    pub(crate) fn note_low_priority(&self) {
+        self.low_priority.store(true, Relaxed);
     }
 
     pub(crate) fn set_idle(&self, idle: bool) {

@@ -38,7 +38,7 @@ impl Outcome {
 pub(crate) enum ThreadState {
     /// At once.
     Idle,
-    /// When its thread next switches.
+    /// When its thread next switches, or gets a core.
     Busy,
     /// Not until an `isolate` has ended.
     Shut,
@@ -146,7 +146,7 @@ impl Waiter {
         // SAFETY: the wait is under way.
         match unsafe { self.mailbox() } {
             Some(mailbox) if mailbox.pending.is_shut() => ThreadState::Shut,
-            Some(mailbox) if !mailbox.is_idle() || mailbox.has_mail() || mailbox.pending.has_retry() => {
+            Some(mailbox) if !mailbox.is_prompt() || mailbox.has_mail() || mailbox.pending.has_retry() => {
                 ThreadState::Busy
             }
             _ => ThreadState::Idle,
@@ -170,7 +170,7 @@ impl Waiter {
     /// As for [`Waiter::note_pending`].
     pub(crate) unsafe fn note_retry(&self, wake: PendingWake) -> bool {
         // SAFETY: the wait is under way, and the mailbox is the waiter's.
-        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add_retry(wake, || mailbox.is_idle())) }
+        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add_retry(wake, || mailbox.is_prompt())) }
     }
 
     /// The mailbox through which a wake from the calling thread would go, if any.

@@ -122,6 +122,35 @@ fn a_drop_finishes_their_tasks_and_what_those_spawn() {
 }
 
 #[test]
+fn a_message_goes_to_an_idle_worker_before_an_earlier_receiver_on_a_low_thread() {
+    let worker_receives = || {
+        with_background(1, 1, |scheduler| {
+            let (sender, receiver) = marline::channel::unbounded();
+            let receive = |builder: Builder, parked| {
+                let receiver = receiver.clone();
+                let task = builder.spawn_on(&scheduler, move || receiver.recv().is_ok());
+                until_parked(&scheduler, parked);
+                task
+            };
+            let (_earlier, later) = (receive(low(), 1), receive(Builder::new(), 2));
+            sender.send(()).unwrap();
+            hold_thread_until(|| receiver.is_empty());
+            drop(sender);
+            later.join().unwrap()
+        })
+    };
+    within_tries(worker_receives, |&received| received);
+}
+
+#[test]
+fn an_isolate_on_the_only_background_worker_can_wait_for_a_low_task() {
+    with_background(1, 1, |scheduler| {
+        let parent = || task::isolate(|| low().spawn(|| 7).join().unwrap());
+        assert_eq!(low().spawn_on(&scheduler, parent).join().unwrap(), 7);
+    });
+}
+
+#[test]
 fn a_simulation_starts_none_and_too_many_are_an_error() {
     let simulation = Scheduler::builder().simulate(1).background_workers(1).build().unwrap();
     watchdog(move || simulation.enter(|| assert_eq!(result_of(low().spawn(this_thread)), this_thread())));

@@ -156,6 +156,22 @@ const WAITS_FOR_OWN_WORK: [(&str, Fork); 3] = [
     ("a join", |own, other| _ = marline::join(own, other)),
 ];
 
+#[test]
+fn the_entries_that_lending_leaves_behind_do_not_delay_a_low_task() {
+    with_scheduler(1, |scheduler| {
+        scheduler.run(|| {
+            // Were each of these to use up a turn, the last task would start after minutes.
+            let lent: Vec<_> = (0..5000).map(|_| with_priority(Low).spawn(|| ())).collect();
+            let (last, start) = (with_priority(Low).spawn(|| ()), Instant::now());
+            lent.into_iter().for_each(|task| task.join().unwrap());
+            while !last.is_finished() {
+                assert!(start.elapsed() < AMPLE, "the task starves");
+                yield_now();
+            }
+        });
+    });
+}
+
 /// The other worker is busy until the queued task has run, so only the end of the reservation can start that.
 #[test]
 fn a_high_task_that_waits_for_its_child_keeps_its_worker_free_but_not_for_ever() {

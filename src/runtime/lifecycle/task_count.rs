@@ -150,13 +150,13 @@ mod tests {
 
     use super::*;
     use crate::runtime::inspect::RegistryOwner;
-    use crate::runtime::lifecycle::WorkerShared;
+    use crate::runtime::lifecycle::{Role, WorkerShared};
     use crate::runtime::queue::QueueOwner;
     use crate::wait::Reason;
 
     #[test]
     fn it_closes_only_once_no_task_or_guard_is_left_and_then_admits_nothing() {
-        let worker = WorkerShared::new(&QueueOwner::new(), &RegistryOwner::new(false));
+        let worker = WorkerShared::new(Role::Guest, &QueueOwner::new(), &RegistryOwner::new(false));
         let tasks = TaskCount::new(Arc::new(WorkerList::new([Arc::clone(&worker)])));
         let poll = Wait::uncancellable(Reason::AllTasks).timeout(Duration::ZERO);
         assert!(tasks.admit() && !tasks.wait_until_drained(&poll));

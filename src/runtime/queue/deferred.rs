@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::JobRef;
 use super::job::Kind;
+use super::{JobRef, shrink_if_empty};
 use crate::base::SpinLock;
 
 /// Jobs that would only join a queue are kept for longer than others, and must not hold those up.
@@ -69,6 +69,7 @@ impl DeferredJobs {
             let state = &mut lanes[lane as usize];
             let (job, _) = state.jobs.pop_front()?;
             state.last_pop = Some(now);
+            shrink_if_empty(&mut state.jobs);
             Some(job)
         })
     }

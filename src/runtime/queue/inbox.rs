@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::JobRef;
+use super::{JobRef, shrink_if_empty};
 use crate::base::SpinLock;
 use crate::context::Priority;
 
@@ -60,6 +60,7 @@ impl Inbox {
     fn take(&self, choose: impl FnOnce(&mut Jobs) -> Option<JobRef>) -> Option<JobRef> {
         let mut jobs = self.jobs.lock();
         let job = choose(&mut jobs)?;
+        jobs.iter_mut().for_each(shrink_if_empty);
         self.len.store(self.len() - 1, Relaxed);
         Some(job)
     }

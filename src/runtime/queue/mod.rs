@@ -27,6 +27,8 @@ mod steal_batch;
 mod team;
 mod turns;
 
+use std::collections::VecDeque;
+
 pub(super) use crate::base::{PRIORITIES, PerPriority};
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};
@@ -39,3 +41,11 @@ pub(crate) use shared::GuestKind;
 pub(super) use shared::SharedQueues;
 pub(crate) use team::{Team, TeamLease};
 pub(super) use turns::Turns;
+
+/// Gives back the room that a burst has left in a queue.
+#[inline]
+fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() && queue.capacity() > 256 {
+        *queue = VecDeque::new();
+    }
+}

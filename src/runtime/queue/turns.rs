@@ -62,7 +62,13 @@ impl Turns {
         let take_aged = |priority| {
             let mut sources = [Oldest, Deferred, Injector, Inboxes, Steal];
             sources.rotate_left(queues.random(5));
-            queues.take(priority, &sources)
+            // A task that was lent a priority has left an entry behind, which must not use up the turn.
+            loop {
+                match queues.take(priority, &sources)? {
+                    job if job.is_claimed() => job.release(),
+                    job => break Some(job),
+                }
+            }
         };
         let job =
             aged.and_then(take_aged).or_else(|| match queues.top_priority().filter(|&it| !running.outranks(it)) {

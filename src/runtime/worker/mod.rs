@@ -207,11 +207,17 @@ impl Worker {
         let (queues, is_low) = (Arc::new(SharedQueues::new([], Sleepers::new())), low_priority.is_some());
         Worker::visit(runtime, &queues, (Role::Dedicated { is_low }, GuestKind::Standby), |worker| {
             if let Some(low_priority) = low_priority {
-                low_priority.apply();
+                worker.lower_priority(low_priority);
             }
             worker.run_job(job);
             worker.finished_children.flush_unless(None);
         });
+    }
+
+    /// Lowers the priority of this worker's thread for good.
+    pub(super) fn lower_priority(&self, low_priority: LowPriority) {
+        self.shared.mailbox.note_low_priority();
+        low_priority.apply();
     }
 
     /// Serves as one of the guests of `queues`.

@@ -230,6 +230,9 @@ impl LocalQueues {
     /// For a worker that is going idle, and now and then for a busy one.
     pub(in crate::runtime) fn do_upkeep(&self) {
         self.own.handle.residents.note_responsive();
+        if self.uses_priorities() {
+            self.drop_claimed_jobs();
+        }
         self.shared.forget_unused_priorities();
     }
 }
