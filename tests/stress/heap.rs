@@ -12,22 +12,30 @@ const STRIPES: usize = 64;
 #[repr(align(128))]
 struct Stripe(AtomicUsize);
 
-static LIVE: [Stripe; STRIPES] = [const { Stripe(AtomicUsize::new(0)) }; STRIPES];
+static LIVE: [[Stripe; STRIPES]; 2] = [const { [const { Stripe(AtomicUsize::new(0)) }; STRIPES] }; 2];
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static STRIPE: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-fn count() -> &'static AtomicUsize {
+/// The chunks that tasks are allocated from are counted apart, since their caches would hide a small leak elsewhere.
+#[derive(Clone, Copy)]
+pub enum Blocks {
+    TaskChunks,
+    Others,
+}
+
+fn count(layout: Layout) -> &'static AtomicUsize {
+    let blocks = if (layout.size(), layout.align()) == (4096, 64) { Blocks::TaskChunks } else { Blocks::Others };
     let index = STRIPE.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed) % STRIPES);
     STRIPE.set(Some(index));
-    &LIVE[index].0
+    &LIVE[blocks as usize][index].0
 }
 
 /// The sum is exact only while no other thread allocates.
-pub fn live_bytes() -> usize {
-    LIVE.iter().fold(0, |sum, stripe| sum.wrapping_add(stripe.0.load(Relaxed)))
+pub fn live_bytes(blocks: Blocks) -> usize {
+    LIVE[blocks as usize].iter().fold(0, |sum, stripe| sum.wrapping_add(stripe.0.load(Relaxed)))
 }
 
 struct Counting;
@@ -41,13 +49,13 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the caller has made the same promises to this function.
         let block = unsafe { System.alloc(layout) };
         if !block.is_null() {
-            count().fetch_add(layout.size(), Relaxed);
+            count(layout).fetch_add(layout.size(), Relaxed);
         }
         block
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        count().fetch_sub(layout.size(), Relaxed);
+        count(layout).fetch_sub(layout.size(), Relaxed);
         // SAFETY: the block came from the system's allocator, with this layout.
         unsafe { System.dealloc(block, layout) }
     }

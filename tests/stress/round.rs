@@ -52,9 +52,8 @@ fn isolates(seed: u64) -> bool {
     Rng::new(seed).below(3) > 0
 }
 
-/// An isolated region may hold every background worker while it waits for a `Low` task, so no round has both.
 fn background_workers(seed: u64) -> usize {
-    if isolates(seed) || !settings::includes("background") { 0 } else { seed as usize / 10 % 3 }
+    if settings::includes("background") { seed as usize / 10 % 3 } else { 0 }
 }
 
 fn on_new_scheduler(seed: u64, builder: marline::scheduler::Builder, second: Option<Handle>) -> u64 {

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::failure::{self, say};
-use crate::heap;
+use crate::heap::{self, Blocks};
 use crate::process::resident_kib;
 use crate::round::Rounds;
 use crate::service::{AWAITINGS, Awaiting, Service};
@@ -20,6 +20,8 @@ const LARGE_BURST: usize = 10_000;
 const RESIDENT_SLACK_KIB: usize = 4096;
 /// The same for the live heap. It allows for a queue or a table that doubles once more.
 const HEAP_SLACK_KIB: usize = 128;
+/// The same for the chunks of tasks. Their caches fill and empty by chance: the shared one holds up to 1 MiB when idle.
+const CHUNK_SLACK_KIB: usize = 1024;
 
 /// A soak ends when it reaches either limit.
 pub struct Goal {
@@ -39,6 +41,7 @@ impl Goal {
 /// The least readings of one period, in KiB. Bursts and caches come and go, but a leak raises the floor too.
 struct Floor {
     heap: usize,
+    chunks: usize,
     resident: usize,
 }
 
@@ -48,21 +51,22 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
     let mut floors = Vec::with_capacity(PERIODS);
     let mut awaitings = AWAITINGS.into_iter().cycle();
     for period in 1..=PERIODS {
-        let mut floor = Floor { heap: usize::MAX, resident: usize::MAX };
+        let mut floor = Floor { heap: usize::MAX, chunks: usize::MAX, resident: usize::MAX };
         loop {
             (0..ROUNDS_IN_A_CYCLE).for_each(|_| rounds.run_next());
             service.serve();
             service.burst(SMALL_BURST, awaitings.next().unwrap(), || ());
-            floor.heap = floor.heap.min(heap::live_bytes() / KIB);
+            floor.heap = floor.heap.min(heap::live_bytes(Blocks::Others) / KIB);
+            floor.chunks = floor.chunks.min(heap::live_bytes(Blocks::TaskChunks) / KIB);
             floor.resident = floor.resident.min(resident_kib());
             if goal.progress(start.elapsed(), tasks(rounds)) >= period as f64 / PERIODS as f64 {
                 break;
             }
         }
         let (seconds, tasks, seed) = (start.elapsed().as_secs(), tasks(rounds), rounds.seed);
-        let Floor { heap, resident } = floor;
+        let Floor { heap, chunks, resident } = floor;
         say(format_args!(
-            "{seconds:5} s {tasks:12} tasks {heap:6} KiB heap {resident:7} KiB resident, next seed {seed}"
+            "{seconds:5} s {tasks:12} tasks, KiB: {heap:6} heap {chunks:6} chunks {resident:7} resident, next seed {seed}"
         ));
         floors.push(floor);
         // Each way of waiting has one large burst in each quarter.
@@ -71,6 +75,7 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
         }
     }
     expect_flat("the live heap", floors.iter().map(|floor| floor.heap), HEAP_SLACK_KIB);
+    expect_flat("the chunks of tasks", floors.iter().map(|floor| floor.chunks), CHUNK_SLACK_KIB);
     expect_flat("resident memory", floors.iter().map(|floor| floor.resident), RESIDENT_SLACK_KIB);
     let rate = tasks(rounds) as f64 / start.elapsed().as_secs_f64();
     say(format_args!("soak passed: {} tasks, {rate:.0} a second", tasks(rounds)));
