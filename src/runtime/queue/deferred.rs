@@ -28,12 +28,14 @@ pub(super) struct DeferredJobs {
 struct State {
     jobs: VecDeque<(JobRef, Instant)>,
     last_pop: Option<Instant>,
+    /// The most jobs that it has had since it was last empty.
+    peak: usize,
 }
 
 /// What is known of the oldest job of a lane.
 pub(super) struct Oldest {
     pub(super) lane: Lane,
-    /// How many jobs the lane has.
+    /// The most jobs that the lane has had since it was last empty, so the end of a batch counts as part of it.
     pub(super) backlog: usize,
     pub(super) kind: Kind,
     pub(super) deferred_at: Instant,
@@ -50,7 +52,11 @@ impl DeferredJobs {
     }
 
     pub(super) fn push(&self, lane: Lane, job: JobRef, now: Instant) {
-        self.change(|lanes| lanes[lane as usize].jobs.push_back((job, now)));
+        self.change(|lanes| {
+            let state = &mut lanes[lane as usize];
+            state.peak = if state.jobs.is_empty() { 1 } else { state.peak.max(state.jobs.len() + 1) };
+            state.jobs.push_back((job, now));
+        });
     }
 
     pub(super) fn peek(&self) -> impl Iterator<Item = Oldest> + use<> {
@@ -59,7 +65,7 @@ impl DeferredJobs {
             let state = &lanes.as_ref()?[lane as usize];
             let &(ref job, deferred_at) = state.jobs.front()?;
             let first_since = state.last_pop.map_or(deferred_at, |at| at.max(deferred_at));
-            Some(Oldest { lane, backlog: state.jobs.len(), kind: job.kind(), deferred_at, first_since })
+            Some(Oldest { lane, backlog: state.peak, kind: job.kind(), deferred_at, first_since })
         };
         [Lane::Ordinary, Lane::Queueing].map(oldest).into_iter().flatten()
     }

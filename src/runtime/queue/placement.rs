@@ -11,7 +11,8 @@
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different
 //! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then
 //! with how lately it has started one. The workers thus take turns in a fixed order, and while there is a backlog a
-//! busy one is waited for longer, since the job would only wait anyway.
+//! busy one is waited for longer, since the job would only wait anyway. A worker whose last such job has got its permit
+//! and parked expects that job back, and briefly starts no other: the next permit would be stuck behind the first.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -159,6 +160,8 @@ pub(super) struct Placement {
     credit: Cell<Option<(Slot, u32)>>,
     /// How many jobs in a row have started here although a busy worker had fewer tasks in queues.
     overrides: Cell<u32>,
+    /// When this worker first kept itself free for a task that holds a permit, since a resident last ended here.
+    expecting_since: Cell<Option<Instant>>,
 }
 
 /// The worker that is asking, and the queues of its scheduler.
@@ -189,9 +192,9 @@ impl Placement {
         let backlog = if habit == Habit::Queues { behind() } else { 0 };
         let candidate = Candidate { kind, priority, lane, backlog, waited: Duration::ZERO, stalled: Duration::ZERO };
         let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
-        if !load.exceeds(least) {
+        if !load.exceeds(least) && !self.expects_holder(view, candidate, load) {
             if habit == Habit::Queues {
-                end_turn(view);
+                self.end_turn(view);
             } else {
                 self.credit.set(Some((slot, load.of_kind / (2 * TOLERANCE))));
             }
@@ -221,9 +224,12 @@ impl Placement {
         now: Instant,
     ) -> Option<JobRef> {
         let (load, least) = (Load::own(own, candidate.kind), self.least_load(view, candidate));
+        if !load.exceeds(least) && self.expects_holder(view, candidate, load) {
+            return None;
+        }
         let job = if load.exceeds(least) { None } else { shared.deferred[candidate.priority].pop(candidate.lane, now) };
         if job.is_some() && candidate.kind.1 == Habit::Queues {
-            end_turn(view);
+            self.end_turn(view);
         } else {
             // This worker's last job may have been the one that the others were waiting for.
             wake_least_loaded(view, candidate, least);
@@ -234,6 +240,27 @@ impl Placement {
             self.give_up_on_laggards(view, candidate, load);
         }
         Some(job)
+    }
+
+    /// Whether this worker's one task of the job's kind is parked outside the queue, so that it
+    /// most likely holds a permit, while a busy worker could start the job when its own permit comes free.
+    fn expects_holder(&self, (own, shared): Viewpoint<'_>, job: Candidate, load: Load) -> bool {
+        let is_patient = || {
+            let since = self.expecting_since.get().unwrap_or_else(Instant::now);
+            self.expecting_since.set(Some(since));
+            since.elapsed() < PATIENCE
+        };
+        job.kind.1 == Habit::Queues
+            && job.priority != Priority::High
+            && (load.of_kind, load.queued_and_turn.0) == (1, 0)
+            && others(own, shared).any(|other| !other.is_free_for(job.priority))
+            && is_patient()
+    }
+
+    /// Sends this worker to the back of the order in which workers start the jobs that queue.
+    fn end_turn(&self, (own, shared): Viewpoint<'_>) {
+        let latest = others(own, shared).map(|other| other.residents.turn.load(Relaxed)).max();
+        own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
     }
 
     /// Wakes the worker whose turn has come. Had it been woken before this one's job was in its queue, it could have
@@ -248,7 +275,10 @@ impl Placement {
 
     /// Whether [`Placement::take_deferred`] would give a job.
     pub(super) fn may_take_deferred(&self, view @ (own, shared): Viewpoint<'_>, priority: Priority) -> bool {
-        let may_start = |it: Candidate| !Load::own(own, it.kind).exceeds(self.least_load(view, it));
+        let may_start = |job: Candidate| {
+            let load = Load::own(own, job.kind);
+            !load.exceeds(self.least_load(view, job)) && !self.expects_holder(view, job, load)
+        };
         !shared.deferred[priority].is_empty() && oldest(shared, priority, Instant::now()).any(may_start)
     }
 
@@ -295,12 +325,6 @@ impl Placement {
 
 fn others<'a>(own: &QueueHandle, shared: &'a SharedQueues) -> impl Iterator<Item = &'a QueueHandle> {
     shared.workers.iter().map(|worker| &**worker).filter(move |&worker| !std::ptr::eq(worker, own))
-}
-
-/// Sends this worker to the back of the order in which workers start the jobs that queue.
-fn end_turn((own, shared): Viewpoint<'_>) {
-    let latest = others(own, shared).map(|other| other.residents.turn.load(Relaxed)).max();
-    own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
 }
 
 fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> impl Iterator<Item = Candidate> {
@@ -367,6 +391,7 @@ impl Placement {
         if let Some(slot) = tenure.slot {
             add(&own.residents.by_kind[slot.index()], -1);
             add(&own.residents.total, -1);
+            self.expecting_since.set(None);
         } else if let Some(kind) = self.watched.take() {
             self.short_streak.set((self.short_streak.get() + 1) % SHORT_STREAK);
             shared.habits.update(kind, |habit| match habit {
@@ -422,6 +447,19 @@ mod tests {
         let view = (&*shared.workers[1], &*shared);
         placement.note_end(view, Tenure::of(&placement.take_deferred(view, NORMAL).unwrap()));
         assert!(start(&placement, &shared, 0, 1, false));
+    }
+
+    #[test]
+    fn the_end_of_a_batch_that_queues_is_still_left_for_a_busy_worker() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        let (view, deferred) = ((&*shared.workers[0], &*shared), &shared.deferred[NORMAL]);
+        shared.workers[1].mailbox.set_idle(false);
+        placement.note_wait(view, &Cell::new(Tenure::of(&JobRef::dummy(0).0)), true);
+        let start = Instant::now();
+        (0..5).for_each(|_| deferred.push(Lane::Queueing, JobRef::dummy(0).0, start));
+        (0..4).for_each(|_| _ = deferred.pop(Lane::Queueing, start));
+        let last = oldest(&shared, NORMAL, start + PATIENCE * 2).next().unwrap();
+        assert!(Load::own(view.0, last.kind).exceeds(placement.least_load(view, last)));
     }
 
     #[test]
