@@ -122,17 +122,24 @@ impl Load {
 }
 
 /// What placement knows of the job that a fiber is running.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(in crate::runtime) struct Tenure {
-    kind: Option<Kind>,
+    kind: Cell<Option<Kind>>,
     /// Where it is counted, once it is a resident.
-    slot: Option<Slot>,
+    slot: Cell<Option<Slot>>,
 }
 
 impl Tenure {
     #[inline(always)]
     pub(in crate::runtime) fn of(job: &JobRef) -> Tenure {
-        Tenure { kind: Some(job.kind()), slot: None }
+        Tenure { kind: Cell::new(Some(job.kind())), slot: Cell::new(None) }
+    }
+
+    /// Copies a field at a time. One wide load of both would stall until the narrow stores before it had completed.
+    #[inline(always)]
+    pub(in crate::runtime) fn replace(&self, new: Tenure) -> Tenure {
+        let (kind, slot) = (self.kind.replace(new.kind.get()), self.slot.replace(new.slot.get()));
+        Tenure { kind: Cell::new(kind), slot: Cell::new(slot) }
     }
 }
 
@@ -349,24 +356,24 @@ fn wake_least_loaded((own, shared): Viewpoint<'_>, job: Candidate, least: Load) 
 impl Placement {
     /// Notes that a job has begun a wait for something other than its children.
     #[inline(always)]
-    pub(super) fn note_wait(&self, view @ (own, shared): Viewpoint<'_>, tenure: &Cell<Tenure>, is_in_order: bool) {
+    pub(super) fn note_wait(&self, view @ (own, shared): Viewpoint<'_>, tenure: &Tenure, is_in_order: bool) {
         if is_in_order {
             add(&own.residents.queued, 1);
             if shared.has_deferred_jobs() {
                 self.wake_next_in_turn(view);
             }
         }
-        if tenure.get().slot.is_none() && shared.workers.len() > 1 {
+        if tenure.slot.get().is_none() && shared.workers.len() > 1 {
             self.add_resident(view, tenure, is_in_order);
         }
     }
 
     #[inline(never)]
-    fn add_resident(&self, (own, shared): Viewpoint<'_>, tenure: &Cell<Tenure>, is_in_order: bool) {
-        let Some(kind) = tenure.get().kind else { return };
+    fn add_resident(&self, (own, shared): Viewpoint<'_>, tenure: &Tenure, is_in_order: bool) {
+        let Some(kind) = tenure.kind.get() else { return };
         let learn = |habit| if is_in_order || habit == Habit::Queues { Habit::Queues } else { Habit::Waits };
         let slot = shared.habits.update(kind, learn);
-        tenure.set(Tenure { kind: Some(kind), slot: Some(slot) });
+        tenure.slot.set(Some(slot));
         add(&own.residents.by_kind[slot.index()], 1);
         add(&own.residents.total, 1);
         self.short_streak.set(0);
@@ -381,14 +388,14 @@ impl Placement {
 
     #[inline(always)]
     pub(super) fn note_end(&self, view: Viewpoint<'_>, tenure: Tenure) {
-        if tenure.slot.is_some() || tenure.kind == self.watched.get() {
-            self.learn_from_end(view, tenure);
+        if tenure.slot.get().is_some() || tenure.kind.get() == self.watched.get() {
+            self.learn_from_end(view, tenure.slot.get());
         }
     }
 
     #[inline(never)]
-    fn learn_from_end(&self, (own, shared): Viewpoint<'_>, tenure: Tenure) {
-        if let Some(slot) = tenure.slot {
+    fn learn_from_end(&self, (own, shared): Viewpoint<'_>, slot: Option<Slot>) {
+        if let Some(slot) = slot {
             add(&own.residents.by_kind[slot.index()], -1);
             add(&own.residents.total, -1);
             self.expecting_since.set(None);
@@ -413,11 +420,11 @@ mod tests {
     fn start(placement: &Placement, shared: &SharedQueues, worker: usize, kind: usize, waits: bool) -> bool {
         let view = (&*shared.workers[worker], shared);
         let Some(job) = placement.admit(view, JobRef::dummy(kind).0, NORMAL) else { return false };
-        let tenure = Cell::new(Tenure::of(&job));
+        let tenure = Tenure::of(&job);
         if waits {
             placement.note_wait(view, &tenure, false)
         } else {
-            placement.note_end(view, tenure.get())
+            placement.note_end(view, tenure)
         }
         true
     }
@@ -454,7 +461,7 @@ mod tests {
         let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
         let (view, deferred) = ((&*shared.workers[0], &*shared), &shared.deferred[NORMAL]);
         shared.workers[1].mailbox.set_idle(false);
-        placement.note_wait(view, &Cell::new(Tenure::of(&JobRef::dummy(0).0)), true);
+        placement.note_wait(view, &Tenure::of(&JobRef::dummy(0).0), true);
         let start = Instant::now();
         (0..5).for_each(|_| deferred.push(Lane::Queueing, JobRef::dummy(0).0, start));
         (0..4).for_each(|_| _ = deferred.pop(Lane::Queueing, start));

@@ -26,7 +26,7 @@ pub(super) struct Fiber {
     pub(super) entry: FiberEntry,
     pub(super) context: Context,
     /// What placement knows of the job that it is running.
-    tenure: Cell<Tenure>,
+    tenure: Tenure,
     /// That job has not waited at all.
     has_job_never_parked: Cell<bool>,
     pub(super) trim: TrimState,

@@ -214,7 +214,7 @@ impl LocalQueues {
 impl LocalQueues {
     /// Notes a wait for something other than the job's children. `is_in_order` says that its queue is served in order.
     #[inline(always)]
-    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Cell<Tenure>, is_in_order: bool) {
+    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Tenure, is_in_order: bool) {
         self.placement.note_wait(self.view(), tenure, is_in_order);
     }
 
