@@ -54,6 +54,8 @@ pub(crate) struct Runtime {
     this: Weak<Runtime>,
     pub(super) config: Config,
     pub(super) cores: Option<UsableCores>,
+    /// There are more workers than cores.
+    pub(super) is_oversubscribed: bool,
     pub(crate) workers: Arc<WorkerList>,
     pub(crate) queues: Arc<SharedQueues>,
     /// The queues of the background workers, if there are any.
@@ -91,6 +93,7 @@ impl Runtime {
         let starter = Starter::new(helpers("starter"));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
+            is_oversubscribed: workers.len() > super::lifecycle::count_cores(cores.as_ref()),
             background: background.map(Arc::new),
             dedicated: DedicatedThreads::default(),
             starter,

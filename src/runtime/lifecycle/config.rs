@@ -57,11 +57,16 @@ pub(in crate::runtime) fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 
+/// How many workers can run at once, if they are confined to `cores`.
+pub(in crate::runtime) fn count_cores(cores: Option<&UsableCores>) -> usize {
+    num_cpus::get().min(cores.map_or(usize::MAX, UsableCores::distinct_cores))
+}
+
 impl Config {
     /// Checks every setting, and gives the number of workers and the stack size.
     pub(in crate::runtime) fn validate(&self, cores: Option<&UsableCores>) -> io::Result<(usize, StackSize)> {
         let from_environment = || std::env::var("MARLINE_WORKERS").ok()?.trim().parse().ok().filter(|&n| n > 0);
-        let core_count = || num_cpus::get().min(cores.map_or(usize::MAX, UsableCores::distinct_cores)).min(MAX_WORKERS);
+        let core_count = || count_cores(cores).min(MAX_WORKERS);
         let workers =
             if self.simulate.is_some() { 0 } else { self.workers.or_else(from_environment).unwrap_or_else(core_count) };
         if workers > MAX_WORKERS {

@@ -79,6 +79,10 @@ impl Worker {
             if now >= *give_up_at.get_or_insert(now + spin) && !self.queues.is_pausing(now) {
                 break;
             }
+            // The worker that would bring work may be waiting for this core.
+            if self.runtime.is_oversubscribed {
+                std::thread::yield_now();
+            }
             // Other workers' queues are left in peace for a moment. This one's own mail is cheap to watch.
             spin_until(iter::repeat_n(1, 4 << round.min(4)), || !self.ready().is_empty());
         }
