@@ -78,12 +78,17 @@ impl Once {
     #[inline]
     #[track_caller]
     pub fn call_once(&self, f: impl FnOnce()) -> bool {
-        !self.is_completed() && self.run(f)
+        !self.is_completed()
+            && self.run(|| {
+                f();
+                true
+            })
     }
 
+    /// As `call_once`, but an `f` that gives `false` has not completed, so the next caller runs its own.
     #[cold]
     #[track_caller]
-    fn run(&self, f: impl FnOnce()) -> bool {
+    pub(super) fn run(&self, f: impl FnOnce() -> bool) -> bool {
         let wait = Wait { cancellable: true, ..Wait::uncancellable(Reason::Once) }.on(Subject::Lock(&self.holder));
         context::nest(|region| {
             if !self.take_turn(Id::of(region), &wait) {
@@ -100,8 +105,9 @@ impl Once {
                     self.wake_candidate(&mut runner);
                 }
             });
-            f();
-            self.completed.store(true, Release);
+            if f() {
+                self.completed.store(true, Release);
+            }
             true
         })
     }

@@ -6,6 +6,8 @@ use std::{fmt, mem};
 use super::Once;
 use crate::shim::const_fn;
 
+const REENTERED: &str = "a OnceLock was initialised from inside its own initialiser, which would wait for itself";
+
 /// A value that is written once, by an initialiser that may wait.
 ///
 /// If the initialiser panics or is cancelled, the next caller runs its own.
@@ -56,7 +58,36 @@ impl<T> OnceLock<T> {
             return value;
         }
         self.once.call_once(|| _ = self.value.set(f()));
-        self.get().expect("a OnceLock was initialised from inside its own initialiser, which would wait for itself")
+        self.get().expect(REENTERED)
+    }
+
+    /// As [`get_or_init`](Self::get_or_init), for an initialiser that may fail. It waits in the same way.
+    ///
+    /// # Errors
+    /// With the error of `f`. The cell then stays empty, and the next caller, who may be waiting already, runs its own.
+    ///
+    /// # Panics
+    /// Inside this cell's running initialiser, its scopes and its joins.
+    ///
+    /// ```
+    /// let port = marline::sync::OnceLock::<u16>::new();
+    /// assert!(port.get_or_try_init(|| "http".parse()).is_err());
+    /// assert_eq!(port.get_or_try_init(|| "80".parse()), Ok(&80));
+    /// assert_eq!(port.get_or_try_init(|| "443".parse()), Ok(&80));
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn get_or_try_init<E>(&self, f: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        if let Some(value) = self.get() {
+            return Ok(value);
+        }
+        let mut outcome = Ok(());
+        self.once.run(|| {
+            outcome = f().map(|value| _ = self.value.set(value));
+            outcome.is_ok()
+        });
+        outcome?;
+        Ok(self.get().expect(REENTERED))
     }
 
     /// Stores `value`, or gives it back if there is one already. It waits and panics as

@@ -125,3 +125,35 @@ fn a_cell_that_was_emptied_can_be_set_again() {
     assert_eq!((cell.set(3), cell.set(4)), (Ok(()), Err(4)));
     assert_eq!(cell.into_inner(), Some(3));
 }
+
+#[test]
+fn after_an_initialiser_fails_a_caller_that_was_waiting_runs_its_own() {
+    each_pool(|_| {
+        let (cell, tries, failures) = (OnceLock::new(), Counter::new(), Counter::new());
+        let initialise = || {
+            marline::yield_now();
+            let earlier = tries.bump();
+            if earlier < 3 { Err(earlier) } else { Ok(earlier) }
+        };
+        marline::scope(|s| {
+            s.spawn(|| assert_eq!(cell.wait(), &3));
+            for _ in 0..10 {
+                s.spawn(|| match cell.get_or_try_init(initialise) {
+                    Ok(value) => assert_eq!(value, &3),
+                    Err(_) => _ = failures.bump(),
+                });
+            }
+        });
+        assert_eq!((tries.get(), failures.get()), (4, 3));
+    });
+}
+
+#[test]
+fn a_fallible_initialiser_that_reenters_panics_with_the_reason() {
+    each_pool(|_| {
+        let cell = OnceLock::new();
+        let reenter = || cell.get_or_try_init(|| Ok::<_, ()>(2)).copied();
+        assert!(panic_message(|| cell.get_or_try_init(reenter)).contains("wait for itself"));
+        assert_eq!(cell.get(), None);
+    });
+}
