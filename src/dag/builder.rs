@@ -4,11 +4,15 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::node::{GraphId, Index};
+use super::plan::{Plan, Settings};
+use super::resources::{Access, Resources};
 use super::run::Work;
 use super::shape::Shape;
 use super::{CycleError, Dag, Inputs, Node};
+use crate::task;
 
 /// A graph under construction, from [`Dag::builder`]. Nodes may be added and joined in any order.
 ///
@@ -27,6 +31,8 @@ pub struct Builder<'env, C: ?Sized = ()> {
     names: Vec<Arc<str>>,
     work: Vec<Work<'env, C>>,
     edges: Vec<(Index, Index)>,
+    resources: Resources,
+    settings: Settings,
 }
 
 impl<'env, C: ?Sized> Builder<'env, C> {
@@ -142,11 +148,173 @@ impl<'env, C: ?Sized> Builder<'env, C> {
         node
     }
 
+    /// Declares that `node` reads `resource`, so that it keeps its order with those that [write](Builder::writes) it.
+    /// Readers may run at the same time. Never waits.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph.
+    ///
+    /// ```
+    /// use marline::sync::RwLock;
+    ///
+    /// let score = RwLock::new(1);
+    /// let mut graph = marline::Dag::builder();
+    /// let before = graph.node("before", |_| *score.read());
+    /// let double = graph.node("double", |_| *score.write() *= 2);
+    /// let after = graph.node("after", |_| *score.read());
+    /// graph.reads(before, "score");
+    /// graph.writes(double, "score");
+    /// graph.reads(after, "score");
+    /// let outputs = graph.build().unwrap().run(&()).unwrap();
+    /// assert_eq!((outputs.get(before), outputs.get(after)), (&1, &2));
+    /// ```
+    #[track_caller]
+    pub fn reads<T>(&mut self, node: Node<T>, resource: &str) {
+        self.resources.declare(node.index_in(self.id), Access::Read, resource);
+    }
+
+    /// Declares that `node` writes `resource`, and perhaps reads it. A resource is only a name. Never waits.
+    ///
+    /// Two nodes that use one resource, one of them to write, run in the order in which the *nodes* were added. So if
+    /// every use is declared, a run gives the result of calling the nodes one by one in that order.
+    ///
+    /// The order is kept by ordinary edges, at most two for each use. So a node that fails keeps the later ones from
+    /// running, and an [`edge`](Builder::edge) against the order is a [`CycleError`]. They do not order separate runs.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph.
+    ///
+    /// ```
+    /// use marline::sync::Mutex;
+    ///
+    /// let log = &Mutex::new(String::new());
+    /// let mut graph = marline::Dag::builder();
+    /// for word in ["one ", "by ", "one"] {
+    ///     let append = graph.node("append", move |_| log.lock().push_str(word));
+    ///     graph.writes(append, "log");
+    /// }
+    /// graph.build().unwrap().run(&()).unwrap();
+    /// assert_eq!(*log.lock(), "one by one");
+    /// ```
+    #[track_caller]
+    pub fn writes<T>(&mut self, node: Node<T>, resource: &str) {
+        self.resources.declare(node.index_in(self.id), Access::Write, resource);
+    }
+
+    /// Sets up the task that runs `node`, in place of any earlier options. Never waits.
+    ///
+    /// What is not set comes from the caller of [`Dag::run`], never from another node's options. The task has the
+    /// node's name, unless the options give it another. [`Place::Here`](task::Place::Here) is the thread that calls
+    /// `run`. A node placed on [`Main`](task::Place::Main) waits, as any task does, until a thread is in `enter`.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph. `run` panics before any node starts if there is no such worker, for `Here`
+    /// outside a task, and for any place but `Any` under [`isolate`](task::isolate).
+    ///
+    /// ```
+    /// use marline::task::{self, Place};
+    ///
+    /// let mut graph = marline::Dag::builder();
+    /// let render = graph.node("render", |_| ());
+    /// let present = graph.then(render, "present", |_| std::thread::current().id());
+    /// graph.options(present, task::Builder::new().place(Place::Main));
+    /// let graph = graph.build().unwrap();
+    ///
+    /// let outputs = marline::Scheduler::builder().build()?.enter(|| graph.run(&()).unwrap());
+    /// assert_eq!(outputs.get(present), &std::thread::current().id());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn options<T>(&mut self, node: Node<T>, options: task::Builder) {
+        self.settings.options.insert(node.index_in(self.id), options);
+    }
+
+    /// Lets at most this many nodes of one run be under way at once, those that are waiting included. Never waits.
+    ///
+    /// Of the nodes that are ready, the one with the [costliest](Builder::cost) path ahead of it starts first, and
+    /// among equals the one that was added first. A node that has not started holds no stack. A node must not wait for
+    /// one that the limit may be holding back.
+    ///
+    /// # Panics
+    ///
+    /// If `nodes_at_once` is zero.
+    ///
+    /// ```
+    /// let connections = marline::sync::Semaphore::new(4);
+    /// let mut graph = marline::Dag::builder();
+    /// for page in 0..100 {
+    ///     graph.node(format!("fetch {page}"), |_| {
+    ///         let _connection = connections.try_acquire().expect("at most four nodes are under way");
+    ///         marline::yield_now();
+    ///     });
+    /// }
+    /// graph.limit(4);
+    /// graph.build().unwrap().run(&()).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn limit(&mut self, nodes_at_once: usize) {
+        assert!(nodes_at_once > 0, "a graph's limit must be at least 1, but it is 0");
+        self.settings.limit = Some(nodes_at_once);
+    }
+
+    /// Says how long `node` is likely to take, which matters only under a [`limit`](Builder::limit). Never waits.
+    ///
+    /// A node without an estimate counts as one nanosecond, so with none at all the longest chain starts first.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let order = &marline::sync::Mutex::new(Vec::new());
+    /// let mut graph = marline::Dag::builder();
+    /// for (name, seconds) in [("lint", 2), ("compile", 60)] {
+    ///     let node = graph.node(name, move |_| order.lock().push(name));
+    ///     graph.cost(node, Duration::from_secs(seconds));
+    /// }
+    /// graph.limit(1);
+    /// graph.build().unwrap().run(&()).unwrap();
+    /// assert_eq!(*order.lock(), ["compile", "lint"]);
+    /// ```
+    #[track_caller]
+    pub fn cost<T>(&mut self, node: Node<T>, estimate: Duration) {
+        self.settings.costs.insert(node.index_in(self.id), estimate);
+    }
+
+    /// Has `node`'s value dropped when the last of its direct dependents has ended, or at once if it has none. If one
+    /// of them never runs, the value is dropped at the end of the run. Never waits.
+    ///
+    /// The node still counts as finished, but [`Outputs::get`](super::Outputs::get) panics, and `try_get` and `take`
+    /// give `None`. The destructor may wait, and its panic leaves through `run` as a node's does.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph.
+    ///
+    /// ```
+    /// let mut graph = marline::Dag::builder();
+    /// let pixels = graph.node("decode", |_| vec![7u8; 1 << 20]);
+    /// let thumbnail = graph.then(pixels, "shrink", |pixels| pixels[..4].to_vec());
+    /// graph.transient(pixels);
+    /// let outputs = graph.build().unwrap().run(&()).unwrap();
+    /// assert_eq!((outputs.try_get(pixels), outputs.get(thumbnail).len()), (None, 4));
+    /// ```
+    #[track_caller]
+    pub fn transient<T>(&mut self, node: Node<T>) {
+        self.settings.transient.push(node.index_in(self.id));
+    }
+
     /// Finishes the graph.
     ///
     /// # Errors
     ///
-    /// If a node depends on itself, directly or through others.
+    /// If a node depends on itself, directly or through others. The edges that [resources](Builder::writes) call for
+    /// count too.
     ///
     /// ```
     /// let mut graph = marline::Dag::<()>::builder();
@@ -156,17 +324,24 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// assert_eq!(graph.build().unwrap_err().to_string(), r#"the graph has a cycle: "hen" -> "egg" -> "hen""#);
     /// ```
     pub fn build(self) -> Result<Dag<'env, C>, CycleError> {
-        let shape = Shape::new(self.id, self.names, self.edges);
+        let shape = Shape::new(self.id, self.names, self.edges, self.resources);
         match shape.find_cycle() {
             Some(cycle) => Err(CycleError::new(&shape, &cycle)),
-            None => Ok(Dag { shape: Arc::new(shape), work: self.work.into() }),
+            None => Ok(Dag { plan: Plan::new(&shape, self.settings), shape: Arc::new(shape), work: self.work.into() }),
         }
     }
 }
 
 impl<C: ?Sized> Default for Builder<'_, C> {
     fn default() -> Self {
-        Builder { id: GraphId::next(), names: Vec::new(), work: Vec::new(), edges: Vec::new() }
+        Builder {
+            id: GraphId::next(),
+            names: Vec::new(),
+            work: Vec::new(),
+            edges: Vec::new(),
+            resources: Resources::default(),
+            settings: Settings::default(),
+        }
     }
 }
 

@@ -17,7 +17,14 @@ impl Display for Dot<'_> {
             writeln!(f, "    n{node} [label=\"{}\"];", Label(shape.name(node)))?;
         }
         for node in shape.nodes() {
-            shape.dependents(node).iter().try_for_each(|dependent| writeln!(f, "    n{node} -> n{dependent};"))?;
+            for &dependent in shape.dependents(node) {
+                write!(f, "    n{node} -> n{dependent}")?;
+                let resources: Vec<&str> = shape.resources_between(node, dependent).map(|name| &**name).collect();
+                if !resources.is_empty() {
+                    write!(f, " [label=\"{}\"]", Label(&resources.join("\n")))?;
+                }
+                writeln!(f, ";")?;
+            }
         }
         writeln!(f, "}}")
     }

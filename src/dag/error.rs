@@ -8,7 +8,8 @@ use super::Outputs;
 use super::node::Index;
 use super::shape::Shape;
 
-/// The edges given to a [`Builder`](super::Builder) form a cycle. `Display` names its nodes.
+/// The edges given to a [`Builder`](super::Builder) form a cycle. `Display` names its nodes, and the resources
+/// that call for any of its edges.
 ///
 /// ```
 /// let mut graph = marline::Dag::<()>::builder();
@@ -19,11 +20,17 @@ use super::shape::Shape;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CycleError {
     nodes: Vec<Arc<str>>,
+    /// For the edge that leaves each node, a resource that calls for it.
+    resources: Vec<Option<Arc<str>>>,
 }
 
 impl CycleError {
     pub(super) fn new(shape: &Shape, cycle: &[Index]) -> CycleError {
-        CycleError { nodes: cycle.iter().map(|&node| Arc::clone(shape.name(node))).collect() }
+        let edges = cycle.iter().zip(cycle.iter().cycle().skip(1));
+        CycleError {
+            nodes: cycle.iter().map(|&node| Arc::clone(shape.name(node))).collect(),
+            resources: edges.map(|(&from, &to)| shape.resources_between(from, to).next().cloned()).collect(),
+        }
     }
 
     /// The names along one cycle. An edge leads from each to the next, and from the last to the first.
@@ -36,7 +43,14 @@ impl fmt::Display for CycleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the graph has a cycle: ")?;
         self.nodes().try_for_each(|name| write!(f, "{name:?} -> "))?;
-        write!(f, "{:?}", self.nodes[0])
+        write!(f, "{:?}", self.nodes[0])?;
+        let edges = self.nodes.iter().zip(self.nodes.iter().cycle().skip(1));
+        for ((from, to), resource) in edges.zip(&self.resources) {
+            if let Some(resource) = resource {
+                write!(f, "; {from:?} uses {resource:?} and was added before {to:?}")?;
+            }
+        }
+        Ok(())
     }
 }
 

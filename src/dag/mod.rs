@@ -26,15 +26,28 @@
 //! | is cancelled on its own, or exits | keeps only its dependents from running | the same |
 //! | panics | cancels all other nodes, and the panic leaves through the call | the same |
 //!
-//! A run keeps every value until its [`Outputs`] are dropped. A graph holds at most `u32::MAX` nodes.
+//! | To | Use |
+//! |---|---|
+//! | order nodes by the data that they share | [`Builder::reads`], [`Builder::writes`] |
+//! | give a node a thread, a priority or a larger stack | [`Builder::options`] |
+//! | bound how many nodes run at once, critical path first | [`Builder::limit`], [`Builder::cost`] |
+//! | free a value as soon as it has been used | [`Builder::transient`] |
+//!
+//! A run keeps every other value until its [`Outputs`] are dropped. A graph holds at most `u32::MAX` nodes.
 
 mod builder;
+mod dispatch;
 mod dot;
 mod error;
 mod fan;
+mod here;
+mod limit;
 mod node;
+mod plan;
+mod resources;
 mod run;
 mod shape;
+mod transient;
 mod values;
 
 use std::fmt;
@@ -45,6 +58,7 @@ pub use error::{CycleError, RunError};
 pub use node::Node;
 pub use values::{Inputs, Outputs};
 
+use plan::Plan;
 use run::{OnFailure, Work};
 use shape::Shape;
 
@@ -90,6 +104,7 @@ use shape::Shape;
 pub struct Dag<'env, C: ?Sized = ()> {
     shape: Arc<Shape>,
     work: Box<[Work<'env, C>]>,
+    plan: Option<Box<Plan>>,
 }
 
 impl<'env, C: ?Sized> Dag<'env, C> {
@@ -113,7 +128,8 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     ///
     /// # Panics
     ///
-    /// With a node's panic, once the other nodes have ended.
+    /// With a node's panic, once the other nodes have ended. Before any node runs, if one has a
+    /// [place](Builder::options) that it cannot have.
     ///
     /// ```
     /// let mut graph = marline::Dag::<str>::builder();
@@ -127,7 +143,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, context, OnFailure::Stop)
+        run::run(&self.shape, &self.work, self.plan.as_deref(), context, OnFailure::Stop)
     }
 
     /// As [`run`](Dag::run), but runs every node that does not depend on a failed one.
@@ -146,13 +162,13 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, context, OnFailure::KeepGoing)
+        run::run(&self.shape, &self.work, self.plan.as_deref(), context, OnFailure::KeepGoing)
     }
 
     /// Draws the graph in Graphviz's DOT language, with an arrow from each node to those that depend on it.
     ///
-    /// Names are escaped so that they show as they are; a control character other than a newline shows as its Rust
-    /// escape.
+    /// An edge that [resources](Builder::writes) call for is labelled with their names. Names are escaped so that they
+    /// show as they are; a control character other than a newline shows as its Rust escape.
     ///
     /// ```
     /// let mut graph = marline::Dag::<()>::builder();

@@ -7,6 +7,8 @@
 //! A task that has finished its node goes on as the task of the next, where nobody could tell the difference. A long
 //! list of dependents is a *fan*, from which such tasks claim one node after another. Until a fan is used up, there is
 //! always a queued task that knows of it, so no node is stranded behind one that waits or computes.
+//!
+//! A graph that has a [`Plan`] shares the state of a run, but its nodes are started by [`dispatch`].
 #![allow(unsafe_code)]
 
 use std::sync::atomic::AtomicU32;
@@ -16,9 +18,10 @@ use std::sync::{Arc, Mutex};
 use super::error::{Cause, Failure};
 use super::fan::Fan;
 use super::node::Index;
+use super::plan::Plan;
 use super::shape::Shape;
 use super::values::Value;
-use super::{Inputs, Outputs, RunError};
+use super::{Inputs, Outputs, RunError, dispatch};
 use crate::base::IgnorePoison;
 use crate::task::{self, Scope};
 
@@ -34,12 +37,12 @@ pub(super) enum OnFailure {
     KeepGoing,
 }
 
-struct Run<'run, C: ?Sized> {
+pub(super) struct Run<'run, C: ?Sized> {
     work: &'run [Work<'run, C>],
     context: &'run C,
     on_failure: OnFailure,
     waiting_for: Box<[AtomicU32]>,
-    outputs: Outputs,
+    pub(super) outputs: Outputs,
     /// In the order in which they happened.
     failures: Mutex<Vec<Failure>>,
 }
@@ -48,10 +51,11 @@ struct Run<'run, C: ?Sized> {
 pub(super) fn run<C: ?Sized + Sync>(
     shape: &Arc<Shape>,
     work: &[Work<'_, C>],
+    plan: Option<&Plan>,
     context: &C,
     on_failure: OnFailure,
 ) -> Result<Outputs, RunError> {
-    let run = Run {
+    let mut run = Run {
         work,
         context,
         on_failure,
@@ -59,7 +63,10 @@ pub(super) fn run<C: ?Sized + Sync>(
         outputs: Outputs::empty(Arc::clone(shape)),
         failures: Mutex::default(),
     };
-    task::scope(|scope| run.spread(scope, &Fan::new(shape.roots())));
+    match plan {
+        None => task::scope(|scope| run.spread(scope, &Fan::new(shape.roots()))),
+        Some(plan) => dispatch::run_nodes(&mut run, plan),
+    }
     if run.outputs.unfinished().next().is_none() {
         return Ok(run.outputs);
     }
@@ -136,7 +143,7 @@ impl<C: ?Sized + Sync> Run<'_, C> {
 
     /// Runs a node, and says whether it has finished.
     #[inline(always)]
-    fn execute(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
+    pub(super) fn execute(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
         match self.work[node as usize](&Inputs { context: self.context, outputs: &self.outputs, node }) {
             // It may have seen the request and returned half an answer.
             Ok(_) if task::is_cancelled() => false,
@@ -162,7 +169,7 @@ impl<C: ?Sized + Sync> Run<'_, C> {
 
     /// Notes that some of `node`'s dependencies have finished, and tells whether they were the last.
     #[inline]
-    fn count_down(&self, node: Index, finished: u32) -> bool {
+    pub(super) fn count_down(&self, node: Index, finished: u32) -> bool {
         let count = &self.waiting_for[node as usize];
         // Nobody reads the count after the last one, who therefore need not write it.
         count.load(Acquire) <= finished || count.fetch_sub(finished, AcqRel) == finished

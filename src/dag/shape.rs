@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::node::{GraphId, Index};
+use super::resources::{ResourceEdge, Resources};
 
 /// For each node, a sorted list of its neighbours in one direction.
 struct Adjacency {
@@ -39,15 +40,24 @@ pub(super) struct Shape {
     dependents: Adjacency,
     /// The nodes that depend on nothing.
     roots: Box<[Index]>,
+    /// Sorted. These are among the edges above, and are kept only to say why they exist.
+    resource_edges: Box<[ResourceEdge]>,
 }
 
 impl Shape {
     /// Each edge leads from a node to one that depends on it.
-    pub(super) fn new(id: GraphId, names: Vec<Arc<str>>, edges: Vec<(Index, Index)>) -> Shape {
+    pub(super) fn new(
+        id: GraphId,
+        names: Vec<Arc<str>>,
+        mut edges: Vec<(Index, Index)>,
+        resources: Resources,
+    ) -> Shape {
+        let resource_edges = resources.into_edges();
+        edges.extend(resource_edges.iter().map(|edge| (edge.from, edge.to)));
         let dependencies = Adjacency::new(names.len(), edges.iter().map(|&(from, to)| (to, from)).collect());
         let dependents = Adjacency::new(names.len(), edges);
         let roots = (0..names.len() as Index).filter(|&node| dependencies.of(node).is_empty()).collect();
-        Shape { id, names: names.into(), dependencies, dependents, roots }
+        Shape { id, names: names.into(), dependencies, dependents, roots, resource_edges: resource_edges.into() }
     }
 
     #[inline]
@@ -67,6 +77,18 @@ impl Shape {
     #[inline]
     pub(super) fn dependents(&self, node: Index) -> &[Index] {
         self.dependents.of(node)
+    }
+
+    #[inline]
+    pub(super) fn dependencies(&self, node: Index) -> &[Index] {
+        self.dependencies.of(node)
+    }
+
+    /// The resources that call for an edge between these nodes, in the order of their names.
+    pub(super) fn resources_between(&self, from: Index, to: Index) -> impl Iterator<Item = &Arc<str>> {
+        let start = self.resource_edges.partition_point(|edge| (edge.from, edge.to) < (from, to));
+        let edges = self.resource_edges[start..].iter().take_while(move |edge| (edge.from, edge.to) == (from, to));
+        edges.map(|edge| &edge.resource)
     }
 
     #[inline]
@@ -99,9 +121,22 @@ impl Shape {
 
     /// For each node, whether a run would never reach it.
     fn stuck_nodes(&self) -> Vec<bool> {
+        self.traverse(|_| ()).into_iter().map(|count| count > 0).collect()
+    }
+
+    /// The nodes, each after all its dependencies.
+    pub(super) fn topological_order(&self) -> Vec<Index> {
+        let mut order = Vec::with_capacity(self.names.len());
+        self.traverse(|node| order.push(node));
+        order
+    }
+
+    /// Visits the nodes in an order in which they could run. Gives each node's count of dependencies never visited.
+    fn traverse(&self, mut visit: impl FnMut(Index)) -> Vec<u32> {
         let mut unfinished: Vec<u32> = self.dependency_counts().collect();
         let mut ready = self.roots.to_vec();
         while let Some(node) = ready.pop() {
+            visit(node);
             for &dependent in self.dependents(node) {
                 unfinished[dependent as usize] -= 1;
                 if unfinished[dependent as usize] == 0 {
@@ -109,6 +144,6 @@ impl Shape {
                 }
             }
         }
-        unfinished.into_iter().map(|count| count > 0).collect()
+        unfinished
     }
 }

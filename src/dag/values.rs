@@ -12,6 +12,9 @@ use super::shape::Shape;
 
 pub(super) type Value = Box<dyn Any + Send + Sync>;
 
+/// Takes the place of a transient value, so that its node still counts as finished.
+struct Expired;
+
 const TYPED: &str = "a `Node<T>` is made only for a closure that returns `T`";
 
 /// What a running node may read: the run's context and the values of its direct dependencies. Neither call waits.
@@ -79,7 +82,7 @@ pub struct Outputs {
     values: Box<[UnsafeCell<Option<Value>>]>,
 }
 
-// SAFETY: values are `Sync`, and the contract of `finish` keeps each write apart from every read.
+// SAFETY: values are `Sync`, and the contracts of `finish` and `expire` keep each write apart from every read.
 unsafe impl Sync for Outputs {}
 
 impl Outputs {
@@ -95,9 +98,19 @@ impl Outputs {
         unsafe { self.values[node as usize].get().write(Some(value)) };
     }
 
+    /// Takes out the value of a transient node, if it has finished.
+    ///
+    /// # Safety
+    /// As for [`Outputs::finish`].
+    pub(super) unsafe fn expire(&self, node: Index) -> Option<Value> {
+        // SAFETY: the caller's contract.
+        let value = unsafe { &mut *self.values[node as usize].get() }.as_mut()?;
+        Some(std::mem::replace(value, Box::new(Expired)))
+    }
+
     #[inline]
     fn value(&self, node: Index) -> Option<&Value> {
-        // SAFETY: the contract of `finish`.
+        // SAFETY: the contracts of `finish` and `expire`.
         unsafe { &*self.values[node as usize].get() }.as_ref()
     }
 
@@ -109,34 +122,41 @@ impl Outputs {
     ///
     /// # Panics
     ///
-    /// If the node did not finish, or its value was taken.
+    /// If the node did not finish, is [transient](super::Builder::transient), or its value was taken.
     #[track_caller]
     pub fn get<T: 'static>(&self, node: Node<T>) -> &T {
-        let Some(value) = self.try_get(node) else {
-            let name = self.shape.name(node.index_in(self.shape.id));
-            panic!("node {name:?} has no value: it did not finish, or the value was taken");
-        };
+        let Some(value) = self.try_get(node) else { self.explain_absence(node.index_in(self.shape.id)) };
         value
     }
 
-    /// A node's value, or `None` if it did not finish or its value was taken.
+    #[cold]
     #[track_caller]
-    pub fn try_get<T: 'static>(&self, node: Node<T>) -> Option<&T> {
-        let value = self.value(node.index_in(self.shape.id))?;
-        Some(value.downcast_ref().expect(TYPED))
+    fn explain_absence(&self, node: Index) -> ! {
+        let name = self.shape.name(node);
+        match self.value(node) {
+            Some(_) => panic!("node {name:?} has no value: it is transient, so the value was dropped during the run"),
+            None => panic!("node {name:?} has no value: it did not finish, or the value was taken"),
+        }
     }
 
-    /// Moves a node's value out, or gives `None` if it did not finish or its value was taken.
+    /// A node's value, or `None` if it did not finish, is transient, or its value was taken.
+    #[track_caller]
+    pub fn try_get<T: 'static>(&self, node: Node<T>) -> Option<&T> {
+        // Only `Expired` is not a `T`.
+        self.value(node.index_in(self.shape.id))?.downcast_ref()
+    }
+
+    /// Moves a node's value out, or gives `None` if it did not finish, is transient, or its value was taken.
     #[track_caller]
     pub fn take<T: 'static>(&mut self, node: Node<T>) -> Option<T> {
-        let value = self.values[node.index_in(self.shape.id) as usize].get_mut().take()?;
+        let value = self.values[node.index_in(self.shape.id) as usize].get_mut().take_if(|it| !it.is::<Expired>())?;
         Some(*value.downcast().expect(TYPED))
     }
 }
 
 impl fmt::Debug for Outputs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let values = self.values.len() - self.unfinished().count();
+        let values = self.shape.nodes().filter_map(|node| self.value(node)).filter(|it| !it.is::<Expired>()).count();
         f.debug_struct("Outputs").field("values", &values).finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
-use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
+use super::{Inheritance, JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Handle, Runtime, Worker};
 
@@ -59,15 +59,29 @@ pub enum Place {
 impl Place {
     #[track_caller]
     fn check(self, runtime: &Runtime) -> Place {
-        match self {
-            Place::Worker(index) => {
-                let workers = runtime.workers.len();
-                assert!(index < workers, "Place::Worker({index}) is out of range: the scheduler has {workers} workers");
-            }
-            Place::Here => assert!(is_in_task_of(runtime), "Place::Here was used outside a task of that scheduler"),
-            Place::Any | Place::Main | Place::Dedicated => {}
+        if let Err(reason) = self.try_check(runtime) {
+            panic!("{reason}");
         }
         self
+    }
+
+    /// Says why the running code cannot spawn a task of `scope` with this place, if it cannot.
+    pub(crate) fn check_in(self, scope: &Scope<'_, '_>) -> Result<(), String> {
+        self.try_check(scope.runtime)
+    }
+
+    #[inline]
+    fn try_check(self, runtime: &Runtime) -> Result<(), String> {
+        let workers = runtime.workers.len();
+        match self {
+            Place::Worker(index) if index >= workers => {
+                Err(format!("Place::Worker({index}) is out of range: the scheduler has {workers} workers"))
+            }
+            Place::Here if !is_in_task_of(runtime) => {
+                Err("Place::Here was used outside a task of that scheduler".into())
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -164,6 +178,31 @@ impl Builder {
         T: Send + 'scope,
     {
         scope.spawn_at(self.place.check(scope.runtime), self.into_options(), f)
+    }
+
+    /// As [`Builder::spawn_scoped`], but the task inherits from `parent`, and has `name` unless it was given one.
+    pub(crate) fn spawn_for<'scope>(
+        &self,
+        parent: &Inheritance,
+        scope: &'scope Scope<'scope, '_>,
+        name: &Arc<str>,
+        f: impl FnOnce() + Send + 'scope,
+    ) {
+        let options = SpawnOptions {
+            cold: ColdSlot::new(Some(Arc::clone(self.name.as_ref().unwrap_or(name))), self.stack_size),
+            priority: self.priority.unwrap_or(parent.priority),
+            vars: if self.hides_vars { Default::default() } else { parent.vars() },
+            site: scope.site(),
+        };
+        scope.spawn_at(self.place.check(scope.runtime), options, f);
+    }
+
+    pub(crate) fn chosen_place(&self) -> Place {
+        self.place
+    }
+
+    pub(crate) fn has_place_or_priority(&self) -> bool {
+        self.place != Place::Any || self.priority.is_some()
     }
 
     #[track_caller]

@@ -200,6 +200,16 @@ impl<'scope> Scope<'scope, '_> {
         })
     }
 
+    /// Whether a task spawned now would never run.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.group.children().is_cancelled()
+    }
+
+    /// Where the scope was opened.
+    pub(super) fn site(&self) -> Site {
+        self.group.site()
+    }
+
     /// Cancels the scope's tasks, those spawned later too, but not its own closure. Never waits.
     pub fn cancel(&self) {
         self.group.children().cancel();

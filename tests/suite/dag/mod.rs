@@ -2,7 +2,11 @@
 
 mod building;
 mod failures;
+mod limit;
+mod options;
+mod resources;
 mod shapes;
+mod transient;
 
 use std::error::Error;
 
