@@ -1,25 +1,30 @@
 //! A flock of birds over islands, in the terminal: `cargo run --release --example game_loop -- [FRAMES [BIRDS]]`.
 //!
-//! Each frame is one run of this graph. A task on the main thread shows it, as a window system would demand, while the
-//! next is computed. Low-priority tasks load the terrain meanwhile, on background workers that get only the time which
-//! the frames leave over, and each strip appears when it is ready.
+//! Each frame is one run of a graph. Its systems declare what they read and write, and these edges follow from that:
 //!
 //! ```text
 //! index -> steer -+
 //! wind -----------+-> move -+
 //! terrain ------------------+-> draw
+//! present ------------------+
 //! ```
+//!
+//! `present` shows the picture of the frame before, while the next is computed. It is placed on the main thread, as a
+//! window system would demand. Low-priority tasks load the terrain meanwhile, on background workers that get only the
+//! time which the frames leave over, and each strip appears when it is ready.
 //!
 //! If the output is not a terminal, the terrain is coarse, the frames run at full speed and only the last is printed.
 //! With the feature `chrome-trace`, `--trace FILE` before the numbers writes a timeline for Perfetto.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use marline::channel::{self, Receiver, Sender};
-use marline::dag::{Dag, Inputs, Node};
+use marline::dag::{Dag, RunError};
+use marline::sync::{Mutex, RwLock};
 use marline::task::{self, Place, Priority};
 use marline::{Scheduler, parallel, scheduler};
 
@@ -31,7 +36,7 @@ const MAX_BIRDS: usize = 100_000;
 
 type Vector = [f32; 2];
 type Row = [u8; WIDTH];
-type Picture = Vec<Row>;
+type Picture = [Row; HEIGHT];
 
 #[derive(Clone, Copy)]
 struct Bird {
@@ -39,10 +44,18 @@ struct Bird {
     velocity: Vector,
 }
 
+/// The locks are for the compiler. The graph keeps a writer apart from all other users, so nobody waits for one.
 struct World {
     frame: usize,
-    birds: Vec<Bird>,
-    terrain: [Option<Row>; HEIGHT],
+    is_last_frame: bool,
+    birds: RwLock<Vec<Bird>>,
+    /// The birds in each cell of the picture, as they were when the frame began.
+    cells: RwLock<Vec<Vec<Bird>>>,
+    wind: RwLock<Vector>,
+    terrain: RwLock<[Row; HEIGHT]>,
+    strips: Receiver<(usize, Row)>,
+    picture: RwLock<Option<Picture>>,
+    screen: Mutex<Screen>,
 }
 
 fn main() -> ExitCode {
@@ -102,71 +115,104 @@ fn play(frames: usize, birds: usize) -> io::Result<()> {
         at: [0, 1].map(|axis| random(n as u32, axis as u32) * SIZE[axis]),
         velocity: [2, 3].map(|axis| random(n as u32, axis) - 0.5),
     };
-    let mut world = World { frame: 0, birds: parallel::map(0..birds, hatch), terrain: [None; HEIGHT] };
-    let (graph, moved, drawn) = frame_graph();
-    let (to_screen, pictures) = channel::bounded(1);
+    let (loaded, strips) = channel::unbounded();
+    let mut world = World {
+        frame: 0,
+        is_last_frame: false,
+        birds: RwLock::new(parallel::map(0..birds, hatch)),
+        cells: RwLock::new(vec![Vec::new(); WIDTH * HEIGHT]),
+        wind: RwLock::default(),
+        terrain: RwLock::new([[b'?'; WIDTH]; HEIGHT]),
+        strips,
+        picture: RwLock::default(),
+        screen: Mutex::default(),
+    };
+    let graph = frame_graph();
     marline::scope(|s| {
-        let screen = task::Builder::new().name("present").place(Place::Main).spawn_scoped(s, || present(pictures));
-        let (loaded, strips) = channel::unbounded();
         for y in 0..HEIGHT {
             let (loader, loaded) = (task::Builder::new().name(format!("load strip {y}")), loaded.clone());
             loader.priority(Priority::Low).spawn_scoped(s, move || load_strip(y, loaded));
         }
         drop(loaded);
 
-        while world.frame < frames {
-            // Only the last frame waits for the terrain, so that every run ends on the same picture.
-            let is_last = world.frame + 1 == frames;
-            let next_strip = || if is_last { strips.recv().ok() } else { strips.try_recv().ok() };
-            std::iter::from_fn(next_strip).for_each(|(y, strip)| world.terrain[y] = Some(strip));
-
-            let mut outputs = graph.run(&world).expect("no node can fail");
-            world.birds = outputs.take(moved).expect("every node has run");
-            world.frame += 1;
-            if to_screen.send(outputs.take(drawn).expect("every node has run")).is_err() {
-                break;
-            }
+        for frame in 0..frames {
+            (world.frame, world.is_last_frame) = (frame, frame + 1 == frames);
+            graph.run(&world).map_err(screen_error)?;
         }
-        drop(to_screen);
-        screen.join().expect("the screen neither panics nor is cancelled")
+        world.screen.into_inner().finish(&world.picture.into_inner().expect("a frame has been drawn"))
     })
 }
 
-/// The graph, and its nodes that give the next flock and the picture.
-fn frame_graph() -> (Dag<'static, World>, Node<Vec<Bird>>, Node<Picture>) {
-    let mut graph = Dag::builder();
-    let index = graph.node("index", |run: &Inputs<World>| {
-        let mut cells = vec![Vec::new(); WIDTH * HEIGHT];
-        run.context().birds.iter().for_each(|&bird| cells[cell_of(bird.at)].push(bird));
-        cells
+/// Only `present` can fail. The kind of its error is kept, since that tells of a closed pipe.
+fn screen_error(error: RunError) -> io::Error {
+    let kind = error.failed().find_map(|(_, cause)| cause.downcast_ref().map(io::Error::kind));
+    io::Error::new(kind.unwrap_or(ErrorKind::Other), error)
+}
+
+/// A name, the code, what it reads and what it writes.
+type System = (&'static str, fn(&World), &'static [&'static str], &'static [&'static str]);
+
+/// A frame has the result of calling these in order.
+const SYSTEMS: [System; 6] = [
+    ("index", index_birds, &["birds"], &["cells"]),
+    ("steer", steer_birds, &["cells"], &["birds"]),
+    ("wind", turn_wind, &[], &["wind"]),
+    ("move", move_birds, &["wind"], &["birds"]),
+    ("terrain", add_strips, &[], &["terrain"]),
+    ("draw", draw, &["birds", "terrain"], &["picture"]),
+];
+
+fn frame_graph() -> Dag<'static, World> {
+    let mut graph = Dag::<World>::builder();
+    let present = graph.try_node("present", |run| match &*run.context().picture.read() {
+        Some(picture) => run.context().screen.lock().show(picture),
+        None => Ok(()),
     });
-    let steered = graph.node("steer", move |run| {
-        let cells = run.get(index);
-        parallel::map(&run.context().birds, |bird| steer(bird, cells))
+    graph.reads(present, "picture");
+    graph.options(present, task::Builder::new().place(Place::Main));
+    for (name, system, reads, writes) in SYSTEMS {
+        let node = graph.node(name, move |run| system(run.context()));
+        reads.iter().for_each(|resource| graph.reads(node, resource));
+        writes.iter().for_each(|resource| graph.writes(node, resource));
+    }
+    graph.build().expect("resources alone make no cycle")
+}
+
+fn index_birds(world: &World) {
+    let mut cells = world.cells.write();
+    cells.iter_mut().for_each(Vec::clear);
+    world.birds.read().iter().for_each(|&bird| cells[cell_of(bird.at)].push(bird));
+}
+
+fn steer_birds(world: &World) {
+    let cells = &world.cells.read()[..];
+    parallel::for_each(&mut world.birds.write()[..], |bird| *bird = steer(bird, cells));
+}
+
+fn turn_wind(world: &World) {
+    *world.wind.write() = [0, 1].map(|axis| (random(world.frame as u32 / 90, axis) - 0.5) / 5.0);
+}
+
+fn move_birds(world: &World) {
+    let wind = *world.wind.read();
+    parallel::for_each(&mut world.birds.write()[..], |Bird { at, velocity }| {
+        *at = [0, 1].map(|axis| (at[axis] + velocity[axis] + wind[axis]).rem_euclid(SIZE[axis]));
     });
-    let wind = graph.node("wind", |run| [0, 1].map(|axis| (random(run.context().frame as u32 / 90, axis) - 0.5) / 5.0));
-    let moved = graph.node("move", move |run| {
-        let wind = run.get(wind);
-        parallel::map(run.get(steered), |&Bird { at, velocity }| Bird {
-            at: [0, 1].map(|axis| (at[axis] + velocity[axis] + wind[axis]).rem_euclid(SIZE[axis])),
-            velocity,
-        })
-    });
-    let terrain = graph.node("terrain", |run| run.context().terrain.map(|strip| strip.unwrap_or([b'?'; WIDTH])));
-    let drawn = graph.node("draw", move |run| {
-        let mut picture = run.get(terrain).to_vec();
-        for &Bird { at, velocity: [x, y] } in run.get(moved) {
-            let heading = if x.abs() > y.abs() { b"<>"[usize::from(x > 0.0)] } else { b"^v"[usize::from(y > 0.0)] };
-            picture.as_flattened_mut()[cell_of(at)] = heading;
-        }
-        picture
-    });
-    graph.edge(index, steered);
-    graph.edge(steered, moved);
-    graph.edge(wind, moved);
-    graph.edge(moved, drawn);
-    graph.edge(terrain, drawn);
-    (graph.build().expect("the graph has no cycle"), moved, drawn)
+}
+
+/// Only the last frame waits for the terrain, so that every run ends on the same picture.
+fn add_strips(world: &World) {
+    let next_strip = || if world.is_last_frame { world.strips.recv().ok() } else { world.strips.try_recv().ok() };
+    std::iter::from_fn(next_strip).for_each(|(y, strip)| world.terrain.write()[y] = strip);
+}
+
+fn draw(world: &World) {
+    let mut picture = *world.terrain.read();
+    for &Bird { at, velocity: [x, y] } in world.birds.read().iter() {
+        let heading = if x.abs() > y.abs() { b"<>"[usize::from(x > 0.0)] } else { b"^v"[usize::from(y > 0.0)] };
+        picture.as_flattened_mut()[cell_of(at)] = heading;
+    }
+    *world.picture.write() = Some(picture);
 }
 
 fn cell_of([x, y]: Vector) -> usize {
@@ -219,26 +265,45 @@ fn random(a: u32, b: u32) -> f32 {
     (stir(stir(stir(a) ^ b)) >> 8) as f32 / (1 << 24) as f32
 }
 
-/// Shows each picture at its time. The locked output stands for a window: it cannot leave its thread.
-fn present(pictures: Receiver<Picture>) -> io::Result<()> {
-    let mut screen = io::stdout().lock();
-    let (is_live, mut due) = (is_live(), Instant::now() + FRAME_TIME);
-    let (mut text, mut shown, mut late) = (Vec::new(), 0, 0);
-    for picture in pictures {
-        text = picture.iter().flat_map(|row| row.iter().chain(b"\n")).copied().collect();
-        shown += 1;
-        if is_live {
-            late += usize::from(Instant::now() > due);
-            task::sleep_until(due);
-            due += FRAME_TIME;
-            // Draw, then move the cursor back to the top of the picture.
-            screen.write_all(&[&text, format!("\x1b[{HEIGHT}A").as_bytes()].concat())?;
-            screen.flush()?;
+/// The output, which stands for a window: it notes each thread that uses it.
+#[derive(Default)]
+struct Screen {
+    /// When the next picture is to be shown. The first sets the beat.
+    due: Option<Instant>,
+    shown: usize,
+    late: usize,
+    threads: BTreeSet<String>,
+}
+
+impl Screen {
+    /// Waits until the picture's time has come, and shows it.
+    fn show(&mut self, picture: &Picture) -> io::Result<()> {
+        self.shown += 1;
+        self.threads.insert(std::thread::current().name().unwrap_or("?").to_owned());
+        if !is_live() {
+            return Ok(());
         }
+        let due = self.due.unwrap_or_else(|| Instant::now() + FRAME_TIME);
+        self.late += usize::from(Instant::now() > due);
+        self.due = Some(due + FRAME_TIME);
+        task::sleep_until(due);
+        // Draw, then move the cursor back to the top of the picture.
+        io::stdout().write_all(&[text_of(picture), format!("\x1b[{HEIGHT}A").into_bytes()].concat())?;
+        io::stdout().flush()
     }
-    screen.write_all(&text)?;
-    if is_live {
-        writeln!(screen, "{late} frames were late")?;
+
+    /// Shows the last picture, and leaves it there.
+    fn finish(mut self, picture: &Picture) -> io::Result<()> {
+        self.show(picture)?;
+        let mut output = io::stdout().lock();
+        output.write_all(&text_of(picture))?;
+        if is_live() {
+            writeln!(output, "{} frames were late", self.late)?;
+        }
+        writeln!(output, "{} frames shown on thread {}", self.shown, Vec::from_iter(self.threads).join(", "))
     }
-    writeln!(screen, "{shown} frames shown on thread {}", std::thread::current().name().unwrap_or("?"))
+}
+
+fn text_of(picture: &Picture) -> Vec<u8> {
+    picture.iter().flat_map(|row| row.iter().chain(b"\n")).copied().collect()
 }

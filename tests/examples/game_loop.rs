@@ -41,7 +41,7 @@ fn traces_every_node_of_every_frame() {
     let dir = Sandbox::new("game-trace");
     assert_eq!(dir.run("game_loop", &["--trace", "trace.json", "3", "50"]).status, 0);
     let events: Vec<serde_json::Value> = serde_json::from_slice(&fs::read(dir.0.join("trace.json")).unwrap()).unwrap();
-    for node in ["index", "steer", "wind", "move", "terrain", "draw"] {
+    for node in ["index", "steer", "wind", "move", "terrain", "draw", "present"] {
         let ends = events.iter().filter(|event| event["name"] == node && event["args"]["ran until"] == "its end");
         assert_eq!(ends.count(), 3, "{node}");
     }
