@@ -9,6 +9,8 @@ mod effects;
 mod find_race;
 #[path = "examples/game_loop.rs"]
 mod game_loop;
+#[path = "examples/make.rs"]
+mod make;
 #[path = "examples/pipeline.rs"]
 mod pipeline;
 
@@ -230,66 +232,5 @@ mod fractal {
         dir.run("fractal", &["a.png", "10"]).assert_fails(2, "usage: fractal");
         dir.run("fractal", &["--help"]).assert_fails(2, "usage: fractal");
         dir.run("fractal", &["missing/a.png", "10", "10"]).assert_fails(1, "fractal: missing/a.png: ");
-    }
-}
-
-mod build_graph {
-    use super::*;
-
-    const LOCK: &str = r#"
-        package = [
-            { name = "app", version = "1.0.0", dependencies = ["log 0.3.0", "web"] },
-            { name = "log", version = "0.3.0", dependencies = ["log 0.4.0"] },
-            { name = "log", version = "0.4.0" },
-            { name = "log", version = "0.4.0", source = "git+https://example.com/log#0123abc" },
-            { name = "web", version = "2.0.0", dependencies = ["log 0.4.0 (git+https://example.com/log)"] },
-        ]"#;
-
-    #[test]
-    fn runs_each_package_after_its_dependencies() {
-        let dir = Sandbox::new("lock");
-        dir.write("Cargo.lock", LOCK);
-        let text = dir.run("build_graph", &[]).text();
-        let mut lines: Vec<_> = text.lines().collect();
-        assert_eq!(lines.split_off(4), ["app 1.0.0: stage 3, needs 4", "5 packages in 3 stages"]);
-        assert_eq!(lines.remove(0), "log 0.4.0: stage 1, needs 0");
-        lines.sort();
-        assert_eq!(
-            lines,
-            ["log 0.3.0: stage 2, needs 1", "log 0.4.0: stage 1, needs 0", "web 2.0.0: stage 2, needs 1"]
-        );
-    }
-
-    #[test]
-    fn draws_the_graph() {
-        let dir = Sandbox::new("lock-dot");
-        dir.write("other.lock", LOCK);
-        let dot = dir.run("build_graph", &["--dot", "other.lock"]).text();
-        assert!(dot.starts_with("digraph {\n    n0 [label=\"app 1.0.0\"];\n"), "{dot}");
-        assert!(dot.ends_with("];\n    n1 -> n0;\n    n2 -> n1;\n    n3 -> n4;\n    n4 -> n0;\n}\n"), "{dot}");
-    }
-
-    #[test]
-    fn runs_this_crates_lock_file() {
-        let (dir, lock) = (Sandbox::new("own-lock"), include_str!("../Cargo.lock"));
-        dir.write("Cargo.lock", lock);
-        let run = dir.run("build_graph", &[]);
-        assert_eq!((run.status, run.text().lines().count()), (0, lock.matches("[[package]]").count() + 1));
-    }
-
-    #[test]
-    fn names_what_is_wrong() {
-        let dir = Sandbox::new("lock-errors");
-        dir.run("build_graph", &[]).assert_fails(1, "build_graph: Cargo.lock: ");
-        dir.run("build_graph", &["--svg"]).assert_fails(2, "usage: build_graph");
-        for (lock, message) in [
-            ("not toml", "line 1"),
-            ("[package]", "not a lock file"),
-            (&LOCK.replace(r#""web"]"#, r#""gone"]"#), r#"app 1.0.0 depends on "gone""#),
-            (&LOCK.replace(r#"["log 0.4.0"]"#, r#"["app"]"#), r#"cycle: "app 1.0.0" -> "log 0.3.0" -> "app 1.0.0""#),
-        ] {
-            dir.write("Cargo.lock", lock);
-            dir.run("build_graph", &[]).assert_fails(1, message);
-        }
     }
 }
