@@ -18,7 +18,7 @@ pub(crate) use timer_map::{TimerKey, TimerMap};
 /// The identity of a value, taken from its address. It can be compared, but never followed.
 ///
 /// Two values that are alive at the same time differ. A later value may get the identity of one that has gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Id(NonZero<usize>);
 
 impl Id {

@@ -71,6 +71,10 @@ impl<T> SpinLock<T> {
         SpinGuard { locked: &self.locked, value: &self.value }
     }
 
+    pub(crate) fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
     /// Stays away for about a microsecond if the lock is taken. Threads that all lock in tight loops then take turns
     /// of many operations each, where they would otherwise move the cache line for every one.
     #[inline(always)]

@@ -23,6 +23,7 @@ pub(crate) fn is_isolated() -> bool {
 /// The thread's other fibers count as shut out from the first wait inside, or from a call of
 /// [`ReadyQueue::shut_current`].
 pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
+    super::item_group::release();
     let was_isolated = IS_ISOLATED.with(|isolated| isolated.replace(true));
     let _restore = Defer(|| {
         if !was_isolated {

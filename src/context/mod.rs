@@ -13,7 +13,9 @@ pub(crate) mod cancel;
 mod handler;
 pub(crate) mod held_back;
 mod isolation;
+pub(crate) mod item_group;
 mod locals;
+mod lock_queues;
 pub(crate) mod panic_hook;
 mod region;
 pub(crate) mod strand;
@@ -23,6 +25,7 @@ pub(crate) mod vars;
 pub use crate::base::Priority;
 pub(crate) use handler::{HandlerLink, Seal};
 pub(crate) use isolation::{is_isolated, isolate};
+pub(crate) use lock_queues::LockQueues;
 pub(crate) use region::{
     Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id, with_current,
 };

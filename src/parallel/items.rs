@@ -1,8 +1,9 @@
-//! The collections that can be halved.
+//! The collections that a loop can go over.
 
 use std::ops::Range;
 
-use super::run::Run;
+use super::owned::Owned;
+use super::part::{Part, SliceMut};
 
 /// What a parallel loop can go over. The items are those that a `for` loop would get. The trait is sealed.
 ///
@@ -12,8 +13,11 @@ use super::run::Run;
 /// | `&[T]`, `&[T; N]`, `&Vec<T>` | `&T` |
 /// | `&mut [T]`, `&mut [T; N]`, `&mut Vec<T>` | `&mut T` |
 /// | `Vec<T>` | `T` |
+/// | [`chunks`](super::chunks), [`chunks_mut`](super::chunks_mut) | `&[T]`, `&mut [T]` |
+/// | [`zip`](super::zip), [`enumerate`](super::enumerate) | pairs |
+/// | `from_rayon`, with the feature `rayon` | those of an indexed iterator of rayon's |
 ///
-/// Collect any other iterator into a `Vec` first.
+/// Collect any other iterator into a `Vec` first, or use [`stream`](super::stream).
 ///
 /// ```
 /// fn longest<'a>(words: impl marline::parallel::Items<Item = &'a String>) -> Option<usize> {
@@ -27,107 +31,41 @@ pub trait Items: Sealed {}
 impl<I: Sealed> Items for I {}
 
 pub trait Sealed: IntoIterator {
-    type Part: Part<Item = Self::Item>;
-
-    /// Gives the memory that the items are in, if they are owned, and the items.
-    ///
-    /// # Safety
-    /// The vector is left alone until the part, and all that is split from it, is gone.
-    unsafe fn into_part(self) -> (Vec<Self::Item>, Self::Part);
+    /// Gives the items to `user`. They cannot be returned, since a part may borrow from this call.
+    fn with_part<U: PartUser<Self::Item>>(self, user: U) -> U::Output;
 }
 
-/// Some consecutive items.
-pub trait Part: Send + Sized {
-    type Item;
+/// A closure that is generic over the type of a part.
+pub trait PartUser<Item> {
+    type Output;
 
-    fn len(&self) -> usize;
-
-    fn split(self, at: usize) -> (Self, Self);
-
-    /// The item of a part that has just one.
-    fn into_item(self) -> Self::Item;
+    fn call<P: Part<Item = Item>>(self, part: P) -> Self::Output;
 }
 
-impl Part for Range<usize> {
-    type Item = usize;
-
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.end.saturating_sub(self.start)
-    }
-
-    #[inline(always)]
-    fn split(self, at: usize) -> (Self, Self) {
-        (self.start..self.start + at, self.start + at..self.end)
-    }
-
-    #[inline(always)]
-    fn into_item(self) -> usize {
-        self.start
-    }
-}
-
-impl<'a, T: Sync> Part for &'a [T] {
-    type Item = &'a T;
-
-    fn len(&self) -> usize {
-        <[T]>::len(self)
-    }
-
-    fn split(self, at: usize) -> (Self, Self) {
-        self.split_at(at)
-    }
-
-    fn into_item(self) -> &'a T {
-        &self[0]
-    }
-}
-
-impl<'a, T: Send> Part for &'a mut [T] {
-    type Item = &'a mut T;
-
-    fn len(&self) -> usize {
-        <[T]>::len(self)
-    }
-
-    fn split(self, at: usize) -> (Self, Self) {
-        self.split_at_mut(at)
-    }
-
-    fn into_item(self) -> &'a mut T {
-        &mut self[0]
-    }
-}
-
-/// Implements [`Sealed`] for collections that coerce to their parts.
-macro_rules! coerces {
-    ($([$($generics:tt)*] $collection:ty => $part:ty;)*) => {$(
+/// Implements [`Sealed`] for collections that a function turns into their parts.
+macro_rules! converts {
+    ($([$($generics:tt)*] $collection:ty => $convert:expr;)*) => {$(
         impl<$($generics)*> Sealed for $collection {
-            type Part = $part;
-
-            unsafe fn into_part(self) -> (Vec<Self::Item>, $part) {
-                (Vec::new(), self)
+            #[inline]
+            fn with_part<U: PartUser<Self::Item>>(self, user: U) -> U::Output {
+                user.call($convert(self))
             }
         }
     )*};
 }
 
-coerces! {
-    [] Range<usize> => Range<usize>;
-    ['a, T: Sync] &'a [T] => &'a [T];
-    ['a, T: Sync] &'a Vec<T> => &'a [T];
-    ['a, T: Sync, const N: usize] &'a [T; N] => &'a [T];
-    ['a, T: Send] &'a mut [T] => &'a mut [T];
-    ['a, T: Send] &'a mut Vec<T> => &'a mut [T];
-    ['a, T: Send, const N: usize] &'a mut [T; N] => &'a mut [T];
+converts! {
+    [] Range<usize> => std::convert::identity;
+    ['a, T: Sync] &'a [T] => std::convert::identity;
+    ['a, T: Sync] &'a Vec<T> => Vec::as_slice;
+    ['a, T: Sync, const N: usize] &'a [T; N] => <[T; N]>::as_slice;
+    ['a, T: Send] &'a mut [T] => SliceMut::new;
+    ['a, T: Send] &'a mut Vec<T> => SliceMut::<T>::new;
+    ['a, T: Send, const N: usize] &'a mut [T; N] => SliceMut::<T>::new;
 }
 
 impl<T: Send> Sealed for Vec<T> {
-    type Part = Run<T>;
-
-    unsafe fn into_part(mut self) -> (Vec<T>, Run<T>) {
-        // SAFETY: the caller's contract.
-        let run = unsafe { Run::take_all(&mut self) };
-        (self, run)
+    fn with_part<U: PartUser<T>>(mut self, user: U) -> U::Output {
+        user.call(Owned::drain(&mut self))
     }
 }

@@ -129,7 +129,7 @@ impl Event {
     }
 
     #[inline(always)]
-    fn wait_for(&self, wait: &Wait) -> bool {
+    pub(crate) fn wait_for(&self, wait: &Wait) -> bool {
         wait::poll_briefly(|| self.seems_signalled.load(Relaxed));
         let mut signalled = self.signalled.lock();
         self.take(&mut signalled) || signalled.wait(wait)

@@ -101,12 +101,12 @@ where
     let first = unsafe {
         context::set_current(&second.fork.region);
         if forks.push((&raw const second).cast()) {
-            answer_attention();
+            Worker::answer_current_attention();
         }
         let first = unwind::catch(a);
         // Unlike the call above, this one is needed for safety: it waits for any thief that is still reading the fork.
         if forks.pop(&second.fork) {
-            answer_attention();
+            Worker::answer_current_attention();
         }
         first
     };
@@ -126,10 +126,38 @@ where
     results
 }
 
-#[cold]
-#[inline(never)]
-fn answer_attention() {
-    Worker::with_current(|worker| worker.map_or((), Worker::answer_attention));
+/// As [`join`], but nobody else can take the second closure until the first has called the function that it is given.
+/// That function neither waits nor unwinds. The first closure is also given the fork's region.
+///
+/// # Panics
+/// Unless the thread has a list of forks.
+pub(crate) fn join_on_demand<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
+where
+    A: FnOnce(&Region, &dyn Fn()) -> RA,
+    B: FnOnce() -> RB + Send,
+    RB: Send,
+{
+    let join = |parent: &Region, worker: &Worker| {
+        // SAFETY: `second` stays where it is, and nothing unwinds between its queueing and `finish`.
+        unsafe {
+            let second = Second::new(parent, None, b);
+            let queue = || {
+                if !second.fork.region.is_fork_queued() {
+                    worker.push(Fork::into_job((&raw const second).cast()), parent.env().priority);
+                }
+            };
+            context::set_current(&second.fork.region);
+            second.finish(parent, site, unwind::catch(|| a(&second.fork.region, &queue)))
+        }
+    };
+    let results = cancel::shield_if_unwinding(|| {
+        Worker::with_current(|worker| {
+            let worker = worker.filter(|worker| worker.shares_work()).expect("the thread has a list of forks");
+            context::with_current(|parent| join(parent, worker))
+        })
+    });
+    cancel::checkpoint();
+    results
 }
 
 /// Queues the second closure at once. This is for a thread that has no deque or is isolated, or on which some stack is

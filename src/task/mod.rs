@@ -80,7 +80,7 @@ pub use error::{JoinError, TimedOut};
 pub use handle::{JoinHandle, ScopedJoinHandle};
 pub use identity::{Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
-pub(crate) use join::join_at;
+pub(crate) use join::{join_at, join_on_demand};
 pub use local::LocalKey;
 pub(crate) use scope::scope_on;
 pub use scope::{Scope, scope};

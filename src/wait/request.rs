@@ -61,6 +61,8 @@ pub(crate) enum Reason {
     Scope,
     Join,
     AllTasks,
+    /// The rest of a parallel loop is held back, since many of its items are queued for a lock.
+    LoopItems,
     /// A long computation has stepped aside for the other fibers of its thread.
     TimeSlice,
     /// A thread's own stack, waiting for the scheduler to be done with the thread.
@@ -77,6 +79,12 @@ impl Reason {
     #[inline(always)]
     pub(crate) fn is_served_in_order(self) -> bool {
         matches!(self, Reason::Semaphore | Reason::Pool)
+    }
+
+    /// Whether the wait is for a turn at something, so that more waiters would only make the queue longer.
+    #[inline(always)]
+    pub(crate) fn is_contention(self) -> bool {
+        self.is_lock() || self.is_served_in_order() || self == Reason::Send
     }
 
     /// Whether the waiter has handed out work of its own, and is likely to have it back soon.
@@ -108,6 +116,7 @@ impl Reason {
             Reason::Scope => "waiting for a scope",
             Reason::Join => "waiting for a join",
             Reason::AllTasks => "waiting for all tasks",
+            Reason::LoopItems => "waiting for a loop's queued items",
             Reason::TimeSlice => "stepping aside",
             Reason::Shutdown => "waiting for the shutdown",
         }
@@ -118,7 +127,7 @@ impl Reason {
     #[inline(always)]
     pub(crate) fn is_wait_for_other_tasks(self) -> bool {
         use Reason::*;
-        matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
+        matches!(self, JoinHandle | Scope | Join | AllTasks | LoopItems | TimeSlice | Shutdown)
     }
 }
 

@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use super::Region;
 use crate::base::{Id, Priority};
+use crate::context::LockQueues;
 use crate::context::vars::{Binding, Vars};
 use crate::sys::StackBounds;
 
@@ -61,6 +62,8 @@ pub(crate) struct Env<'a> {
     /// The scheduler that cannot shut down until this code has ended.
     pub(crate) scheduler: Option<Id>,
     pub(crate) vars: Option<&'a VarScope<'a>>,
+    /// The counts of the innermost parallel loop that this code is an item of.
+    pub(crate) lock_queues: Option<&'a LockQueues<'a>>,
     pub(crate) priority: Priority,
     /// Whether a scope opened here must register with its scheduler, for `cancel_all` to reach its children. There is
     /// no need inside an ordinary task, which `cancel_all` reaches anyway, or under a shield, which it must not pass.
@@ -74,6 +77,7 @@ impl Env<'_> {
         record: None,
         scheduler: None,
         vars: None,
+        lock_queues: None,
         priority: Priority::Normal,
         needs_cancel_root: true,
     };

@@ -411,12 +411,13 @@ impl Region {
     }
 
     #[inline(always)]
-    pub(super) fn has_locals(&self) -> bool {
+    pub(crate) fn has_locals(&self) -> bool {
         self.has(HAS_LOCALS)
     }
 
     /// The task-locals of the running strand, made on first use. `None` on a bare thread.
     pub(super) fn locals() -> Option<Rc<Locals>> {
+        super::item_group::interrupt();
         with_current(|region| {
             let root = Some(region.strand_root()).filter(|_| !region.is_on_bare_thread())?;
             // SAFETY: only the strand's own thread uses the field, and no other reference to it is alive.

@@ -147,6 +147,12 @@ impl ForkList {
         self.lock().is_requested()
     }
 
+    /// Whether the owner's attention flag is set. It also orders the owner's accesses as `push` and `pop` do.
+    #[inline(always)]
+    pub(crate) fn needs_attention(&self) -> bool {
+        self.lock().is_requested()
+    }
+
     #[inline(always)]
     fn lock(&self) -> &BiasedLock {
         self.owner.mailbox.attention()

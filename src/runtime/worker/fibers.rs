@@ -86,6 +86,7 @@ impl Worker {
         // SAFETY: whoever resumes this fiber calls `set_running`, and `wait_for_readers` is called below.
         unsafe { me.entry.set_parked(waiter, wait) };
         self.queues.flush_forks();
+        context::item_group::release();
         let timer = wait.deadline.instant().map(|deadline| {
             // A computation that runs meanwhile has to learn of the timer.
             self.shared.mailbox.attention().request();

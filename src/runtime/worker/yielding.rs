@@ -59,8 +59,13 @@ impl Worker {
     /// other fibers, timers and pinned jobs run if the time slice is over.
     #[cold]
     #[inline(never)]
-    pub(crate) fn answer_attention(&self) {
+    pub(crate) fn answer_current_attention() {
+        Worker::with_current(|worker| worker.map_or((), Worker::answer_attention));
+    }
+
+    fn answer_attention(&self) {
         self.queues.answer_fork_request();
+        context::item_group::release();
         if !self.may_step_aside() {
             return;
         }

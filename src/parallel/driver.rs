@@ -1,0 +1,292 @@
+//! Dividing a loop among the workers that want a share, which every form of loop does in the same way.
+//!
+//! A loop begins as one leaf (see `leaf`). When an idle worker asks for work, or an item waits, the leaf stops. What it
+//! has left is halved by `join`, and each half begins as a leaf again.
+
+use super::early_exit::EarlyExit;
+use super::feed::{Consumer, Lone};
+use super::leaf::{self, Grouped, Leaf, Owner, Rest};
+use super::pace::Pace;
+use super::part::Part;
+use super::throttle::Throttle;
+use crate::base::SpinLock;
+use crate::context::{self, Env, LockQueues, cancel, strand};
+use crate::runtime::{self, ForkList};
+use crate::task::{join_at, join_on_demand};
+use crate::wait::Site;
+
+/// What every form of loop passes to the driver.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) site: Site,
+    pub(super) exit: Option<&'a EarlyExit>,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(exit: Option<&'a EarlyExit>) -> Call<'a> {
+        Call { site: std::panic::Location::caller(), exit }
+    }
+
+    /// Runs the loop, and then calls `finish` with its output. Neither sees the caller's task-locals.
+    pub(super) fn run<P: Part, C: Consumer<P::Item>, R>(
+        self,
+        part: P,
+        consumer: &C,
+        finish: impl FnOnce(C::Output) -> R,
+    ) -> R {
+        cancel::checkpoint();
+        let result = context::with_current(|caller| {
+            let queues = LockQueues::inside(caller.env().lock_queues);
+            let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues) };
+            strand::run(caller, &Env { lock_queues: Some(&queues), ..*caller.env() }, |_| {
+                finish(driver.enter(consumer.empty(), 0, part, Driver::lead))
+            })
+        });
+        cancel::checkpoint();
+        result
+    }
+}
+
+/// In each method, `before` is the output of some items just before the part, and `first` is the part's place.
+struct Driver<'a, C> {
+    consumer: &'a C,
+    call: Call<'a>,
+    throttle: Throttle<'a>,
+}
+
+impl<C> Driver<'_, C> {
+    /// Begins a part that may run beside the items before it, unless the loop has ended early.
+    #[inline]
+    fn enter<P: Part>(
+        &self,
+        before: C::Output,
+        first: usize,
+        part: P,
+        run: impl FnOnce(&Self, C::Output, usize, P) -> C::Output,
+    ) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        if part.len() == 0 {
+            return before;
+        }
+        let run = || {
+            cancel::checkpoint();
+            self.throttle.admit(first, self.call.site);
+            run(self, before, first, part)
+        };
+        match self.call.exit {
+            None => run(),
+            Some(exit) => exit.run_part(first, run).unwrap_or_else(|| self.consumer.empty()),
+        }
+    }
+
+    /// Runs the whole loop. Even a lone item needs a `join`, to have task-locals of its own.
+    fn lead<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        if part.len() > 1 { self.run(before, first, part) } else { join_at(self.call.site, || self.run(before, first, part), || ()).0 }
+    }
+
+    /// Runs a part that is not empty.
+    #[inline]
+    fn run<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        // SAFETY: the reference ends with this call.
+        let forks = unsafe { ForkList::current() };
+        // A thief should get half of the items. From a leaf it would get them all.
+        let is_wanted = || forks.is_some_and(ForkList::needs_attention) && !leaf::forks_are_always_queued(forks);
+        if P::HAS_RANDOM_ACCESS && part.len() > 1 && !is_wanted() {
+            self.run_leaf(before, first, part)
+        } else {
+            self.halve(before, first, part)
+        }
+    }
+
+    #[inline(never)]
+    fn halve<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        if part.len() == 1 {
+            return self.run_item(before, first, part);
+        }
+        let middle = middle_of(first, part.len());
+        let ((left, right), handover) = (part.split(middle - first), Handover::new(self.consumer));
+        let ((), right) = join_at(
+            self.call.site,
+            || handover.put(self.run(before, first, left)),
+            || self.enter(handover.take(), middle, right, Self::run),
+        );
+        handover.merge_with(right)
+    }
+
+    #[inline(never)]
+    fn run_item<P: Part>(&self, before: C::Output, index: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        // SAFETY: the driver keeps each part together with its place.
+        let output = self.consumer.consume(before, &mut unsafe { Lone::new(index, part) });
+        self.throttle.note_progress();
+        output
+    }
+
+    #[inline(never)]
+    fn run_leaf<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        let (len, leaf, handover) = (part.len(), Leaf::new(first, part), Handover::new(self.consumer));
+        // SAFETY: the rest goes to the second side of this `join`, and the owner is made in the first.
+        let rest = unsafe { leaf.rest() };
+        let ((), rest) = join_at(
+            self.call.site,
+            // SAFETY: as above.
+            || handover.put(unsafe { self.own(before, &leaf, len) }),
+            || self.run_rest(handover.take(), rest),
+        );
+        handover.merge_with(rest)
+    }
+
+    #[inline]
+    fn run_rest<P: Part>(&self, before: C::Output, rest: Rest<'_, P>) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        let (first, part) = rest.into_part();
+        self.enter(before, first, part, Self::halve)
+    }
+
+    /// Runs the items of a leaf singly, until it stops or they have proved cheap.
+    ///
+    /// # Safety
+    /// As for [`Owner::new`].
+    #[inline(never)]
+    unsafe fn own<P: Part>(&self, mut output: C::Output, leaf: &Leaf<P>, len: usize) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        // SAFETY: the references end with this call, and the caller vouches for the rest.
+        let (forks, mut owner) = unsafe {
+            let forks = ForkList::current();
+            (forks, Owner::new(leaf, context::current(), forks))
+        };
+        let mut pace = Pace::new(len, || forks.is_some() && may_group());
+        loop {
+            owner.begin_stretch(pace.stretch());
+            output = self.consumer.consume(output, &mut owner);
+            if owner.is_done() {
+                break;
+            }
+            pace.end_stretch();
+            if pace.group() > 1 {
+                // SAFETY: this is the only call for this leaf.
+                output = unsafe { self.own_in_groups(output, leaf, (owner, forks), pace) };
+                break;
+            }
+        }
+        self.throttle.note_progress();
+        output
+    }
+
+    /// Goes on with a leaf in groups, until it stops or its items have become slow.
+    ///
+    /// # Safety
+    /// Called at most once for a leaf.
+    #[inline(never)]
+    unsafe fn own_in_groups<P: Part>(
+        &self,
+        mut output: C::Output,
+        leaf: &Leaf<P>,
+        (mut owner, forks): (Owner<'_, P>, Option<&ForkList>),
+        mut pace: Pace,
+    ) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        // SAFETY: the second side runs only after the first has ended or has queued it.
+        let (rest, handover) = (unsafe { leaf.rest_of_group() }, Handover::new(self.consumer));
+        let run_groups = |fork: &context::Region, queue_rest: &dyn Fn()| {
+            while pace.group() > 1 {
+                owner.begin_stretch(pace.stretch());
+                // SAFETY: the fork is that of this `join`, which has the rest of the group.
+                let mut feed = unsafe { Grouped::new(&mut owner, pace.group(), fork, queue_rest) };
+                output = self.consumer.consume(output, &mut feed);
+                if owner.is_done() {
+                    break;
+                }
+                leaf::attend_if_needed(forks);
+                pace.end_stretch();
+            }
+            handover.put(output);
+        };
+        let ((), rest) = join_on_demand(self.call.site, run_groups, || self.run_rest(handover.take(), rest));
+        handover.merge_with(rest)
+    }
+}
+
+/// Under a simulation the real clock must not decide anything. Under `isolate` a wait would not release a group.
+fn may_group() -> bool {
+    !context::is_isolated() && !runtime::with_current(|runtime| runtime.is_simulated())
+}
+
+/// Where to halve `len` items, of which there are at least two: at the roundest index in their middle half.
+///
+/// `map_reduce` combines its items in aligned blocks, and has to keep those of a divided block for later.
+fn middle_of(first: usize, len: usize) -> usize {
+    let margin = len.div_ceil(4);
+    let (lowest, highest) = (first + margin, first + len - margin);
+    highest & (usize::MAX << ((lowest - 1) ^ highest).ilog2())
+}
+
+/// The output of the first side of a `join`. If the second side begins later it adds to that, which saves a merge.
+struct Handover<'a, C: Consumer<Item>, Item> {
+    consumer: &'a C,
+    output: SpinLock<Option<C::Output>>,
+}
+
+impl<'a, C: Consumer<Item>, Item> Handover<'a, C, Item> {
+    #[inline]
+    fn new(consumer: &'a C) -> Self {
+        Handover { consumer, output: SpinLock::new(None) }
+    }
+
+    #[inline]
+    fn put(&self, output: C::Output) {
+        *self.output.lock() = Some(output);
+    }
+
+    #[inline]
+    fn take(&self) -> C::Output {
+        let output = self.output.lock().take();
+        output.unwrap_or_else(|| self.consumer.empty())
+    }
+
+    #[inline]
+    fn merge_with(self, second: C::Output) -> C::Output {
+        match self.output.into_inner() {
+            Some(first) => self.consumer.merge(first, second),
+            None => second,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::middle_of;
+
+    #[test]
+    fn the_middle_is_round_and_leaves_a_quarter_on_each_side() {
+        assert_eq!([(0, 2), (5, 3), (0, 1000), (33, 967)].map(|(first, len)| middle_of(first, len)), [1, 6, 512, 512]);
+        for (first, len) in (0..70).flat_map(|first| (2..70).map(move |len| (first, len))).chain([(0, usize::MAX)]) {
+            let left = middle_of(first, len) - first;
+            assert!(left.min(len - left) >= len.div_ceil(4), "{first} {len}");
+        }
+    }
+}
