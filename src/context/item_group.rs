@@ -14,22 +14,22 @@ use crate::base::Defer;
 use crate::shim::per_thread;
 
 /// What an interruption leaves in [`ItemGroup::countdown`].
-pub(crate) const INTERRUPTED: u8 = u8::MAX;
+pub(crate) const INTERRUPTED: u16 = u16::MAX;
 
 per_thread! {
     static RUNNING: Cell<*const ItemGroup<'static>> = Cell::new(ptr::null());
 }
 
 pub(crate) struct ItemGroup<'a> {
-    /// How many items of the group come after the running one. It is a lone byte, so that the compiler knows that no
-    /// wider access by an item can touch it.
-    pub(crate) countdown: &'a Cell<u8>,
+    /// How many items of the group come after the running one. It is a small variable by itself, so that the compiler
+    /// knows that no wider access by an item can touch it.
+    pub(crate) countdown: &'a Cell<u16>,
     pub(crate) rest: &'a dyn RestOfGroup,
 }
 
 /// The items that an interrupted group has not reached. Neither method may wait or unwind.
 pub(crate) trait RestOfGroup {
-    fn set_len(&self, len: u8);
+    fn set_len(&self, len: u16);
 
     /// Lets other fibers and threads run them.
     fn queue(&self);

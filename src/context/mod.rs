@@ -27,5 +27,6 @@ pub(crate) use handler::{HandlerLink, Seal};
 pub(crate) use isolation::{is_isolated, isolate};
 pub(crate) use lock_queues::LockQueues;
 pub(crate) use region::{
-    Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id, with_current,
+    Env, EpochCheck, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id,
+    with_current,
 };

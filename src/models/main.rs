@@ -20,6 +20,11 @@ mod channel;
 #[path = "../context/mod.rs"]
 mod context;
 #[allow(dead_code)]
+#[path = "../parallel"]
+mod parallel {
+    pub(crate) mod claims;
+}
+#[allow(dead_code)]
 #[path = "../runtime"]
 mod runtime {
     pub(crate) mod idle {
@@ -35,6 +40,8 @@ mod runtime {
             pub(crate) type GroupPtr = std::ptr::NonNull<()>;
         }
     }
+
+    pub(crate) use queue::forks::ForkList;
 
     pub(crate) fn run_job(job: queue::job::JobRef) {
         // SAFETY: the jobs of the models need no worker.

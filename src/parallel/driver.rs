@@ -3,13 +3,14 @@
 //! A loop begins as one leaf (see `leaf`). When an idle worker asks for work, or an item waits, the leaf stops. What it
 //! has left is halved by `join`, and each half begins as a leaf again.
 
+use super::brief;
 use super::early_exit::EarlyExit;
 use super::feed::{Consumer, Lone};
 use super::leaf::{self, Grouped, Leaf, Owner, Rest};
-use super::pace::Pace;
+use super::pace::{LoopPace, Pace};
 use super::part::Part;
 use super::throttle::Throttle;
-use crate::base::SpinLock;
+use crate::base::{BiasedLock, SpinLock};
 use crate::context::{self, Env, LockQueues, cancel, strand};
 use crate::runtime::{self, ForkList};
 use crate::task::{join_at, join_on_demand};
@@ -30,16 +31,18 @@ impl<'a> Call<'a> {
     }
 
     /// Runs the loop, and then calls `finish` with its output. Neither sees the caller's task-locals.
-    pub(super) fn run<P: Part, C: Consumer<P::Item>, R>(
+    pub(super) fn run<P: Part, C: Consumer<P::Item>, R, F: FnOnce(C::Output) -> R>(
         self,
         part: P,
         consumer: &C,
-        finish: impl FnOnce(C::Output) -> R,
+        finish: F,
     ) -> R {
         cancel::checkpoint();
         let result = context::with_current(|caller| {
+            let kind = Self::run::<P, C, R, F> as fn(_, _, _, _) -> _ as usize;
+            let _brief = (may_be_wanted() && may_group()).then(|| brief::keep_if_brief(kind, part.len()));
             let queues = LockQueues::inside(caller.env().lock_queues);
-            let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues) };
+            let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues), pace: LoopPace::default() };
             strand::run(caller, &Env { lock_queues: Some(&queues), ..*caller.env() }, |_| {
                 finish(driver.enter(consumer.empty(), 0, part, Driver::lead))
             })
@@ -49,11 +52,19 @@ impl<'a> Call<'a> {
     }
 }
 
+/// Whether some items were to be shared as soon as an idle worker asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sharing {
+    OnRequest,
+    PutOff,
+}
+
 /// In each method, `before` is the output of some items just before the part, and `first` is the part's place.
 struct Driver<'a, C> {
     consumer: &'a C,
     call: Call<'a>,
     throttle: Throttle<'a>,
+    pace: LoopPace,
 }
 
 impl<C> Driver<'_, C> {
@@ -88,7 +99,11 @@ impl<C> Driver<'_, C> {
     where
         C: Consumer<P::Item>,
     {
-        if part.len() > 1 { self.run(before, first, part) } else { join_at(self.call.site, || self.run(before, first, part), || ()).0 }
+        if part.len() > 1 {
+            self.run(before, first, part)
+        } else {
+            join_at(self.call.site, || self.run(before, first, part), || ()).0
+        }
     }
 
     /// Runs a part that is not empty.
@@ -97,14 +112,22 @@ impl<C> Driver<'_, C> {
     where
         C: Consumer<P::Item>,
     {
-        // SAFETY: the reference ends with this call.
-        let forks = unsafe { ForkList::current() };
         // A thief should get half of the items. From a leaf it would get them all.
-        let is_wanted = || forks.is_some_and(ForkList::needs_attention) && !leaf::forks_are_always_queued(forks);
-        if P::HAS_RANDOM_ACCESS && part.len() > 1 && !is_wanted() {
-            self.run_leaf(before, first, part)
+        if P::HAS_RANDOM_ACCESS && part.len() > 1 && !may_be_wanted() {
+            self.run_leaf(before, first, part, Sharing::OnRequest)
         } else {
-            self.halve(before, first, part)
+            self.halve_unless_brief(before, first, part)
+        }
+    }
+
+    fn halve_unless_brief<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
+        let is_brief = P::HAS_RANDOM_ACCESS && part.len() > 1 && self.pace.is_brief(part.len());
+        match is_brief.then(brief::keep_alone).flatten() {
+            Some(_alone) => self.run_leaf(before, first, part, Sharing::PutOff),
+            None => self.halve(before, first, part),
         }
     }
 
@@ -138,7 +161,7 @@ impl<C> Driver<'_, C> {
     }
 
     #[inline(never)]
-    fn run_leaf<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    fn run_leaf<P: Part>(&self, before: C::Output, first: usize, part: P, sharing: Sharing) -> C::Output
     where
         C: Consumer<P::Item>,
     {
@@ -149,18 +172,27 @@ impl<C> Driver<'_, C> {
             self.call.site,
             // SAFETY: as above.
             || handover.put(unsafe { self.own(before, &leaf, len) }),
-            || self.run_rest(handover.take(), rest),
+            || self.run_rest(handover.take(), rest, sharing),
         );
         handover.merge_with(rest)
     }
 
     #[inline]
-    fn run_rest<P: Part>(&self, before: C::Output, rest: Rest<'_, P>) -> C::Output
+    fn run_rest<P: Part>(&self, before: C::Output, rest: Rest<'_, P>, sharing: Sharing) -> C::Output
     where
         C: Consumer<P::Item>,
     {
         let (first, part) = rest.into_part();
-        self.enter(before, first, part, Self::halve)
+        // Items that were to run in one go have not, so they are not what they seemed.
+        if sharing == Sharing::PutOff && part.len() > 0 {
+            self.pace.forget();
+        }
+        // Halving at least every other time bounds the depth of the recursion.
+        let run = |this: &Self, before, first, part| match sharing {
+            Sharing::OnRequest => this.halve_unless_brief(before, first, part),
+            Sharing::PutOff => this.halve(before, first, part),
+        };
+        self.enter(before, first, part, run)
     }
 
     /// Runs the items of a leaf singly, until it stops or they have proved cheap.
@@ -177,19 +209,18 @@ impl<C> Driver<'_, C> {
             let forks = ForkList::current();
             (forks, Owner::new(leaf, context::current(), forks))
         };
-        let mut pace = Pace::new(len, || forks.is_some() && may_group());
-        loop {
+        let mut pace = Pace::new(len, &self.pace, || forks.is_some() && may_group());
+        while pace.group() == 1 {
             owner.begin_stretch(pace.stretch());
             output = self.consumer.consume(output, &mut owner);
             if owner.is_done() {
                 break;
             }
             pace.end_stretch();
-            if pace.group() > 1 {
-                // SAFETY: this is the only call for this leaf.
-                output = unsafe { self.own_in_groups(output, leaf, (owner, forks), pace) };
-                break;
-            }
+        }
+        if !owner.is_done() {
+            // SAFETY: this is the only call for this leaf.
+            output = unsafe { self.own_in_groups(output, leaf, owner, pace) };
         }
         self.throttle.note_progress();
         output
@@ -204,8 +235,8 @@ impl<C> Driver<'_, C> {
         &self,
         mut output: C::Output,
         leaf: &Leaf<P>,
-        (mut owner, forks): (Owner<'_, P>, Option<&ForkList>),
-        mut pace: Pace,
+        mut owner: Owner<'_, P>,
+        mut pace: Pace<'_>,
     ) -> C::Output
     where
         C: Consumer<P::Item>,
@@ -221,14 +252,22 @@ impl<C> Driver<'_, C> {
                 if owner.is_done() {
                     break;
                 }
-                leaf::attend_if_needed(forks);
+                leaf::attend_if_unbiased();
                 pace.end_stretch();
             }
             handover.put(output);
         };
-        let ((), rest) = join_on_demand(self.call.site, run_groups, || self.run_rest(handover.take(), rest));
+        let ((), rest) =
+            join_on_demand(self.call.site, run_groups, || self.run_rest(handover.take(), rest, Sharing::PutOff));
         handover.merge_with(rest)
     }
+}
+
+/// Whether the attention flag is set, on a system where that can mean that an idle worker wants forks.
+#[inline]
+fn may_be_wanted() -> bool {
+    // SAFETY: the reference ends with this call.
+    unsafe { ForkList::current() }.is_some_and(ForkList::needs_attention) && BiasedLock::can_be_biased()
 }
 
 /// Under a simulation the real clock must not decide anything. Under `isolate` a wait would not release a group.

@@ -70,7 +70,8 @@ unsafe impl<P: super::part::Part> Feed for Lone<P> {
         step: impl Fn(S, X, P::Item) -> ControlFlow<S, S>,
     ) -> S {
         let Some(part) = self.part.take_if(|_| most > 0) else { return state };
-        let (ControlFlow::Continue(state) | ControlFlow::Break(state)) = step(state, slot(self.index), part.into_item());
+        let (ControlFlow::Continue(state) | ControlFlow::Break(state)) =
+            step(state, slot(self.index), part.into_item());
         state
     }
 }

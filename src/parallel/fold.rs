@@ -44,9 +44,8 @@ where
     fn consume(&self, before: Option<Box<A>>, feed: &mut impl Feed<Item = Item>) -> Option<Box<A>> {
         let step = &self.step;
         // The first accumulator is made as part of an item, so that one that waits holds no other item up.
-        let mut boxed = before.or_else(|| {
-            feed.fold(1, None, drop, |_, (), item| Continue(Some(Box::new(step((self.init)(), item)))))
-        })?;
+        let mut boxed = before
+            .or_else(|| feed.fold(1, None, drop, |_, (), item| Continue(Some(Box::new(step((self.init)(), item))))))?;
         *boxed = feed.fold(usize::MAX, *boxed, drop, move |sum, (), item| Continue(step(sum, item)));
         Some(boxed)
     }

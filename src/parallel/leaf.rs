@@ -4,10 +4,10 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::claims::Claims;
+use super::claims::{Claimant, Claims};
 use super::feed::Feed;
 use super::part::Part;
 use crate::base::BiasedLock;
@@ -23,7 +23,7 @@ pub(super) struct Leaf<P> {
     len: usize,
     claims: Claims,
     /// How many items of the last claim have not run, because their group was interrupted.
-    unrun: AtomicU8,
+    unrun: AtomicU16,
 }
 
 // SAFETY: other threads use the part only to `take` from it, and what they take is `Send`.
@@ -39,7 +39,7 @@ impl<P: Part> Leaf<P> {
     #[inline]
     pub(super) fn new(first: usize, part: P) -> Leaf<P> {
         assert!(P::HAS_RANDOM_ACCESS);
-        Leaf { len: part.len(), part: ManuallyDrop::new(part), first, claims: Claims::new(), unrun: AtomicU8::new(0) }
+        Leaf { len: part.len(), part: ManuallyDrop::new(part), first, claims: Claims::new(), unrun: AtomicU16::new(0) }
     }
 
     /// The items that the owner does not claim.
@@ -94,9 +94,7 @@ impl<P: Part> Drop for Rest<'_, P> {
 /// The fiber that runs a leaf. As a [`Feed`] it claims one item at a time.
 pub(super) struct Owner<'a, P> {
     leaf: &'a Leaf<P>,
-    forks: Option<&'a ForkList>,
-    /// The region of the leaf's fork.
-    fork: &'a Region,
+    claimant: Claimant<'a>,
     next: usize,
     /// Where the current stretch ends. After a stop, this and `end` equal `next`.
     stretch_end: usize,
@@ -108,7 +106,7 @@ impl<'a, P: Part> Owner<'a, P> {
     /// Called once, directly in the first side of the `join` that has [`Leaf::rest`]. `fork` and `forks` are current.
     #[inline]
     pub(super) unsafe fn new(leaf: &'a Leaf<P>, fork: &'a Region, forks: Option<&'a ForkList>) -> Owner<'a, P> {
-        Owner { leaf, forks, fork, next: 0, stretch_end: 0, end: leaf.len }
+        Owner { leaf, claimant: Claimant::new(&leaf.claims, forks, fork), next: 0, stretch_end: 0, end: leaf.len }
     }
 
     /// Lets the feed give up to `len` more items.
@@ -128,42 +126,37 @@ impl<'a, P: Part> Owner<'a, P> {
         (self.next, self.stretch_end, self.end) = (next, next, next);
     }
 
-    /// # Safety
-    /// The item has been claimed, and is taken once.
+    /// The items from the next one on.
     #[inline(always)]
-    unsafe fn item(part: &P, index: usize) -> P::Item {
-        // SAFETY: the caller's contract.
-        unsafe { part.take(index..index + 1) }.into_item()
-    }
-
-    /// The same items, in a local whose fields the compiler can keep in registers.
-    #[inline(always)]
-    fn local_part(&self) -> ManuallyDrop<P> {
+    fn cursor(&self) -> Cursor<P> {
         // SAFETY: the copy is never dropped, and only claimed items are taken from it.
-        ManuallyDrop::new(unsafe { self.leaf.part.take(0..self.leaf.len) })
+        let rest = ManuallyDrop::new(unsafe { self.leaf.part.take(self.next..self.leaf.len) });
+        Cursor { rest, len: self.leaf.len - self.next }
     }
 }
 
-/// Whether a `join` on this thread puts its fork in a queue at once, always.
-#[inline]
-pub(super) fn forks_are_always_queued(forks: Option<&ForkList>) -> bool {
-    forks.is_none() || !BiasedLock::can_be_biased()
+/// Steps through a leaf's items as an iterator would, which is the form that the compiler vectorises best.
+struct Cursor<P> {
+    rest: ManuallyDrop<P>,
+    len: usize,
 }
 
-/// Decides a claim that has met with something unusual.
-#[cold]
-#[inline(never)]
-fn confirm(claims: &Claims, (start, end): (usize, usize), forks: Option<&ForkList>, fork: &Region) -> bool {
-    // Where every fork is queued, that does not show that anyone wants it, so the owner goes on until it has started.
-    let is_wanted = || fork.is_fork_queued() || forks.is_some_and(ForkList::needs_attention);
-    let would_stop = fork.has_locals() || fork.is_cancelled() || (!forks_are_always_queued(forks) && is_wanted());
-    claims.confirm(start, end, would_stop)
+impl<P: Part> Cursor<P> {
+    /// # Safety
+    /// The owner has claimed the next item.
+    #[inline(always)]
+    unsafe fn next(&mut self) -> P::Item {
+        // SAFETY: a claimed item exists, and is the owner's alone.
+        let (first, rest) = unsafe { (self.rest.take(0..1), self.rest.take(1..self.len)) };
+        (self.rest, self.len) = (ManuallyDrop::new(rest), self.len - 1);
+        first.into_item()
+    }
 }
 
-/// An owner that goes on although its attention flag is set has to do what the end of its `join` would have.
-#[inline]
-pub(super) fn attend_if_needed(forks: Option<&ForkList>) {
-    if forks.is_some_and(ForkList::needs_attention) && !BiasedLock::can_be_biased() {
+/// Where the attention flag is always set, an owner goes on regardless. So it has to do what a `join` would for it.
+pub(super) fn attend_if_unbiased() {
+    // SAFETY: the reference ends with this call.
+    if !BiasedLock::can_be_biased() && unsafe { ForkList::current() }.is_some() {
         Worker::answer_current_attention();
     }
 }
@@ -185,26 +178,22 @@ unsafe impl<P: Part> Feed for Owner<'_, P> {
         slot: impl Fn(usize) -> X,
         step: impl Fn(S, X, P::Item) -> ControlFlow<S, S>,
     ) -> S {
-        let (part, first, claims, forks, fork) =
-            (self.local_part(), self.leaf.first, &self.leaf.claims, self.forks, self.fork);
+        let (mut cursor, first, mut claimant) = (self.cursor(), self.leaf.first, self.claimant);
         let (start, stop) = (self.next, self.stretch_end.min(self.next.saturating_add(most)));
         // Any way out but the last leaves the owner stopped, unwinding included.
         let (stretch_end, end) = (self.stretch_end, self.end);
         self.stop_at(start);
         for index in start..stop {
-            if !claims.claim(index + 1, forks, fork) {
-                if !confirm(claims, (index, index + 1), forks, fork) {
-                    return state;
-                }
-                attend_if_needed(forks);
+            if !claimant.claim(index, index + 1, attend_if_unbiased) {
+                return state;
             }
             // SAFETY: the item has just been claimed.
-            match step(state, slot(first + index), unsafe { Self::item(&part, index) }) {
+            match step(state, slot(first + index), unsafe { cursor.next() }) {
                 Continue(next) => state = next,
                 Break(last) => return last,
             }
         }
-        (self.next, self.stretch_end, self.end) = (stop, stretch_end, end);
+        (self.next, self.stretch_end, self.end, self.claimant) = (stop, stretch_end, end, claimant);
         state
     }
 }
@@ -212,7 +201,7 @@ unsafe impl<P: Part> Feed for Owner<'_, P> {
 /// An owner as a [`Feed`] that claims several items at a time (see `context::item_group`).
 pub(super) struct Grouped<'o, 'a, P> {
     owner: &'o mut Owner<'a, P>,
-    size: u8,
+    size: u16,
     /// The region of the fork that has the rest of the group.
     group_fork: &'o Region,
     queue_rest: &'o dyn Fn(),
@@ -222,19 +211,24 @@ impl<'o, 'a, P: Part> Grouped<'o, 'a, P> {
     /// # Safety
     /// `queue_rest` queues the fork that has [`Leaf::rest_of_group`], whose region is `group_fork`.
     #[inline]
-    pub(super) unsafe fn new(owner: &'o mut Owner<'a, P>, size: u8, group_fork: &'o Region, queue_rest: &'o dyn Fn()) -> Self {
+    pub(super) unsafe fn new(
+        owner: &'o mut Owner<'a, P>,
+        size: u16,
+        group_fork: &'o Region,
+        queue_rest: &'o dyn Fn(),
+    ) -> Self {
         assert!((1..INTERRUPTED).contains(&size));
         Grouped { owner, size, group_fork, queue_rest }
     }
 }
 
 struct Unrun<'a> {
-    len: &'a AtomicU8,
+    len: &'a AtomicU16,
     queue: &'a dyn Fn(),
 }
 
 impl RestOfGroup for Unrun<'_> {
-    fn set_len(&self, len: u8) {
+    fn set_len(&self, len: u16) {
         self.len.store(len, Relaxed);
     }
 
@@ -261,7 +255,7 @@ unsafe impl<P: Part> Feed for Grouped<'_, '_, P> {
         step: impl Fn(S, X, P::Item) -> ControlFlow<S, S>,
     ) -> S {
         let (owner, size) = (&mut *self.owner, usize::from(self.size));
-        let (leaf, part, forks, fork) = (owner.leaf, owner.local_part(), owner.forks, owner.fork);
+        let (leaf, mut cursor, mut claimant) = (owner.leaf, owner.cursor(), owner.claimant);
         let (first, mut start, stop) = (leaf.first, owner.next, owner.stretch_end.min(owner.next.saturating_add(most)));
         // An owner that has stopped must not begin another group, which would forget the rest of its last.
         if start == stop {
@@ -280,13 +274,14 @@ unsafe impl<P: Part> Feed for Grouped<'_, '_, P> {
         let _running = unsafe { group.enter() };
         while start < stop {
             let group_end = start + size.min(stop - start);
-            if !leaf.claims.claim(group_end, forks, fork) && !confirm(&leaf.claims, (start, group_end), forks, fork) {
+            // Attending could suspend the fiber before the countdown is set. The driver does it between stretches.
+            if !claimant.claim(start, group_end, || ()) {
                 return state;
             }
             for index in start..group_end {
                 // SAFETY: the item has been claimed, and an interruption gives away only those after it.
-                let item = unsafe { Owner::<P>::item(&part, index) };
-                let (left, countdown, step) = ((group_end - 1 - index) as u8, &countdown, &step);
+                let item = unsafe { cursor.next() };
+                let (left, countdown, step) = ((group_end - 1 - index) as u16, &countdown, &step);
                 let (outcome, is_interrupted) = P::call_unaliased(item, slot(first + index), move |item, slot| {
                     countdown.set(left);
                     let outcome = step(state, slot, item);
@@ -297,9 +292,11 @@ unsafe impl<P: Part> Feed for Grouped<'_, '_, P> {
                     Continue(last) | Break(last) => return last,
                 }
             }
+            // The cell is zero already. Saying so spares a vectorised loop from working out its last value.
+            countdown.set(0);
             start = group_end;
         }
-        (owner.next, owner.stretch_end, owner.end) = (stop, stretch_end, end);
+        (owner.next, owner.stretch_end, owner.end, owner.claimant) = (stop, stretch_end, end, claimant);
         state
     }
 }

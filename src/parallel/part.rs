@@ -19,8 +19,8 @@ pub unsafe trait Part: Send + Sized {
     /// A part that owns the items in `range`.
     ///
     /// # Safety
-    /// This type has random access, and the range is within `0..len`. No item is taken twice, and `self` is not dropped
-    /// or used for anything else.
+    /// This type has random access, and the range is within `0..len`. Of all the parts that cover an item, at most one
+    /// is dropped or used for anything but `take`.
     unsafe fn take(&self, range: Range<usize>) -> Self;
 
     /// The item of a part that has just one.
@@ -37,7 +37,7 @@ pub unsafe trait Part: Send + Sized {
     /// Calls `f` with its arguments.
     ///
     /// Being a method of a generic type, it is still a call when LLVM gets it, which thus learns that an item or a slot
-    /// that is a reference aliases nothing else that `f` touches. Items of one byte are vectorised only then.
+    /// that is a reference aliases nothing else that `f` touches. Items of one or two bytes are vectorised only then.
     #[inline]
     fn call_unaliased<X, R>(item: Self::Item, slot: X, f: impl FnOnce(Self::Item, X) -> R) -> R {
         f(item, slot)

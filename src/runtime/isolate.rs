@@ -9,7 +9,8 @@
 //! worker is blocked. So if the workers that could start it stand still before it has started, the team *rescues* it,
 //! by queueing a second entry for it. Whichever entry is reached first claims the task.
 //!
-//! A scheduler with no workers has no teams, since its tasks run only on the threads that have entered it.
+//! A scheduler with no workers of either kind has no teams, since its tasks run only on the threads that have entered
+//! it.
 
 use std::cell::{Cell, OnceCell};
 use std::ptr;
@@ -102,7 +103,8 @@ pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
         // `f` may block the thread without any wait of ours.
         ReadyQueue::shut_current();
         let is_nested = with_role(|role| matches!(role, Some(Role::Owner(_))));
-        if is_nested || Runtime::with_explicit(|runtime| runtime.is_some_and(|runtime| runtime.workers.len() == 0)) {
+        let has_no_workers = |runtime: &Runtime| runtime.workers.len() == 0 && runtime.background.is_none();
+        if is_nested || Runtime::with_explicit(|runtime| runtime.is_some_and(has_no_workers)) {
             return f();
         }
         let _shut = with_role(|role| match role? {

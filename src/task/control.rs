@@ -165,8 +165,9 @@ pub fn exit() -> ! {
 /// - The children of its scopes, the sides of its joins and the items of its loops run in place or on *spare threads*,
 ///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
 ///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
-///   it. A scheduler has at most 512; with none to be had, children go to the workers. With zero workers they run
-///   in place, unless another entered thread takes them. What a `blocking` closure forks by itself goes to the workers.
+///   it. A scheduler has at most 512; with none to be had, children go to the workers. With no workers of either
+///   kind they run in place, unless another entered thread takes them. What a `blocking` closure or a dedicated task
+///   forks by itself goes to the workers, so with none it needs another entered thread.
 /// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
 ///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
 ///   thread if every worker stands still for about 20 ms.

@@ -5,8 +5,8 @@ use std::ops::{Deref, DerefMut};
 use super::list::{Entry, WaitList};
 use super::park::{new_waiter, park};
 use super::{Miss, Wait};
+use crate::base::{Id, SpinGuard, SpinLock};
 use crate::context;
-use crate::base::{Id,SpinGuard, SpinLock};
 use crate::shim::const_fn;
 use crate::wake::{Outcome, Waiter, WakeList};
 

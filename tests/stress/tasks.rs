@@ -144,11 +144,19 @@ impl Program {
     pub fn parallel(&mut self) {
         let parts: Vec<_> = (0..self.rng.below(5)).map(|_| self.branch()).collect();
         let ids: Vec<_> = parts.iter().map(|part| part.token.id).collect();
-        let tokens = if self.one_in(2) {
-            parallel::map(parts, Program::run)
-        } else {
-            let append = |a: Vec<_>, b| a.into_iter().chain(b).collect();
-            parallel::map_reduce(parts, |part| vec![part.run()], append).unwrap_or_default()
+        let append = |a: Vec<_>, b| a.into_iter().chain(b).collect();
+        let tokens = match self.rng.below(8) {
+            0 | 1 => parallel::map(parts, Program::run),
+            2 | 3 => parallel::map_reduce(parts, |part| vec![part.run()], append).unwrap_or_default(),
+            4 => parallel::try_map(parts, |part| Ok::<_, ()>(part.run())).unwrap(),
+            _ => {
+                // Enough empty items before each program for the loop to be running them in groups.
+                let mut items = Vec::new();
+                for part in parts {
+                    items.extend((0..self.rng.below(400)).map(|_| None).chain([Some(Box::new(part))]));
+                }
+                parallel::filter_map(items, |part| Some(part?.run()))
+            }
         };
         assert!(tokens.iter().map(|token| token.id).eq(ids), "a loop lost or reordered an item");
     }

@@ -143,6 +143,27 @@ fn a_message_goes_to_an_idle_worker_before_an_earlier_receiver_on_a_low_thread()
 }
 
 #[test]
+fn with_only_background_workers_an_isolate_can_wait_for_the_children_of_a_low_child() {
+    watchdog(|| {
+        let scheduler = Scheduler::builder().workers(0).background_workers(1).build().unwrap();
+        let child = || marline::scope(|s| with_priority(Normal).spawn_scoped(s, || 7).join().unwrap());
+        let parent = || {
+            marline::scope(|s| {
+                let has_started = Arc::new(Flag::default());
+                let started = Arc::clone(&has_started);
+                let child = low().spawn_scoped(s, move || {
+                    started.set();
+                    child()
+                });
+                hold_thread_until(|| has_started.is_set());
+                child.join().unwrap()
+            })
+        };
+        assert_eq!(scheduler.enter(|| task::isolate(parent)), 7);
+    });
+}
+
+#[test]
 fn an_isolate_on_the_only_background_worker_can_wait_for_a_low_task() {
     with_background(1, 1, |scheduler| {
         let parent = || task::isolate(|| low().spawn(|| 7).join().unwrap());

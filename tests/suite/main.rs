@@ -41,6 +41,13 @@ mod panic_hook;
 mod panicking_messages;
 mod panics;
 mod parallel;
+mod parallel_forms;
+mod parallel_groups;
+mod parallel_random;
+#[cfg(feature = "rayon")]
+mod parallel_rayon;
+mod parallel_sort;
+mod parallel_stream;
 mod placement;
 mod polling;
 mod pool;

@@ -14,6 +14,7 @@ use std::ops::ControlFlow;
 use std::ptr;
 use std::rc::Rc;
 
+pub(crate) use cancellation::EpochCheck;
 pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;

@@ -66,6 +66,24 @@ impl Worker {
     fn answer_attention(&self) {
         self.queues.answer_fork_request();
         context::item_group::release();
+        self.attend_to_others();
+    }
+
+    /// As [`Worker::answer_current_attention`], but the forks that come next stay private, unless they last so long
+    /// that a thief takes them. Says whether that was possible. The caller then ends with [`Worker::request_attention`].
+    pub(crate) fn put_off_fork_request(&self) -> bool {
+        let is_put_off = self.queues.put_off_fork_request();
+        if is_put_off {
+            self.attend_to_others();
+        }
+        is_put_off
+    }
+
+    pub(crate) fn request_attention(&self) {
+        self.shared.mailbox.attention().request();
+    }
+
+    fn attend_to_others(&self) {
         if !self.may_step_aside() {
             return;
         }
