@@ -1,18 +1,20 @@
 //! Searches a directory tree for a fixed string: `cargo run --release --example search -- PATTERN DIR`.
 //!
-//! Each file is a task. They search in parallel, and tickets make them print in order: by the path's bytes, then by
-//! line. Lines and exit status are those of `grep -rnF --text`: 0 if a line matched, 1 if none did, 2 after an error.
+//! The files are searched in a `stream`, and tickets make them print in order: by the path's bytes, then by line.
+//! Printing from the stream's sink would be simpler, but would have to keep all of a large file's matches in memory.
+//!
+//! Lines and exit status are those of `grep -rnF --text`: 0 if a line matched, 1 if none did, 2 after an error.
 //! As there, a symbolic link is followed only if it is DIR itself, and a file given as DIR is printed without its path.
 
-use std::collections::VecDeque;
+use marline::parallel;
+use marline::sync::{Ticket, TicketQueue};
+use std::convert::Infallible;
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{env, panic};
-
-use marline::sync::{Ticket, TicketQueue};
 
 /// How far the search may run ahead of the output. This bounds memory and open files, whatever the tree's size.
 const FILES_IN_FLIGHT: usize = 128;
@@ -50,25 +52,14 @@ struct Search<'a> {
 impl Search<'_> {
     fn tree(&self, root: &Path) {
         let turns = TicketQueue::new();
-        marline::scope(|scope| {
-            let mut in_flight = VecDeque::new();
-            for (path, listed) in Walk::new(root).take_while(|_| !self.output_closed.load(Relaxed)) {
-                let turn = turns.take();
-                in_flight.push_back(scope.spawn(move || {
-                    if let Err(error) = listed.and_then(|()| self.file(&path, &turn)) {
-                        turn.wait();
-                        self.report(path.display(), error);
-                    }
-                    turn.done();
-                }));
-                if in_flight.len() == FILES_IN_FLIGHT {
-                    // Refill by halves, and wait for the newest first, so that this thread seldom has to be woken.
-                    for task in in_flight.drain(..FILES_IN_FLIGHT / 2).rev() {
-                        task.join().unwrap_or_else(|error| panic::resume_unwind(error.into_panic()));
-                    }
-                }
+        let files = Walk::new(root).take_while(|_| !self.output_closed.load(Relaxed)).map(|file| (file, turns.take()));
+        let search = |((path, listed), turn): ((PathBuf, io::Result<()>), Ticket)| {
+            if let Err(error) = listed.and_then(|()| self.file(&path, &turn)) {
+                turn.wait();
+                self.report(path.display(), error);
             }
-        });
+        };
+        let Ok(()) = parallel::stream(files, FILES_IN_FLIGHT, search, Ok::<(), Infallible>);
     }
 
     fn file(&self, path: &Path, turn: &Ticket) -> io::Result<()> {

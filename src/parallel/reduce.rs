@@ -72,8 +72,9 @@ impl<M, F> Reducer<M, F> {
     where
         F: Fn(R, R) -> R,
     {
-        let is_left_sibling =
-            |last: &Piece<R>, len| last.len == len && len >= self.block && last.first.trailing_zeros() > len.ilog2();
+        let is_left_sibling = |last: &Piece<R>, len: usize| {
+            last.len == len && len >= self.block && last.first.trailing_zeros() > len.ilog2()
+        };
         while let Some(last) = pieces.pop_if(|last| self.is_start_of_block(last) || is_left_sibling(last, piece.len)) {
             piece =
                 Piece { first: last.first, len: last.len + piece.len, value: (self.reduce)(last.value, piece.value) };
