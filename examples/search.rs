@@ -6,8 +6,6 @@
 //! Lines and exit status are those of `grep -rnF --text`: 0 if a line matched, 1 if none did, 2 after an error.
 //! As there, a symbolic link is followed only if it is DIR itself, and a file given as DIR is printed without its path.
 
-use marline::parallel;
-use marline::sync::{Ticket, TicketQueue};
 use std::convert::Infallible;
 use std::env;
 use std::fs::{self, File};
@@ -15,6 +13,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use marline::parallel;
+use marline::sync::{Ticket, TicketQueue};
 
 /// How far the search may run ahead of the output. This bounds memory and open files, whatever the tree's size.
 const FILES_IN_FLIGHT: usize = 128;

@@ -2,7 +2,8 @@
 //!
 //! Sharing a loop costs microseconds, and only its items can show whether it is worth that. So a thread notes how long
 //! each kind of loop has taken when others wanted a share, and runs the brief ones without offering any. This is only a
-//! hint: if a loop lasts after all, an idle worker takes its share within a fraction of a millisecond (see `runtime::queue::forks`).
+//! hint: if a loop lasts after all, an idle worker takes its share within a fraction of a millisecond (see
+//! `runtime::queue::forks`).
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

@@ -22,9 +22,9 @@
 //! # Cheap items
 //!
 //! In a loop of 128 items or more, items that have proved to take a few nanoseconds run in *groups*, which the compiler
-//! can vectorise. A group has up to 32 items, or up to 1,024 of those that are fast enough to have been vectorised. An item that waits, with any of marline's
-//! calls, ends its group. One that computes for long or blocks its thread holds up the rest of its own group, and no
-//! other item. A cancellation from another thread is noticed between groups.
+//! can vectorise. A group has up to 32 items, or up to 1,024 of those that are fast enough to have been vectorised. An
+//! item that waits, with any of marline's calls, ends its group. One that computes for long or blocks its thread holds
+//! up the rest of its own group, and no other item. A cancellation from another thread is noticed between groups.
 //!
 //! # Items in flight
 //!

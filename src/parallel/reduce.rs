@@ -11,8 +11,9 @@ use super::feed::{Consumer, Feed};
 use super::items::PartUser;
 use super::part::Part;
 
-/// Pairs of the fewest blocks and the longest block, of which a loop follows whichever gives the longer. Each block has a
-/// fixed cost. But a slow `reduce` can be shared only between blocks, and a long loop should seldom have to divide one.
+/// Pairs of the fewest blocks and the longest block, of which a loop follows whichever gives the longer. Each block has
+/// a fixed cost. But a slow `reduce` can be shared only between blocks, and a long loop should seldom have to divide
+/// one.
 const BLOCK_LIMITS: [(usize, usize); 2] = [(4, 4096), (64, 32768)];
 /// Up to a block of results may have to be kept, so results that are larger or own anything are not put in blocks.
 const LARGEST_RESULT_IN_BLOCKS: usize = 64;

@@ -12,8 +12,8 @@ use crate::task::{Scope, checkpoint, scope};
 /// Calls `f` on the items of any iterator in parallel, and gives the results to `sink` in order. It may wait, and is a
 /// cancellation point.
 ///
-/// Items start in order. At most `limit` are in flight, from their `next` until `sink` has returned, so the iterator may
-/// be endless. An error from `sink` cancels the items in flight, and is returned once they have ended.
+/// Items start in order. At most `limit` are in flight, from their `next` until `sink` has returned, so the iterator
+/// may be endless. An error from `sink` cancels the items in flight, and is returned once they have ended.
 ///
 /// The iterator and `sink` run on the calling task, so neither has to be `Send`. Finished results go to `sink` before
 /// each `next`, but a `next` that waits holds `sink` up meanwhile. Each call of `f` is a task of a [`scope`].

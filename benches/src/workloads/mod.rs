@@ -5,6 +5,7 @@ mod effect;
 mod fork_join;
 mod gate;
 mod graph;
+mod loops;
 mod mutex;
 mod parked;
 mod quiet;
@@ -40,6 +41,17 @@ pub const ALL: &[Workload] = &[
     real_work::MANDELBROT,
     real_work::QUICKSORT,
     real_work::QUEENS,
+    loops::FOR_EACH,
+    loops::MAP,
+    loops::REDUCE,
+    loops::SHORT_100,
+    loops::SHORT_10000,
+    loops::NESTED,
+    loops::RISING,
+    loops::LAST,
+    loops::SORT_RANDOM,
+    loops::SORT_SORTED,
+    loops::SORT_FEW,
     effect::SUSPENDING,
     effect::IN_PLACE,
     effect::COUNTDOWN,

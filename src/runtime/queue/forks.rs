@@ -13,8 +13,8 @@
 //! [`Mode::Eager`], where the next few forks are queued at once and wake a sleeper. Where a biased lock cannot work,
 //! every list stays eager.
 //!
-//! An owner that expects to be done in microseconds may *put off* a request (see `parallel::brief`). An idle worker then
-//! sleeps for a short while, and takes the forks only if the owner has put off no further request since.
+//! An owner that expects to be done in microseconds may *put off* a request (see `parallel::brief`). An idle worker
+//! then sleeps for a short while, and takes the forks only if the owner has put off no further request since.
 //!
 //! Model: `models::forks`.
 

@@ -70,7 +70,8 @@ impl Worker {
     }
 
     /// As [`Worker::answer_current_attention`], but the forks that come next stay private, unless they last so long
-    /// that a thief takes them. Says whether that was possible. The caller then ends with [`Worker::request_attention`].
+    /// that a thief takes them. Says whether that was possible. The caller then ends with
+    /// [`Worker::request_attention`].
     pub(crate) fn put_off_fork_request(&self) -> bool {
         let is_put_off = self.queues.put_off_fork_request();
         if is_put_off {

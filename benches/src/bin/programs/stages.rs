@@ -3,6 +3,7 @@
 //! A stage waits for its input as soon as it starts, so a scheduler has to place it before it can know its weight. The
 //! peer gives each stage a thread, and all contenders are kept on as many cores as marline has workers.
 
+use std::convert::Infallible;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -53,9 +54,15 @@ pub fn uneven(setting: Setting, table: &mut Table) {
         let stages: Stages = std::array::from_fn(|stage| Job::new(Mode::Computing, length(stage)));
         let plain = || with_marline(workers, stages, Place::Any);
         let dedicated = || with_marline(workers, stages, Place::Dedicated);
-        let runs = in_turns(setting.repeats, [&plain, &dedicated, &|| with_threads(workers, stages)]);
-        let [plain, dedicated, threads] = runs.map(|runs| median(&runs, millis));
-        for (variant, own, target) in [("plain", plain, Target::None), ("dedicated", dedicated, Target::AtMost(1.1))] {
+        let stream = || as_stream(workers, stages);
+        let runs = in_turns(setting.repeats, [&plain, &dedicated, &stream, &|| with_threads(workers, stages)]);
+        let [plain, dedicated, stream, threads] = runs.map(|runs| median(&runs, millis));
+        let variants = [
+            ("plain", plain, Target::None),
+            ("dedicated", dedicated, Target::AtMost(1.1)),
+            ("stream", stream, Target::AtMost(1.1)),
+        ];
+        for (variant, own, target) in variants {
             let meaning = format!("{order}, {variant}: time over threads'");
             table.figure(setting, over_threads(&meaning, own, threads, target));
         }
@@ -85,6 +92,21 @@ fn with_marline(workers: usize, stages: Stages, place: Place) -> Duration {
             builder().spawn_scoped(s, move || relay(first, source(), |item| to_second.send(item).unwrap()));
             answer.join().unwrap()
         })
+    };
+    on_cores(workers, || pools::marline(workers).enter(|| time_and_check(stages, pipeline)))
+}
+
+/// Each item goes through all the stages in one task, so their weights no longer matter.
+fn as_stream(workers: usize, stages: Stages) -> Duration {
+    let pipeline = || {
+        let mut sum = 0;
+        let all_stages = |item| stages.iter().fold(item, |item, stage| stage.transform(item));
+        let sink = |result: u64| {
+            sum ^= result;
+            Ok::<(), Infallible>(())
+        };
+        let Ok(()) = marline::parallel::stream(source(), CAPACITY, all_stages, sink);
+        sum
     };
     on_cores(workers, || pools::marline(workers).enter(|| time_and_check(stages, pipeline)))
 }

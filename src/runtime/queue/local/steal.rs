@@ -99,7 +99,8 @@ impl LocalQueues {
         }
     }
 
-    /// Clears the attention flag without offering the next forks, if that is possible. See `ForkOwner::put_off_request`.
+    /// Clears the attention flag without offering the next forks, if that is possible. See
+    /// `ForkOwner::put_off_request`.
     pub(in crate::runtime) fn put_off_fork_request(&self) -> bool {
         self.has_thieves && self.own.forks.put_off_request(|| self.notify_thieves())
     }
