@@ -47,7 +47,7 @@ fn a_chunk_size_of_zero_is_named() {
 fn an_error_cancels_the_items_that_wait_before_and_after_it() {
     each_pool(|_| {
         let never = Event::manual();
-        let item = |n| if n == 20 { Err(n) } else { Ok(never.wait()) };
+        let item = |n| (n != 20).then(|| never.wait()).ok_or(n);
         assert_eq!(try_for_each(0..50, item), Err(20));
         assert!(!task::is_cancelled());
     });
@@ -108,8 +108,7 @@ fn a_loop_can_fail_in_a_destructor_during_a_panic() {
     each_pool(|_| {
         let (never, mut outcome) = (Event::manual(), Ok(()));
         panic_message(|| {
-            let _guard =
-                OnDrop::new(|| outcome = try_for_each(0..9, |n| if n == 4 { Err(n) } else { Ok(never.wait()) }));
+            let _guard = OnDrop::new(|| outcome = try_for_each(0..9, |n| (n != 4).then(|| never.wait()).ok_or(n)));
             crate::support::throw("first")
         });
         assert_eq!(outcome, Err(4));

@@ -120,7 +120,10 @@ fn an_item_among_cheap_ones_may_run_a_long_loop_that_waits_for_its_neighbour() {
         };
         let outer = |n| match n {
             9001 => map_reduce(0..LEN, inner, usize::wrapping_add).unwrap(),
-            9002 => usize::from(Some(neighbour.signal()).is_some()),
+            9002 => {
+                neighbour.signal();
+                1
+            }
             _ => 1,
         };
         assert_eq!(map_reduce(0..LEN, outer, usize::wrapping_add), Some(2 * LEN - 1));

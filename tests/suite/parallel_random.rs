@@ -121,7 +121,7 @@ fn run_form<'a>(form: usize, plan: &'a Plan, items: impl Items<Item = Counted<'a
         }
         _ => {
             let mut sunk = Vec::new();
-            let sink = |result: Counted<'_>| if result.0 == plan.special { Err(()) } else { Ok(sunk.push(result.0)) };
+            let sink = |result: Counted<'_>| (result.0 != plan.special).then(|| sunk.push(result.0)).ok_or(());
             let outcome = parallel::stream(items.into_iter().collect::<Vec<_>>(), 2 + plan.yields % 9, f, sink);
             assert_eq!(outcome.is_ok(), special.is_empty());
             (sunk, Vec::from_iter(0..plan.len.min(plan.special)))

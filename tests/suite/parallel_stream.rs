@@ -94,9 +94,9 @@ fn an_item_that_exits_is_a_panic_and_no_hang() {
 #[test]
 fn it_runs_under_isolate() {
     each_pool(|_| {
-        let mut sum = 0;
-        assert_eq!(task::isolate(|| stream(0..100, 4, |n| n, |n| discard(sum += n))), Ok(()));
-        assert_eq!(sum, 4950);
+        let sum = Cell::new(0);
+        assert_eq!(task::isolate(|| stream(0..100, 4, |n| n, |n| discard(sum.replace(sum.get() + n)))), Ok(()));
+        assert_eq!(sum.get(), 4950);
     });
 }
 
