@@ -3,14 +3,17 @@
 //! A loop begins as one leaf (see `leaf`). When an idle worker asks for work, or an item waits, the leaf stops. What it
 //! has left is halved by `join`, and each half begins as a leaf again.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::brief;
 use super::early_exit::EarlyExit;
-use super::feed::{Consumer, Lone};
-use super::leaf::{self, Grouped, Leaf, Owner, Rest};
+use super::feed::{Consumer, Handover, Lone};
+use super::leaf::{self, Grouped, Leaf, Owner};
 use super::pace::{LoopPace, Pace};
 use super::part::Part;
 use super::throttle::Throttle;
-use crate::base::{BiasedLock, SpinLock};
+use crate::base::BiasedLock;
 use crate::context::{self, Env, LockQueues, cancel, strand};
 use crate::runtime::{self, ForkList};
 use crate::task::{join_at, join_on_demand};
@@ -21,13 +24,15 @@ use crate::wait::Site;
 pub(super) struct Call<'a> {
     pub(super) site: Site,
     pub(super) exit: Option<&'a EarlyExit>,
+    /// Whether the early items matter most (see `in_order`).
+    pub(super) is_in_order: bool,
 }
 
 impl<'a> Call<'a> {
     #[inline]
     #[track_caller]
     pub(super) fn new(exit: Option<&'a EarlyExit>) -> Call<'a> {
-        Call { site: std::panic::Location::caller(), exit }
+        Call { site: std::panic::Location::caller(), exit, is_in_order: false }
     }
 
     /// Runs the loop, and then calls `finish` with its output. Neither sees the caller's task-locals.
@@ -44,7 +49,13 @@ impl<'a> Call<'a> {
             let queues = LockQueues::inside(caller.env().lock_queues);
             let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues), pace: LoopPace::default() };
             strand::run(caller, &Env { lock_queues: Some(&queues), ..*caller.env() }, |_| {
-                finish(driver.enter(consumer.empty(), 0, part, Driver::lead))
+                finish(driver.enter(consumer.empty(), 0, part, |driver, before, first, part| {
+                    if self.is_in_order {
+                        driver.lead_in_order(before, first, part)
+                    } else {
+                        driver.lead(before, first, part)
+                    }
+                }))
             })
         });
         cancel::checkpoint();
@@ -60,9 +71,9 @@ enum Sharing {
 }
 
 /// In each method, `before` is the output of some items just before the part, and `first` is the part's place.
-struct Driver<'a, C> {
-    consumer: &'a C,
-    call: Call<'a>,
+pub(super) struct Driver<'a, C> {
+    pub(super) consumer: &'a C,
+    pub(super) call: Call<'a>,
     throttle: Throttle<'a>,
     pace: LoopPace,
 }
@@ -70,7 +81,7 @@ struct Driver<'a, C> {
 impl<C> Driver<'_, C> {
     /// Begins a part that may run beside the items before it, unless the loop has ended early.
     #[inline]
-    fn enter<P: Part>(
+    pub(super) fn enter<P: Part>(
         &self,
         before: C::Output,
         first: usize,
@@ -95,7 +106,7 @@ impl<C> Driver<'_, C> {
     }
 
     /// Runs the whole loop. Even a lone item needs a `join`, to have task-locals of its own.
-    fn lead<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    pub(super) fn lead<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
     where
         C: Consumer<P::Item>,
     {
@@ -108,7 +119,7 @@ impl<C> Driver<'_, C> {
 
     /// Runs a part that is not empty.
     #[inline]
-    fn run<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
+    pub(super) fn run<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
     where
         C: Consumer<P::Item>,
     {
@@ -160,29 +171,54 @@ impl<C> Driver<'_, C> {
         output
     }
 
-    #[inline(never)]
+    #[inline]
     fn run_leaf<P: Part>(&self, before: C::Output, first: usize, part: P, sharing: Sharing) -> C::Output
     where
         C: Consumer<P::Item>,
     {
-        let (len, leaf, handover) = (part.len(), Leaf::new(first, part), Handover::new(self.consumer));
-        // SAFETY: the rest goes to the second side of this `join`, and the owner is made in the first.
-        let rest = unsafe { leaf.rest() };
-        let ((), rest) = join_at(
-            self.call.site,
-            // SAFETY: as above.
-            || handover.put(unsafe { self.own(before, &leaf, len) }),
-            || self.run_rest(handover.take(), rest, sharing),
-        );
-        handover.merge_with(rest)
+        match self.join_leaf(before, first, part, sharing) {
+            (output, Some(rest)) => self.run_rest(output, rest, sharing),
+            (output, None) => output,
+        }
     }
 
-    #[inline]
-    fn run_rest<P: Part>(&self, before: C::Output, rest: Rest<'_, P>, sharing: Sharing) -> C::Output
+    /// If the owner has stopped by the time that the rest is begun, that is given back, and runs once this `join` has
+    /// left the stack. Otherwise a loop whose every item stops its leaf would nest twice as deep.
+    #[inline(never)]
+    fn join_leaf<P: Part>(
+        &self,
+        before: C::Output,
+        first: usize,
+        part: P,
+        sharing: Sharing,
+    ) -> (C::Output, Option<(usize, P)>)
     where
         C: Consumer<P::Item>,
     {
-        let (first, part) = rest.into_part();
+        let (len, leaf, has_stopped) = (part.len(), Leaf::new(first, part), AtomicBool::new(false));
+        // SAFETY: the rest goes to the second side of this `join`, and the owner is made in the first.
+        let rest = unsafe { leaf.rest() };
+        let own = || {
+            // SAFETY: as above.
+            let output = unsafe { self.own(before, &leaf, len) };
+            has_stopped.store(true, Relaxed);
+            output
+        };
+        let run_rest = || match rest.into_part() {
+            rest if has_stopped.load(Relaxed) => Err(rest),
+            rest => Ok(self.run_rest(self.consumer.empty(), rest, sharing)),
+        };
+        match join_at(self.call.site, own, run_rest) {
+            (output, Ok(rest)) => (self.consumer.merge(output, rest), None),
+            (output, Err(rest)) => (output, Some(rest).filter(|(_, part)| part.len() > 0)),
+        }
+    }
+
+    #[inline]
+    fn run_rest<P: Part>(&self, before: C::Output, (first, part): (usize, P), sharing: Sharing) -> C::Output
+    where
+        C: Consumer<P::Item>,
+    {
         // Items that were to run in one go have not, so they are not what they seemed.
         if sharing == Sharing::PutOff && part.len() > 0 {
             self.pace.forget();
@@ -257,8 +293,9 @@ impl<C> Driver<'_, C> {
             }
             handover.put(output);
         };
-        let ((), rest) =
-            join_on_demand(self.call.site, run_groups, || self.run_rest(handover.take(), rest, Sharing::PutOff));
+        let ((), rest) = join_on_demand(self.call.site, run_groups, || {
+            self.run_rest(handover.take(), rest.into_part(), Sharing::PutOff)
+        });
         handover.merge_with(rest)
     }
 }
@@ -282,38 +319,6 @@ fn middle_of(first: usize, len: usize) -> usize {
     let margin = len.div_ceil(4);
     let (lowest, highest) = (first + margin, first + len - margin);
     highest & (usize::MAX << ((lowest - 1) ^ highest).ilog2())
-}
-
-/// The output of the first side of a `join`. If the second side begins later it adds to that, which saves a merge.
-struct Handover<'a, C: Consumer<Item>, Item> {
-    consumer: &'a C,
-    output: SpinLock<Option<C::Output>>,
-}
-
-impl<'a, C: Consumer<Item>, Item> Handover<'a, C, Item> {
-    #[inline]
-    fn new(consumer: &'a C) -> Self {
-        Handover { consumer, output: SpinLock::new(None) }
-    }
-
-    #[inline]
-    fn put(&self, output: C::Output) {
-        *self.output.lock() = Some(output);
-    }
-
-    #[inline]
-    fn take(&self) -> C::Output {
-        let output = self.output.lock().take();
-        output.unwrap_or_else(|| self.consumer.empty())
-    }
-
-    #[inline]
-    fn merge_with(self, second: C::Output) -> C::Output {
-        match self.output.into_inner() {
-            Some(first) => self.consumer.merge(first, second),
-            None => second,
-        }
-    }
 }
 
 #[cfg(test)]

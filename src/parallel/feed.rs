@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use crate::base::SpinLock;
+
 /// Consecutive items, of which it may give only the first few.
 ///
 /// # Safety
@@ -38,6 +40,38 @@ pub(super) trait Consumer<Item>: Sync {
 
     /// Joins the outputs of neighbours.
     fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output;
+}
+
+/// The output of the first side of a `join`. If the second side begins later it adds to that, which saves a merge.
+pub(super) struct Handover<'a, C: Consumer<Item>, Item> {
+    consumer: &'a C,
+    output: SpinLock<Option<C::Output>>,
+}
+
+impl<'a, C: Consumer<Item>, Item> Handover<'a, C, Item> {
+    #[inline]
+    pub(super) fn new(consumer: &'a C) -> Self {
+        Handover { consumer, output: SpinLock::new(None) }
+    }
+
+    #[inline]
+    pub(super) fn put(&self, output: C::Output) {
+        *self.output.lock() = Some(output);
+    }
+
+    #[inline]
+    pub(super) fn take(&self) -> C::Output {
+        let output = self.output.lock().take();
+        output.unwrap_or_else(|| self.consumer.empty())
+    }
+
+    #[inline]
+    pub(super) fn merge_with(self, second: C::Output) -> C::Output {
+        match self.output.into_inner() {
+            Some(first) => self.consumer.merge(first, second),
+            None => second,
+        }
+    }
 }
 
 /// The feed of one item.

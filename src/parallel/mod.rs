@@ -23,8 +23,9 @@
 //!
 //! In a loop of 128 items or more, items that have proved to take a few nanoseconds run in *groups*, which the compiler
 //! can vectorise. A group has up to 32 items, or up to 1,024 of those that are fast enough to have been vectorised. An
-//! item that waits, with any of marline's calls, ends its group. One that computes for long or blocks its thread holds
-//! up the rest of its own group, and no other item. A cancellation from another thread is noticed between groups.
+//! item that yields, or has to wait in any of marline's calls, ends its group. One that computes for long, polls or
+//! blocks its thread holds up the rest of its own group, and no other item. A cancellation from another thread is
+//! noticed between groups.
 //!
 //! # Items in flight
 //!
@@ -33,7 +34,9 @@
 //!
 //! Items that queue for a lock, a semaphore, a pool or room in a channel are different. While 32 of them are queued for
 //! the same one, the loop starts no more, unless none of its items is finishing. The queue may then grow by 100 in a
-//! tenth of a second and by 10,000 in a second, in case it is waiting for a later item.
+//! tenth of a second and by 10,000 in a second, in case it is waiting for a later item, and may stay that long.
+//!
+//! Under `panic = "abort"` an error or a find still skips the items that have not started, but ends no wait.
 #![allow(unsafe_code)]
 
 mod adaptors;
@@ -46,6 +49,7 @@ mod feed;
 mod fold;
 #[cfg(feature = "rayon")]
 mod from_rayon;
+mod in_order;
 mod items;
 mod leaf;
 mod owned;
@@ -162,7 +166,9 @@ pub fn try_map<I: Items, R: Send, E: Send>(items: I, f: impl Fn(I::Item) -> Resu
 
 /// The result of the first item, in their order, for which `f` gives one. It may wait, and is a cancellation point.
 ///
-/// A result cancels the items after it, those that wait too. The items before it all run to their end.
+/// A result cancels the items after it, those that wait too. The items before it all run to their end. So that
+/// those are reached, a long loop goes in blocks that double in length, from 16,384 items. A block begins when the
+/// earlier ones have ended, or after a delay in case they are waiting for it.
 ///
 /// ```
 /// let root = marline::parallel::find_map(0..usize::MAX, |n| (n.checked_mul(n)? >= 1_000_000).then_some(n));
@@ -179,7 +185,7 @@ pub fn find_map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + 
         exit.end_at(index + 1);
     };
     let look = move |index, item| f(item).map(|found| note_find(index, found)).is_none().then_some(());
-    items.with_part(Collect(Call::new(Some(&exit)), look));
+    items.with_part(Collect(Call { is_in_order: true, ..Call::new(Some(&exit)) }, look));
     finds.into_inner()
 }
 

@@ -214,6 +214,7 @@ impl<'a> Runner<'a> {
             task: Some(unsafe { TaskPtr::new(self.task) }),
             vars: vars.as_deref(),
             priority: self.header().state.priority(),
+            lock_queues: self.group().and_then(|group| group.children().env().lock_queues),
             needs_cancel_root: false,
             ..Env::EMPTY
         };

@@ -77,6 +77,31 @@ fn an_error_or_a_find_ends_an_endless_loop() {
 }
 
 #[test]
+fn a_search_of_an_endless_range_reaches_its_early_items_though_some_wait() {
+    each_pool(|_| {
+        for wait in [task::yield_now, || marline::sleep(Duration::from_micros(1)), || marline::blocking(|| ())] {
+            let look = |n: usize| {
+                n.is_multiple_of(1000).then(wait);
+                (n == 40_000).then_some(n)
+            };
+            assert_eq!(find_map(0..usize::MAX, look), Some(40_000));
+        }
+    });
+}
+
+#[test]
+fn an_item_of_a_search_may_wait_for_one_that_is_several_blocks_later() {
+    each_pool(|_| {
+        let later_has_run = Event::manual();
+        let look = |n| {
+            (n == 120_000).then(|| later_has_run.signal());
+            (n == 3).then(|| later_has_run.wait())
+        };
+        assert_eq!(find_map(0..usize::MAX, look), Some(()));
+    });
+}
+
+#[test]
 fn a_find_cancels_the_items_after_it_and_lets_those_before_it_end() {
     each_pool(|_| {
         let (never, later_have_ended, ended) = (Event::manual(), WaitGroup::new(10), Counter::new());

@@ -36,6 +36,23 @@ fn an_item_among_cheap_ones_may_wait_for_the_next() {
 }
 
 #[test]
+fn an_item_among_cheap_ones_may_yield_until_the_next_has_run() {
+    each_pool(|_| {
+        for place in PLACES {
+            let next_has_run = Flag::default();
+            let item = |n| {
+                while n == place && !next_has_run.is_set() {
+                    task::yield_now();
+                }
+                (n == place + 1).then(|| next_has_run.set());
+            };
+            for_each(0..LEN, item);
+            assert!(next_has_run.is_set());
+        }
+    });
+}
+
+#[test]
 fn an_item_among_cheap_ones_may_wait_for_the_next_under_isolate() {
     with_pool(2, |_| {
         for place in PLACES {
@@ -191,6 +208,7 @@ fn items_that_queue_for_a_lock_do_not_all_start() {
             assert!(most_in_flight(|item| for_each(0..2000, |_| item()), lock) < 50);
             assert!(most_in_flight(|item| for_each(0..2000, |_| item()), acquire) < 50);
             assert!(most_in_flight(|item| for_each(0..500, |_| for_each(0..4, |_| item())), lock) < 100);
+            assert!(most_in_flight(|item| for_each(0..500, |_| marline::scope(|s| drop(s.spawn(item)))), lock) < 100);
             assert_eq!(most_in_flight(|item| for_each(0..2000, |_| item()), hold), 2000);
         })
     });
