@@ -146,7 +146,10 @@ impl Worker {
             return;
         }
         let counters = &*self.counters;
-        counters.parked.add(change);
+        // A task that has only stepped aside is in no wait, and code that watches the count must not take it for one.
+        if reason != Reason::TimeSlice {
+            counters.parked.add(change);
+        }
         if reason.is_wait_for_other_tasks() {
             counters.parked_mid_computation.add(change);
         } else if change > 0 {
