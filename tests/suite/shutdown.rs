@@ -184,7 +184,9 @@ fn a_drop_does_not_wait_for_the_deadline_of_a_timeout_that_has_ended() {
 fn the_last_owner_may_go_on_a_thread_of_the_blocking_pool() {
     thread_local!(static KEPT: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
     let ways: [fn(Box<dyn Send>); 2] = [drop, |owner| KEPT.set(Some(owner))];
-    for (let_go, workers) in [(ways[0], 0), (ways[0], 2), (ways[1], 2)] {
+    // On Windows no thread can end while a thread-local's destructor runs, so that cannot drop a scheduler.
+    let in_destructor = cfg!(not(windows)).then_some((ways[1], 2));
+    for (let_go, workers) in [(ways[0], 0), (ways[0], 2)].into_iter().chain(in_destructor) {
         with_scheduler(workers, |scheduler| {
             let (handle, (dropped, has_dropped)) = (scheduler.handle(), mpsc::channel());
             // A pooled thread ends, and drops its thread-locals, once it has been idle for a second.

@@ -124,6 +124,7 @@ fn the_stacks_of_a_burst_go_back_however_it_was_awaited() {
 }
 
 #[test]
+#[cfg_attr(feature = "boost-context", ignore = "Boost's switch does not say how much of a stack is in use")]
 fn a_task_that_stays_parked_gives_back_the_pages_that_an_earlier_task_dirtied() {
     const TASKS: usize = 200;
     const DIRT: usize = 256 * KIB;
