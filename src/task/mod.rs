@@ -35,7 +35,8 @@
 //! for up to a second in all, and no timeout ends it. After that the thread's other tasks run, with their cancellations
 //! held back until the hook returns. A hook that is set after the first scheduler has started, and that calls the
 //! earlier hook, cannot be told from a destructor. Both keep the thread for the first 100 ms of a panic's waits, so set
-//! a hook that may wait for longer before any scheduler starts.
+//! a hook that may wait for longer before any scheduler starts. Otherwise a task that is cancelled on its thread
+//! meanwhile upsets std's count of panics, and `thread::panicking` is wrong there from then on.
 //!
 //! Marline has a hook of its own around the program's, which tells it which task is panicking. A hook that replaces it
 //! must call, drop or put back what `take_hook` gave. While that is only kept, the process may abort if two tasks of

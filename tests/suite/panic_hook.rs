@@ -106,7 +106,9 @@ fn a_hooks_wait_keeps_its_thread_for_a_second_and_then_lets_the_task_that_it_nee
 #[test]
 fn a_cancellation_beside_a_hook_that_waits_for_long_arrives_after_the_hook() {
     static MAY_END: Event = Event::manual();
-    in_each_setting(|setting| {
+    // A long wait in a hook that is chained around the library's looks like one in a destructor. That is a stated
+    // limit.
+    let exits = in_children(&[Setting::BeforeTheScheduler, Setting::LateAndAlone], |setting| {
         setting.run(
             |_| MAY_END.wait(),
             |scheduler| {
@@ -126,6 +128,7 @@ fn a_cancellation_beside_a_hook_that_waits_for_long_arrives_after_the_hook() {
             },
         );
     });
+    exits.iter().for_each(|exit| exit.assert_finished());
 }
 
 #[test]
