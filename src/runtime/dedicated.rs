@@ -44,6 +44,10 @@ impl DedicatedThreads {
         self.0.lock().ignore_poison()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.state().running.is_empty()
+    }
+
     fn retire_current(&self) {
         let mut state = self.state();
         let earlier = state.running.remove(&thread::current().id()).and_then(|own| state.retired.replace(own));

@@ -166,11 +166,12 @@ pub fn exit() -> ! {
 ///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
 ///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
 ///   it. A scheduler has at most 512; with none to be had, children go to the workers. With no workers of either
-///   kind they run in place, unless another entered thread takes them. What a `blocking` closure or a dedicated task
-///   forks by itself goes to the workers, so with none it needs another entered thread.
+///   kind they run in place, unless another entered thread takes them. What a `blocking` closure or a task that is
+///   placed on an entered thread forks by itself goes to the workers, so it needs one that is not isolated.
 /// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
 ///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
-///   thread if every worker stands still for about 20 ms.
+///   thread if every worker stands still for about 20 ms. If it has started on a background worker or a dedicated
+///   thread, and every worker is isolated for that long, spare threads run the queued tasks that it may be waiting for.
 /// - Locks and channels pass over the tasks that it shuts out of this thread. What is served in strict order does not:
 ///   a permit, a loan from a pool, an automatic event or a `notify_one` that goes to such a task stays with it.
 ///

@@ -49,21 +49,22 @@ unsafe fn duplicate(task: NonNull<Header>) -> Option<JobRef> {
     }
 }
 
-/// A task that may run on any thread of its scheduler.
-struct Unplaced(Task);
-
-impl isolate::QueuedTask for Unplaced {
-    fn is_claimed(&self) -> bool {
-        self.0.header().state.is_claimed()
+impl isolate::AwaitedTask for Task {
+    fn id(&self) -> Id {
+        Id::of(self.header())
     }
 
-    fn priority(&self) -> Priority {
-        self.0.header().state.priority()
+    fn is_finished(&self) -> bool {
+        self.header().state.is_finished()
+    }
+
+    fn queued_priority(&self, runtime: &Runtime) -> Option<Priority> {
+        (self.header().home() == Some(Id::of(runtime))).then(|| self.header().state.priority())
     }
 
     fn duplicate(&self) -> Option<JobRef> {
-        // SAFETY: this has a reference, and the task has no place.
-        unsafe { duplicate(self.0.pointer()) }
+        // SAFETY: this has a reference, and a task that has had a queued priority has no place.
+        unsafe { duplicate(self.pointer()) }
     }
 }
 
@@ -76,13 +77,8 @@ pub(super) unsafe fn hasten(task: NonNull<Header>) {
     #[cold]
     unsafe fn for_team(task: NonNull<Header>) {
         // SAFETY: the caller has a reference.
-        let home = unsafe { task.as_ref() }.home();
-        runtime::with_started(|runtime| {
-            if let Some(runtime) = runtime.filter(|&runtime| home == Some(Id::of(runtime))) {
-                // SAFETY: as above.
-                isolate::rescue_if_stuck(runtime, Unplaced(unsafe { Task::retain(task) }));
-            }
-        });
+        let task = unsafe { Task::retain(task) };
+        runtime::with_started(|runtime| runtime.map_or((), |runtime| isolate::rescue_if_stuck(runtime, task)));
     }
     if isolate::is_member() {
         // SAFETY: the caller has a reference.

@@ -99,6 +99,7 @@ unsafe fn submit_dedicated(task: NonNull<Header>, ops: &CellOps, runtime: &Runti
         // SAFETY: this is the runner, and the task may run on any thread. It has no home, so it gets no further entry.
         Ok(thread) => Worker::with_current(|worker| unsafe {
             if admit(task, ops, runtime, worker.filter(|worker| worker.serves(runtime))) {
+                queued::hasten(task);
                 thread.expect("a scheduler that admits a task is open").run(JobRef::new(task.cast()));
             }
         }),

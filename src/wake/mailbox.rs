@@ -125,6 +125,11 @@ impl Mailbox {
         self.idle.load(Relaxed)
     }
 
+    /// A hint that the owner is under `isolate`.
+    pub(crate) fn is_shut(&self) -> bool {
+        self.pending.is_shut()
+    }
+
     /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.
     pub(super) fn is_prompt(&self) -> bool {
         self.is_idle() && !self.low_priority.load(Relaxed)

@@ -164,6 +164,30 @@ fn with_only_background_workers_an_isolate_can_wait_for_the_children_of_a_low_ch
 }
 
 #[test]
+fn an_isolate_can_wait_for_a_task_on_another_kind_of_thread_whose_children_need_its_own_kind() {
+    let (normal, dedicated) = (|| with_priority(Normal), || at(Place::Dedicated).priority(Normal));
+    let kinds: [[fn() -> Builder; 2]; 4] = [[normal, low], [normal, dedicated], [low, normal], [low, dedicated]];
+    for [own_kind, other_kind] in kinds {
+        with_background(1, 1, |scheduler| {
+            let lock = Arc::new(std::sync::Mutex::new(()));
+            let isolated = move || {
+                let _guard = lock.lock().unwrap();
+                // These are queued first, and block whichever thread starts them.
+                for lock in [Arc::clone(&lock), Arc::clone(&lock)] {
+                    own_kind().spawn(move || drop(lock.lock()));
+                }
+                let task = other_kind().spawn(move || {
+                    let child = move || result_of(own_kind().spawn(|| marline::join(|| 3, || 4)));
+                    scope(|s| result_of(own_kind().spawn(child)).0 + s.spawn(|| 4).join().unwrap())
+                });
+                result_of(task)
+            };
+            assert_eq!(result_of(own_kind().spawn_on(&scheduler, move || task::isolate(isolated))), 7);
+        });
+    }
+}
+
+#[test]
 fn an_isolate_on_the_only_background_worker_can_wait_for_a_low_task() {
     with_background(1, 1, |scheduler| {
         let parent = || task::isolate(|| low().spawn(|| 7).join().unwrap());

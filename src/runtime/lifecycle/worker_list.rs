@@ -74,6 +74,8 @@ pub(crate) struct Progress {
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
     pub(crate) is_idle: bool,
+    /// It is under `isolate`.
+    pub(crate) is_shut: bool,
 }
 
 pub(crate) struct WorkerList {
@@ -127,6 +129,7 @@ impl WorkerList {
                 + worker.counters.resumed_in_place.get()
                 + worker.counters.ended.get(),
             is_idle: worker.mailbox.is_idle(),
+            is_shut: worker.mailbox.is_shut(),
         };
         self.all().into_iter().map(progress).collect()
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, RwLock};
+use std::time::Instant;
 
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
@@ -217,6 +218,21 @@ impl SharedQueues {
     pub(super) fn has_stealable(&self, priority: Priority) -> bool {
         let in_a_deque = || self.with_thieves(|all| all.iter().any(|worker| !worker.stealers[priority].is_empty()));
         !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty()) || in_a_deque()
+    }
+
+    pub(in crate::runtime) fn has_any_stealable(&self) -> bool {
+        PRIORITIES.into_iter().any(|priority| self.has_stealable(priority))
+    }
+
+    /// Takes one of the jobs that any worker could, for a thread that is none of them.
+    pub(in crate::runtime) fn steal_any(&self) -> Option<JobRef> {
+        PRIORITIES.into_iter().find_map(|priority| {
+            let deferred = &self.deferred[priority];
+            let in_deque = |it: &Arc<QueueHandle>| steal_with(|| it.stealers[priority].steal());
+            steal_with(|| self.injectors[priority].steal())
+                .or_else(|| deferred.peek().find_map(|oldest| deferred.pop(oldest.lane, Instant::now())))
+                .or_else(|| self.with_thieves(|all| all.iter().find_map(in_deque)))
+        })
     }
 
     /// How many jobs any worker could take.

@@ -66,6 +66,11 @@ impl Worker {
         if self.stacks.reserve_for(|| Some(())).is_some() {
             return self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), Some(job));
         }
+        self.run_to_end(job);
+    }
+
+    /// Runs a job on the caller's stack, which is in no task.
+    pub(in crate::runtime) fn run_to_end(&self, job: JobRef) {
         self.run_job(job);
         self.finished_children.flush_unless(None);
     }

@@ -209,8 +209,7 @@ impl Worker {
             if let Some(low_priority) = low_priority {
                 worker.lower_priority(low_priority);
             }
-            worker.run_job(job);
-            worker.finished_children.flush_unless(None);
+            worker.run_to_end(job);
         });
     }
 

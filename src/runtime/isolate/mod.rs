@@ -6,11 +6,12 @@
 //! [`Team`]: private queues, which are served by the isolated thread and by spare threads that run nothing else.
 //!
 //! A task from `spawn` is no child, and goes to the ordinary workers. But the team may be waiting for it while every
-//! worker is blocked. So if the workers that could start it stand still before it has started, the team *rescues* it,
-//! by queueing a second entry for it. Whichever entry is reached first claims the task.
+//! worker is blocked, which `rescue` deals with.
 //!
 //! A scheduler with no workers of either kind has no teams, since its tasks run only on the threads that have entered
 //! it.
+
+mod rescue;
 
 use std::cell::{Cell, OnceCell};
 use std::ptr;
@@ -19,28 +20,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::lifecycle::{self, Progress};
+use rescue::Awaited;
+pub(crate) use rescue::{AwaitedTask, rescue_if_stuck};
+
 use super::queue::{ForkList, GuestKind, Job, JobRef, LocalQueues, PRIORITIES, QueueOwner, TaskGroup, Team, TeamLease};
-use super::time::Chore;
 use super::{Runtime, Worker};
 use crate::base::{Defer, SpinLock};
 use crate::context::{self, Priority};
 use crate::wake::ReadyQueue;
 
-/// How long every worker must stand still before a team rescues the tasks that it has spawned or joined.
-const RESCUE_AFTER: Duration = Duration::from_millis(10);
-
 /// How long a new spare thread leaves a lone child to the isolated thread, which has usually run it and left by then.
 const HEAD_START: Duration = Duration::from_micros(200);
-
-/// A task that was in the ordinary queues, and may still be.
-pub(crate) trait QueuedTask: Send {
-    fn is_claimed(&self) -> bool;
-
-    fn priority(&self) -> Priority;
-    /// A further queue entry for the task. `None` if it has been claimed.
-    fn duplicate(&self) -> Option<JobRef>;
-}
 
 /// What the threads of one team share, besides its queues.
 struct TeamState {
@@ -51,15 +41,6 @@ struct TeamState {
     /// A thread is on its way, and will call for the next if there is work for that.
     is_growing: AtomicBool,
     awaited: SpinLock<Awaited>,
-}
-
-/// The tasks that a team may have to rescue.
-#[derive(Default)]
-struct Awaited {
-    tasks: Vec<Box<dyn QueuedTask>>,
-    rescue: Option<Arc<Chore>>,
-    /// How the scheduler's threads were doing at the last look.
-    progress: Vec<Progress>,
 }
 
 /// A thread's part in a team.
@@ -118,11 +99,7 @@ pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
 
 impl Owner {
     fn new(runtime: &Runtime) -> Owner {
-        let state = TeamState::new(runtime);
-        let team = Team::open({
-            let state = Arc::clone(&state);
-            move |team| state.grow(&team)
-        });
+        let (team, state) = TeamState::open(runtime);
         let own = QueueOwner::new();
         team.queues.add_guest(Arc::clone(own.handle()), GuestKind::Standby);
         Owner { queues: LocalQueues::new(own, Arc::clone(&team.queues), true, false), team, state }
@@ -167,6 +144,13 @@ impl TeamState {
         })
     }
 
+    /// A new team, which calls for spare threads as it needs them.
+    fn open(runtime: &Runtime) -> (TeamLease, Arc<TeamState>) {
+        let state = TeamState::new(runtime);
+        let grown = Arc::clone(&state);
+        (Team::open(move |team| grown.grow(&team)), state)
+    }
+
     /// Counts the calling spare thread as shut until the result is dropped, and replaces it if jobs are waiting.
     fn shut_thread(self: &Arc<Self>, team: &Arc<Team>) -> impl Sized + use<> {
         self.shut_threads.fetch_add(1, SeqCst);
@@ -209,38 +193,6 @@ impl TeamState {
             self.is_growing.store(false, SeqCst);
         }
     }
-
-    /// One look at the tasks that the team may be waiting for. Says when to look again.
-    fn rescue(&self, team: &Team) -> Option<Duration> {
-        let runtime = self.runtime.upgrade().filter(|_| !team.is_closed())?;
-        let progress = runtime.workers.progress();
-        let mut awaited = self.awaited.lock();
-        let before = std::mem::replace(&mut awaited.progress, progress);
-        let stand_still = |is_one: fn(&&Progress) -> bool| {
-            let now = || awaited.progress.iter().filter(is_one);
-            now().all(|it| !it.is_idle) && now().eq(before.iter().filter(is_one))
-        };
-        let are_workers_stuck = stand_still(|it| matches!(it.role, lifecycle::Role::Pool(_)));
-        let is_background_stuck = stand_still(|it| it.role == lifecycle::Role::Background);
-        let is_stuck = |priority| {
-            if priority == Priority::Low && runtime.background.is_some() {
-                is_background_stuck
-            } else {
-                are_workers_stuck
-            }
-        };
-        awaited.tasks.retain(|task| !task.is_claimed());
-        let stuck: Vec<_> = awaited.tasks.extract_if(.., |task| is_stuck(task.priority())).collect();
-        let is_any_left = !awaited.tasks.is_empty();
-        if !is_any_left {
-            awaited.progress.clear();
-        }
-        drop(awaited);
-        for task in stuck {
-            task.duplicate().into_iter().for_each(|job| team.queues.inject(job, task.priority()));
-        }
-        is_any_left.then_some(RESCUE_AFTER)
-    }
 }
 
 fn serve(runtime: &Runtime, team: &Arc<Team>, state: &Arc<TeamState>, body: impl FnOnce(&Worker)) {
@@ -280,25 +232,6 @@ pub(crate) fn push(team: &Team, job: JobRef, priority: Priority) {
             Worker::with_current(|worker| worker.expect("a spare thread is a worker").push(job, priority));
         }
         _ => team.queues.inject(job, priority),
-    });
-}
-
-/// Notes that the calling thread's team may come to wait for a task that any worker of `runtime` could start.
-pub(crate) fn rescue_if_stuck(runtime: &Runtime, task: impl QueuedTask + 'static) {
-    with_role(|role| {
-        let Some((team, state)) = role.and_then(|role| role.team(runtime)).filter(|(team, _)| !team.is_closed()) else {
-            return;
-        };
-        let new_chore = || {
-            let (team, state) = (Arc::downgrade(team), Arc::downgrade(state));
-            Chore::new(move |_| state.upgrade()?.rescue(&*team.upgrade()?))
-        };
-        let task = Box::new(task);
-        let mut awaited = state.awaited.lock();
-        awaited.tasks.push(task);
-        let chore = Arc::clone(awaited.rescue.get_or_insert_with(new_chore));
-        drop(awaited);
-        runtime.timer.schedule(&chore, RESCUE_AFTER);
     });
 }
 

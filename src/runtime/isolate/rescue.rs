@@ -1,0 +1,151 @@
+//! Getting the tasks that a team waits for to run, when the workers that they need cannot.
+//!
+//! A task from `spawn` is no child of an `isolate`, and goes to the ordinary queues. If the workers that could start it
+//! stand still, the team *rescues* it, by queueing a second entry for it. Whichever entry is reached first claims it.
+//!
+//! The task may instead have started on a background worker or a dedicated thread, and be waiting in turn for a job
+//! that only the isolated workers could start. Nobody knows which job that is. So while every worker of one kind is
+//! under `isolate`, spare threads *stand in* for them. Each runs one job at a time to its end, since the next job might
+//! block the thread on a lock that the isolated code holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{TeamState, serve, with_role};
+use crate::base::Id;
+use crate::context::Priority;
+use crate::runtime::Runtime;
+use crate::runtime::lifecycle::{Progress, Role};
+use crate::runtime::queue::{JobRef, SharedQueues, Team};
+use crate::runtime::time::Chore;
+
+/// How long workers must stand still before a team acts.
+const PERIOD: Duration = Duration::from_millis(10);
+
+/// A task that a team has spawned or is about to wait for.
+pub(crate) trait AwaitedTask: Send {
+    fn id(&self) -> Id;
+
+    fn is_finished(&self) -> bool;
+
+    /// Its priority, if it is still in the ordinary queues of `runtime`.
+    fn queued_priority(&self, runtime: &Runtime) -> Option<Priority>;
+
+    /// A further queue entry for a task that has had a queued priority. `None` if it has been claimed.
+    fn duplicate(&self) -> Option<JobRef>;
+}
+
+#[derive(Default)]
+pub(super) struct Awaited {
+    /// Those that were queued at the last look, and those that have been added since, oldest first.
+    queued: Vec<Box<dyn AwaitedTask>>,
+    started: BTreeMap<Id, Box<dyn AwaitedTask>>,
+    chore: Option<Arc<Chore>>,
+    /// How the scheduler's threads were doing at the last look.
+    progress: Vec<Progress>,
+}
+
+/// The workers that serve one set of queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pool {
+    Ordinary,
+    Background,
+}
+
+impl Pool {
+    fn of(priority: Priority, runtime: &Runtime) -> Pool {
+        if priority == Priority::Low && runtime.background.is_some() { Pool::Background } else { Pool::Ordinary }
+    }
+
+    fn includes(self, thread: &Progress) -> bool {
+        matches!((self, thread.role), (Pool::Ordinary, Role::Pool(_)) | (Pool::Background, Role::Background))
+    }
+
+    fn is_shut(self, threads: &[Progress]) -> bool {
+        threads.iter().filter(|it| self.includes(it)).all(|it| it.is_shut)
+    }
+
+    fn queues(self, runtime: &Runtime) -> Option<&SharedQueues> {
+        if self == Pool::Ordinary { Some(&runtime.queues) } else { runtime.background.as_deref() }
+    }
+}
+
+/// Notes that the calling thread's team may come to wait for `task`.
+pub(crate) fn rescue_if_stuck(runtime: &Runtime, task: impl AwaitedTask + 'static) {
+    if task.queued_priority(runtime).is_none() && !may_need_stand_ins(runtime) {
+        return;
+    }
+    with_role(|role| {
+        let Some((team, state)) = role.and_then(|role| role.team(runtime)).filter(|(team, _)| !team.is_closed()) else {
+            return;
+        };
+        let new_chore = || {
+            let (team, state) = (Arc::downgrade(team), Arc::downgrade(state));
+            Chore::new(move |_| look(&*state.upgrade()?, &team.upgrade()?))
+        };
+        let task = Box::new(task);
+        let mut awaited = state.awaited.lock();
+        awaited.queued.push(task);
+        let chore = Arc::clone(awaited.chore.get_or_insert_with(new_chore));
+        drop(awaited);
+        runtime.timer.schedule(&chore, PERIOD);
+    });
+}
+
+/// Otherwise a task that has started has a thread that can start the jobs it needs, or else is shut out itself.
+fn may_need_stand_ins(runtime: &Runtime) -> bool {
+    runtime.background.is_some() || !runtime.dedicated.is_empty()
+}
+
+/// One look at the tasks that the team may be waiting for. Says when to look again.
+fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
+    let runtime = state.runtime.upgrade().filter(|_| !team.is_closed())?;
+    let (now, watches_started) = (runtime.workers.progress(), may_need_stand_ins(&runtime));
+    let mut awaited = state.awaited.lock();
+    let before = std::mem::take(&mut awaited.progress);
+    let is_unchanged = |is_one: &dyn Fn(&&Progress) -> bool| now.iter().filter(is_one).eq(before.iter().filter(is_one));
+    let stands_still =
+        |pool: Pool| is_unchanged(&|it| pool.includes(it)) && !now.iter().any(|it| pool.includes(it) && it.is_idle);
+    let stuck_pools = Vec::from_iter([Pool::Ordinary, Pool::Background].into_iter().filter(|&it| stands_still(it)));
+
+    let mut stuck_tasks = Vec::new();
+    for task in std::mem::take(&mut awaited.queued) {
+        match task.queued_priority(&runtime) {
+            Some(priority) if stuck_pools.contains(&Pool::of(priority, &runtime)) => stuck_tasks.push((task, priority)),
+            Some(_) => awaited.queued.push(task),
+            None => _ = awaited.started.insert(task.id(), task),
+        }
+    }
+    awaited.started.retain(|_, task| watches_started && !task.is_finished());
+    // Stand-ins that are getting on need no company.
+    let needs_stand_in = !awaited.started.is_empty() && is_unchanged(&|it| it.role == Role::Spare);
+    let is_any_left = !(awaited.queued.is_empty() && awaited.started.is_empty());
+    if is_any_left {
+        awaited.progress.clone_from(&now);
+    }
+    drop(awaited);
+
+    for (task, priority) in stuck_tasks {
+        task.duplicate().into_iter().for_each(|job| team.queues.inject(job, priority));
+    }
+    for pool in stuck_pools.into_iter().filter(|pool| needs_stand_in && pool.is_shut(&now)) {
+        if pool.queues(&runtime).is_some_and(SharedQueues::has_any_stealable) {
+            let (shared, team) = (Arc::clone(&runtime), Arc::clone(team));
+            // With no thread to be had, the next look tries again.
+            runtime.spares.execute(move || stand_in(&shared, pool, &team));
+        }
+    }
+    is_any_left.then_some(PERIOD)
+}
+
+/// Runs the jobs of `pool` for as long as its workers are shut and `needed_by` is open.
+fn stand_in(runtime: &Runtime, pool: Pool, needed_by: &Team) {
+    let (team, state) = TeamState::open(runtime);
+    let is_needed = || !needed_by.is_closed() && pool.is_shut(&runtime.workers.progress());
+    let next = || pool.queues(runtime).filter(|_| is_needed())?.steal_any();
+    serve(runtime, &Arc::clone(&team), &state, move |worker| {
+        std::iter::from_fn(next).for_each(|job| worker.run_to_end(job));
+        drop(team);
+    });
+}
