@@ -4,7 +4,8 @@
 //! stays one until it ends. A job is expected to become one unless its kind has proved short (see `habits`). Such a
 //! job starts only on a worker that has the least *load*: the fewest residents of that kind and, among equals, the
 //! fewest in all. Any other worker that takes it *defers* it to a shared queue and wakes one that may. A worker that
-//! is busy is waited for only briefly.
+//! is busy is waited for only briefly. It looks no different from one that the system has preempted, so it is waited
+//! for somewhat longer before it is left with less than half of another's share of a batch.
 //!
 //! Counting by kind keeps two kinds that arrive in turns from each landing on their own half of the workers.
 //!
@@ -16,7 +17,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::deferred::Lane;
@@ -28,7 +29,9 @@ use crate::context::Priority;
 
 /// How long a job is left for a busy worker.
 const PATIENCE: Duration = Duration::from_millis(2);
-/// How long it is left for an idle one, which has been woken and lacks only a core or a stack.
+/// How long a batch is left for a busy worker that is far behind: a few time slices of the system.
+const PATIENCE_WITH_BATCH: Duration = Duration::from_millis(12);
+/// How long a job is left for an idle worker, which has been woken and lacks only a core or a stack.
 const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
 /// How long a backlog of jobs that would only join a queue is left for a busy worker. The n-th in a row waits an n-th
 /// of this, so that thousands still start within seconds if the busy worker is waiting for them.
@@ -42,6 +45,16 @@ const TOLERANCE: u32 = 16;
 /// A kind with mixed habits counts as short again once this many jobs in a row have ended on one worker without a wait.
 const SHORT_STREAK: u32 = 1024;
 
+/// How far others have lost patience with a worker, since it last looked for jobs.
+#[derive(Clone, Copy)]
+enum Lag {
+    None,
+    /// It has used up [`PATIENCE`].
+    Slow,
+    /// It has used up [`PATIENCE_WITH_BATCH`] too.
+    Stuck,
+}
+
 /// One worker's counts. Only that worker changes them.
 pub(super) struct Residents {
     total: AtomicU32,
@@ -49,15 +62,15 @@ pub(super) struct Residents {
     queued: AtomicU32,
     /// Orders the workers by when each last started a job of a kind that queues.
     turn: AtomicU64,
-    /// Others have lost patience with this worker, and leave no jobs for it until it has looked for some.
-    is_slow: AtomicBool,
+    /// A [`Lag`], which others raise.
+    lag: AtomicU8,
     by_kind: [AtomicU32; SLOTS],
 }
 
 impl Residents {
     pub(super) fn new() -> Residents {
-        let (total, queued, turn, is_slow) = Default::default();
-        Residents { total, queued, turn, is_slow, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
+        let (total, queued, turn, lag) = Default::default();
+        Residents { total, queued, turn, lag, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
     }
 
     pub(super) fn total(&self) -> u32 {
@@ -66,9 +79,13 @@ impl Residents {
 
     /// Shows that the worker is looking for jobs again.
     pub(super) fn note_responsive(&self) {
-        if self.is_slow.load(Relaxed) {
-            self.is_slow.store(false, Relaxed);
+        if self.is_at_least(Lag::Slow) {
+            self.lag.store(Lag::None as u8, Relaxed);
         }
+    }
+
+    fn is_at_least(&self, lag: Lag) -> bool {
+        self.lag.load(Relaxed) >= lag as u8
     }
 }
 
@@ -196,7 +213,7 @@ impl Placement {
         let lane = if habit == Habit::Queues { Lane::Queueing } else { Lane::Ordinary };
         let behind =
             || shared.deferred[priority].len() + shared.injectors[priority].len() + own.stealers[priority].len();
-        let backlog = if habit == Habit::Queues { behind() } else { 0 };
+        let backlog = if matches!(habit, Habit::Waits | Habit::Queues) { behind() } else { 0 };
         let candidate = Candidate { kind, priority, lane, backlog, waited: Duration::ZERO, stalled: Duration::ZERO };
         let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
         if !load.exceeds(least) && !self.expects_holder(view, candidate, load) {
@@ -301,15 +318,18 @@ impl Placement {
         let is_urgent = job.priority == Priority::High;
         // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
         let waits_for_busy = !is_urgent && job.kind.1 != Habit::Mixed && job.waited < PATIENCE;
-        let waits_to_queue = !is_urgent
-            && job.backlog > shared.workers.len()
-            && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
+        let is_batch = !is_urgent && job.backlog > shared.workers.len();
+        let waits_to_queue = is_batch && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
+        let waits_for_share = is_batch && job.kind.1 == Habit::Waits && job.waited < PATIENCE_WITH_BATCH;
         let load_if_awaited = |other: &QueueHandle| {
-            let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_slow.load(Relaxed));
+            let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_at_least(Lag::Slow));
             let is_awaited = if other.is_free_for(job.priority) {
                 !is_slow && job.stalled < if is_urgent { PATIENCE } else { PATIENCE_WITH_IDLE }
             } else {
-                (!is_slow && waits_for_busy) || (waits_to_queue && load.queued_and_turn < own_load.queued_and_turn)
+                let is_far_behind = own_load.of_kind > 2 * (load.of_kind + 1);
+                (!is_slow && waits_for_busy)
+                    || (waits_to_queue && load.queued_and_turn < own_load.queued_and_turn)
+                    || (waits_for_share && is_far_behind && !other.residents.is_at_least(Lag::Stuck))
             };
             is_awaited.then_some(load)
         };
@@ -318,11 +338,12 @@ impl Placement {
 
     /// Marks the workers that should have taken the job, so that the next is not kept for them in vain.
     fn give_up_on_laggards(&self, (own, shared): Viewpoint<'_>, job: Candidate, own_load: Load) {
+        let lag = if job.waited < PATIENCE_WITH_BATCH { Lag::Slow } else { Lag::Stuck };
         let mut has_shorter_queue = false;
         for other in others(own, shared) {
             let load = Load::of(other, job.kind);
-            if own_load.exceeds(load) && !other.residents.is_slow.load(Relaxed) {
-                other.residents.is_slow.store(true, Relaxed);
+            if own_load.exceeds(load) && !other.residents.is_at_least(lag) {
+                other.residents.lag.store(lag as u8, Relaxed);
             }
             has_shorter_queue |= load.queued_and_turn < own_load.queued_and_turn;
         }
@@ -467,6 +488,20 @@ mod tests {
         (0..4).for_each(|_| _ = deferred.pop(Lane::Queueing, start));
         let last = oldest(&shared, NORMAL, start + PATIENCE * 2).next().unwrap();
         assert!(Load::own(view.0, last.kind).exceeds(placement.least_load(view, last)));
+    }
+
+    #[test]
+    fn a_batch_is_left_for_longer_for_a_busy_worker_that_is_far_behind() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        let (view, start) = ((&*shared.workers[0], &*shared), Instant::now());
+        shared.workers[1].mailbox.set_idle(false);
+        placement.note_wait(view, &Tenure::of(&JobRef::dummy(0).0), false);
+        (0..9).for_each(|_| shared.deferred[NORMAL].push(Lane::Ordinary, JobRef::dummy(0).0, start));
+        let started_by = |now| {
+            let take = || placement.take_if_least_loaded(view, oldest(&shared, NORMAL, now).next()?, now);
+            std::iter::from_fn(take).map(|job| placement.note_wait(view, &Tenure::of(&job), false)).count()
+        };
+        assert_eq!([Duration::ZERO, PATIENCE, PATIENCE_WITH_BATCH].map(|time| started_by(start + time)), [0, 2, 7]);
     }
 
     #[test]
