@@ -7,7 +7,7 @@ mod timer_map;
 
 use std::io::Write;
 use std::num::NonZero;
-use std::sync::{LockResult, PoisonError};
+use std::sync::{LockResult, Mutex, PoisonError};
 
 pub(crate) use biased_lock::BiasedLock;
 pub use priority::Priority;
@@ -57,6 +57,11 @@ impl<T> IgnorePoison<T> for LockResult<T> {
     fn ignore_poison(self) -> T {
         self.unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Whether `mutex` is held, or else `test` is true of its value.
+pub(crate) fn is_locked_or<T>(mutex: &Mutex<T>, test: impl FnOnce(&T) -> bool) -> bool {
+    mutex.try_lock().map_or(true, |value| test(&value))
 }
 
 /// Writes a line to standard error. Unlike with `eprintln!`, a test harness cannot capture the text and then lose it

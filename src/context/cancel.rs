@@ -100,6 +100,13 @@ pub(crate) fn discard<T>(value: T) {
     run_destructors(&mut || drop(value.take()));
 }
 
+/// Gives the `result` of some code, unless a hook around that code has left a `panic`.
+pub(crate) fn unless_panicked<R>(result: Result<R, Payload>, panic: Option<Payload>) -> Result<R, Payload> {
+    let Some(panic) = panic else { return result };
+    discard(result);
+    Err(panic)
+}
+
 /// Drops every one of `values`, however many of their destructors panic. Rust would abort at the second. The first
 /// panic goes on from here, unless the stack is unwinding already.
 pub(crate) fn drop_each<I: IntoIterator>(values: I) {

@@ -23,10 +23,15 @@ impl<'a> LockQueues<'a> {
         LockQueues { outer, lengths: SpinLock::new(BTreeMap::new()), long_queues: AtomicUsize::new(0) }
     }
 
+    /// These, and those of each loop further out.
+    pub(crate) fn outwards(&self) -> impl Iterator<Item = &LockQueues<'a>> {
+        std::iter::successors(Some(self), |queues| queues.outer)
+    }
+
     /// Counts an item that joins the queue for `lock`, or with -1 one that leaves it.
     #[cold]
     pub(crate) fn add(&self, lock: Id, change: isize) {
-        for queues in std::iter::successors(Some(self), |queues| queues.outer) {
+        for queues in self.outwards() {
             let mut lengths = queues.lengths.lock();
             let before = lengths.remove(&lock).unwrap_or(0);
             let after = before.wrapping_add_signed(change);

@@ -18,7 +18,9 @@ mod locals;
 mod lock_queues;
 pub(crate) mod panic_hook;
 mod region;
+pub(crate) mod spans;
 pub(crate) mod strand;
+pub(crate) mod switch_hooks;
 pub(crate) mod unwind;
 pub(crate) mod vars;
 

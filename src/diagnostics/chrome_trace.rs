@@ -12,8 +12,10 @@ use std::{fmt, process};
 
 use serde_json::{Value, json};
 
+use super::observer::UnreportedTurn;
 use super::{Observer, TaskEvent};
 use crate::base::IgnorePoison;
+use crate::runtime::Moment;
 use crate::task::Task;
 
 const BUFFER: usize = 64 << 10;
@@ -21,7 +23,10 @@ const BUFFER: usize = 64 << 10;
 /// An [`Observer`] that writes a file for [Perfetto](https://ui.perfetto.dev). It needs the feature `chrome-trace`.
 ///
 /// Each thread has a track with the thread's name. Each run of a task, from a start or resume to a park or finish, is
-/// a slice with the task's name, or else the line of its spawn. Times are real ones, in a simulation too.
+/// a slice with the task's name, or else the line of its spawn. Main tasks have slices too, and so have the parts of
+/// a loop or a `join` that run apart from the rest, under the name `part of` their task. Those two kinds are
+/// pairs of begin and end events, so each complete event (`"ph":"X"`) is one run of a spawned task. Times are real
+/// ones, in a simulation too.
 ///
 /// Slices are written as they end, by the thread that ran them, under one lock and through a buffer of 64 KiB. So the
 /// memory does not grow with their number, but a slow writer holds the workers up. Dropping the trace completes the
@@ -57,7 +62,9 @@ struct Track {
 }
 
 struct Run {
-    task: Task,
+    /// `None` for a part of a `join` that was called outside any task.
+    task: Option<Task>,
+    is_part: bool,
     began: Duration,
 }
 
@@ -98,7 +105,7 @@ impl ChromeTrace {
         let Some(Recording { mut output, origin, tracks }) = self.lock().take() else { return Ok(()) };
         for Track { number, run } in tracks.into_values() {
             if let Some(run) = run {
-                output.push(&run.slice(number, origin.elapsed(), "the end of the trace"));
+                run.write(&mut output, number, origin.elapsed(), "the end of the trace");
             }
         }
         output.close()
@@ -108,7 +115,7 @@ impl ChromeTrace {
         self.recording.lock().ignore_poison()
     }
 
-    fn begin_run(&self, event: &TaskEvent<'_>) {
+    fn begin_run(&self, task: Option<&Task>, is_part: bool) {
         let Some(Recording { output, origin, tracks }) = &mut *self.lock() else { return };
         let (thread, number) = (thread::current(), tracks.len() + 1);
         let track = tracks.entry(thread.id()).or_insert_with(|| {
@@ -118,7 +125,11 @@ impl ChromeTrace {
                 .push(&json!({ "ph": "M", "name": "thread_name", "pid": process::id(), "tid": number, "args": args }));
             Track { number, run: None }
         });
-        track.run = Some(Run { task: event.task().clone(), began: origin.elapsed() });
+        track.run = Some(Run { task: task.cloned(), is_part, began: origin.elapsed() });
+    }
+
+    fn park(&self, waits_at: Option<&Location<'_>>) {
+        self.end_run(waits_at.map(|site| format!("a wait at {site}")).as_deref().unwrap_or("a child ran in place"));
     }
 
     fn end_run(&self, until: &str) {
@@ -128,43 +139,63 @@ impl ChromeTrace {
         if let Some(track) = tracks.get_mut(&thread::current().id())
             && let Some(run) = track.run.take()
         {
-            output.push(&run.slice(track.number, now - *origin, until));
+            run.write(output, track.number, now - *origin, until);
         }
     }
 }
 
 impl Observer for ChromeTrace {
     fn on_start(&self, event: &TaskEvent<'_>) {
-        self.begin_run(event);
+        self.begin_run(Some(event.task()), false);
     }
 
     fn on_park(&self, event: &TaskEvent<'_>) {
-        let wait = |site: &Location<'_>| format!("a wait at {site}");
-        self.end_run(event.waits_at().map(wait).as_deref().unwrap_or("a child ran in place"));
+        self.park(event.waits_at());
     }
 
     fn on_resume(&self, event: &TaskEvent<'_>) {
-        self.begin_run(event);
+        self.begin_run(Some(event.task()), false);
     }
 
     fn on_finish(&self, _: &TaskEvent<'_>) {
         self.end_run("its end");
     }
+
+    fn on_unreported_turn(&self, turn: &UnreportedTurn<'_>) {
+        match turn.moment {
+            Moment::Spawn => {}
+            Moment::Start | Moment::Resume => self.begin_run(turn.task, turn.is_side),
+            Moment::Park(waits_at) => self.park(waits_at),
+            Moment::Finish => self.end_run("its end"),
+        }
+    }
 }
 
 impl Run {
-    fn slice(&self, track: usize, ended: Duration, until: &str) -> Value {
+    fn write(&self, output: &mut Output, track: usize, ended: Duration, until: &str) {
         let micros = |time: Duration| time.as_nanos() as f64 / 1000.0;
-        let spawned_at = self.task.spawned_at().to_string();
-        json!({
-            "ph": "X",
-            "name": self.task.name().unwrap_or(&spawned_at),
+        let task = self.task.as_ref();
+        let spawned_at = task.map(|task| task.spawned_at().to_string());
+        let name = match task {
+            Some(task) if task.is_main() => "main task",
+            _ => task.and_then(Task::name).or(spawned_at.as_deref()).unwrap_or("a thread's work"),
+        };
+        let mut event = json!({
+            "name": format!("{}{name}", if self.is_part { "part of " } else { "" }),
             "pid": process::id(),
             "tid": track,
             "ts": micros(self.began),
-            "dur": micros(ended.saturating_sub(self.began)),
-            "args": { "task": self.task.id().to_string(), "spawned at": spawned_at, "ran until": until },
-        })
+            "args": { "task": task.map(|task| task.id().to_string()), "spawned at": spawned_at, "ran until": until },
+        });
+        let ended = ended.max(self.began);
+        if self.is_part || task.is_some_and(Task::is_main) {
+            event["ph"] = "B".into();
+            output.push(&event);
+            output.push(&json!({ "ph": "E", "pid": process::id(), "tid": track, "ts": micros(ended) }));
+        } else {
+            (event["ph"], event["dur"]) = ("X".into(), micros(ended - self.began).into());
+            output.push(&event);
+        }
     }
 }
 

@@ -52,6 +52,19 @@ pub trait Observer: Send + Sync {
 
     /// It has ended, and is about to show as finished.
     fn on_finish(&self, event: &TaskEvent<'_>) {}
+
+    /// For `ChromeTrace` alone: no other crate can name the argument's type.
+    #[doc(hidden)]
+    fn on_unreported_turn(&self, turn: &UnreportedTurn<'_>) {}
+}
+
+/// A turn in the life of a main task, or of a side of a `join` that runs apart from the other.
+#[allow(missing_debug_implementations, reason = "it is not exported")]
+#[cfg_attr(not(feature = "chrome-trace"), allow(dead_code))]
+pub struct UnreportedTurn<'a> {
+    pub(super) task: Option<&'a Task>,
+    pub(super) is_side: bool,
+    pub(super) moment: Moment,
 }
 
 /// What an [`Observer`] is told.
@@ -85,7 +98,10 @@ impl TaskEvent<'_> {
 }
 
 pub(crate) fn adapt(observer: Arc<dyn Observer>) -> runtime::Observer {
-    inspect::observer(move |task, worker, moment| {
+    inspect::observer(move |task, is_side, worker, moment| {
+        let Some(task) = task.filter(|task| !is_side && !task.is_main()) else {
+            return observer.on_unreported_turn(&UnreportedTurn { task, is_side, moment });
+        };
         let event = TaskEvent { task, worker, waits_at: None };
         match moment {
             Moment::Spawn => observer.on_spawn(&event),

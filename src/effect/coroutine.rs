@@ -14,7 +14,7 @@ use super::operation::refuse;
 use super::scope::ScopeState;
 use crate::base::{Id, fatal};
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel};
+use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel, spans, switch_hooks};
 use crate::fiber::{Stack, StackSize, raw};
 use crate::sys::Context;
 
@@ -125,6 +125,7 @@ impl Coroutine {
             && !self.region.is_anchored()
             && current.is_known_uncancelled()
             && !thread::panicking()
+            && !spans::are_tracked()
     }
 
     /// Runs the computation, and gives the address of an [`Exchange`], or [`Context::EXITED`].
@@ -152,9 +153,8 @@ impl Coroutine {
             let current = context::current();
             self.region.move_under(current);
             self.pass_on_cancellation(current);
-            unwind::with_unwinding_hidden(|| {
-                self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON })
-            })
+            let word = if self.is_abandoned() { ABANDON } else { CARRY_ON };
+            switch_hooks::keeping_spans(|| unwind::with_unwinding_hidden(|| self.switch_in(current, word)))
         })
     }
 
@@ -212,15 +212,18 @@ impl Coroutine {
     pub(super) unsafe fn suspend<O, R>(&self, current: &Region, op: O) -> Option<R> {
         #[cold]
         #[track_caller]
-        unsafe fn while_panicking<O, R>(coroutine: &Coroutine, current: &Region, op: O) -> Option<R> {
+        unsafe fn with_care<O, R>(coroutine: &Coroutine, current: &Region, op: O) -> Option<R> {
             if unwind::is_unwinding() {
                 refuse(Seal::Unwinding, type_name::<O>());
             }
+            // SAFETY: the result is dropped at the end of this call, when the computation is running again.
+            let _absence = unsafe { switch_hooks::leave_inside(&coroutine.region) };
             // SAFETY: the caller's contract.
             unwind::with_unwinding_hidden(|| unsafe { coroutine.switch_out(current, op) })
         }
+        let needs_care = thread::panicking() || switch_hooks::are_in_use();
         // SAFETY: the caller's contract.
-        unsafe { if thread::panicking() { while_panicking(self, current, op) } else { self.switch_out(current, op) } }
+        unsafe { if needs_care { with_care(self, current, op) } else { self.switch_out(current, op) } }
     }
 
     #[inline(always)]

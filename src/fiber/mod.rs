@@ -38,6 +38,6 @@ mod stack;
 
 pub(crate) use cache::StackCache;
 pub(crate) use owned::Owned;
-pub(crate) use pool::StackPool;
+pub(crate) use pool::{StackPool, call_on_stack};
 pub use scope::{Fiber, Scope, scope};
 pub(crate) use stack::{Stack, StackSize};

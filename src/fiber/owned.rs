@@ -10,9 +10,6 @@ use super::{Stack, StackCache, StackPool, StackSize, raw};
 use crate::context::cancel;
 use crate::context::unwind::{self, Payload};
 
-/// Stacks that belong to no scheduler. No thread is there to trim this pool later, so it keeps only a few.
-static POOL: StackPool = StackPool::new(Some(32));
-
 pub(crate) struct Owned<T> {
     /// Leaked boxes, so that they stay in place and handles can point to them.
     coroutines: RefCell<Vec<NonNull<T>>>,
@@ -25,7 +22,7 @@ pub(crate) struct Owned<T> {
 impl<T> Owned<T> {
     pub(crate) fn new() -> Owned<T> {
         let (coroutines, is_closing, panic) = Default::default();
-        Owned { coroutines, stacks: StackCache::new(&POOL), is_closing, panic }
+        Owned { coroutines, stacks: StackCache::new(StackPool::unscheduled()), is_closing, panic }
     }
 
     /// Also the index that the next coroutine will get.

@@ -41,7 +41,19 @@ pub(crate) struct StackPool {
     most_warm: Option<usize>,
 }
 
+/// As [`StackPool::call_on_stack`], for a thread that is no worker.
+pub(crate) fn call_on_stack(size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
+    raw::prepare_thread()?;
+    StackPool::unscheduled().call_on_stack(size, f)
+}
+
 impl StackPool {
+    /// Stacks that belong to no scheduler. No thread is there to trim this pool later, so it keeps only a few.
+    pub(super) fn unscheduled() -> &'static StackPool {
+        static POOL: sys::fork::PerProcess<StackPool> = sys::fork::PerProcess::new(|| StackPool::new(Some(32)));
+        POOL.get()
+    }
+
     /// A pool that never keeps more than `most_warm` free stacks. With no such limit, somebody has to call
     /// [`StackPool::trim`].
     pub(crate) const fn new(most_warm: Option<usize>) -> StackPool {

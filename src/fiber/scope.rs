@@ -16,7 +16,7 @@ use super::stack::{Stack, StackSize};
 use super::{Owned, raw};
 use crate::base::{Id, fatal};
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, Env, Region, cancel};
+use crate::context::{self, Env, Region, cancel, spans, switch_hooks};
 use crate::sys::Context;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,8 @@ impl FiberState {
     /// # Safety
     /// This is the running fiber, and `to` is live and suspended.
     unsafe fn switch(&self, to: &FiberState) {
+        // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
+        let _absence = unsafe { switch_hooks::leave_inside(&self.region) };
         // SAFETY: the caller's contract; the current region encloses this call.
         unwind::with_unwinding_hidden(|| unsafe {
             let current = context::current();
@@ -136,7 +138,8 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
         // SAFETY: the root's region is new, and no fiber is left to switch back to it afterwards.
         unsafe { state.root.region.enter_and_end(|_| state.close(unwind::catch(|| f(&scope)))) }
     };
-    cancel::shield_if_unwinding(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
+    cancel::shield_if_unwinding(|| switch_hooks::keeping_spans(|| context::nest(run)))
+        .unwrap_or_else(|payload| unwind::resume(payload))
 }
 
 impl<'scope> Scope<'scope, '_> {
@@ -209,7 +212,7 @@ impl<'scope> Fiber<'scope> {
         let Fiber { scope, fiber, .. } = self;
         // SAFETY: the reference ends with this call.
         let current = unsafe { context::current() };
-        if !current.is_child_of(fiber.open_under.get()) || std::thread::panicking() {
+        if !current.is_child_of(fiber.open_under.get()) || std::thread::panicking() || spans::are_tracked() {
             return self.switch_slowly();
         }
         // SAFETY: the current region is the running fiber's own, and whoever resumes that makes it current again. A

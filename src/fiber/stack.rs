@@ -36,6 +36,10 @@ impl StackSize {
         }
     }
 
+    pub(crate) fn saturating_double(self) -> StackSize {
+        StackSize(self.0.saturating_mul(2).min(Self::MAX))
+    }
+
     pub(crate) fn bytes(self) -> usize {
         self.0
     }

@@ -15,8 +15,9 @@ use super::part::Part;
 use super::throttle::Throttle;
 use crate::base::BiasedLock;
 use crate::context::{self, Env, LockQueues, cancel, strand};
+use crate::fiber::StackSize;
 use crate::runtime::{self, ForkList};
-use crate::task::{join_at, join_on_demand};
+use crate::task::{join_at, join_on_demand, stack};
 use crate::wait::Site;
 
 /// What every form of loop passes to the driver.
@@ -42,9 +43,21 @@ impl<'a> Call<'a> {
         consumer: &C,
         finish: F,
     ) -> R {
+        match context::with_current(|caller| new_stack_size(caller.env())) {
+            None => self.run_here(part, consumer, finish),
+            Some(size) => stack::on_new_stack(size, || self.run_here(part, consumer, finish)),
+        }
+    }
+
+    fn run_here<P: Part, C: Consumer<P::Item>, R, F: FnOnce(C::Output) -> R>(
+        self,
+        part: P,
+        consumer: &C,
+        finish: F,
+    ) -> R {
         cancel::checkpoint();
         let result = context::with_current(|caller| {
-            let kind = Self::run::<P, C, R, F> as fn(_, _, _, _) -> _ as usize;
+            let kind = Self::run_here::<P, C, R, F> as fn(_, _, _, _) -> _ as usize;
             let _brief = (may_be_wanted() && may_group()).then(|| brief::keep_if_brief(kind, part.len()));
             let queues = LockQueues::inside(caller.env().lock_queues);
             let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues), pace: LoopPace::default() };
@@ -60,6 +73,19 @@ impl<'a> Call<'a> {
         });
         cancel::checkpoint();
         result
+    }
+}
+
+/// How many loops may nest on a thread's own stack, whose size is not known.
+const MOST_NESTED_ON_THREAD_STACK: usize = 8;
+
+/// The size of the stack that a loop moves to, if it begins inside another with under half of its own left.
+#[inline]
+fn new_stack_size(env: &Env<'_>) -> Option<StackSize> {
+    let outer_loop = env.lock_queues?;
+    match env.stack.zip(env.remaining_stack()) {
+        Some((stack, left)) => (left < (stack.top - stack.limit) / 2).then(|| StackSize::or_panic(stack.size)),
+        None => outer_loop.outwards().nth(MOST_NESTED_ON_THREAD_STACK - 1).map(|_| stack::default_size()),
     }
 }
 

@@ -19,6 +19,9 @@
 //! A loop may run other tasks on the calling thread, even if no item waits. So it must not be called with a lock from
 //! `std` held, except under [`isolate`](crate::task::isolate).
 //!
+//! Loops may nest to any depth. One that begins inside another moves to a new stack if under half of its own is left
+//! or, on a thread's own stack, once eight have nested there.
+//!
 //! # Cheap items
 //!
 //! In a loop of 128 items or more, items that have proved to take a few nanoseconds run in *groups*, which the compiler

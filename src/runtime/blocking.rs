@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::{io, mem};
 
 use super::thread_pool::{PoolSettings, ThreadPool, WhenFull, Work};
-use crate::base::Defer;
 use crate::context::unwind::{self, Payload};
 use crate::wait::{Deadline, Wait, WaitQueue};
+
 /// A call may wait for a task that makes another. With a pool for each level of that, a full pool cannot wait for
 /// itself. Deeper calls share the last.
 const LEVELS: usize = 8;
@@ -21,7 +21,7 @@ enum Stage {
     Over,
 }
 
-struct Call {
+pub(crate) struct Call {
     /// On the stack of a caller that stays until the call is over.
     closure: *mut (dyn FnMut() + Send),
     stage: WaitQueue<Stage>,
@@ -52,6 +52,20 @@ impl Work for Call {
 }
 
 impl Call {
+    /// # Safety
+    /// `f` does not unwind. If the call is started, the caller waits for it before it uses or drops `f`.
+    pub(crate) unsafe fn new(f: &mut (dyn FnMut() + Send)) -> Arc<Call> {
+        // SAFETY: only the lifetime changes, and nobody uses the closure once the call is over.
+        let closure = unsafe { mem::transmute::<*mut (dyn FnMut() + Send + '_), *mut (dyn FnMut() + Send)>(f) };
+        Arc::new(Call { closure, stage: WaitQueue::new(Stage::Queued) })
+    }
+
+    /// Does what a pooled thread would.
+    pub(crate) fn run_here(&self) {
+        self.run();
+        self.end();
+    }
+
     /// Waits until the call is over, and never unwinds. A cancellation withdraws it if it has not begun.
     fn wait(&self, wait: &Wait<'_>) {
         let stage = self.stage.lock();
@@ -71,12 +85,14 @@ impl Call {
 pub(crate) struct BlockingPool {
     settings: PoolSettings,
     levels: [OnceLock<Arc<ThreadPool>>; LEVELS],
+    /// For the hooks of `on_cancel`, which may be all that can end the calls that fill another pool.
+    hooks: OnceLock<Arc<ThreadPool>>,
     under_way: AtomicUsize,
 }
 
 impl BlockingPool {
     pub(super) fn new(settings: PoolSettings) -> BlockingPool {
-        BlockingPool { settings, levels: Default::default(), under_way: AtomicUsize::new(0) }
+        BlockingPool { settings, levels: Default::default(), hooks: OnceLock::new(), under_way: AtomicUsize::new(0) }
     }
 
     pub(in crate::runtime) fn is_busy(&self) -> bool {
@@ -85,7 +101,31 @@ impl BlockingPool {
 
     /// Ends and joins every thread. No call may be left.
     pub(in crate::runtime) fn stop(&self) {
-        self.levels.iter().filter_map(OnceLock::get).for_each(|pool| pool.stop());
+        self.pools().for_each(|pool| pool.stop());
+    }
+
+    pub(in crate::runtime) fn may_have_threads(&self) -> bool {
+        self.pools().any(|pool| pool.may_have_threads())
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Arc<ThreadPool>> {
+        self.levels.iter().chain([&self.hooks]).filter_map(OnceLock::get)
+    }
+
+    fn start(&self, pool: &OnceLock<Arc<ThreadPool>>, call: &Arc<Call>) -> io::Result<()> {
+        pool.get_or_init(|| ThreadPool::new(self.settings.clone())).execute(call.clone(), WhenFull::Queue)
+    }
+
+    /// Queues the hook of an `on_cancel`. An error means that it has not been started.
+    pub(crate) fn start_hook(&self, call: &Arc<Call>) -> io::Result<()> {
+        self.start(&self.hooks, call)
+    }
+
+    /// Waits until a call is over, and never unwinds. If `wait` is cut short before that has begun, it never will.
+    pub(crate) fn wait_for(&self, call: &Call, wait: &Wait<'_>) {
+        self.under_way.fetch_add(1, Relaxed);
+        call.wait(wait);
+        self.under_way.fetch_sub(1, Relaxed);
     }
 
     /// Calls `f` on a pooled thread, and waits for it. `level` counts the blocking calls that have led to this one.
@@ -97,22 +137,11 @@ impl BlockingPool {
         f: impl FnOnce() -> R + Send,
     ) -> io::Result<Option<Result<R, Payload>>> {
         let (mut f, mut result) = (Some(f), None);
-        // SAFETY: the closure catches all that `f` throws.
-        unsafe { self.call_erased(level, wait, &mut || result = f.take().map(unwind::catch_job)) }?;
+        let mut run = || result = f.take().map(unwind::catch_job);
+        // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
+        let call = unsafe { Call::new(&mut run) };
+        self.start(&self.levels[level.min(LEVELS - 1)], &call)?;
+        self.wait_for(&call, wait);
         Ok(result)
-    }
-
-    /// # Safety
-    /// `f` does not unwind.
-    unsafe fn call_erased(&self, level: usize, wait: &Wait<'_>, f: &mut (dyn FnMut() + Send)) -> io::Result<()> {
-        let pool = self.levels[level.min(LEVELS - 1)].get_or_init(|| ThreadPool::new(self.settings.clone()));
-        // SAFETY: the pool is done with the closure when the call is over, which this waits for.
-        let closure = unsafe { mem::transmute::<*mut (dyn FnMut() + Send + '_), *mut (dyn FnMut() + Send)>(f) };
-        let call = Arc::new(Call { closure, stage: WaitQueue::new(Stage::Queued) });
-        pool.execute(call.clone(), WhenFull::Queue)?;
-        self.under_way.fetch_add(1, Relaxed);
-        let _over = Defer(|| _ = self.under_way.fetch_sub(1, Relaxed));
-        call.wait(wait);
-        Ok(())
     }
 }

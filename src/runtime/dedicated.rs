@@ -11,7 +11,7 @@ use std::{io, mem};
 use super::lifecycle::{HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use super::queue::JobRef;
 use super::{Runtime, Worker};
-use crate::base::IgnorePoison;
+use crate::base::{IgnorePoison, is_locked_or};
 use crate::context::Priority;
 use crate::fiber::StackSize;
 
@@ -46,6 +46,11 @@ impl DedicatedThreads {
 
     pub(super) fn is_empty(&self) -> bool {
         self.state().running.is_empty()
+    }
+
+    /// Whether any may be running, or have yet to be joined.
+    pub(super) fn may_have_threads(&self) -> bool {
+        is_locked_or(&self.0, |state| !state.running.is_empty() || state.retired.is_some())
     }
 
     fn retire_current(&self) {

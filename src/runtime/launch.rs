@@ -8,10 +8,11 @@ use super::idle::Sleepers;
 use super::lifecycle::{Affinity, Config, HelperThreads, Role, ThreadHook, WorkerList};
 use super::queue::SharedQueues;
 use super::worker::{Worker, WorkerParts};
-use super::{Runtime, background};
+use super::{Runtime, background, fork};
 use crate::base::IgnorePoison;
 use crate::context::unwind;
 use crate::fiber::raw;
+use crate::sys::fork::PerProcess;
 
 /// Calls `f` with the scheduler of the running task, else the one that this thread has entered, else the default one.
 ///
@@ -30,19 +31,29 @@ pub(crate) fn with_chosen<R>(chosen: Option<&Runtime>, f: impl FnOnce(&Runtime) 
 
 /// As [`with_current`], but it gives `None` rather than start the default scheduler.
 pub(crate) fn with_started<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
-    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get().map(Arc::as_ref))))
+    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get().runtime.get().map(Arc::as_ref))))
 }
 
-static DEFAULT: OnceLock<Arc<Runtime>> = OnceLock::new();
+#[derive(Default)]
+struct DefaultScheduler {
+    runtime: OnceLock<Arc<Runtime>>,
+    starting: Mutex<()>,
+}
+
+static DEFAULT: PerProcess<DefaultScheduler> = PerProcess::new(DefaultScheduler::default);
+/// The settings of the first default scheduler, with which that of a child process starts too.
+static DEFAULT_CONFIG: OnceLock<Config> = OnceLock::new();
 
 /// Makes what `start` gives the default scheduler, unless there is one. A failure leaves the place free.
 pub(crate) fn install_default(start: impl FnOnce() -> io::Result<Arc<Runtime>>) -> io::Result<&'static Runtime> {
-    static STARTING: Mutex<()> = Mutex::new(());
-    let _alone = STARTING.lock().ignore_poison();
-    if DEFAULT.get().is_some() {
+    let default = DEFAULT.get();
+    let _alone = default.starting.lock().ignore_poison();
+    if default.runtime.get().is_some() {
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the default scheduler has already started"));
     }
-    start().map(|runtime| &**DEFAULT.get_or_init(|| runtime))
+    let runtime = start()?;
+    DEFAULT_CONFIG.get_or_init(|| runtime.config.clone());
+    Ok(default.runtime.get_or_init(|| runtime))
 }
 
 impl Runtime {
@@ -53,11 +64,13 @@ impl Runtime {
     pub(crate) fn default_instance() -> &'static Runtime {
         #[cold]
         fn start_default() -> &'static Runtime {
-            install_default(|| start(Config { is_permanent: true, ..Config::default() })).unwrap_or_else(|error| {
-                DEFAULT.get().unwrap_or_else(|| panic!("the default scheduler cannot start: {error}"))
+            let config = DEFAULT_CONFIG.get().cloned().unwrap_or_default();
+            install_default(|| start(Config { is_permanent: true, ..config })).unwrap_or_else(|error| {
+                DEFAULT.get().runtime.get().unwrap_or_else(|| panic!("the default scheduler cannot start: {error}"))
             })
         }
-        DEFAULT.get().map_or_else(start_default, Arc::as_ref)
+        fork::refuse_if_inside_inherited();
+        DEFAULT.get().runtime.get().map_or_else(start_default, Arc::as_ref)
     }
 }
 

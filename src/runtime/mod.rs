@@ -37,6 +37,7 @@
 //! | `background`, `dedicated` | the threads for `Low` tasks, and for tasks that have their own | |
 //! | `isolate` | makes a `Team` for each `isolate` | |
 //! | `sweep` | discards cancelled jobs, when the timer thread calls it back | |
+//! | `fork` | decides what a child process may do with it | |
 //! | `launch` | starts the threads | |
 #![allow(unsafe_code)]
 
@@ -44,6 +45,7 @@ mod background;
 mod blocking;
 mod counters;
 mod dedicated;
+mod fork;
 mod idle;
 mod inspect;
 pub(crate) mod isolate;
@@ -59,7 +61,9 @@ mod thread_pool;
 mod time;
 mod worker;
 
-pub(crate) use inspect::{Activity, Moment, Observer, ParkedWait, TaskRecord};
+pub(crate) use blocking::Call;
+pub(crate) use fork::refuse_foreign_origin;
+pub(crate) use inspect::{Activity, Moment, Observed, Observer, ParkedWait, TaskRecord};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};

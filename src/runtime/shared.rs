@@ -1,7 +1,8 @@
 //! What the threads of one scheduler have in common.
 
 use std::cell::Cell;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io, ptr, thread};
 
@@ -20,6 +21,7 @@ use super::time::{Chore, TimerThread};
 use crate::base::{Defer, Id};
 use crate::context::{Env, Region, cancel, unwind};
 use crate::fiber::StackSize;
+use crate::sys::fork::PerProcess;
 use crate::wait::{LocalScheduler, Simulation};
 
 /// Refers to a scheduler, from any thread. It stays safe to use after the [`Scheduler`](crate::Scheduler) has gone.
@@ -52,6 +54,10 @@ thread_local! {
 /// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
     this: Weak<Runtime>,
+    /// That of the process in which it works.
+    pub(super) generation: AtomicU32,
+    /// What its tasks are marked with: see `fork::origin`.
+    pub(crate) origin: u8,
     pub(super) config: Config,
     pub(super) cores: Option<UsableCores>,
     /// There are more workers than cores.
@@ -93,6 +99,8 @@ impl Runtime {
         let starter = Starter::new(helpers("starter"));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
+            generation: AtomicU32::new(super::fork::watch()),
+            origin: super::fork::origin(workers.len() > 0 || background.is_some()),
             is_oversubscribed: workers.len() > super::lifecycle::count_cores(cores.as_ref()),
             background: background.map(Arc::new),
             dedicated: DedicatedThreads::default(),
@@ -130,6 +138,11 @@ impl Runtime {
         let outer = CURRENT.replace(self);
         let _restore = Defer(|| CURRENT.set(outer));
         f()
+    }
+
+    /// Leaves the calling thread with no scheduler until the innermost [`Runtime::make_current`] ends.
+    pub(super) fn forget_current() {
+        CURRENT.set(ptr::null());
     }
 
     /// Calls `f` with the scheduler that has been made current on this thread, if any.
@@ -215,12 +228,12 @@ impl Runtime {
 /// Runs `f`, and cancels `region` if that is still going on at `deadline`. An error means that `f` has not run.
 pub(crate) fn cancelling_at<R>(deadline: Instant, region: &Region, f: impl FnOnce() -> R) -> io::Result<R> {
     // A plain thread's timeout is no reason to start the default scheduler's workers.
-    static UNSCHEDULED: LazyLock<Arc<TimerThread>> =
-        LazyLock::new(|| TimerThread::new(HelperThreads::new("marline-timer".into(), None)));
+    static UNSCHEDULED: PerProcess<Arc<TimerThread>> =
+        PerProcess::new(|| TimerThread::new(HelperThreads::new("marline-timer".into(), None)));
     LocalScheduler::with_current(|local| match local.and_then(LocalScheduler::simulation) {
         Some(simulation) => Ok(simulation.cancelling_at(deadline, region, f)),
         None => Runtime::with_explicit(|runtime| {
-            runtime.map_or_else(|| &*UNSCHEDULED, |runtime| &runtime.timer).cancelling_at(deadline, region, f)
+            runtime.map_or_else(|| UNSCHEDULED.get(), |runtime| &runtime.timer).cancelling_at(deadline, region, f)
         }),
     })
 }

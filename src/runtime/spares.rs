@@ -55,6 +55,10 @@ impl SpareThreads {
         }
     }
 
+    pub(super) fn may_have_threads(&self) -> bool {
+        self.pool.may_have_threads()
+    }
+
     pub(super) fn in_teams(&self) -> usize {
         self.in_teams.load(Relaxed)
     }

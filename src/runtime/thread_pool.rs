@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
-use crate::base::IgnorePoison;
+use crate::base::{IgnorePoison, is_locked_or};
 use crate::fiber::StackSize;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
@@ -132,6 +132,11 @@ impl ThreadPool {
                 None => return retire(state),
             }
         }
+    }
+
+    /// Whether any thread may be running, or have yet to be joined.
+    pub(super) fn may_have_threads(&self) -> bool {
+        is_locked_or(&self.state, |state| state.serving > 0 || state.retired.is_some())
     }
 
     /// Refuses further work.

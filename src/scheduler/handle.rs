@@ -18,6 +18,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
+        self.0.refuse_if_inherited();
         task::spawn_on(Some(&self.0), f)
     }
 
@@ -63,6 +64,7 @@ impl Handle {
     /// scheduler has shut down. If the caller is cancelled, so is `f`, and this unwinds.
     #[track_caller]
     pub fn run<R: Send>(&self, f: impl FnOnce() -> R + Send) -> R {
+        self.0.refuse_if_inherited();
         let is_at_home = |it: &Worker| it.serves(&self.0) && (it.index().is_some() || self.workers() == 0);
         if Worker::with_current(|worker| worker.is_some_and(is_at_home)) {
             return f();
@@ -77,6 +79,7 @@ impl Handle {
 
     #[track_caller]
     fn run_main(&self, f: &mut dyn FnMut()) {
+        self.0.refuse_if_inherited();
         assert!(Worker::with_current(|worker| worker.is_none()), "`enter` was called inside a task");
         assert!(!context::is_isolated(), "`enter` was called inside `isolate`, where no other task may run");
         let wait = Wait::uncancellable(Reason::AllTasks);
@@ -130,6 +133,7 @@ impl Handle {
 
     /// Counts of what the scheduler is doing and has done.
     pub fn metrics(&self) -> Metrics {
+        self.0.refuse_if_inherited();
         self.0.tasks.metrics()
     }
 
@@ -143,6 +147,7 @@ impl Handle {
     /// Every started task, and what it waits for. The workers are held up while they are listed, but need not
     /// cooperate, so it returns even if one is stuck. It may be called from any task or thread.
     pub fn dump(&self) -> Dump {
+        self.0.refuse_if_inherited();
         Dump::of(&self.0)
     }
 
@@ -152,11 +157,13 @@ impl Handle {
     /// out the tasks of threads that have neither waited nor made a `join` by then.
     #[cfg(feature = "backtrace")]
     pub fn dump_with_backtraces(&self) -> Dump {
+        self.0.refuse_if_inherited();
         Dump::with_backtraces(&self.0)
     }
 
     #[track_caller]
     fn refuse_own_task(&self, call: &str) {
+        self.0.refuse_if_inherited();
         let is_own = task::caller_kind(&self.0) == CallerKind::Task;
         assert!(!is_own, "`{call}` was called from a task of the same scheduler, which would wait for itself");
     }

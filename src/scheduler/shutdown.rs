@@ -63,6 +63,10 @@ fn drain_thread(runtime: &Runtime) -> thread::Builder {
 
 pub(super) fn shut_down(scheduler: &Handle) {
     let runtime = &*scheduler.0;
+    if runtime.is_inherited() {
+        // Its parts may be in any state, so they are never dropped either.
+        return std::mem::forget(scheduler.clone());
+    }
     if matches!(caller_kind(runtime), CallerKind::Task | CallerKind::OtherWork) {
         let scheduler = scheduler.clone();
         // With no thread to be had, the workers finish their tasks and then sleep until the process ends.

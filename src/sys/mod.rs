@@ -1,6 +1,7 @@
 //! Everything that differs between processors and operating systems. Policy stays above this layer.
 #![allow(unsafe_code)]
 
+pub(crate) mod fork;
 pub(crate) mod sanitizer;
 mod stack;
 mod switch;

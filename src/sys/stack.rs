@@ -13,14 +13,14 @@ pub(crate) struct StackBounds {
 }
 
 impl StackBounds {
-    /// Roughly how many bytes are free, if this is the stack that the caller is running on.
+    /// Roughly how many bytes are free. `None` if another library has moved the caller to a stack of its own.
     #[inline(always)]
-    pub(crate) fn remaining(&self) -> usize {
+    pub(crate) fn remaining(&self) -> Option<usize> {
         let marker = 0u8;
         #[cfg(sanitizer = "address")]
         let stack_pointer = super::sanitizer::on_real_stack(&marker);
         #[cfg(not(sanitizer = "address"))]
         let stack_pointer = (&raw const marker).addr();
-        stack_pointer.saturating_sub(self.limit)
+        (self.limit..self.top).contains(&stack_pointer).then(|| stack_pointer - self.limit)
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, cancel, strand};
+use crate::context::{self, cancel, spans, strand};
 use crate::runtime::{self, Runtime, Worker};
 use crate::wait::{Reason, Wait};
 
@@ -47,7 +47,7 @@ pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
 #[track_caller]
 fn on_pool<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let wait = Wait::begin(Reason::Blocking);
-    match cancel::shield_if_unwinding(|| runtime::with_current(|runtime| call(runtime, &wait, f))) {
+    match cancel::shield_if_unwinding(|| runtime::with_current(|runtime| call(runtime, &wait, spans::inherit(f)))) {
         Ok(Some(result)) => result.unwrap_or_else(|payload| unwind::resume(payload)),
         Ok(None) => cancel::throw(),
         Err(error) => panic!("`blocking` cannot start a thread: {error}"),

@@ -167,6 +167,7 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
+        scheduler.0.refuse_if_inherited();
         cell::spawn_detached(&scheduler.0, self.place.check(&scheduler.0), self.into_options(), f)
     }
 

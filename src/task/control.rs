@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::TimedOut;
 use super::header::Header;
 use crate::base::fatal;
-use crate::context::{self, Region, cancel, unwind};
+use crate::context::{self, Region, cancel, switch_hooks, unwind};
 use crate::runtime::{self, Worker};
 use crate::wait::{self, Deadline, Reason, Wait};
 
@@ -29,6 +29,9 @@ pub fn sleep(duration: Duration) {
         return yield_now();
     }
     wait::sleep(&Wait::begin(Reason::Sleep).timeout(duration));
+    if switch_hooks::has_any_failed() {
+        cancel::checkpoint();
+    }
 }
 
 /// Waits until `deadline`, by [`time::now`](crate::time::now). If that has passed, it yields. A cancellation point.
@@ -165,9 +168,10 @@ pub fn exit() -> ! {
 /// - The children of its scopes, the sides of its joins and the items of its loops run in place or on *spare threads*,
 ///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
 ///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
-///   it. A scheduler has at most 512; with none to be had, children go to the workers. With no workers of either
-///   kind they run in place, unless another entered thread takes them. What a `blocking` closure or a task that is
-///   placed on an entered thread forks by itself goes to the workers, so it needs one that is not isolated.
+///   it. A scheduler has at most 512; with none to be had, children go to the workers. On a thread that has
+///   entered a scheduler with no workers of either kind they run in place, unless another entered thread takes them.
+///   What a `blocking` closure or a task on an entered thread forks by itself goes to the workers, so it needs one that
+///   is not isolated. With no workers it needs another entered thread, as does what a dedicated task forks.
 /// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
 ///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
 ///   thread if every worker stands still for about 20 ms. If it has started on a background worker or a dedicated

@@ -10,7 +10,7 @@ use super::state::{Finish, TaskState};
 use crate::base::Id;
 use crate::context::vars::Vars;
 use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand};
-use crate::runtime::{Job, TaskGroup, chunks};
+use crate::runtime::{Job, TaskGroup, chunks, refuse_foreign_origin};
 use crate::wait::{Site, Subject, Wait, WaitQueue};
 use crate::wake::WakeList;
 
@@ -92,8 +92,8 @@ impl Header {
         Id::from_word(self.region.load(Relaxed).addr())
     }
 
-    /// Where a task that has not been claimed is queued: the identity of its scheduler, or of the inbox that it is pinned
-    /// in. If it is claimed during this call, the result is neither.
+    /// Where a task that has not been claimed is queued: the identity of its scheduler, or of the inbox that it is
+    /// pinned in. If it is claimed during this call, the result is neither.
     pub(super) fn home(&self) -> Option<Id> {
         self.region_id().filter(|_| !self.state.is_claimed())
     }
@@ -176,10 +176,14 @@ impl Header {
     }
 
     /// The joiners, who will be told when the task finishes. `None` if it has.
+    ///
+    /// # Panics
+    /// If it never will, because this process has been forked from the one that runs it.
     pub(super) fn joiners(&self) -> Option<&WaitQueue<Joiners>> {
         if self.state.is_finished() {
             return None;
         }
+        refuse_foreign_origin(self.state.origin());
         let joiners = &self.cold.get().joiners;
         self.state.set_awaited().then_some(joiners)
     }

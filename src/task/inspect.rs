@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::header::Header;
 use super::{Task, TaskId};
 use crate::base::Id;
-use crate::runtime::{Moment, Observer, TaskRecord};
+use crate::runtime::{Moment, Observed, Observer, TaskRecord};
 use crate::wait::Site;
 
 #[derive(Clone)]
@@ -44,12 +44,16 @@ pub(crate) fn cancel_if_main(record: &TaskRecord<'_>) {
     }
 }
 
-/// An observer that passes `tell` the moments of ordinary tasks.
-pub(crate) fn observer(tell: impl Fn(&Task, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
-    Observer::new(move |task, worker, moment| {
-        if !Header::of(task).state.is_main() {
-            // SAFETY: an observer is called by the task's runner, or by its spawner before it is queued.
-            tell(&unsafe { Task::retain(task.as_ptr().cast()) }, worker, moment);
-        }
+/// An observer that passes `tell` the task, and whether the moment is only that of a side of one of its `join`s.
+pub(crate) fn observer(tell: impl Fn(Option<&Task>, bool, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
+    Observer::new(move |observed, worker, moment| {
+        let (task, is_side) = match observed {
+            Observed::Task(task) => (Some(task), false),
+            Observed::JoinSide(task) => (task, true),
+        };
+        // SAFETY: an observer is called by the task's runner, by its spawner before it is queued, or by a side of a
+        // `join` that the runner is waiting for.
+        let task = task.map(|task| unsafe { Task::retain(task.as_ptr().cast()) });
+        tell(task.as_ref(), is_side, worker, moment);
     })
 }

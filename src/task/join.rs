@@ -15,7 +15,7 @@ use std::ptr::{self, NonNull};
 
 use crate::base::{Defer, Id};
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::{self, Priority, Region, cancel, strand};
+use crate::context::{self, Priority, Region, cancel, spans, strand};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Runtime, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
@@ -78,6 +78,7 @@ where
     RA: Send,
     RB: Send,
 {
+    let b = spans::inherit(b);
     // SAFETY: the reference ends with this call.
     match unsafe { ForkList::current() } {
         Some(forks) if !std::thread::panicking() => join_lazily(forks, site, a, b),
@@ -137,6 +138,7 @@ where
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
+    let b = spans::inherit(b);
     let join = |parent: &Region, worker: &Worker| {
         // SAFETY: `second` stays where it is, and nothing unwinds between its queueing and `finish`.
         unsafe {

@@ -8,7 +8,9 @@
 //! | start work that owns its data | [`spawn`](crate::spawn), [`spawn_local`], [`Builder`] |
 //! | start work that borrows | [`scope`], [`join`] |
 //! | wait for a system call or a future | [`blocking`], [`block_on`] |
-//! | stop work | [`JoinHandle::cancel`], [`Scope::cancel`], [`timeout`], [`exit`] |
+//! | stop work | [`JoinHandle::cancel`], [`Scope::cancel`], [`timeout`], [`exit`], [`on_cancel`] |
+//! | carry a thread-local guard over a wait | [`while_running`] |
+//! | recurse deeply | [`with_stack`] |
 //! | keep state for each task | [`task_local!`](crate::task_local), [`task_var!`](crate::task_var) |
 //!
 //! # Cancellation
@@ -67,11 +69,14 @@ pub(crate) mod inspect;
 mod join;
 mod local;
 pub(crate) mod main_task;
+mod on_cancel;
 mod queued;
 mod run;
 mod scope;
+pub(crate) mod stack;
 mod state;
 mod var;
+mod while_running;
 
 pub use block_on::block_on;
 pub use blocking::blocking;
@@ -83,9 +88,12 @@ pub use identity::{Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
 pub(crate) use join::{join_at, join_on_demand};
 pub use local::LocalKey;
+pub use on_cancel::{is_cancellation, on_cancel};
 pub(crate) use scope::scope_on;
 pub use scope::{Scope, scope};
+pub use stack::{remaining_stack, with_stack};
 pub use var::VarKey;
+pub use while_running::while_running;
 
 pub use crate::context::Priority;
 pub(crate) use builder::spawn_on;

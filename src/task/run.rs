@@ -8,7 +8,7 @@ use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{Env, Region, TaskPtr, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{JobRef, Moment, Runtime, TaskGroup, Worker, isolate};
+use crate::runtime::{JobRef, Moment, Observed, Runtime, TaskGroup, Worker, isolate};
 
 /// What can be done to a task's cell, which holds first its closure and then its result.
 pub(super) struct CellOps {
@@ -75,7 +75,7 @@ unsafe fn admit(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime, worker:
     }
     if let Some(observer) = runtime.observer() {
         // SAFETY: the task has not been queued yet.
-        observer.tell(unsafe { TaskPtr::new(task) }, worker.and_then(Worker::index), Moment::Spawn);
+        observer.tell(Observed::Task(unsafe { TaskPtr::new(task) }), worker.and_then(Worker::index), Moment::Spawn);
     }
     true
 }

@@ -10,7 +10,7 @@ use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
 use crate::base::Id;
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::{self, Region, cancel};
+use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
 use crate::wait::Site;
 
@@ -125,6 +125,9 @@ fn run_and_wait(
             Some(worker) => worker.run_children(&scope.group),
             None => {}
         });
+        if !scope.group.is_done() {
+            runtime.abort_if_inherited();
+        }
         scope.group.wait((!runtime.is_simulated()).then_some(|| runtime.sweep_while_waiting()));
         (thrown, scope.group.take_failure())
     })
@@ -172,7 +175,9 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         // SAFETY: the group is waited for before `'scope` ends.
-        ScopedJoinHandle::new(unsafe { cell::spawn(self.runtime, Some(&self.group), place, options, f) })
+        ScopedJoinHandle::new(unsafe {
+            cell::spawn(self.runtime, Some(&self.group), place, options, spans::inherit(f))
+        })
     }
 
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.

@@ -30,8 +30,9 @@ const INSPECTING: u64 = 1 << 18;
 // for it.
 const PRIORITY_SHIFT: u32 = 7;
 const CHUNK_OFFSET_SHIFT: u32 = 9;
+const ORIGIN_SHIFT: u32 = 19;
 /// The remaining bits count references.
-const REFERENCE: u64 = 1 << 19;
+const REFERENCE: u64 = 1 << 27;
 
 pub(crate) struct TaskState(AtomicU64);
 
@@ -59,6 +60,16 @@ impl TaskState {
     pub(crate) fn new(priority: Priority, chunk_offset: u8) -> TaskState {
         let constants = (priority as u64) << PRIORITY_SHIFT | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT;
         TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + constants))
+    }
+
+    /// Notes which process's threads are to run the task.
+    #[inline(always)]
+    pub(crate) fn with_origin(self, origin: u8) -> TaskState {
+        TaskState(AtomicU64::new(self.0.into_inner() | u64::from(origin) << ORIGIN_SHIFT))
+    }
+
+    pub(crate) fn origin(&self) -> u8 {
+        (self.0.load(Relaxed) >> ORIGIN_SHIFT) as u8
     }
 
     /// A main task, which has no join handle.

@@ -71,6 +71,12 @@ impl LocalScheduler {
         self.ready.make_current(f)
     }
 
+    /// Makes the calling thread's later waits park the thread.
+    pub(crate) fn forget_current() {
+        ReadyQueue::forget_current();
+        CURRENT.with(|current| current.set(ptr::null()));
+    }
+
     #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
         // SAFETY: a scheduler is current only while `make_current` borrows it.

@@ -37,6 +37,11 @@ impl ReadyQueue {
         f()
     }
 
+    /// Leaves the calling thread with no queue, for good.
+    pub(crate) fn forget_current() {
+        CURRENT.with(|current| current.set(ptr::null()));
+    }
+
     #[inline(always)]
     pub(super) fn current() -> *const ReadyQueue {
         CURRENT.with(Cell::get)

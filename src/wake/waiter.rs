@@ -44,6 +44,9 @@ pub(crate) enum ThreadState {
     Shut,
 }
 
+/// It runs on the waker's thread with no lock held, and must neither wait nor unwind.
+type Callback = std::sync::Arc<dyn Fn() + Send + Sync>;
+
 /// What a wake has to get running.
 enum Target {
     /// `mailbox` comes from [`Arc::as_ptr`], so that a waker can make its own `Arc` of it.
@@ -55,6 +58,8 @@ enum Target {
         thread: Thread,
         woken: AtomicBool,
     },
+    /// Nothing is parked, and the wake is a call.
+    Callback(Callback),
 }
 
 pub(crate) struct Waiter {
@@ -79,6 +84,10 @@ impl Waiter {
     /// A waiter whose wake unparks the calling thread.
     pub(crate) fn for_thread() -> Waiter {
         Waiter::new(Target::Thread { thread: shim::current(), woken: AtomicBool::new(false) }, Priority::Normal)
+    }
+
+    pub(crate) fn calling(callback: Callback) -> Waiter {
+        Waiter::new(Target::Callback(callback), Priority::Normal)
     }
 
     #[inline(always)]
@@ -136,7 +145,7 @@ impl Waiter {
         match self.target {
             // SAFETY: a mailbox outlives the waits of its fibers.
             Target::Fiber { mailbox, .. } => Some(unsafe { &*mailbox }),
-            Target::Thread { .. } => None,
+            Target::Thread { .. } | Target::Callback(_) => None,
         }
     }
 
@@ -220,6 +229,7 @@ impl Waiter {
                     woken.store(true, Release);
                     thread.unpark();
                 }
+                Target::Callback(callback) => Callback::clone(callback)(),
             }
         }
     }

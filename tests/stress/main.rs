@@ -23,6 +23,7 @@ mod support;
 
 mod channels;
 mod failure;
+mod guests;
 mod heap;
 mod hook;
 mod isolation;

@@ -16,7 +16,7 @@ use crate::locks::Locks;
 use crate::standing::Standing;
 use crate::support::OnDrop;
 use crate::world::{Token, World};
-use crate::{settings, steps};
+use crate::{guests, settings, steps};
 
 marline::task_local!(static KEPT: RefCell<Vec<Token>> = RefCell::default());
 marline::task_var!(static LEVEL: u32);
@@ -82,6 +82,7 @@ impl Program {
         move || {
             let world = Arc::clone(self.world());
             world.started.add(1);
+            guests::expect_no_guard();
             let _end = OnDrop::new(|| _ = world.ended.add(1));
             let token = self.run();
             world.finished.add(1);

@@ -41,6 +41,9 @@ pub const STEPS: &[Step] = &[
     step("cross", 6, may_use_threads, Program::cross),
     step("own_scheduler", 1, may_use_threads, Program::own_scheduler),
     step("unstarted", 1, |program| may_use_threads(program) && may_upset(program), Program::time_out_unstarted),
+    step("while_running", 8, anywhere, Program::while_running),
+    step("on_cancel", 3, anywhere, Program::on_cancel),
+    step("with_stack", 3, anywhere, Program::with_stack),
     step("race", 3, has_help, Program::race),
     step("select_ready", 1, anywhere, Program::select_ready),
 ];

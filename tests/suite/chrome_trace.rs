@@ -42,6 +42,28 @@ fn many_tasks(scheduler: &Scheduler) {
 }
 
 #[test]
+fn shows_main_tasks_and_the_parts_of_loops_that_run_apart() {
+    let bytes = Bytes::default();
+    let (scheduler, trace) = traced(bytes.clone());
+    let meet = || {
+        let barrier = marline::sync::Barrier::new(2);
+        marline::parallel::for_each(0..2, |_| _ = barrier.wait());
+    };
+    watchdog(|| {
+        scheduler.enter(|| {
+            meet();
+            Builder::new().name("steer").spawn(meet).join().unwrap();
+        })
+    });
+    trace.finish().unwrap();
+    assert_eq!(bytes.events("B").len(), bytes.events("E").len());
+    let ended =
+        bytes.events("X").into_iter().chain(bytes.events("B")).filter(|it| it["args"]["ran until"] == "its end");
+    let names = std::collections::BTreeSet::from_iter(ended.map(|it| it["name"].as_str().unwrap().to_owned()));
+    assert_eq!(Vec::from_iter(names), ["main task", "part of main task", "part of steer", "steer"]);
+}
+
+#[test]
 fn has_a_named_track_for_each_thread_and_a_named_slice_for_each_run() {
     const NAME: &str = "say \"hi\"\n\\ \u{1F980}\0";
     let bytes = Bytes::default();

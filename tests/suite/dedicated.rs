@@ -13,6 +13,24 @@ use marline::{Scheduler, parallel, scope, spawn};
 use crate::common::{each_pool, each_scheduler, message, panic_message, watchdog, with_pool, with_scheduler};
 use crate::support::*;
 
+#[test]
+fn with_no_workers_the_children_of_its_isolate_do_not_need_the_entered_thread() {
+    crate::common::with_pool(0, |_| {
+        let (lock, is_locked) = (std::sync::Mutex::new(()), Flag::default());
+        let isolated = || {
+            let _guard = lock.lock().unwrap();
+            is_locked.set();
+            let barrier = marline::sync::Barrier::new(3);
+            marline::parallel::for_each(0..3, |_| _ = barrier.wait());
+        };
+        marline::scope(|s| {
+            at(Place::Dedicated).spawn_scoped(s, || marline::task::isolate(isolated));
+            hold_thread_until(|| is_locked.is_set());
+            drop(lock.lock());
+        });
+    });
+}
+
 fn dedicated() -> Builder {
     at(Place::Dedicated)
 }

@@ -35,6 +35,7 @@ mod mixed;
 mod monitor;
 mod mutex;
 mod observer;
+mod on_cancel;
 mod once;
 mod overflow;
 mod panic_hook;
@@ -66,10 +67,14 @@ mod task;
 mod task_state;
 mod ticket;
 mod timeout;
+#[cfg(feature = "tracing")]
+mod tracing_spans;
 mod unstarted;
 mod wait_group;
 mod wait_sites;
 mod wakeups;
+mod while_running;
+mod with_stack;
 
 #[cfg(target_os = "linux")]
 mod linux;

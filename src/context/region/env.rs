@@ -82,9 +82,15 @@ impl Env<'_> {
         needs_cancel_root: true,
     };
 
+    /// Roughly how many bytes of the running stack are free, if that is known.
+    #[inline]
+    pub(crate) fn remaining_stack(&self) -> Option<usize> {
+        self.stack?.remaining()
+    }
+
     /// Whether at least `bytes` of the running stack are known to be free.
     #[inline]
     pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
-        self.stack.is_some_and(|stack| stack.remaining() >= bytes)
+        self.remaining_stack().is_some_and(|left| left >= bytes)
     }
 }

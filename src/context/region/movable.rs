@@ -51,6 +51,15 @@ impl Region {
         Region::new(home, env, MOVABLE, STALE_FOR_ANY_TREE, home.strand_root(), ptr::null())
     }
 
+    /// Frees the global lock in a child process, where its holder may have vanished.
+    ///
+    /// # Safety
+    /// No thread of this process holds it.
+    pub(crate) unsafe fn release_move_lock() {
+        // SAFETY: no other guard exists in this process, and this one gives access to nothing.
+        drop(unsafe { MOVES.assume_locked() });
+    }
+
     /// Lends `f` a shield below this region, under which anchored roots can stay while they are suspended.
     pub(crate) fn with_shielded_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
         // A shield is in no list, so it needs no `end`.

@@ -7,6 +7,6 @@ mod registry;
 
 #[cfg(feature = "backtrace")]
 pub(super) use backtrace::{BacktraceRequests, TaskBacktrace};
-pub(crate) use observer::{Moment, Observer};
+pub(crate) use observer::{Moment, Observed, Observer};
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub(super) use registry::{FiberEntry, FiberRegistry, RegistryOwner};

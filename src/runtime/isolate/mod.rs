@@ -8,8 +8,8 @@
 //! A task from `spawn` is no child, and goes to the ordinary workers. But the team may be waiting for it while every
 //! worker is blocked, which `rescue` deals with.
 //!
-//! A scheduler with no workers of either kind has no teams, since its tasks run only on the threads that have entered
-//! it.
+//! A thread that has entered a scheduler with no workers of either kind has no team, since such a scheduler's tasks are
+//! meant to stay on that thread.
 
 mod rescue;
 
@@ -84,8 +84,7 @@ pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
         // `f` may block the thread without any wait of ours.
         ReadyQueue::shut_current();
         let is_nested = with_role(|role| matches!(role, Some(Role::Owner(_))));
-        let has_no_workers = |runtime: &Runtime| runtime.workers.len() == 0 && runtime.background.is_none();
-        if is_nested || Runtime::with_explicit(|runtime| runtime.is_some_and(has_no_workers)) {
+        if is_nested || Worker::with_current(|worker| worker.is_some_and(Worker::is_guest_without_workers)) {
             return f();
         }
         let _shut = with_role(|role| match role? {

@@ -50,16 +50,26 @@ pub(super) struct Awaited {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pool {
     Ordinary,
+    /// What takes the place of the ordinary workers if there are none.
+    Guests,
     Background,
 }
 
 impl Pool {
     fn of(priority: Priority, runtime: &Runtime) -> Pool {
-        if priority == Priority::Low && runtime.background.is_some() { Pool::Background } else { Pool::Ordinary }
+        match runtime.workers.len() {
+            _ if priority == Priority::Low && runtime.background.is_some() => Pool::Background,
+            0 => Pool::Guests,
+            _ => Pool::Ordinary,
+        }
     }
 
     fn includes(self, thread: &Progress) -> bool {
-        matches!((self, thread.role), (Pool::Ordinary, Role::Pool(_)) | (Pool::Background, Role::Background))
+        match self {
+            Pool::Ordinary => matches!(thread.role, Role::Pool(_)),
+            Pool::Guests => thread.role == Role::Guest,
+            Pool::Background => thread.role == Role::Background,
+        }
     }
 
     fn is_shut(self, threads: &[Progress]) -> bool {
@@ -67,7 +77,7 @@ impl Pool {
     }
 
     fn queues(self, runtime: &Runtime) -> Option<&SharedQueues> {
-        if self == Pool::Ordinary { Some(&runtime.queues) } else { runtime.background.as_deref() }
+        if self == Pool::Background { runtime.background.as_deref() } else { Some(&runtime.queues) }
     }
 }
 
@@ -107,7 +117,8 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
     let is_unchanged = |is_one: &dyn Fn(&&Progress) -> bool| now.iter().filter(is_one).eq(before.iter().filter(is_one));
     let stands_still =
         |pool: Pool| is_unchanged(&|it| pool.includes(it)) && !now.iter().any(|it| pool.includes(it) && it.is_idle);
-    let stuck_pools = Vec::from_iter([Pool::Ordinary, Pool::Background].into_iter().filter(|&it| stands_still(it)));
+    let pools = [Pool::of(Priority::Normal, &runtime), Pool::Background];
+    let stuck_pools = Vec::from_iter(pools.into_iter().filter(|&it| stands_still(it)));
 
     let mut stuck_tasks = Vec::new();
     for task in std::mem::take(&mut awaited.queued) {

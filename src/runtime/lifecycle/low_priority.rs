@@ -26,8 +26,8 @@ struct Call {
 unsafe impl Send for Call {}
 
 thread_local! {
-    /// Set on a low thread.
-    static STARTER: OnceCell<mpsc::Sender<Request>> = const { OnceCell::new() };
+    /// Set on a low thread, with the generation of the process that has the starter.
+    static STARTER: OnceCell<(mpsc::Sender<Request>, u32)> = const { OnceCell::new() };
 }
 
 pub(in crate::runtime) struct Starter {
@@ -68,7 +68,7 @@ impl Starter {
 impl LowPriority {
     /// Lowers the calling thread's priority for good.
     pub(in crate::runtime) fn apply(self) {
-        STARTER.with(|starter| _ = starter.set(self.0));
+        STARTER.with(|starter| _ = starter.set((self.0, sys::fork::generation())));
         // Where a sandbox refuses, the thread still does its work.
         let _ = sys::lower_thread_priority();
     }
@@ -76,7 +76,10 @@ impl LowPriority {
 
 /// Calls `f` on a thread of ordinary priority, for work that starts a thread or holds a lock that others need.
 pub(crate) fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
-    let Ok(Some(starter)) = STARTER.try_with(|starter| starter.get().cloned()) else { return f() };
+    let starter = STARTER.try_with(|starter| starter.get().cloned()).ok().flatten();
+    let Some((starter, _)) = starter.filter(|&(_, generation)| generation == sys::fork::generation()) else {
+        return f();
+    };
     let (mut f, mut result) = (Some(f), None);
     let closure: &mut (dyn FnMut() + Send) = &mut || result = f.take().map(|f| f());
     // SAFETY: only the lifetime changes, and this function goes on only once the call has been dropped.

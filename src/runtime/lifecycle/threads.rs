@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::base::IgnorePoison;
+use crate::base::{IgnorePoison, is_locked_or};
 use crate::wait::{Reason, Wait, WaitQueue};
 
 /// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself.
@@ -45,6 +45,10 @@ impl Threads {
     /// Adds a thread that ends once [`Threads::wait_for_stop`] has given true.
     pub(in crate::runtime) fn add(&self, thread: JoinHandle<()>) {
         self.handles.lock().ignore_poison().push(thread);
+    }
+
+    pub(in crate::runtime) fn may_be_running(&self) -> bool {
+        is_locked_or(&self.handles, |handles| !handles.is_empty())
     }
 
     /// False if `timeout` passes first.

@@ -115,6 +115,11 @@ impl WorkerList {
         self.workers.iter().chain(&self.guests.read().ignore_poison().present).cloned().collect()
     }
 
+    /// It waits for no lock.
+    pub(in crate::runtime) fn may_have_more_guests_than(&self, count: usize) -> bool {
+        self.guests.try_write().map_or(true, |guests| guests.present.len() > count)
+    }
+
     pub(in crate::runtime) fn sum(&self, field: fn(&Counters) -> &Counter) -> u64 {
         let guests = self.guests.read().ignore_poison();
         let present = self.workers.iter().chain(&guests.present).map(|worker| &*worker.counters);

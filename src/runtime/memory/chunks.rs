@@ -13,6 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::base::IgnorePoison;
+use crate::sys::fork::PerProcess;
 use crate::sys::sanitizer::CHECKS_ALLOCATIONS;
 
 const LINE: usize = 64;
@@ -51,6 +52,7 @@ impl Drop for FreeChunk {
     }
 }
 
+#[derive(Default)]
 struct ChunkPool {
     chunks: Vec<FreeChunk>,
     last_used: Option<Instant>,
@@ -58,11 +60,11 @@ struct ChunkPool {
 
 /// A thread that spawns or ends tasks never waits for this lock, whose holder may have been preempted. It goes to the
 /// allocator instead.
-static POOL: Mutex<ChunkPool> = Mutex::new(ChunkPool { chunks: Vec::new(), last_used: None });
+static POOL: PerProcess<Mutex<ChunkPool>> = PerProcess::new(Mutex::default);
 static POOL_LEN: AtomicUsize = AtomicUsize::new(0);
 
 fn pool() -> MutexGuard<'static, ChunkPool> {
-    POOL.lock().ignore_poison()
+    POOL.get().lock().ignore_poison()
 }
 
 /// A chunk, and how much this thread has yet to take off its count.
@@ -121,7 +123,7 @@ impl Cache {
     fn next_chunk(&self) {
         if self.free.borrow().is_empty()
             && POOL_LEN.load(Relaxed) > 0
-            && let Ok(mut pool) = POOL.try_lock()
+            && let Ok(mut pool) = POOL.get().try_lock()
         {
             let left = pool.chunks.len().saturating_sub(BATCH);
             self.free.borrow_mut().extend(pool.chunks.drain(left..));
@@ -154,7 +156,7 @@ impl Cache {
         free.extend(chunk);
         if free.len() >= 2 * BATCH {
             let (batch, now) = (free.drain(..BATCH), Instant::now());
-            let Ok(mut pool) = POOL.try_lock() else { return };
+            let Ok(mut pool) = POOL.get().try_lock() else { return };
             if pool.chunks.len() < KEPT_BUSY {
                 pool.chunks.extend(batch);
                 POOL_LEN.store(pool.chunks.len(), Relaxed);

@@ -124,6 +124,11 @@ impl ForkList {
         unsafe { CURRENT.with(Cell::get).as_ref() }
     }
 
+    /// Leaves the calling thread with no list, for good.
+    pub(crate) fn forget_current() {
+        CURRENT.with(|current| current.set(ptr::null()));
+    }
+
     /// Runs `f`, which must not switch to another fiber, with no current list.
     pub(crate) fn hide<R>(f: impl FnOnce() -> R) -> R {
         let outer = CURRENT.with(|current| current.replace(ptr::null()));

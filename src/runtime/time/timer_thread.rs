@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::Chore;
-use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until};
+use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until, is_locked_or};
 use crate::context::Region;
 use crate::runtime::lifecycle::HelperThreads;
 use crate::wake::{Mailbox, WakeList};
@@ -249,6 +249,15 @@ impl TimerThread {
     pub(in crate::runtime) fn has_timeouts(&self) -> bool {
         let has_timeout = |shard: &Shard| shard.alarms().pending.values().any(|it| matches!(it, Alarm::Cancel(_)));
         self.shards.iter().any(|shard| shard.next.load(SeqCst) != NEVER && has_timeout(shard))
+    }
+
+    /// For a child process: lets the next alarm start a new thread. False if the old one was in the midst of a change.
+    pub(in crate::runtime) fn forget_thread(&self) -> bool {
+        let is_in_use = |shard: &Shard| is_locked_or(&shard.alarms, |alarms| !alarms.cancelling.is_empty());
+        let Ok(mut control) = self.control.try_lock() else { return false };
+        std::mem::forget(control.thread.take());
+        self.wakes_at.store(NEVER, SeqCst);
+        !self.shards.iter().any(|shard| is_in_use(shard))
     }
 
     /// Ends the thread: now, or after the last `timeout` of a main task that has outlived its scheduler.

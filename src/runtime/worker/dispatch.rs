@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 use super::Worker;
-use crate::context::{self, Priority};
+use crate::context::{self, Priority, switch_hooks};
 use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Newest};
 use crate::runtime::queue::{Job, JobRef, TaskGroup};
 use crate::wait::{self, Reason};
@@ -44,6 +44,10 @@ impl Ticks {
     pub(super) fn new(is_simulated: bool) -> Ticks {
         let period = if is_simulated { 1 } else { DISPATCHES_PER_TICK };
         Ticks { left: Cell::new(period), period }
+    }
+
+    pub(super) fn make_due(&self) {
+        self.left.set(1);
     }
 
     /// Counts a dispatch, and says whether a tick is due.
@@ -124,6 +128,7 @@ impl Worker {
     #[cold]
     #[inline(never)]
     pub(super) fn tick(&self, stack: RunningStack, running: Priority) -> Option<JobRef> {
+        self.runtime.abort_if_inherited();
         if let Some(simulation) = self.scheduler.simulation() {
             return self.pick(simulation, stack);
         }
@@ -180,6 +185,7 @@ impl Worker {
         {
             return;
         }
+        let mut absence = None;
         while !group.is_done() {
             self.timers.poll();
             let out_of_order = if self.ticks.count() { self.tick(RunningStack::InUse, env.priority) } else { None };
@@ -187,6 +193,8 @@ impl Worker {
                 self.requeue_and_suspend(Reason::TimeSlice, group.site(), out_of_order);
             }
             let Some(child) = self.queues.take_child(env.priority, is_child) else { return };
+            // SAFETY: the result is dropped at the end of this call, when the children have ended.
+            absence.get_or_insert_with(|| unsafe { switch_hooks::leave() });
             self.run_job(child);
         }
     }

@@ -11,7 +11,7 @@ use super::Worker;
 use super::dispatch::{Next, RunningStack};
 use super::stack_trim::TrimState;
 use crate::base::Id;
-use crate::context::{self, Env, Priority, Region, unwind};
+use crate::context::{self, Env, Priority, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
 use crate::runtime::inspect::{FiberEntry, Moment};
 use crate::runtime::queue::{JobRef, Tenure};
@@ -77,6 +77,23 @@ impl Worker {
     /// Runs other things, beginning with `first`, until `waiter` has been woken and has had its turn. It never unwinds.
     #[inline(always)]
     fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+        if switch_hooks::are_in_use() {
+            self.suspend_with_hooks(waiter, wait, first)
+        } else {
+            self.park(waiter, wait, first)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn suspend_with_hooks(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+        // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
+        let _absence = unsafe { switch_hooks::leave() };
+        self.park(waiter, wait, first);
+    }
+
+    #[inline(always)]
+    fn park(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let me = self.running();
         waiter.resume_token.set(ptr::from_ref(me).cast());
         if self.is_instrumented {

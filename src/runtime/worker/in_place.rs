@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use super::Worker;
 use crate::base::Id;
-use crate::context;
+use crate::context::{self, switch_hooks};
 use crate::runtime::queue::{JobRef, PRIORITIES};
 use crate::wait::Reason;
 
@@ -21,10 +21,10 @@ impl Worker {
             loop {
                 // The children that run here may pin more.
                 let pinned = self.queues.remove_from_inboxes(is_child);
-                let ran = pinned.into_iter().chain(std::iter::from_fn(next)).map(|job| self.run_job(job)).count();
+                let ran = pinned.into_iter().chain(std::iter::from_fn(next)).map(|job| self.run_in_place(job)).count();
                 // With no workers, nobody else would start a child that another thread has spawned.
                 let injected =
-                    || self.runtime.queues.dig_in_injectors(is_child).into_iter().map(|job| self.run_job(job));
+                    || self.runtime.queues.dig_in_injectors(is_child).into_iter().map(|job| self.run_in_place(job));
                 if ran == 0 && (self.runtime.workers.len() > 0 || is_done() || injected().count() == 0) {
                     return;
                 }
@@ -48,8 +48,15 @@ impl Worker {
     /// Runs a further entry for a queued task on the caller's stack, and tidies away the entries that this leaves.
     pub(crate) fn run_joined(&self, job: JobRef) {
         let mut job = Some(job);
-        self.with_whole_stack(&mut || job.take().map_or((), |job| self.run_job(job)));
+        self.with_whole_stack(&mut || job.take().map_or((), |job| self.run_in_place(job)));
         self.queues.drop_claimed_jobs();
+    }
+
+    fn run_in_place(&self, job: JobRef) {
+        self.runtime.abort_if_inherited();
+        // SAFETY: the result is dropped at the end of this call, when the job has ended.
+        let _absence = unsafe { switch_hooks::leave() };
+        self.run_job(job);
     }
 
     /// Calls `run_jobs` with as much stack as each job is promised, if the system has that to give.

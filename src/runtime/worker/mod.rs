@@ -39,7 +39,7 @@ use super::idle::{Sleepers, SpinBudget};
 use super::inspect::RegistryOwner;
 use super::lifecycle::{Config, LowPriority, Role, WorkerShared};
 use super::memory::WorkerStacks;
-use super::queue::{FinishedChildren, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
+use super::queue::{FinishedChildren, ForkList, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
 use super::time::{TimeSlice, WorkerTimers};
 use crate::base::{Defer, Id, PerPriority, fatal};
@@ -213,6 +213,17 @@ impl Worker {
         });
     }
 
+    /// For the thread that has called `fork`, in the child: stops being a worker, unless the scheduler still works.
+    pub(super) fn leave_if_inherited(&self) {
+        if self.runtime.is_inherited() {
+            CURRENT.set(ptr::null());
+            LocalScheduler::forget_current();
+            ForkList::forget_current();
+            // The code around the running task still has this worker at hand, and would go on to the parent's jobs.
+            self.ticks.make_due();
+        }
+    }
+
     /// Lowers the priority of this worker's thread for good.
     pub(super) fn lower_priority(&self, low_priority: LowPriority) {
         self.shared.mailbox.note_low_priority();
@@ -277,6 +288,11 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn is_background(&self) -> bool {
         self.role == Role::Background
+    }
+
+    /// Whether this thread has entered a scheduler that has no workers of either kind.
+    pub(super) fn is_guest_without_workers(&self) -> bool {
+        self.role == Role::Guest && self.runtime.workers.len() == 0 && self.runtime.background.is_none()
     }
 
     /// Whether the running code is on the stack that a dedicated thread was given for its task.

@@ -3,7 +3,7 @@
 use super::Worker;
 use crate::base::{Defer, Id};
 use crate::context::{self, Env, Region, strand};
-use crate::runtime::inspect::{Moment, TaskRecord};
+use crate::runtime::inspect::{Moment, Observed, TaskRecord};
 use crate::runtime::queue::GroupPtr;
 
 impl Worker {
@@ -85,8 +85,9 @@ impl Worker {
     #[cold]
     #[inline(never)]
     fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
-        if let (Some(observer), Some(task), None) = (self.runtime.observer(), record.task, record.join) {
-            observer.tell(task, self.index(), moment);
+        if let Some(observer) = self.runtime.observer() {
+            let task = record.task.filter(|_| record.join.is_none());
+            observer.tell(task.map_or(Observed::JoinSide(record.task), Observed::Task), self.index(), moment);
         }
     }
 

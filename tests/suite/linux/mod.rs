@@ -2,6 +2,7 @@
 
 mod affinity;
 mod exhaustion;
+mod fork;
 mod idle;
 mod memory;
 mod sandbox;

@@ -1,0 +1,35 @@
+//! The stand-ins for `tracked.rs`, which says what each is for.
+
+#[inline(always)]
+pub(crate) fn are_tracked() -> bool {
+    false
+}
+
+#[inline(always)]
+pub(crate) fn inherit<F>(f: F) -> F {
+    f
+}
+
+#[derive(Default)]
+pub(crate) struct Innermost(());
+
+impl Innermost {
+    #[inline(always)]
+    pub(crate) fn now() -> Innermost {
+        Innermost(())
+    }
+}
+
+pub(crate) struct Exited;
+
+pub(crate) fn exit_inside(_: &Innermost) -> Exited {
+    Exited
+}
+
+impl Exited {
+    pub(crate) fn is_empty(&self) -> bool {
+        true
+    }
+
+    pub(crate) fn enter_again(&mut self) {}
+}

@@ -1,0 +1,72 @@
+//! Noticing that this process is a copy made by `fork`, which has only the thread that made the call.
+//!
+//! The other threads have vanished in the midst of whatever they were doing, perhaps with a lock held.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// Differs between a process and its parent, once [`watch`] has been called.
+#[inline]
+pub(crate) fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
+
+pub(crate) fn watch() {
+    extern "C" fn advance() {
+        GENERATION.fetch_add(1, Relaxed);
+    }
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.swap(true, Relaxed) {
+        call_in_children(advance);
+    }
+}
+
+/// Has each later child call `handler` before its `fork` returns, after the handlers of earlier calls. It must neither
+/// allocate nor wait for a lock.
+pub(crate) fn call_in_children(handler: extern "C" fn()) {
+    #[cfg(unix)]
+    // SAFETY: the handler is a safe function. The call fails only for want of memory.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(handler));
+    }
+    #[cfg(not(unix))]
+    let _ = handler;
+}
+
+/// A static that is made on first use, and made afresh in a child. The parent's is leaked there.
+pub(crate) struct PerProcess<T> {
+    current: AtomicPtr<(u32, T)>,
+    make: fn() -> T,
+    _shares: PhantomData<T>,
+}
+
+impl<T: Send + Sync> PerProcess<T> {
+    pub(crate) const fn new(make: fn() -> T) -> PerProcess<T> {
+        PerProcess { current: AtomicPtr::new(ptr::null_mut()), make, _shares: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn get(&'static self) -> &'static T {
+        let current = self.current.load(Acquire);
+        // SAFETY: a value that has been published is never freed.
+        match unsafe { current.as_ref() } {
+            Some((made_in, value)) if *made_in == generation() => value,
+            _ => self.replace(current),
+        }
+    }
+
+    #[cold]
+    fn replace(&'static self, stale: *mut (u32, T)) -> &'static T {
+        watch();
+        let new = Box::into_raw(Box::new((generation(), (self.make)())));
+        if self.current.compare_exchange(stale, new, AcqRel, Relaxed).is_err() {
+            // SAFETY: the box has not been published.
+            drop(unsafe { Box::from_raw(new) });
+        }
+        self.get()
+    }
+}

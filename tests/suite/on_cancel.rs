@@ -1,0 +1,154 @@
+//! A hook that runs when a cancellation comes, whatever the cancelled code is doing.
+
+use std::panic::catch_unwind;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use marline::sync::Event;
+use marline::task::{self, is_cancellation, on_cancel, timeout};
+use marline::{Scheduler, blocking, effect, scope};
+
+use crate::common::{each_pool, panic_message, watchdog, with_pool};
+use crate::support::*;
+
+/// Blocks the thread until the hook runs, after calling `started`. Gives the name of the hook's thread.
+fn block_until_cancelled(started: impl FnOnce()) -> String {
+    let (sender, receiver) = mpsc::channel();
+    let body = || {
+        started();
+        receiver.recv().unwrap()
+    };
+    on_cancel(move || sender.send(thread_name()).unwrap(), body)
+}
+
+#[test]
+fn every_way_to_cancel_reaches_a_task_that_blocks_its_thread() {
+    for way in ["handle", "scope", "timeout", "cancel_all"] {
+        with_pool(1, |scheduler| {
+            let (has_started, (name, names)) = (Flag::default(), mpsc::channel());
+            let work = || name.send(block_until_cancelled(|| has_started.set())).unwrap();
+            scope(|s| {
+                let task = s.spawn(|| if way == "timeout" { assert!(timeout(BRIEF, work).is_err()) } else { work() });
+                until(|| has_started.is_set());
+                match way {
+                    "handle" => task.cancel(),
+                    "scope" => s.cancel(),
+                    "cancel_all" => scheduler.cancel_all(),
+                    _ => {}
+                }
+            });
+            assert_eq!(names.try_recv().unwrap(), "marline-blocking", "{way}");
+        });
+    }
+}
+
+#[test]
+fn it_works_on_a_plain_thread_and_for_code_that_is_cancelled_already() {
+    watchdog(|| {
+        for limit in [Duration::ZERO, BRIEF] {
+            assert!(timeout(limit, || block_until_cancelled(|| ())).is_err());
+        }
+    });
+}
+
+#[test]
+fn the_hook_is_dropped_unrun_without_a_cancellation_that_reaches_the_whole_body() {
+    each_pool(|_| {
+        let (runs, drops) = (Counter::new(), Counter::new());
+        let hook = || {
+            let (runs, dropped) = (&runs, drops.bump_on_drop());
+            move || drop((runs.bump(), dropped))
+        };
+        assert!(on_cancel(hook(), || timeout(Duration::ZERO, forever).is_err()));
+        assert_eq!(panic_message(|| on_cancel(hook(), || panic!("planned"))), "planned");
+        assert_eq!(timeout(Duration::ZERO, || task::shield(|| on_cancel(hook(), || 7))), Ok(7));
+        assert_eq!((runs.get(), drops.get()), (0, 3));
+    });
+}
+
+#[test]
+fn the_call_outlasts_a_hook_that_waits_and_passes_on_its_panic() {
+    each_pool(|_| {
+        let hook = || {
+            marline::sleep(BRIEF);
+            panic!("planned");
+        };
+        assert_eq!(panic_message(|| timeout(BRIEF / 10, || on_cancel(hook, forever))), "planned");
+    });
+}
+
+#[test]
+fn a_body_that_has_seen_its_cancellation_has_had_its_hook_run() {
+    with_pool(2, |_| {
+        for round in 0..300 {
+            let (has_run, mut has_seen) = (Flag::default(), false);
+            let body = || {
+                spin_for(Duration::from_micros(100));
+                has_seen = task::is_cancelled();
+            };
+            let outcome = timeout(Duration::from_micros(round / 2), || on_cancel(|| has_run.set(), body));
+            assert_eq!(outcome.is_err(), has_run.is_set());
+            assert!(has_run.is_set() || !has_seen);
+        }
+    });
+}
+
+#[test]
+fn the_hook_does_not_queue_behind_the_blocking_call_that_it_is_to_end() {
+    let scheduler = Scheduler::builder().workers(1).max_blocking_threads(1).build().unwrap();
+    let (has_started, (sender, receiver)) = (Flag::default(), mpsc::channel());
+    let call = || {
+        let has_started = &has_started;
+        blocking(move || {
+            has_started.set();
+            receiver.recv()
+        })
+    };
+    watchdog(|| {
+        scheduler.enter(|| {
+            scope(|s| {
+                s.spawn(|| on_cancel(move || sender.send(()).unwrap(), call));
+                until(|| has_started.is_set());
+                s.cancel();
+            })
+        })
+    });
+}
+
+#[test]
+fn dropping_a_generator_runs_the_hook_around_its_emit() {
+    each_pool(|_| {
+        let runs = Counter::new();
+        effect::scope(|s| {
+            let mut items = s.generate(|out| on_cancel(|| _ = runs.bump(), || (0..9).for_each(|n| out.emit(n))));
+            assert_eq!((items.nth(2), runs.get()), (Some(2), 0));
+            drop(items);
+            assert_eq!(runs.get(), 1);
+        });
+    });
+}
+
+#[test]
+fn a_simulation_runs_the_hook_on_its_own_thread() {
+    for seed in 0..10 {
+        let (scheduler, has_run, own) =
+            (Scheduler::builder().simulate(seed).build().unwrap(), Event::manual(), this_thread());
+        let hook = || {
+            assert_eq!(this_thread(), own);
+            has_run.signal();
+        };
+        let guarded = || on_cancel(hook, || task::shield(|| has_run.wait()));
+        assert!(watchdog(|| scheduler.enter(|| timeout(AMPLE, guarded))).is_err());
+    }
+}
+
+#[test]
+fn a_cancellation_is_told_from_a_panic_through_the_box_too() {
+    let caught = || {
+        let payload = catch_unwind(forever).unwrap_err();
+        assert!(is_cancellation(&*payload) && is_cancellation(&payload));
+    };
+    assert!(timeout(Duration::ZERO, caught).is_err());
+    let payload = catch_unwind(|| throw(7)).unwrap_err();
+    assert!(!is_cancellation(&*payload) && !is_cancellation(&payload));
+}
