@@ -73,3 +73,12 @@ cargo_stacks() {
     [[ tests/stacks/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock tests/stacks/
     cargo "$1" --manifest-path tests/stacks/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" "${@:2}"
 }
+
+# run_host_cases COMMAND...: runs each case of tests/programs/host.c, whose name goes last on the command line.
+run_host_cases() {
+    local name failed=0
+    for name in unused fault-on-another-thread fault-after-close task-after-close timer-after-close; do
+        if [[ $(timeout 120 "$@" $name) == passed ]]; then echo "$name: ok"; else echo "$name: FAILED" && failed=1; fi
+    done
+    return $failed
+}

@@ -1,6 +1,7 @@
 //! Everything that differs between processors and operating systems. Policy stays above this layer.
 #![allow(unsafe_code)]
 
+mod loader;
 pub(crate) mod sanitizer;
 mod stack;
 mod switch;
@@ -9,6 +10,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub(crate) use loader::stay_loaded;
 pub(crate) use os::{
     DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, lower_thread_priority,
     page_size, watch_for_overflow,

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use super::at_ordinary_priority;
 use super::config::invalid;
 use crate::sys::affinity::{allowed_cores, confine_to};
+use crate::sys::stay_loaded;
 
 /// No system numbers more cores than this, so a longer list is cut short.
 const MOST_CORES: usize = 1 << 16;
@@ -91,6 +92,7 @@ impl HelperThreads {
         setup: thread::Builder,
         f: impl FnOnce() + Send + 'static,
     ) -> io::Result<JoinHandle<()>> {
+        stay_loaded();
         let (cores, setup) = (self.cores.clone(), setup.name(self.name.clone()));
         let run = move || {
             if let Some(cores) = cores {

@@ -1,11 +1,14 @@
 //! The calls that are made through libc.
 
+mod library;
 mod memory;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 mod overflow;
+mod signal_stack;
 
+pub(super) use library::pin_own_library;
 pub(crate) use memory::{Mapping, STACK_HEADER, guard_stack, page_size};
 #[cfg(target_os = "linux")]
 pub(crate) use os::guard_in_bulk;

@@ -14,12 +14,13 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 use windows_sys::Win32::System::Kernel::{EXCEPTION_DISPOSITION, ExceptionContinueExecution, ExceptionContinueSearch};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetCurrentThreadStackLimits, TerminateProcess};
 
-use crate::sys::OnFault;
+use crate::sys::{OnFault, stay_loaded};
 
 static ON_FAULT: OnceLock<OnFault> = OnceLock::new();
 
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
 pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
+    stay_loaded();
     ON_FAULT.get_or_init(|| on_fault);
     // It goes ahead of std's handler, which would blame the thread.
     // SAFETY: the handler has the signature that is called for.

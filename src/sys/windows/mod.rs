@@ -3,10 +3,12 @@
 pub(crate) mod affinity;
 mod exceptions;
 pub(crate) mod fence;
+mod library;
 mod memory;
 
 pub(super) use exceptions::on_unhandled_exception;
 pub(crate) use exceptions::watch_for_overflow;
+pub(super) use library::pin_own_library;
 pub(crate) use memory::{DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, discard_pages, guard_stack, page_size};
 pub(super) use memory::{OVERFLOW_ROOM, committed_limit};
 
