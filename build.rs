@@ -1,4 +1,4 @@
-//! Picks the switch back end and detects sanitizers, so that no source file has to.
+//! Picks the switch back end and detects the compiler settings that affect it, so that no source file has to.
 
 use std::env;
 
@@ -6,6 +6,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!(r#"cargo::rustc-check-cfg=cfg(switch, values("x86_64_sysv", "x86_64_windows", "aarch64", "boost"))"#);
     println!(r#"cargo::rustc-check-cfg=cfg(sanitizer, values(none(), "address", "thread"))"#);
+    println!(r#"cargo::rustc-check-cfg=cfg(unwind_tables, values("always", "for_panics", "never"))"#);
 
     // `cfg(sanitize)` itself may be named only on nightly.
     let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
@@ -13,6 +14,8 @@ fn main() {
         println!("cargo::rustc-cfg=sanitizer");
         println!(r#"cargo::rustc-cfg=sanitizer="{name}""#);
     }
+
+    println!(r#"cargo::rustc-cfg=unwind_tables="{}""#, unwind_tables());
 
     match back_end() {
         Some(name) => println!(r#"cargo::rustc-cfg=switch="{name}""#),
@@ -24,9 +27,32 @@ fn main() {
     }
 }
 
+fn target(key: &str) -> String {
+    env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default()
+}
+
+/// What follows `name` in each use of that code generation option, such as `=native` for `target-cpu`.
+fn codegen_option(name: &str) -> Vec<String> {
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().replace('_', "-");
+    let value = |flag: &str| {
+        let option = flag.trim_start_matches("-C").trim_start_matches("--codegen=");
+        option.strip_prefix(name).map(str::to_owned)
+    };
+    flags.split('\x1f').filter_map(value).collect()
+}
+
+/// When the compiler gives every function an unwind table. A build script is not told whether panics unwind.
+fn unwind_tables() -> &'static str {
+    match codegen_option("force-unwind-tables").last().map(String::as_str) {
+        Some("=no" | "=n" | "=off" | "=false") => "never",
+        Some(_) => "always",
+        None if ["linux", "android"].contains(&&*target("OS")) => "always",
+        None => "for_panics",
+    }
+}
+
 /// docs/platforms.md says why the other architectures of the `context` crate are left out.
 fn back_end() -> Option<&'static str> {
-    let target = |key| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     let triple = env::var("TARGET").unwrap_or_default();
     // The `context` crate goes by this, so it does not know `thumbv7neon` or `arm64e`, say.
     let has_boost = ["x86_64", "aarch64", "i586", "i686", "arm", "armv7"].contains(&triple.split('-').next()?);

@@ -32,9 +32,17 @@
     stp x2, x3, [x0]
     stp x29, x19, [x0, #16]
     ldp x2, x3, [x1]
+.if {has_tables}
+    .cfi_remember_state
+    .cfi_def_cfa sp, 0
+    .cfi_undefined x30
+.endif
     ldp x29, x19, [x1, #16]
     mov sp, x2
     br x3
+.if {has_tables}
+    .cfi_restore_state
+.endif
 2:
     hint #36
 

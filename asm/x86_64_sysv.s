@@ -14,6 +14,11 @@
 // The switch is inlined and declares every other register clobbered, so the compiler spills only what is live.
 // rbp and rbx cannot be named as clobbers, so they are saved here. There is no call and no return, which leaves the
 // processor's return predictor in step. MXCSR and the x87 control word are not saved.
+//
+// A profiler may unwind from any instruction. Once the first register has been loaded, the unwind table of the
+// surrounding function no longer describes the stack, so from there to the jump the table says that the trace ends.
+// It also puts the frame at the stack pointer, since some unwinders read the saved registers before they look at the
+// return address. All this costs no instruction. The assembler refuses it in a function that has no table.
 
 .if {entry}
 
@@ -33,10 +38,18 @@
     mov [rdi + 8], rax
     mov [rdi + 16], rbp
     mov [rdi + 24], rbx
+.if {has_tables}
+    .cfi_remember_state
+    .cfi_def_cfa rsp, 0
+    .cfi_undefined rip
+.endif
     mov rbx, [rsi + 24]
     mov rbp, [rsi + 16]
     mov rsp, [rsi]
     jmp qword ptr [rsi + 8]
+.if {has_tables}
+    .cfi_restore_state
+.endif
 2:
 
 .endif

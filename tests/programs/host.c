@@ -26,6 +26,8 @@ static void use_library(void);
 #include <windows.h>
 
 static LONG WINAPI on_fault(EXCEPTION_POINTERS *exception) {
+    // A cancellation is an exception too.
+    if (exception->ExceptionRecord->ExceptionCode != EXCEPTION_ACCESS_VIOLATION) return EXCEPTION_CONTINUE_SEARCH;
     // The only address that this program faults on is 8. Any other fault is a call of code that has gone.
     if (exception->ExceptionRecord->ExceptionInformation[1] != 8) fail("a handler was left dangling");
     pass();

@@ -18,6 +18,16 @@ mod branch_protection;
 #[cfg(target_os = "macos")]
 #[path = "../suite/macos.rs"]
 mod macos;
+// The test is written for the DWARF unwinder that comes with glibc, and a sanitizer may put off a signal.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm"), not(sanitizer)))]
+#[path = "../suite/sampling.rs"]
+mod sampling;
+#[cfg(windows)]
+#[path = "../suite/sampling_windows.rs"]
+mod sampling;
+#[cfg(target_os = "linux")]
+#[path = "../suite/linux/signals.rs"]
+mod signals;
 #[cfg(windows)]
 #[path = "../suite/windows.rs"]
 mod windows;

@@ -180,6 +180,24 @@ pub fn stack_address(local: &u8) -> usize {
     std::ptr::from_ref(local).addr()
 }
 
+/// Starts a fiber, switches to it and back so many `times`, and lets it end.
+#[allow(dead_code, reason = "only some platforms have a test that unwinds in the middle of this")]
+pub fn switch_back_and_forth(times: usize) {
+    // These are what an unwinder finds if it applies the rules of one stack to another.
+    const DECOY: usize = usize::MAX / 3;
+    let captured = [DECOY; 16];
+    marline::fiber::scope(|s| {
+        let fiber = s.spawn(move || {
+            let locals = [DECOY; 512];
+            for _ in 0..times {
+                black_box((&captured, &locals));
+                s.root().switch_to();
+            }
+        });
+        (0..=times).for_each(|_| fiber.switch_to());
+    });
+}
+
 /// Unwinds as a panic does, without the hook's report.
 pub fn throw<T: Send + 'static>(payload: T) -> ! {
     std::panic::resume_unwind(Box::new(payload))

@@ -119,7 +119,19 @@ fn lowest_usable_page() -> usize {
 /// made a call is up to the optimiser, so this runs the switch itself, from a stack to that stack.
 #[test]
 fn a_suspended_stack_is_committed_down_to_its_stack_pointer() {
-    let mut registers = [0usize; 9];
+    #[unsafe(naked)]
+    unsafe extern "C" fn load_registers() -> ! {
+        std::arch::naked_asm!(
+            include_str!("../../asm/x86_64_windows.s"),
+            entry = const 0,
+            load = const 1,
+            for_good = const 0,
+            this = sym load_registers,
+            last_handler = const 0,
+            load_registers = const 0,
+        )
+    }
+    let mut registers = [0usize; 10];
     // SAFETY: the stack pointer moves to just below what is committed, as a small frame may take it, and is put back.
     let switch = || unsafe {
         std::arch::asm!(
@@ -129,9 +141,11 @@ fn a_suspended_stack_is_committed_down_to_its_stack_pointer() {
             include_str!("../../asm/x86_64_windows.s"),
             "mov rsp, r12",
             entry = const 0,
+            load = const 0,
             for_good = const 0,
             this = const 0,
             last_handler = const 0,
+            load_registers = sym load_registers,
             in("rdi") &raw mut registers,
             in("rsi") &raw const registers,
             out("r12") _,
@@ -143,7 +157,7 @@ fn a_suspended_stack_is_committed_down_to_its_stack_pointer() {
         s.set_stack_size(5 * MIB + 1);
         s.spawn(switch).switch_to();
     });
-    let [sp, .., limit, _, _] = registers;
+    let [sp, .., limit, _, _, _] = registers;
     assert!(limit <= sp, "the stack is committed to {limit:#x}, and in use to {sp:#x}");
 }
 

@@ -2,7 +2,7 @@
 
 use std::arch::{asm, naked_asm};
 
-use super::Entry;
+use super::{Entry, HAS_UNWIND_TABLES};
 use crate::sys::StackBounds;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Registers {
 
 #[unsafe(naked)]
 unsafe extern "C" fn fiber_entry() -> ! {
-    naked_asm!(include_str!("../../../asm/aarch64.s"), entry = const 1)
+    naked_asm!(include_str!("../../../asm/aarch64.s"), entry = const 1, has_tables = const 1)
 }
 
 #[inline(always)]
@@ -37,6 +37,7 @@ pub(super) unsafe fn switch(save: *mut Registers, load: *const Registers, mut wo
         asm!(
             include_str!("../../../asm/aarch64.s"),
             entry = const 0,
+            has_tables = const HAS_UNWIND_TABLES as u8,
             inout("x0") save => _,
             inout("x1") load => _,
             inout("x4") word,

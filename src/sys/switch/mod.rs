@@ -17,6 +17,11 @@ use crate::sys::StackBounds;
 /// The first function on a new stack. Its argument is where the stack's frames begin.
 pub(crate) type Entry = unsafe extern "C" fn(*mut u8) -> !;
 
+/// Whether the compiler gives every function an unwind table. Unless a flag decides, it does so if panics unwind.
+#[allow(dead_code, reason = "only the back ends that amend a DWARF table ask")]
+const HAS_UNWIND_TABLES: bool =
+    cfg!(any(unwind_tables = "always", all(unwind_tables = "for_panics", panic = "unwind")));
+
 /// Where a stack that is not running goes on.
 #[derive(Default)]
 pub(crate) struct Context {

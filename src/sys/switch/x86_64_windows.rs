@@ -18,6 +18,8 @@ pub(super) struct Registers {
     stack_limit: usize,
     deallocation_stack: usize,
     guaranteed_stack_bytes: u32,
+    /// What an unwinder takes for the return address while these registers are being loaded.
+    zero: usize,
 }
 
 impl Registers {
@@ -27,8 +29,11 @@ impl Registers {
     }
     #[inline(always)]
     pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
+        let return_address = start.cast::<usize>().wrapping_sub(1);
+        // SAFETY: the stack is unused from `start` down, and is committed for some KiB below that.
+        unsafe { return_address.write(0) };
         Registers {
-            sp: start as usize,
+            sp: return_address as usize,
             ip: fiber_entry as *const () as usize,
             rbp: 0,
             rbx: entry as usize,
@@ -39,6 +44,7 @@ impl Registers {
             stack_limit: unsafe { committed_limit(stack).read() },
             deallocation_stack: stack.guard,
             guaranteed_stack_bytes: OVERFLOW_ROOM as u32,
+            zero: 0,
         }
     }
 }
@@ -48,9 +54,25 @@ unsafe extern "C" fn fiber_entry() -> ! {
     naked_asm!(
         include_str!("../../../asm/x86_64_windows.s"),
         entry = const 1,
+        load = const 0,
         for_good = const 0,
         this = sym fiber_entry,
         last_handler = sym on_unhandled_exception,
+        load_registers = const 0,
+    )
+}
+
+/// The second half of [`switch`], which jumps here.
+#[unsafe(naked)]
+unsafe extern "C" fn load_registers() -> ! {
+    naked_asm!(
+        include_str!("../../../asm/x86_64_windows.s"),
+        entry = const 0,
+        load = const 1,
+        for_good = const 0,
+        this = sym load_registers,
+        last_handler = const 0,
+        load_registers = const 0,
     )
 }
 
@@ -61,9 +83,11 @@ pub(super) unsafe fn switch(save: *mut Registers, load: *const Registers, mut wo
             asm!(
                 include_str!("../../../asm/x86_64_windows.s"),
                 entry = const 0,
+                load = const 0,
                 for_good = const $for_good,
                 this = const 0,
                 last_handler = const 0,
+                load_registers = sym load_registers,
                 inout("rdi") save => _,
                 inout("rsi") load => _,
                 inout("rdx") word,
