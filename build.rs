@@ -7,6 +7,7 @@ fn main() {
     println!(r#"cargo::rustc-check-cfg=cfg(switch, values("x86_64_sysv", "x86_64_windows", "aarch64", "boost"))"#);
     println!(r#"cargo::rustc-check-cfg=cfg(sanitizer, values(none(), "address", "thread"))"#);
     println!(r#"cargo::rustc-check-cfg=cfg(unwind_tables, values("always", "for_panics", "never"))"#);
+    println!("cargo::rustc-check-cfg=cfg(apx)");
 
     // `cfg(sanitize)` itself may be named only on nightly.
     let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
@@ -16,6 +17,9 @@ fn main() {
     }
 
     println!(r#"cargo::rustc-cfg=unwind_tables="{}""#, unwind_tables());
+    if may_use_apx() {
+        println!("cargo::rustc-cfg=apx");
+    }
 
     match back_end() {
         Some(name) => println!(r#"cargo::rustc-cfg=switch="{name}""#),
@@ -49,6 +53,16 @@ fn unwind_tables() -> &'static str {
         None if ["linux", "android"].contains(&&*target("OS")) => "always",
         None => "for_panics",
     }
+}
+
+/// Whether the compiler may use the registers that Intel's APX adds. A wrong yes costs only a call for each switch.
+fn may_use_apx() -> bool {
+    // A stable compiler does not report `apxf`. Every processor that has it also has `avxvnniint16`, and few others do,
+    // so that catches `target-cpu=native` and processors to come. A flag may turn it off, so the flags are read too.
+    let signs = ["apxf", "egpr", "avxvnniint16", "diamondrapids", "novalake"];
+    let settings = [codegen_option("target-cpu"), codegen_option("target-feature"), vec![target("FEATURE")]].concat();
+    let mut names = settings.iter().flat_map(|list| list.split(['=', ',']));
+    target("ARCH") == "x86_64" && names.any(|name| signs.contains(&name.trim_start_matches('+')))
 }
 
 /// docs/platforms.md says why the other architectures of the `context` crate are left out.

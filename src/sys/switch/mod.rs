@@ -9,6 +9,8 @@ mod shadow_stack;
 
 use std::cell::UnsafeCell;
 
+#[cfg(not(apx))]
+use back_end::switch;
 pub(crate) use shadow_stack::check_shadow_stack;
 
 use super::sanitizer::{self, Notes};
@@ -94,9 +96,26 @@ impl Context {
         // SAFETY: the caller's contract; both contexts last at least until the other stack is running.
         unsafe {
             sanitizer::leave(self.notes.get(), (*to).notes.get(), for_good);
-            let word = back_end::switch(self.registers.get(), (*to).registers.get(), word, for_good);
+            let word = switch(self.registers.get(), (*to).registers.get(), word, for_good);
             sanitizer::arrive();
             word
         }
     }
+}
+
+/// Intel's APX adds the registers r16 to r31. `clobber_abi` leaves them out and they cannot be named as clobbers, so the
+/// compiler would keep values in them over an inlined switch. It keeps none there over a call with this ABI.
+///
+/// # Safety
+/// As for [`Context::switch`].
+#[cfg(apx)]
+#[inline(never)]
+unsafe extern "sysv64" fn switch(
+    save: *mut back_end::Registers,
+    load: *const back_end::Registers,
+    word: usize,
+    for_good: bool,
+) -> usize {
+    // SAFETY: the caller's contract.
+    unsafe { back_end::switch(save, load, word, for_good) }
 }
