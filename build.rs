@@ -4,7 +4,8 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!(r#"cargo::rustc-check-cfg=cfg(switch, values("x86_64_sysv", "x86_64_windows", "aarch64", "boost"))"#);
+    let back_ends = r#""x86_64_sysv", "x86_64_windows", "aarch64", "riscv64", "boost""#;
+    println!("cargo::rustc-check-cfg=cfg(switch, values({back_ends}))");
     println!(r#"cargo::rustc-check-cfg=cfg(sanitizer, values(none(), "address", "thread"))"#);
     println!(r#"cargo::rustc-check-cfg=cfg(unwind_tables, values("always", "for_panics", "never"))"#);
     println!("cargo::rustc-check-cfg=cfg(apx)");
@@ -24,8 +25,8 @@ fn main() {
     match back_end() {
         Some(name) => println!(r#"cargo::rustc-cfg=switch="{name}""#),
         None => println!(
-            "cargo::error=marline has no context switch for {}. It supports Linux on x86_64, aarch64, x86, arm and \
-             armv7; macOS on aarch64 and x86_64; and Windows on x86_64",
+            "cargo::error=marline has no context switch for {}. It supports Linux on x86_64, aarch64, riscv64, x86, arm \
+             and armv7; macOS, iOS and Android on aarch64 and x86_64; and Windows and FreeBSD on x86_64",
             env::var("TARGET").unwrap_or_default()
         ),
     }
@@ -74,8 +75,9 @@ fn back_end() -> Option<&'static str> {
     match (&*target("ARCH"), &*target("OS"), &*target("POINTER_WIDTH")) {
         ("x86_64", "windows", "64") => Some("x86_64_windows"),
         ("x86_64" | "aarch64", "linux" | "macos", "64") if wants_boost => Some("boost"),
-        ("x86_64", "linux" | "macos", "64") => Some("x86_64_sysv"),
-        ("aarch64", "linux" | "macos", "64") => Some("aarch64"),
+        ("x86_64", "linux" | "android" | "macos" | "ios" | "freebsd", "64") => Some("x86_64_sysv"),
+        ("aarch64", "linux" | "android" | "macos" | "ios", "64") => Some("aarch64"),
+        ("riscv64", "linux", "64") => Some("riscv64"),
         ("x86" | "arm", "linux", "32") if has_boost => Some("boost"),
         _ => None,
     }

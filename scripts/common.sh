@@ -63,6 +63,15 @@ need_rust_source() {
     export RUSTC_BOOTSTRAP=1
 }
 
+# For a target that conda-forge lacks. Sets the array `std` to the arguments that cargo needs to have its library.
+need_std() {
+    std=()
+    if ! has_rust_target "$1"; then
+        need_rust_source
+        std=(-Zbuild-std)
+    fi
+}
+
 # Leaves out what a build that is run only once has no use for.
 build_quickly() {
     export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_TEST_DEBUG=false

@@ -19,13 +19,13 @@ pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};
 #[cfg(unix)]
 use unix as os;
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "android"))]
 pub(crate) use unix::guard_in_bulk;
 #[cfg(windows)]
 use windows as os;
 
 /// Only Linux has a call for this, so no stack is done.
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
 pub(crate) unsafe fn guard_in_bulk<'a>(_stacks: impl Iterator<Item = &'a StackBounds>) -> usize {
     0
 }

@@ -80,6 +80,7 @@ pub fn each_scheduler(mut test: impl FnMut(Scheduler)) {
 pub fn runner() -> Option<String> {
     let arch = match env::consts::ARCH {
         "arm" => "armv7",
+        "riscv64" => "riscv64gc",
         arch => arch,
     };
     let arch = format!("CARGO_TARGET_{}_", arch.to_uppercase());

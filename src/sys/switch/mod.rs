@@ -2,6 +2,7 @@
 
 #[cfg_attr(switch = "x86_64_sysv", path = "x86_64_sysv.rs")]
 #[cfg_attr(switch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(switch = "riscv64", path = "riscv64.rs")]
 #[cfg_attr(switch = "x86_64_windows", path = "x86_64_windows.rs")]
 #[cfg_attr(switch = "boost", path = "boost.rs")]
 mod back_end;

@@ -10,7 +10,7 @@ pub(crate) fn check_shadow_stack() -> io::Result<()> {
     Ok(())
 }
 
-#[cfg(all(target_arch = "x86_64", not(target_os = "macos")))]
+#[cfg(all(target_arch = "x86_64", not(target_vendor = "apple")))]
 fn is_on() -> bool {
     let mut pointer = 0usize;
     // SAFETY: the instruction reads a register, and is a no-op where shadow stacks are absent or off.
@@ -18,7 +18,7 @@ fn is_on() -> bool {
     pointer != 0
 }
 
-#[cfg(all(target_arch = "aarch64", not(target_os = "macos")))]
+#[cfg(all(target_arch = "aarch64", not(target_vendor = "apple")))]
 fn is_on() -> bool {
     let mut is_off = 1usize;
     // SAFETY: `chkfeat x16` clears the bits of the features that are on, and is a no-op on older cores.
@@ -26,7 +26,7 @@ fn is_on() -> bool {
     is_off == 0
 }
 
-#[cfg(any(target_os = "macos", not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[cfg(any(target_vendor = "apple", not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
 fn is_on() -> bool {
     false
 }

@@ -2,15 +2,15 @@
 
 mod library;
 mod memory;
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg_attr(any(target_os = "linux", target_os = "android"), path = "linux/mod.rs")]
+#[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), path = "bsd/mod.rs")]
 mod os;
 mod overflow;
 mod signal_stack;
 
 pub(super) use library::pin_own_library;
 pub(crate) use memory::{Mapping, STACK_HEADER, guard_stack, page_size};
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "android"))]
 pub(crate) use os::guard_in_bulk;
 use os::install_guard;
 pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, lower_thread_priority};

@@ -18,7 +18,8 @@ fn membarrier(command: libc::c_int) -> bool {
 /// Whether [`all_threads`] is cheap enough to rely on. Once this is false it stays so.
 pub(crate) fn is_available() -> bool {
     static REGISTERED: LazyLock<bool> = LazyLock::new(|| membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
-    !IS_BLIND_TO_FENCES && *REGISTERED && !IS_REFUSED.load(Ordering::Relaxed)
+    // Before version 10, Android kills an app that makes the call.
+    !IS_BLIND_TO_FENCES && !cfg!(target_os = "android") && *REGISTERED && !IS_REFUSED.load(Ordering::Relaxed)
 }
 
 /// Acts as a sequentially consistent fence at some point in every thread. False if the system refused.

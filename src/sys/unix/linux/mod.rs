@@ -1,4 +1,4 @@
-//! The calls that only Linux has.
+//! The calls that only Linux has, Android included.
 
 pub(crate) mod affinity;
 pub(crate) mod fence;

@@ -1,24 +1,20 @@
-//! What macOS does in its own way, or not at all.
+//! What macOS, iOS and FreeBSD have in common.
+
+#[cfg_attr(target_vendor = "apple", path = "apple.rs")]
+#[cfg_attr(target_os = "freebsd", path = "freebsd.rs")]
+mod system;
 
 use std::io;
 use std::ops::Range;
+
+pub(crate) use system::lower_thread_priority;
 
 use super::check;
 
 pub(super) const MAP_FLAGS: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 pub(crate) const DISCARD_KEEPS_GUARDS: bool = false;
 
-/// Puts the calling thread in the class for long work that the user is not waiting for. The one class below that would
-/// also throttle its I/O, and keep it off the fast cores while they are idle.
-pub(crate) fn lower_thread_priority() -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    match unsafe { libc::pthread_set_qos_class_self_np(libc::qos_class_t::QOS_CLASS_UTILITY, 0) } {
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
-    }
-}
-
-/// Anonymous memory gets huge pages only if it asks for them.
+/// Anonymous memory gets a huge page only if it asks for one or, on FreeBSD, once it has used all of it.
 pub(super) fn refuse_huge_pages(_pages: Range<usize>) {}
 
 /// Makes `pages` fault on any access.
@@ -41,9 +37,11 @@ pub(crate) unsafe fn discard_pages(pages: Range<usize>) {
     unsafe { libc::mmap(pages.start as *mut _, pages.len(), protection, MAP_FLAGS | libc::MAP_FIXED, -1, 0) };
 }
 
-/// No call confines a thread to a core.
+/// Apple's systems have no call that confines a thread to a core. FreeBSD's `cpuset_setaffinity` is not used.
 pub(crate) mod affinity {
     use std::io;
+
+    use super::system::SYSTEM;
 
     pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
         Err(unsupported())
@@ -54,11 +52,12 @@ pub(crate) mod affinity {
     }
 
     fn unsupported() -> io::Error {
-        io::Error::new(io::ErrorKind::Unsupported, "an affinity cannot be set: macOS does not confine threads to cores")
+        let message = format!("an affinity cannot be set: marline does not confine threads to cores on {SYSTEM}");
+        io::Error::new(io::ErrorKind::Unsupported, message)
     }
 }
 
-/// No call is documented to fence other threads.
+/// Apple documents no call that fences other threads, and FreeBSD has one only in its latest releases.
 pub(crate) mod fence {
     pub(crate) fn is_available() -> bool {
         false
