@@ -92,15 +92,17 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, machin
     {
         // SAFETY: the kernel passes a valid `info`.
         let address = unsafe { (*info).si_addr() } as usize;
-        // SAFETY: the call only reads the text.
-        (watch.on_fault)(address, &|text| {
-            _ = unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) }
-        });
+        (watch.on_fault)(address, &write_to_stderr);
     }
     if let Some(previous) = PREVIOUS[usize::from(signal != SIGNALS[0])].get() {
         // SAFETY: these are the kernel's arguments.
         unsafe { previous.deliver(signal, info, machine) }
     }
+}
+
+fn write_to_stderr(text: &[u8]) {
+    // SAFETY: the call only reads the text.
+    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }
 
 impl Previous {
