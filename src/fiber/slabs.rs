@@ -6,7 +6,11 @@ use std::io;
 use super::stack::{Stack, StackSize};
 use crate::sys::Mapping;
 
-/// Mappings double in size up to this, so that a million stacks take about a thousand of them.
+/// A new mapping adds at most one part in this many to the stacks that there are. Under `mlockall` or strict
+/// overcommit the process is charged for all of it at once, however little is used.
+const GROWTH_DIVISOR: usize = 8;
+const FEWEST_STACKS: usize = 4;
+/// Mappings grow up to this, so that a million stacks take about a thousand of them.
 const LARGEST_SLAB: usize = if usize::BITS >= 64 { 1 << 30 } else { 1 << 24 };
 
 /// A stack with no memory behind it.
@@ -66,7 +70,9 @@ impl Slabs {
     }
 
     fn grow(&mut self, size: StackSize) -> io::Result<usize> {
-        let mut capacity = self.capacity.max(4).min(LARGEST_SLAB / size.stride()).max(1);
+        // Rounding down makes the total pass through each power of two, which is a common number of tasks.
+        let share = self.capacity.checked_ilog2().map_or(0, |log| 1 << log) / GROWTH_DIVISOR;
+        let mut capacity = share.max(FEWEST_STACKS).min(LARGEST_SLAB / size.stride()).max(1);
         // Under a cap on address space a smaller mapping may still fit.
         let mapping = loop {
             match Mapping::new(capacity * size.stride()) {

@@ -6,7 +6,7 @@ use std::{fs, io, ptr, thread};
 
 use marline::sync::{Event, WaitGroup};
 
-use super::resident_bytes;
+use super::{process_status, resident_bytes};
 use crate::common::{in_child, with_pool, with_scheduler};
 use crate::support::*;
 
@@ -217,6 +217,25 @@ fn wait_any_in_a_long_loop_does_not_grow() {
             while !sizes.windows(2).any(|pair| pair[1] < pair[0] + MIB) {
                 assert!(sizes.len() <= 3, "the resident bytes kept growing: {sizes:?}");
                 sizes.push(resident_after(100_000));
+            }
+        });
+    })
+    .assert_finished();
+}
+
+/// Under `mlockall` or strict overcommit, all that is mapped is charged to the process.
+#[test]
+fn little_more_is_mapped_than_the_stacks_in_use() {
+    const STACK: usize = 16 * MIB;
+    in_child(|| {
+        marline::fiber::scope(|s| {
+            s.set_stack_size(STACK);
+            let before = process_status("VmSize") * KIB;
+            for stacks in 1..=70 {
+                s.spawn(|| s.root().switch_to()).switch_to();
+                let mapped = (process_status("VmSize") * KIB).saturating_sub(before) / STACK;
+                // The allocator may reserve as much as 8 of these for a new thread.
+                assert!(mapped <= stacks + stacks / 8 + 4 + 8, "room for {mapped} stacks is mapped for {stacks}");
             }
         });
     })
