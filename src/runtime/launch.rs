@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::idle::Sleepers;
-use super::lifecycle::{Affinity, Config, HelperThreads, Role, ThreadHook, WorkerList};
+use super::lifecycle::{Affinity, Config, HelperThreads, Role, ThreadHook, UsableCores, WorkerList};
 use super::queue::SharedQueues;
 use super::worker::{Worker, WorkerParts};
 use super::{Runtime, background};
@@ -63,7 +63,8 @@ impl Runtime {
 
 /// Starts every worker, and waits for their start hooks. On an error, those that did start have been joined.
 pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
-    let cores = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
+    let chosen_cores = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
+    let cores = chosen_cores.or_else(|| config.is_permanent.then(UsableCores::of_main_thread_if_more)?);
     let (count, stack_size) = config.validate(cores.as_ref())?;
     raw::prepare_thread()?;
     let parts: Vec<_> = (0..count).map(|index| WorkerParts::new(&config, Role::Pool(index))).collect();

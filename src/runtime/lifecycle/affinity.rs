@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use super::at_ordinary_priority;
 use super::config::invalid;
-use crate::sys::affinity::{allowed_cores, confine_to};
+use crate::sys::affinity::{allowed_cores, confine_to, main_thread_cores};
 use crate::sys::stay_loaded;
 
 /// No system numbers more cores than this, so a longer list is cut short.
@@ -46,19 +46,37 @@ impl Affinity {
         if cores.is_empty() {
             return Err(invalid(format!("the affinity has no usable core: this thread may use only {allowed:?}")));
         }
-        Ok(UsableCores { usable: Affinity { cores, one_each: self.one_each }, allowed: allowed.into() })
+        let parallelism = own_parallelism().min(allowed.iter().filter(|core| cores.contains(core)).count());
+        Ok(UsableCores { usable: Affinity { cores, one_each: self.one_each }, allowed: allowed.into(), parallelism })
     }
+}
+
+/// How many threads can run at once, given the calling thread's cores and the quota of the process.
+pub(super) fn own_parallelism() -> usize {
+    // Only std looks at the quotas of parent cgroups. Only `num_cpus` has an answer where std has an error.
+    num_cpus::get().min(thread::available_parallelism().map_or(usize::MAX, usize::from))
 }
 
 pub(in crate::runtime) struct UsableCores {
     usable: Affinity,
-    /// The cores of the thread that built the scheduler.
+    /// The cores of the thread that built the scheduler, or else of the main thread.
     allowed: Arc<[usize]>,
+    /// How many workers can run at once.
+    pub(super) parallelism: usize,
 }
 
 impl UsableCores {
-    pub(in crate::runtime) fn distinct_cores(&self) -> usize {
-        self.allowed.iter().filter(|core| self.usable.cores.contains(core)).count()
+    /// The cores of the main thread, if the caller has been pinned to fewer. The default scheduler serves the whole
+    /// process, so it must not inherit the cores of whichever thread happens to use it first.
+    pub(in crate::runtime) fn of_main_thread_if_more() -> Option<UsableCores> {
+        let (cores, own) = (main_thread_cores().ok()?, allowed_cores().ok()?);
+        if cores.len() <= own.len() {
+            return None;
+        }
+        // Only a thread that has those cores can count them, and the caller must not be moved from its own.
+        let count = || confine_to(&cores).map(|()| own_parallelism()).ok();
+        let parallelism = thread::scope(|s| thread::Builder::new().spawn_scoped(s, count).ok()?.join().ok()?)?;
+        Some(UsableCores { allowed: cores.as_slice().into(), usable: Affinity::any_of(cores), parallelism })
     }
 
     /// Confines the calling thread to the cores that any worker may use.

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::affinity::{Affinity, UsableCores};
+use super::affinity::{Affinity, UsableCores, own_parallelism};
 use crate::fiber::StackSize;
 use crate::runtime::inspect::Observer;
 
@@ -59,7 +59,7 @@ pub(in crate::runtime) fn invalid(message: String) -> io::Error {
 
 /// How many workers can run at once, if they are confined to `cores`.
 pub(in crate::runtime) fn count_cores(cores: Option<&UsableCores>) -> usize {
-    num_cpus::get().min(cores.map_or(usize::MAX, UsableCores::distinct_cores))
+    cores.map_or_else(own_parallelism, |cores| cores.parallelism)
 }
 
 impl Config {

@@ -19,6 +19,11 @@ pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok((0..GROUP_SIZE).filter(|bit| affinity.Mask >> bit & 1 != 0).map(|bit| first + bit).collect())
 }
 
+/// Nothing needs this here, where a new thread gets the cores of the process and not those of its parent.
+pub(crate) fn main_thread_cores() -> io::Result<Vec<usize>> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// `cores` are among those that one call of [`allowed_cores`] has given.
 pub(crate) fn confine_to(cores: &[usize]) -> io::Result<()> {
     let mut affinity = GROUP_AFFINITY::default();

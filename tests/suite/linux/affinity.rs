@@ -1,11 +1,11 @@
 //! Affinity, as the kernel reports it.
 
-use std::fs;
+use std::{fs, thread};
 
 use marline::scheduler::{Affinity, Scheduler};
 use marline::task::{Builder, Place};
 
-use crate::common::watchdog;
+use crate::common::{in_child, watchdog};
 
 fn own_cores() -> Vec<usize> {
     let status = fs::read_to_string("/proc/thread-self/status").unwrap();
@@ -50,4 +50,22 @@ fn no_usable_core_is_an_error() {
         let error = Scheduler::builder().affinity(affinity).build().unwrap_err();
         assert!(error.to_string().contains("no usable core"), "{error}");
     }
+}
+
+#[test]
+fn a_first_use_from_a_pinned_thread_does_not_confine_the_default_scheduler() {
+    in_child(|| {
+        let (cores, workers) = (own_cores(), Scheduler::builder().build().unwrap().workers());
+        let affinity = Affinity::any_of([cores[0]]);
+        let pinned = Scheduler::builder().workers(1).affinity(affinity).build().unwrap();
+        // A thread inherits its parent's cores, but not its scheduler.
+        let first_use = || [own_cores(), marline::spawn(own_cores).join().unwrap()];
+        let [caller, worker] = pinned.run(|| thread::spawn(first_use).join().unwrap());
+        assert_eq!((caller, &worker), (vec![cores[0]], &cores));
+        assert_eq!(marline::spawn(|| marline::blocking(own_cores)).join().unwrap(), cores);
+        let dedicated = || Builder::new().place(Place::Dedicated).spawn(own_cores).join().unwrap();
+        assert_eq!(pinned.run(|| thread::spawn(dedicated).join().unwrap()), cores);
+        assert_eq!(marline::scheduler::current().workers(), workers);
+    })
+    .assert_finished();
 }

@@ -1,6 +1,7 @@
 //! What only the kernel can confirm. Each test runs in a child process, where no other test disturbs the readings.
 
 mod affinity;
+mod cgroup;
 mod exhaustion;
 mod idle;
 mod memory;

@@ -47,6 +47,10 @@ pub(crate) mod affinity {
         Err(unsupported())
     }
 
+    pub(crate) fn main_thread_cores() -> io::Result<Vec<usize>> {
+        Err(unsupported())
+    }
+
     pub(crate) fn confine_to(_cores: &[usize]) -> io::Result<()> {
         Err(unsupported())
     }

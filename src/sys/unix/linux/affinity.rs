@@ -11,9 +11,20 @@ const CORES: usize = 8192;
 type Mask = [Word; CORES / WORD_BITS];
 
 pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
+    cores_of(0)
+}
+
+/// The cores of the main thread, which stand for those that the process was given.
+pub(crate) fn main_thread_cores() -> io::Result<Vec<usize>> {
+    // The main thread has the id of the process.
+    cores_of(std::process::id() as libc::pid_t)
+}
+
+/// Id 0 is the calling thread.
+fn cores_of(thread: libc::pid_t) -> io::Result<Vec<usize>> {
     let mut mask: Mask = [0; _];
     // SAFETY: the kernel writes no more than the size given.
-    check(unsafe { libc::sched_getaffinity(0, size_of::<Mask>(), mask.as_mut_ptr().cast()) })?;
+    check(unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), mask.as_mut_ptr().cast()) })?;
     Ok((0..CORES).filter(|core| mask[core / WORD_BITS] >> (core % WORD_BITS) & 1 != 0).collect())
 }
 
