@@ -18,6 +18,11 @@ pub(crate) fn is_available() -> bool {
     !IS_BLIND_TO_FENCES && !*IS_WINE
 }
 
+/// The call needs no preparation.
+pub(crate) fn is_warming_up() -> bool {
+    false
+}
+
 /// Acts as a sequentially consistent fence at some point in every thread. False if the system cannot do that.
 #[must_use]
 pub(crate) fn all_threads() -> bool {

@@ -8,6 +8,7 @@ use crate::base::spin_until;
 use crate::context::Priority;
 use crate::runtime::queue::handle::{QueueHandle, steal_with};
 use crate::runtime::queue::{ForkList, JobRef};
+use crate::sys::fence;
 
 /// How often a worker looks for an answer to its requests before it takes the forks: for a few microseconds in all.
 const LOOKS_FOR_ANSWER: usize = 8;
@@ -127,31 +128,35 @@ impl LocalQueues {
 
     /// For a worker that never goes idle: asks first, and takes from those who have not answered since.
     pub(in crate::runtime::queue) fn request_or_take_forks(&self) {
-        if self.shares_work() && !self.any_other(usize::MAX, |other| other.forks.request()) {
+        if self.shares_work() && !self.any_other(usize::MAX, |other| other.forks.request()) && !fence::is_warming_up() {
             self.take_forks(&self.lists_that_hide_forks());
         }
     }
 
     /// For a worker that is about to sleep. Says whether it should do so only briefly, because some worker has put off
-    /// a request.
+    /// a request, or has forks that cannot be taken until the system is ready to fence other threads.
     pub(super) fn watch_forks(&self) -> bool {
-        let mut is_watching = false;
+        let (mut is_watching, is_warming_up) = (false, fence::is_warming_up());
         self.any_other(usize::MAX, |other| {
-            is_watching |= other.forks.watch();
+            is_watching |= other.forks.watch() || (is_warming_up && other.forks.may_hide_forks());
             false
         });
         is_watching
     }
 
     /// For a worker that is about to sleep. False means that every other worker will queue its next fork by itself,
-    /// except those that have put off a request if this one `is_watching`.
+    /// except those that this one will soon look at again, if it `is_watching`.
     pub(in crate::runtime) fn obtain_forks(&self, is_watching: bool) -> bool {
         let mut lists = self.lists_that_hide_forks();
         lists.retain(|list| !(is_watching && list.is_put_off()));
         // Taking forks interrupts every core, so the owners first get the time to reach their next `join`.
         let has_asked = lists.iter().filter(|list| list.request()).count() > 0;
         let is_answered = || lists.iter().any(|list| list.has_answered());
-        (has_asked && spin_until(iter::repeat_n(16, LOOKS_FOR_ANSWER), is_answered)) || self.take_forks(&lists)
+        if has_asked && spin_until(iter::repeat_n(16, LOOKS_FOR_ANSWER), is_answered) {
+            return true;
+        }
+        // A fence that blocks would hold up this worker's fibers, and the owners too, whose locks it holds.
+        !(is_watching && fence::is_warming_up()) && self.take_forks(&lists)
     }
 
     fn lists_that_hide_forks(&self) -> Vec<Arc<ForkList>> {

@@ -67,6 +67,10 @@ pub(crate) mod fence {
         false
     }
 
+    pub(crate) fn is_warming_up() -> bool {
+        false
+    }
+
     #[must_use]
     pub(crate) fn all_threads() -> bool {
         false
