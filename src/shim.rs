@@ -5,8 +5,9 @@
 /// For a field that passes from thread to thread, so that the models check each access for a race.
 pub(crate) use std::cell::Cell as SharedCell;
 pub(crate) use std::sync::{Arc, atomic};
-pub(crate) use std::thread::{Thread, current, park, park_timeout};
 use std::time::{Duration, Instant};
+
+pub(crate) use crate::sys::park::{Thread, current, park, park_timeout};
 
 /// A pair of fences that order memory as two full fences would, with nearly all the cost on one side.
 pub(crate) mod asymmetric_fence {

@@ -1,11 +1,13 @@
-//! What only Windows can confirm: how stacks are committed, where faults go, and affinity.
+//! What only Windows can confirm: how stacks are committed, where faults go, affinity, and parking.
 
 use std::cell::{Cell, RefCell};
 use std::hint::black_box;
-use std::{mem, ptr};
+use std::time::Instant;
+use std::{mem, ptr, thread};
 
 use marline::fiber;
 use marline::scheduler::{Affinity, Scheduler};
+use marline::sync::Event;
 use marline::task::{Builder, Place};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     EXCEPTION_EXECUTE_HANDLER, EXCEPTION_POINTERS, RaiseException, SetUnhandledExceptionFilter,
@@ -216,4 +218,32 @@ fn affinity_shows_in_each_workers_mask() {
         let error = Scheduler::builder().affinity(Affinity::any_of([100_000])).build().unwrap_err();
         assert!(error.to_string().contains("no usable core"), "{error}");
     });
+}
+
+/// Each thread keeps its timer in a thread-local, which may be destroyed before another's destructor waits.
+#[test]
+fn a_thread_times_out_and_is_woken_both_before_and_after_it_has_lost_its_timer() {
+    static ASKED: Counter = Counter::new();
+    static ANSWER: Event = Event::auto();
+    fn wait_in_both_ways() {
+        let start = Instant::now();
+        assert!(!ANSWER.wait_timeout(BRIEF) && start.elapsed() >= BRIEF);
+        ASKED.bump();
+        ANSWER.wait();
+    }
+    thread_local!(static LAST_TO_GO: OnDrop<fn()> = OnDrop::new(wait_in_both_ways));
+    // No other thread can start or end while that destructor waits, so it has a process to itself.
+    let exit = in_child(|| {
+        let waiter = thread::spawn(|| {
+            LAST_TO_GO.with(|_| ());
+            wait_in_both_ways();
+        });
+        for asked in 1..=2 {
+            hold_thread_until(|| ASKED.get() == asked);
+            thread::sleep(BRIEF);
+            ANSWER.signal();
+        }
+        waiter.join().unwrap();
+    });
+    exit.assert_finished();
 }

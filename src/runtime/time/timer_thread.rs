@@ -8,7 +8,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use super::Chore;
 use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until};
 use crate::context::Region;
 use crate::runtime::lifecycle::HelperThreads;
+use crate::shim;
 use crate::wake::{Mailbox, WakeList};
 
 const SHARDS: usize = 64;
@@ -61,6 +62,8 @@ struct Control {
     generation: u64,
     /// The alarms have changed since the thread began to look at them.
     is_stale: bool,
+    /// The thread, from when it decides to park. It does not use a `Condvar`, whose timeout is coarse on Windows.
+    sleeper: Option<shim::Thread>,
 }
 
 pub(in crate::runtime) struct TimerThread {
@@ -70,7 +73,6 @@ pub(in crate::runtime) struct TimerThread {
     wakes_at: AtomicU64,
     is_stopping: AtomicBool,
     control: CachePadded<Mutex<Control>>,
-    changed: Condvar,
     threads: HelperThreads,
 }
 
@@ -95,7 +97,6 @@ impl TimerThread {
             wakes_at: AtomicU64::new(NEVER),
             is_stopping: AtomicBool::new(false),
             control: CachePadded::default(),
-            changed: Condvar::new(),
             threads,
         })
     }
@@ -178,8 +179,11 @@ impl TimerThread {
 
     fn interrupt(&self, mut control: MutexGuard<'_, Control>) {
         control.is_stale = true;
+        let sleeper = control.sleeper.take();
         drop(control);
-        self.changed.notify_all();
+        if let Some(sleeper) = sleeper {
+            sleeper.unpark();
+        }
     }
 
     /// False if the alarm has gone off.
@@ -207,12 +211,17 @@ impl TimerThread {
                 continue;
             }
             self.wakes_at.store(next, SeqCst);
-            let left = Duration::from_nanos(next.saturating_sub(self.nanos(Instant::now())));
-            control = match next {
-                NEVER if self.is_stopping.load(SeqCst) => return control.thread = None,
-                NEVER => self.changed.wait(control).ignore_poison(),
-                _ => self.changed.wait_timeout(control, left).ignore_poison().0,
-            };
+            if next == NEVER && self.is_stopping.load(SeqCst) {
+                control.thread = None;
+                return;
+            }
+            control.sleeper = Some(shim::current());
+            drop(control);
+            match next {
+                NEVER => shim::park(),
+                _ => shim::park_timeout(Duration::from_nanos(next.saturating_sub(self.nanos(Instant::now())))),
+            }
+            control = self.control();
         }
     }
 

@@ -16,6 +16,11 @@ use os::install_guard;
 pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, lower_thread_priority};
 pub(crate) use overflow::watch_for_overflow;
 
+/// Here the timeout of std's park is precise already.
+pub(crate) mod park {
+    pub(crate) use std::thread::{Thread, current, park, park_timeout};
+}
+
 /// Turns a libc status into a result.
 fn check(status: libc::c_int) -> std::io::Result<()> {
     if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }

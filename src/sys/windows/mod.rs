@@ -5,6 +5,7 @@ mod exceptions;
 pub(crate) mod fence;
 mod library;
 mod memory;
+pub(crate) mod park;
 
 pub(super) use exceptions::on_unhandled_exception;
 pub(crate) use exceptions::watch_for_overflow;
