@@ -25,8 +25,8 @@ fn main() {
     match back_end() {
         Some(name) => println!(r#"cargo::rustc-cfg=switch="{name}""#),
         None => println!(
-            "cargo::error=marline has no context switch for {}. It supports Linux on x86_64, aarch64, riscv64, x86, arm \
-             and armv7; macOS, iOS and Android on aarch64 and x86_64; and Windows and FreeBSD on x86_64",
+            "cargo::error=marline has no context switch for {}. It supports Linux on x86_64, aarch64, riscv64, x86, \
+             arm and armv7; macOS, iOS and Android on aarch64 and x86_64; and Windows and FreeBSD on x86_64",
             env::var("TARGET").unwrap_or_default()
         ),
     }

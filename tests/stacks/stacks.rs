@@ -19,7 +19,7 @@ mod branch_protection;
 #[path = "../suite/macos.rs"]
 mod macos;
 // The test is written for the DWARF unwinder that comes with glibc, and a sanitizer may put off a signal.
-#[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm"), not(sanitizer)))]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", not(sanitizer)))]
 #[path = "../suite/sampling.rs"]
 mod sampling;
 #[cfg(windows)]

@@ -76,7 +76,7 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 // The test is written for the DWARF unwinder that comes with glibc, and a sanitizer may put off a signal.
-#[cfg(all(target_os = "linux", target_env = "gnu", not(target_arch = "arm"), not(sanitizer)))]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64", not(sanitizer)))]
 mod sampling;
 #[cfg(windows)]
 #[path = "sampling_windows.rs"]

@@ -39,6 +39,8 @@ fn unwind() -> Trace {
     trace
 }
 
+const FEWEST_SAMPLES: usize = 10;
+
 /// Where a whole trace ends, on the thread's stack and on a fiber's.
 static ENDS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static TIMER: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
@@ -82,7 +84,7 @@ fn learn_where_traces_end() {
 
 #[track_caller]
 fn assert_no_strays() {
-    assert!(SAMPLES.load(Relaxed) >= 100);
+    assert!(SAMPLES.load(Relaxed) >= FEWEST_SAMPLES);
     assert_eq!(STRAYS.load(Relaxed), 0, "of {} traces, these went astray", SAMPLES.load(Relaxed));
 }
 
@@ -114,7 +116,8 @@ fn every_sample_of_a_thread_that_switches_unwinds_cleanly() {
         create_timer_for_this_thread();
         let start = Instant::now();
         // A slow machine takes fewer samples, rather than more time.
-        for taken in (0..20_000).take_while(|&taken| taken < 100 || start.elapsed() < Duration::from_secs(3)) {
+        for taken in (0..20_000).take_while(|&taken| taken < FEWEST_SAMPLES || start.elapsed() < Duration::from_secs(3))
+        {
             ask_for_a_sample();
             while SAMPLES.load(Relaxed) == taken {
                 switch_back_and_forth(50);

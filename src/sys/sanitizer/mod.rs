@@ -16,5 +16,5 @@ pub(super) use back_end::{Notes, arrive, leave};
 /// Whether use of memory is checked allocation by allocation, which carving them from larger ones would defeat.
 pub(crate) const CHECKS_ALLOCATIONS: bool = cfg!(sanitizer = "address");
 /// Whether an ordering that rests on a fence alone would be reported as a race.
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(any(target_vendor = "apple", target_os = "freebsd")))]
 pub(crate) const IS_BLIND_TO_FENCES: bool = cfg!(sanitizer = "thread");

@@ -104,8 +104,8 @@ impl Context {
     }
 }
 
-/// Intel's APX adds the registers r16 to r31. `clobber_abi` leaves them out and they cannot be named as clobbers, so the
-/// compiler would keep values in them over an inlined switch. It keeps none there over a call with this ABI.
+/// Intel's APX adds the registers r16 to r31. `clobber_abi` leaves them out and they cannot be named as clobbers, so
+/// the compiler would keep values in them over an inlined switch. It keeps none there over a call with this ABI.
 ///
 /// # Safety
 /// As for [`Context::switch`].

@@ -1,8 +1,8 @@
 //! A fence that one thread makes on behalf of all the others, which then need only a compiler fence.
 //!
 //! A process has to register for it first. That is instant while it has one thread, and otherwise waits for a grace
-//! period of the kernel, which takes 5 to 25 ms. So a thread is started to do the waiting. Other threads may rely on the
-//! fence at once, because whoever needs it before that thread has finished registers too.
+//! period of the kernel, which takes 5 to 25 ms. So a thread is started to do the waiting. Other threads may rely on
+//! the fence at once, because whoever needs it before that thread has finished registers too.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
