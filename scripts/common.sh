@@ -63,6 +63,15 @@ need_rust_source() {
     export RUSTC_BOOTSTRAP=1
 }
 
+# For a target that conda-forge lacks. Sets the array `std` to the arguments that cargo needs to have its library.
+need_std() {
+    std=()
+    if ! has_rust_target "$1"; then
+        need_rust_source
+        std=(-Zbuild-std)
+    fi
+}
+
 # Leaves out what a build that is run only once has no use for.
 build_quickly() {
     export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_TEST_DEBUG=false
@@ -72,4 +81,13 @@ build_quickly() {
 cargo_stacks() {
     [[ tests/stacks/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock tests/stacks/
     cargo "$1" --manifest-path tests/stacks/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" "${@:2}"
+}
+
+# run_host_cases COMMAND...: runs each case of tests/programs/host.c, whose name goes last on the command line.
+run_host_cases() {
+    local name failed=0
+    for name in unused fault-on-another-thread fault-after-close task-after-close timer-after-close; do
+        if [[ $(timeout 120 "$@" $name) == passed ]]; then echo "$name: ok"; else echo "$name: FAILED" && failed=1; fi
+    done
+    return $failed
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod fork;
+mod loader;
 pub(crate) mod sanitizer;
 mod stack;
 mod switch;
@@ -10,21 +11,22 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub(crate) use loader::stay_loaded;
 pub(crate) use os::{
     DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, lower_thread_priority,
-    page_size, watch_for_overflow,
+    page_size, park, watch_for_overflow,
 };
 pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};
 #[cfg(unix)]
 use unix as os;
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "android"))]
 pub(crate) use unix::guard_in_bulk;
 #[cfg(windows)]
 use windows as os;
 
 /// Only Linux has a call for this, so no stack is done.
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
 pub(crate) unsafe fn guard_in_bulk<'a>(_stacks: impl Iterator<Item = &'a StackBounds>) -> usize {
     0
 }

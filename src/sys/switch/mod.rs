@@ -2,6 +2,7 @@
 
 #[cfg_attr(switch = "x86_64_sysv", path = "x86_64_sysv.rs")]
 #[cfg_attr(switch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(switch = "riscv64", path = "riscv64.rs")]
 #[cfg_attr(switch = "x86_64_windows", path = "x86_64_windows.rs")]
 #[cfg_attr(switch = "boost", path = "boost.rs")]
 mod back_end;
@@ -9,6 +10,8 @@ mod shadow_stack;
 
 use std::cell::UnsafeCell;
 
+#[cfg(not(apx))]
+use back_end::switch;
 pub(crate) use shadow_stack::check_shadow_stack;
 
 use super::sanitizer::{self, Notes};
@@ -16,6 +19,11 @@ use crate::sys::StackBounds;
 
 /// The first function on a new stack. Its argument is where the stack's frames begin.
 pub(crate) type Entry = unsafe extern "C" fn(*mut u8) -> !;
+
+/// Whether the compiler gives every function an unwind table. Unless a flag decides, it does so if panics unwind.
+#[allow(dead_code, reason = "only the back ends that amend a DWARF table ask")]
+const HAS_UNWIND_TABLES: bool =
+    cfg!(any(unwind_tables = "always", all(unwind_tables = "for_panics", panic = "unwind")));
 
 /// Where a stack that is not running goes on.
 #[derive(Default)]
@@ -89,9 +97,26 @@ impl Context {
         // SAFETY: the caller's contract; both contexts last at least until the other stack is running.
         unsafe {
             sanitizer::leave(self.notes.get(), (*to).notes.get(), for_good);
-            let word = back_end::switch(self.registers.get(), (*to).registers.get(), word, for_good);
+            let word = switch(self.registers.get(), (*to).registers.get(), word, for_good);
             sanitizer::arrive();
             word
         }
     }
+}
+
+/// Intel's APX adds the registers r16 to r31. `clobber_abi` leaves them out and they cannot be named as clobbers, so
+/// the compiler would keep values in them over an inlined switch. It keeps none there over a call with this ABI.
+///
+/// # Safety
+/// As for [`Context::switch`].
+#[cfg(apx)]
+#[inline(never)]
+unsafe extern "sysv64" fn switch(
+    save: *mut back_end::Registers,
+    load: *const back_end::Registers,
+    word: usize,
+    for_good: bool,
+) -> usize {
+    // SAFETY: the caller's contract.
+    unsafe { back_end::switch(save, load, word, for_good) }
 }
