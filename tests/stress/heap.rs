@@ -12,22 +12,27 @@ const STRIPES: usize = 64;
 #[repr(align(128))]
 struct Stripe(AtomicUsize);
 
-static LIVE: [[Stripe; STRIPES]; 2] = [const { [const { Stripe(AtomicUsize::new(0)) }; STRIPES] }; 2];
+static LIVE: [[Stripe; STRIPES]; 3] = [const { [const { Stripe(AtomicUsize::new(0)) }; STRIPES] }; 3];
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static STRIPE: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// The chunks that tasks are allocated from are counted apart, since their caches would hide a small leak elsewhere.
+/// Chunks of tasks and large buffers are counted apart, since they come and go by chance and would hide a small leak.
 #[derive(Clone, Copy)]
 pub enum Blocks {
+    Small,
+    Large,
     TaskChunks,
-    Others,
 }
 
 fn count(layout: Layout) -> &'static AtomicUsize {
-    let blocks = if (layout.size(), layout.align()) == (4096, 64) { Blocks::TaskChunks } else { Blocks::Others };
+    let blocks = match (layout.size(), layout.align()) {
+        (4096, 64) => Blocks::TaskChunks,
+        (..4096, _) => Blocks::Small,
+        _ => Blocks::Large,
+    };
     let index = STRIPE.get().unwrap_or_else(|| THREADS.fetch_add(1, Relaxed) % STRIPES);
     STRIPE.set(Some(index));
     &LIVE[blocks as usize][index].0

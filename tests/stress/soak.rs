@@ -18,8 +18,10 @@ const LARGE_BURST: usize = 10_000;
 /// By how much the floor of resident memory may rise from the second quarter to the last. In a soak of 100 million
 /// tasks, a byte lost for every ten comes to more.
 const RESIDENT_SLACK_KIB: usize = 4096;
-/// The same for the live heap. It allows for a queue or a table that doubles once more.
-const HEAP_SLACK_KIB: usize = 128;
+/// The same for the heap's small blocks, which is where a lost task, waiter or timer would be.
+const SMALL_SLACK_KIB: usize = 128;
+/// The same for its large blocks. Each queue of a worker doubles in the first round that fills it, and may halve again.
+const LARGE_SLACK_KIB: usize = 512;
 /// The same for the chunks of tasks. Their caches fill and empty by chance: the shared one holds up to 1 MiB when idle.
 const CHUNK_SLACK_KIB: usize = 1024;
 
@@ -40,7 +42,8 @@ impl Goal {
 
 /// The least readings of one period, in KiB. Bursts and caches come and go, but a leak raises the floor too.
 struct Floor {
-    heap: usize,
+    small: usize,
+    large: usize,
     chunks: usize,
     resident: usize,
 }
@@ -51,12 +54,13 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
     let mut floors = Vec::with_capacity(PERIODS);
     let mut awaitings = AWAITINGS.into_iter().cycle();
     for period in 1..=PERIODS {
-        let mut floor = Floor { heap: usize::MAX, chunks: usize::MAX, resident: usize::MAX };
+        let mut floor = Floor { small: usize::MAX, large: usize::MAX, chunks: usize::MAX, resident: usize::MAX };
         loop {
             (0..ROUNDS_IN_A_CYCLE).for_each(|_| rounds.run_next());
             service.serve();
             service.burst(SMALL_BURST, awaitings.next().unwrap(), || ());
-            floor.heap = floor.heap.min(heap::live_bytes(Blocks::Others) / KIB);
+            floor.small = floor.small.min(heap::live_bytes(Blocks::Small) / KIB);
+            floor.large = floor.large.min(heap::live_bytes(Blocks::Large) / KIB);
             floor.chunks = floor.chunks.min(heap::live_bytes(Blocks::TaskChunks) / KIB);
             floor.resident = floor.resident.min(resident_kib());
             if goal.progress(start.elapsed(), tasks(rounds)) >= period as f64 / PERIODS as f64 {
@@ -64,17 +68,17 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
             }
         }
         let (seconds, tasks, seed) = (start.elapsed().as_secs(), tasks(rounds), rounds.seed);
-        let Floor { heap, chunks, resident } = floor;
-        say(format_args!(
-            "{seconds:5} s {tasks:12} tasks, KiB: {heap:6} heap {chunks:6} chunks {resident:7} resident, next seed {seed}"
-        ));
+        let Floor { small, large, chunks, resident } = floor;
+        let heap = format!("{small:5} small {large:5} large {chunks:5} chunks");
+        say(format_args!("{seconds:5} s {tasks:12} tasks, KiB: {heap} {resident:7} resident, next seed {seed}"));
         floors.push(floor);
         // Each way of waiting has one large burst in each quarter.
         if let Some(&awaiting) = AWAITINGS.get((period - 1) % (PERIODS / 4)) {
             expect_memory_back(&service, awaiting);
         }
     }
-    expect_flat("the live heap", floors.iter().map(|floor| floor.heap), HEAP_SLACK_KIB);
+    expect_flat("the small blocks", floors.iter().map(|floor| floor.small), SMALL_SLACK_KIB);
+    expect_flat("the large blocks", floors.iter().map(|floor| floor.large), LARGE_SLACK_KIB);
     expect_flat("the chunks of tasks", floors.iter().map(|floor| floor.chunks), CHUNK_SLACK_KIB);
     expect_flat("resident memory", floors.iter().map(|floor| floor.resident), RESIDENT_SLACK_KIB);
     let rate = tasks(rounds) as f64 / start.elapsed().as_secs_f64();

@@ -218,7 +218,7 @@ impl Placement {
         let (load, least) = (Load::own(own, kind), self.least_load(view, candidate));
         if !load.exceeds(least) && !self.expects_holder(view, candidate, load) {
             if habit == Habit::Queues {
-                self.end_turn(view);
+                end_turn(view);
             } else {
                 self.credit.set(Some((slot, load.of_kind / (2 * TOLERANCE))));
             }
@@ -253,7 +253,7 @@ impl Placement {
         }
         let job = if load.exceeds(least) { None } else { shared.deferred[candidate.priority].pop(candidate.lane, now) };
         if job.is_some() && candidate.kind.1 == Habit::Queues {
-            self.end_turn(view);
+            end_turn(view);
         } else {
             // This worker's last job may have been the one that the others were waiting for.
             wake_least_loaded(view, candidate, least);
@@ -279,12 +279,6 @@ impl Placement {
             && (load.of_kind, load.queued_and_turn.0) == (1, 0)
             && others(own, shared).any(|other| !other.is_free_for(job.priority))
             && is_patient()
-    }
-
-    /// Sends this worker to the back of the order in which workers start the jobs that queue.
-    fn end_turn(&self, (own, shared): Viewpoint<'_>) {
-        let latest = others(own, shared).map(|other| other.residents.turn.load(Relaxed)).max();
-        own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
     }
 
     /// Wakes the worker whose turn has come. Had it been woken before this one's job was in its queue, it could have
@@ -349,6 +343,12 @@ impl Placement {
         }
         self.overrides.set(self.overrides.get() + u32::from(has_shorter_queue));
     }
+}
+
+/// Sends this worker to the back of the order in which workers start the jobs that queue.
+fn end_turn((own, shared): Viewpoint<'_>) {
+    let latest = others(own, shared).map(|other| other.residents.turn.load(Relaxed)).max();
+    own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
 }
 
 fn others<'a>(own: &QueueHandle, shared: &'a SharedQueues) -> impl Iterator<Item = &'a QueueHandle> {

@@ -264,7 +264,7 @@ impl TimerThread {
     pub(in crate::runtime) fn forget_thread(&self) -> bool {
         let is_in_use = |shard: &Shard| is_locked_or(&shard.alarms, |alarms| !alarms.cancelling.is_empty());
         let Ok(mut control) = self.control.try_lock() else { return false };
-        std::mem::forget(control.thread.take());
+        std::mem::forget((control.thread.take(), control.sleeper.take()));
         self.wakes_at.store(NEVER, SeqCst);
         !self.shards.iter().any(|shard| is_in_use(shard))
     }

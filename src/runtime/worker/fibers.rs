@@ -102,8 +102,7 @@ impl Worker {
         }
         // SAFETY: whoever resumes this fiber calls `set_running`, and `wait_for_readers` is called below.
         unsafe { me.entry.set_parked(waiter, wait) };
-        self.queues.flush_forks();
-        context::item_group::release();
+        self.queue_private_work();
         let timer = wait.deadline.instant().map(|deadline| {
             // A computation that runs meanwhile has to learn of the timer.
             self.shared.mailbox.attention().request();
@@ -125,6 +124,13 @@ impl Worker {
         if self.registry.wait_for_readers() {
             self.observe_running(Moment::Resume);
         }
+    }
+
+    /// Queues the running fiber's forks and the rest of its group of loop items, any of which it may be waiting for.
+    #[inline(always)]
+    pub(super) fn queue_private_work(&self) {
+        self.queues.flush_forks();
+        context::item_group::release();
     }
 
     /// As [`Worker::run_others`], for a fiber that has a high priority or may be panicking.

@@ -38,9 +38,7 @@ impl Worker {
         if self.has_ready_rival(priority) || self.scheduler.simulation().is_some() {
             return self.requeue_and_suspend(Reason::Yield, site, None);
         }
-        // What the caller is waiting for may be the other side of its own `join`, or a later item of its loop.
-        self.queues.flush_forks();
-        context::item_group::release();
+        self.queue_private_work();
         let is_tick = self.ticks.count();
         let out_of_order = if is_tick { self.tick(InUse, priority) } else { None };
         match out_of_order.or_else(|| self.next_job(InUse, priority, true)) {
