@@ -13,6 +13,8 @@ mod game_loop;
 mod make;
 #[path = "examples/pipeline.rs"]
 mod pipeline;
+#[path = "examples/server.rs"]
+mod server;
 
 use std::io::{BufRead, BufReader, Cursor};
 use std::path::{Path, PathBuf};
