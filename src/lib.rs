@@ -61,6 +61,12 @@ struct Readme;
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 
+// The recipes that need the feature come first on this page. Without it they lie in a comment, which the page closes.
+#[cfg(doctest)]
+#[cfg_attr(not(feature = "tracing"), doc = "<!--")]
+#[doc = include_str!("../docs/other-crates.md")]
+struct OtherCrates;
+
 #[cfg(all(doctest, feature = "backtrace", feature = "chrome-trace"))]
 #[doc = include_str!("../docs/debugging.md")]
 struct Debugging;
