@@ -61,7 +61,7 @@ fn ask_for_a_sample() {
     // SAFETY: all zeros is a valid `itimerspec`, and the timer exists.
     unsafe {
         let mut once: libc::itimerspec = mem::zeroed();
-        once.it_value.tv_nsec = 50_000;
+        once.it_value.tv_nsec = 200_000;
         assert_eq!(libc::timer_settime(TIMER.load(Relaxed), 0, &once, ptr::null_mut()), 0);
     }
 }
@@ -100,8 +100,9 @@ fn every_instruction_of_a_fibers_life_unwinds_cleanly() {
         learn_where_traces_end();
         // SAFETY: the handler has the right signature.
         unsafe { libc::signal(libc::SIGTRAP, sample as *const () as usize) };
+        let rounds = Counter::new();
         toggle_trap_flag();
-        switch_back_and_forth(2);
+        switch_back_and_forth(|| rounds.bump() < 2);
         toggle_trap_flag();
         assert_no_strays();
     });
@@ -114,15 +115,20 @@ fn every_sample_of_a_thread_that_switches_unwinds_cleanly() {
     let exit = in_child_with(&[("QEMU_SINGLESTEP", "1"), ("QEMU_ONE_INSN_PER_TB", "1")], || {
         learn_where_traces_end();
         create_timer_for_this_thread();
-        let start = Instant::now();
-        // A slow machine takes fewer samples, rather than more time.
-        for taken in (0..20_000).take_while(|&taken| taken < FEWEST_SAMPLES || start.elapsed() < Duration::from_secs(3))
-        {
-            ask_for_a_sample();
-            while SAMPLES.load(Relaxed) == taken {
-                switch_back_and_forth(50);
+        let (start, mut asked) = (Instant::now(), 0);
+        switch_back_and_forth(|| {
+            // With frame pointers, the switch that goes astray most readily is the one to a new fiber, which has none.
+            if asked % 2 == 0 {
+                fiber::scope(|s| (0..16).for_each(|_| s.spawn(|| ()).switch_to()));
             }
-        }
+            if SAMPLES.load(Relaxed) < asked {
+                return true;
+            }
+            asked += 1;
+            ask_for_a_sample();
+            // A slow machine takes fewer samples, rather than more time.
+            asked <= FEWEST_SAMPLES || (asked < 5000 && start.elapsed() < Duration::from_secs(2))
+        });
         assert_no_strays();
     });
     exit.assert_finished();

@@ -72,13 +72,14 @@ unsafe extern "system" fn sample(exception: *mut EXCEPTION_POINTERS) -> i32 {
 fn every_instruction_of_a_fibers_life_unwinds_cleanly() {
     let exit = in_child(|| {
         // The first use sets up the thread, which is of no interest here.
-        switch_back_and_forth(0);
+        switch_back_and_forth(|| false);
         // SAFETY: the handler has the right signature, and continues from this exception with the trap flag set.
         unsafe {
             AddVectoredExceptionHandler(1, Some(sample));
             RaiseException(EXCEPTION_SINGLE_STEP as u32, 0, 0, ptr::null());
         }
-        switch_back_and_forth(2);
+        let rounds = Counter::new();
+        switch_back_and_forth(|| rounds.bump() < 2);
         IS_STEPPING.store(false, SeqCst);
         assert!(SAMPLES.get() >= 100);
         assert_eq!(STRAYS.get(), 0, "of {} traces, these went astray", SAMPLES.get());

@@ -1,5 +1,6 @@
 //! Small tools for writing scenarios.
 
+use std::cell::Cell;
 use std::env;
 use std::fmt::{Debug, Display};
 use std::hint::black_box;
@@ -180,21 +181,25 @@ pub fn stack_address(local: &u8) -> usize {
     std::ptr::from_ref(local).addr()
 }
 
-/// Starts a fiber, switches to it and back so many `times`, and lets it end.
+/// Starts a fiber, switches to it and back for as long as `again` gives true, and lets it end.
 #[allow(dead_code, reason = "only some platforms have a test that unwinds in the middle of this")]
-pub fn switch_back_and_forth(times: usize) {
+pub fn switch_back_and_forth(mut again: impl FnMut() -> bool) {
     // These are what an unwinder finds if it applies the rules of one stack to another.
     const DECOY: usize = usize::MAX / 3;
-    let captured = [DECOY; 16];
+    let (captured, is_done) = ([DECOY; 16], &Cell::new(false));
     marline::fiber::scope(|s| {
         let fiber = s.spawn(move || {
             let locals = [DECOY; 512];
-            for _ in 0..times {
+            while !is_done.get() {
                 black_box((&captured, &locals));
                 s.root().switch_to();
             }
         });
-        (0..=times).for_each(|_| fiber.switch_to());
+        while again() {
+            fiber.switch_to();
+        }
+        is_done.set(true);
+        fiber.switch_to();
     });
 }
 
