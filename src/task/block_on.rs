@@ -23,6 +23,7 @@ impl Wake for Woken {
 /// Polls `future` on the calling task or thread, and waits between polls. A cancellation point, which drops it.
 ///
 /// It brings no reactor: a future that needs tokio's, say, must have been made inside a tokio runtime that is running.
+/// A future that is ready lets no other task run, so a loop over a busy socket needs a [`yield_now`](super::yield_now).
 ///
 /// ```
 /// let answer = marline::block_on(async { marline::spawn(|| 21).await.unwrap() * 2 });

@@ -23,7 +23,9 @@ use crate::wake::{Outcome, Waiter};
 /// `hook` has ended or will never run; the wait for that is no cancellation point. A hook that has run counts as having
 /// been told, so a [`timeout`](super::timeout) around the call gives `Err`.
 ///
-/// ```
+/// On Unix, shutting a socket ends a read that is blocked on it:
+///
+/// ```ignore-windows
 /// use std::io::Read;
 /// use std::net::{Shutdown, TcpListener, TcpStream};
 /// use std::time::Duration;

@@ -11,7 +11,8 @@ use crate::context::{self, Region, cancel};
 /// This is how a guard that sets a thread-local crosses a wait. It is dropped before other tasks run on the thread, and
 /// before a `perform`, an `emit` or a `switch_to` leaves `body`. It is made again when `body` goes on, the outermost
 /// guard first. Stepping a generator from `body`, [`with_stack`](super::with_stack) and a wait that parks the thread
-/// leave it in place. Children do not have it, and nor does a side of a `join` that runs apart from the other.
+/// leave it in place. Children do not have it. The second side of a `join` and the items of a loop have it only if they
+/// happen to run on the caller's stack, so each needs a call of its own.
 ///
 /// `enter` and the guard's drop run as if under [`isolate`](super::isolate) and [`shield`](super::shield), so they must
 /// not wait for another task.

@@ -151,6 +151,28 @@ fn a_subscriber_of_one_task_crosses_waits_under_while_running() {
 }
 
 #[test]
+fn an_inherited_span_of_a_scoped_subscriber_leaves_with_its_child() {
+    let body = || {
+        let own = tracing::Dispatch::new(tracing_subscriber::registry());
+        let under_own = |f: &dyn Fn()| task::while_running(|| tracing::dispatcher::set_default(&own), f);
+        let (has_started, has_looked) = (Event::manual(), Event::manual());
+        let child = || {
+            has_started.signal();
+            has_looked.wait();
+            assert_eq!(current(), "parent");
+        };
+        let parent = || info_span!("parent").in_scope(|| scope(|s| _ = s.spawn(|| under_own(&child))));
+        let stranger = || {
+            has_started.wait();
+            under_own(&|| assert_eq!(current(), "none"));
+            has_looked.signal();
+        };
+        with_pool(0, |_| marline::join(|| under_own(&parent), stranger));
+    };
+    in_child(body).assert_finished();
+}
+
+#[test]
 fn the_slices_of_tracing_chrome_nest_on_every_thread() {
     let body = || {
         let path = std::env::temp_dir().join(format!("marline-spans-{}.json", std::process::id()));

@@ -4,6 +4,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Id, Span};
 
 use crate::context::cancel;
+use crate::context::switch_hooks::{self, SwitchHook};
 
 /// False until there is a subscriber that wants any span.
 #[inline(always)]
@@ -15,10 +16,21 @@ pub(crate) fn are_tracked() -> bool {
 #[inline(always)]
 pub(crate) fn inherit<R>(f: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {
     let span = are_tracked().then(current).flatten();
-    move || {
-        // The second side of a `join` is usually called in that span already.
-        let _entered = span.filter(|span| span.id() != Innermost::now().0).map(Span::entered);
-        f()
+    // The second side of a `join` is usually called in that span already.
+    move || match span.filter(|span| span.id() != Innermost::now().0) {
+        Some(span) => span.in_scope(|| switch_hooks::with_hook(&span, f)),
+        None => f(),
+    }
+}
+
+/// An inherited span may belong to a scoped subscriber that is not this thread's, where [`exit_inside`] would miss it.
+impl SwitchHook for Span {
+    fn on_leave(&self) {
+        cancel::run_destructors(&mut || _ = self.with_subscriber(|(id, subscriber)| subscriber.exit(id)));
+    }
+
+    fn on_return(&self) {
+        cancel::run_destructors(&mut || _ = self.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
     }
 }
 
@@ -45,7 +57,8 @@ pub(crate) fn exit_inside(outer: &Innermost) -> Exited {
     let mut exited = Vec::new();
     cancel::run_destructors(&mut || {
         while let Some(span) = current().filter(|span| span.id() != outer.0) {
-            // It is listed first, since the guard that entered it will exit it again even if this call panics.
+            // It is listed first, since the guard that entered it will exit it again even if this call panics. The loop
+            // must then end, as the span may still be current.
             exited.push(span);
             exited[exited.len() - 1].with_subscriber(|(id, subscriber)| subscriber.exit(id));
         }
@@ -59,10 +72,6 @@ impl Exited {
     }
 
     pub(crate) fn enter_again(&mut self) {
-        while !self.0.is_empty() {
-            cancel::run_destructors(&mut || {
-                self.0.pop().and_then(|span| span.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
-            });
-        }
+        self.0.drain(..).rev().for_each(|span| span.on_return());
     }
 }
