@@ -97,7 +97,8 @@ pub(crate) fn has_any_failed() -> bool {
     unsafe { links() }.any(|link| link.hook.has_failed())
 }
 
-/// Runs user code in the midst of a switch, where it may neither switch nor be cancelled. `f` catches all that it throws.
+/// Runs user code in the midst of a switch, where it may neither switch nor be cancelled. `f` catches all that it
+/// throws.
 pub(crate) fn undisturbed<R>(f: impl FnOnce() -> R) -> R {
     unwind::with_unwinding_hidden(|| isolate(|| cancel::shield(f)))
 }

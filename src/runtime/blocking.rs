@@ -33,15 +33,8 @@ unsafe impl Send for Call {}
 unsafe impl Sync for Call {}
 
 impl Work for Call {
-    /// Does nothing if the call has been withdrawn.
     fn run(&self) {
-        let mut stage = self.stage.lock();
-        if *stage == Stage::Queued {
-            *stage = Stage::Running;
-            drop(stage);
-            // SAFETY: the caller does not leave a running call.
-            unsafe { (*self.closure)() };
-        }
+        self.run_if_queued();
     }
 
     fn end(&self) {
@@ -60,10 +53,24 @@ impl Call {
         Arc::new(Call { closure, stage: WaitQueue::new(Stage::Queued) })
     }
 
-    /// Does what a pooled thread would.
+    /// False if the call has been withdrawn, or has been started elsewhere.
+    fn run_if_queued(&self) -> bool {
+        let mut stage = self.stage.lock();
+        let is_queued = *stage == Stage::Queued;
+        if is_queued {
+            *stage = Stage::Running;
+            drop(stage);
+            // SAFETY: the caller does not leave a running call.
+            unsafe { (*self.closure)() };
+        }
+        is_queued
+    }
+
+    /// For a call that no pool has taken: makes it, unless other code has begun to.
     pub(crate) fn run_here(&self) {
-        self.run();
-        self.end();
+        if self.run_if_queued() {
+            self.end();
+        }
     }
 
     /// Waits until the call is over, and never unwinds. A cancellation withdraws it if it has not begun.
@@ -82,17 +89,19 @@ impl Call {
     }
 }
 
+type Levels = [OnceLock<Arc<ThreadPool>>; LEVELS];
+
 pub(crate) struct BlockingPool {
     settings: PoolSettings,
-    levels: [OnceLock<Arc<ThreadPool>>; LEVELS],
+    calls: Levels,
     /// For the hooks of `on_cancel`, which may be all that can end the calls that fill another pool.
-    hooks: OnceLock<Arc<ThreadPool>>,
+    hooks: Levels,
     under_way: AtomicUsize,
 }
 
 impl BlockingPool {
     pub(super) fn new(settings: PoolSettings) -> BlockingPool {
-        BlockingPool { settings, levels: Default::default(), hooks: OnceLock::new(), under_way: AtomicUsize::new(0) }
+        BlockingPool { settings, calls: Levels::default(), hooks: Levels::default(), under_way: AtomicUsize::new(0) }
     }
 
     pub(in crate::runtime) fn is_busy(&self) -> bool {
@@ -109,16 +118,17 @@ impl BlockingPool {
     }
 
     fn pools(&self) -> impl Iterator<Item = &Arc<ThreadPool>> {
-        self.levels.iter().chain([&self.hooks]).filter_map(OnceLock::get)
+        self.calls.iter().chain(&self.hooks).filter_map(OnceLock::get)
     }
 
-    fn start(&self, pool: &OnceLock<Arc<ThreadPool>>, call: &Arc<Call>) -> io::Result<()> {
-        pool.get_or_init(|| ThreadPool::new(self.settings.clone())).execute(call.clone(), WhenFull::Queue)
+    fn start(&self, pools: &Levels, level: usize, call: &Arc<Call>) -> io::Result<()> {
+        let pool = pools[level.min(LEVELS - 1)].get_or_init(|| ThreadPool::new(self.settings.clone()));
+        pool.execute(call.clone(), WhenFull::Queue)
     }
 
     /// Queues the hook of an `on_cancel`. An error means that it has not been started.
-    pub(crate) fn start_hook(&self, call: &Arc<Call>) -> io::Result<()> {
-        self.start(&self.hooks, call)
+    pub(crate) fn start_hook(&self, level: usize, call: &Arc<Call>) -> io::Result<()> {
+        self.start(&self.hooks, level, call)
     }
 
     /// Waits until a call is over, and never unwinds. If `wait` is cut short before that has begun, it never will.
@@ -140,7 +150,7 @@ impl BlockingPool {
         let mut run = || result = f.take().map(unwind::catch_job);
         // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
         let call = unsafe { Call::new(&mut run) };
-        self.start(&self.levels[level.min(LEVELS - 1)], &call)?;
+        self.start(&self.calls, level, &call)?;
         self.wait_for(&call, wait);
         Ok(result)
     }

@@ -89,6 +89,7 @@ impl Runtime {
             let thread = threads.spawn(setup, move || {
                 if let Ok(job) = receiver.recv() {
                     runtime.run_own_thread(|| Worker::serve_as_dedicated(&runtime, job, low_priority));
+                    runtime.abort_if_inherited();
                 }
                 runtime.dedicated.retire_current();
             })?;

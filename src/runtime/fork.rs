@@ -6,7 +6,8 @@
 
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Runtime, Worker};
 use crate::base::{Id, fatal};
@@ -21,18 +22,35 @@ thread_local! {
     static FORKED_INSIDE: Cell<Option<Id>> = const { Cell::new(None) };
 }
 
-/// For a new scheduler. Gives the process's generation.
-pub(super) fn watch() -> u32 {
-    static WATCHING: Once = Once::new();
-    fork::watch();
-    WATCHING.call_once(|| fork::call_in_children(leave_inherited_scheduler));
-    fork::generation()
+/// Which process a scheduler works in. Each field holds a generation.
+pub(super) struct Lineage {
+    works_in: AtomicU32,
+    inherited_in: AtomicU32,
+    /// The first thread of a child to set this decides for all. Two would each mistake the other's locks for those of a
+    /// thread that has vanished.
+    judged_in: AtomicU32,
+}
+
+impl Lineage {
+    pub(super) fn new() -> Lineage {
+        static WATCHING: Once = Once::new();
+        fork::watch();
+        WATCHING.call_once(|| fork::call_in_children(leave_inherited_scheduler));
+        let [works_in, inherited_in, judged_in] = [fork::generation(); 3].map(AtomicU32::new);
+        Lineage { works_in, inherited_in, judged_in }
+    }
+}
+
+/// Ends a child process that is about to go on with its parent's work, or to wait for that.
+#[cold]
+pub(super) fn abort_child() -> ! {
+    fatal(format_args!("a child process must exit or exec before it leaves the task, scope or `blocking` that forked"))
 }
 
 /// A mark for the tasks of a new scheduler, which stands for this process. A task does not know its scheduler, so those
 /// of one that might be adopted get zero, which any process accepts.
-pub(super) fn origin(has_workers: bool) -> u8 {
-    if has_workers { 1 + (fork::generation() % 255) as u8 } else { 0 }
+pub(crate) fn origin(has_threads: bool) -> u8 {
+    if has_threads { 1 + (fork::generation() % 255) as u8 } else { 0 }
 }
 
 /// For code that is about to wait for a task with this mark.
@@ -72,7 +90,7 @@ pub(super) fn refuse_if_inside_inherited() {
 impl Runtime {
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {
-        self.generation.load(Relaxed) != fork::generation() && !self.adopt()
+        self.lineage.works_in.load(Acquire) != fork::generation() && !self.is_adopted()
     }
 
     /// # Panics
@@ -87,14 +105,26 @@ impl Runtime {
     #[inline]
     pub(crate) fn abort_if_inherited(&self) {
         if self.is_inherited() {
-            fatal(format_args!(
-                "a child process must exit or exec before it leaves the task or scope that called `fork`"
-            ));
+            abort_child();
         }
     }
 
-    /// Says whether it could. This waits for no lock, since one that is held shows that there was another thread.
     #[cold]
+    fn is_adopted(&self) -> bool {
+        let (Lineage { works_in, inherited_in, judged_in }, now) = (&self.lineage, fork::generation());
+        if judged_in.swap(now, Relaxed) != now {
+            if self.adopt() { works_in } else { inherited_in }.store(now, Release);
+        }
+        while works_in.load(Acquire) != now {
+            if inherited_in.load(Relaxed) == now {
+                return false;
+            }
+            std::thread::yield_now();
+        }
+        true
+    }
+
+    /// Says whether it could. This waits for no lock, since one that is held shows that there was another thread.
     fn adopt(&self) -> bool {
         let own_guests = Worker::with_current(|worker| usize::from(worker.is_some_and(|it| it.serves(self))));
         let had_threads = self.threads.may_be_running()
@@ -102,10 +132,6 @@ impl Runtime {
             || self.spares.may_have_threads()
             || self.dedicated.may_have_threads()
             || self.workers.may_have_more_guests_than(own_guests);
-        let is_adopted = !had_threads && self.timer.forget_thread();
-        if is_adopted {
-            self.generation.store(fork::generation(), Relaxed);
-        }
-        is_adopted
+        !had_threads && self.timer.forget_thread()
     }
 }

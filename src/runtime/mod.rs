@@ -62,7 +62,7 @@ mod time;
 mod worker;
 
 pub(crate) use blocking::Call;
-pub(crate) use fork::refuse_foreign_origin;
+pub(crate) use fork::{origin, refuse_foreign_origin};
 pub(crate) use inspect::{Activity, Moment, Observed, Observer, ParkedWait, TaskRecord};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};

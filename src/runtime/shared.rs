@@ -1,7 +1,6 @@
 //! What the threads of one scheduler have in common.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io, ptr, thread};
@@ -10,6 +9,7 @@ use crossbeam_utils::CachePadded;
 
 use super::blocking::BlockingPool;
 use super::dedicated::DedicatedThreads;
+use super::fork::{self, Lineage};
 use super::inspect::Observer;
 use super::lifecycle::{CancelRoots, Config, HelperThreads, Starter, TaskCount, Threads, UsableCores, WorkerList};
 use super::memory::StackSupply;
@@ -54,8 +54,7 @@ thread_local! {
 /// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
     this: Weak<Runtime>,
-    /// That of the process in which it works.
-    pub(super) generation: AtomicU32,
+    pub(super) lineage: Lineage,
     /// What its tasks are marked with: see `fork::origin`.
     pub(crate) origin: u8,
     pub(super) config: Config,
@@ -99,8 +98,8 @@ impl Runtime {
         let starter = Starter::new(helpers("starter"));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
-            generation: AtomicU32::new(super::fork::watch()),
-            origin: super::fork::origin(workers.len() > 0 || background.is_some()),
+            lineage: Lineage::new(),
+            origin: fork::origin(workers.len() > 0 || background.is_some()),
             is_oversubscribed: workers.len() > super::lifecycle::count_cores(cores.as_ref()),
             background: background.map(Arc::new),
             dedicated: DedicatedThreads::default(),

@@ -9,6 +9,7 @@ use std::{io, mem};
 use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use crate::base::{IgnorePoison, is_locked_or};
 use crate::fiber::StackSize;
+use crate::sys::fork::generation;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// What std gives a thread.
@@ -118,6 +119,7 @@ impl ThreadPool {
     }
 
     fn serve(&self) {
+        let started_in = generation();
         loop {
             let is_quiet = |state: &mut State| state.queue.is_empty() && !state.is_closed;
             let (mut state, _) = self.has_news.wait_timeout_while(self.state(), KEEP_ALIVE, is_quiet).ignore_poison();
@@ -125,6 +127,9 @@ impl ThreadPool {
                 Some(work) => {
                     drop(state);
                     work.run();
+                    if generation() != started_in {
+                        super::fork::abort_child();
+                    }
                     self.state().outstanding -= 1;
                     work.end();
                 }

@@ -6,12 +6,12 @@
 //!
 //! A child process has none of its parent's threads. The default scheduler starts afresh there on first use, with the
 //! parent's settings but for `on_stall`, and none of its tasks. Any other scheduler that had threads panics with that
-//! reason in each call that needs them, as does a wait for one of its tasks. Its drop does nothing. One with zero
-//! workers that has used no thread but its timer's goes on working.
+//! reason in each call that needs them, and its drop does nothing. A wait for one of its tasks panics too, if it had
+//! workers or the task is dedicated. One with zero workers that has used no thread but its timer's goes on working.
 //!
-//! A child that was forked inside a task or a scope must exit or `exec` before that ends, and is aborted otherwise. One
-//! that was forked inside a `join` or a loop must too, since the wait for the rest of that may never end. A `timeout`
-//! around the fork does not expire in the child.
+//! A child that was forked inside a task, a scope or `blocking` must exit or `exec` before that ends. It is aborted
+//! rather than go on to its parent's work. One that was forked inside a `join` or a loop must too, since the wait for
+//! the rest of that may never end. A `timeout` around the fork does not expire in the child.
 
 mod builder;
 mod handle;

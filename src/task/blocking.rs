@@ -4,12 +4,11 @@ use std::cell::Cell;
 use std::io;
 
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, cancel, spans, strand};
+use crate::context::{self, Region, cancel, spans, strand};
 use crate::runtime::{self, Runtime, Worker};
 use crate::wait::{Reason, Wait};
 
 crate::task_var! {
-    /// How many blocking closures have led to the running code.
     static LEVEL: usize;
 }
 
@@ -54,24 +53,38 @@ fn on_pool<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     }
 }
 
+/// How many closures on pooled threads have led to the running code.
+pub(super) fn level() -> usize {
+    LEVEL.get().unwrap_or(0)
+}
+
+/// Runs `f` as a pooled thread does, for code in `caller` that has this `level`.
+pub(super) fn run_pooled<T>(
+    runtime: &Runtime,
+    caller: &Region,
+    level: usize,
+    f: impl FnOnce() -> T,
+) -> Result<T, Payload> {
+    // A worker leaves the flag alone, since its fibers would not put it back in the right order.
+    let was_pooled = IS_POOLED.replace(IS_POOLED.get() || Worker::with_current(|worker| worker.is_none()));
+    let result = runtime.make_current(|| strand::run_for(caller, || LEVEL.bind(level.saturating_add(1), f)));
+    IS_POOLED.set(was_pooled);
+    result
+}
+
 /// Gives `None` if a cancellation ends `wait` before a thread is free.
 fn call<T: Send>(
     runtime: &Runtime,
     wait: &Wait<'_>,
     f: impl FnOnce() -> T + Send,
 ) -> io::Result<Option<Result<T, Payload>>> {
-    let level = LEVEL.get().unwrap_or(0);
+    let level = level();
     context::with_current(|caller| {
         let run = || {
-            let was_pooled = IS_POOLED.replace(true);
-            let result = runtime.make_current(|| {
-                strand::run_for(caller, || {
-                    cancel::checkpoint();
-                    LEVEL.bind(level.saturating_add(1), f)
-                })
-            });
-            IS_POOLED.set(was_pooled);
-            result
+            run_pooled(runtime, caller, level, || {
+                cancel::checkpoint();
+                f()
+            })
         };
         if let Some(_open) = runtime.tasks.keep_open().filter(|_| !runtime.is_simulated()) {
             return Ok(runtime.blocking.call(level, wait, run)?.map(Result::flatten));

@@ -5,23 +5,28 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::thread;
 
 use super::header::SpawnOptions;
-use super::{Place, cell};
+use super::{Place, blocking, cell};
 use crate::base::Defer;
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::{self, Region, cancel, spans, strand};
-use crate::runtime::{self, Call, Handle, Runtime};
+use crate::context::vars::Vars;
+use crate::context::{self, Env, Region, cancel, spans};
+use crate::runtime::{self, Call, Handle, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
 use crate::wake::{Outcome, Waiter};
 
 /// Runs `body`, and calls `hook` once if a [cancellation](super#cancellation) reaches it, even while `body` blocks its
 /// thread. That is how to kill a child process or shut a socket.
 ///
-/// `hook` runs on a thread of the [blocking](super::blocking) pool, under a [`shield`](super::shield), and does not
-/// queue behind `blocking` calls. In a simulation it runs as a task. By the time that this call returns or unwinds,
-/// `hook` has ended or will never run; the wait for that is no cancellation point. A hook that has run counts as having
-/// been told, so a [`timeout`](super::timeout) around the call gives `Err`.
+/// `hook` runs on a thread of the [blocking](super::blocking) pool, and does not queue behind `blocking` calls. It is
+/// [shielded](super::shield), and [isolated](super::isolate) so that its children need no worker. It sees the variables
+/// that were bound when this call began. In a simulation it runs as a task, or after `body` if that is isolated.
+///
+/// By the time that this call returns or unwinds, `hook` has ended or will never run; the wait for that is no
+/// cancellation point. A hook that has run counts as having been told, so a [`timeout`](super::timeout) around the call
+/// gives `Err`.
 ///
 /// On Unix, shutting a socket ends a read that is blocked on it:
 ///
@@ -47,31 +52,41 @@ pub fn on_cancel<R>(hook: impl FnOnce() + Send, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
     let outcome = cancel::shield_if_unwinding(|| {
         let mut run_body = || result = body.take().map(unwind::catch);
-        let panic = context::nest(|it| watch(it, &wait, &mut || hook.take().map_or((), |hook| hook()), &mut run_body));
+        let panic = watch(&wait, &mut || hook.take().map_or((), |hook| hook()), &mut run_body);
         cancel::unless_panicked(result.expect("the body has run"), panic)
     });
     outcome.unwrap_or_else(|payload| unwind::resume(payload))
 }
 
-/// Runs `body`, which does not unwind, below the new and current `region`. Gives the hook's panic.
-fn watch(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -> Option<Payload> {
+/// Runs `body`, which does not unwind. Gives the hook's panic.
+fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -> Option<Payload> {
+    // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
+    let vars = Vars::capture();
+    context::with_current(|caller| {
+        let (scope, mut body) = (vars.scope(), || context::nest_with(caller.env(), |_| body()));
+        let env = Env { vars: scope.as_deref(), ..*caller.env() };
+        context::nest_with(&env, |region| watch_in(region, wait, hook, &mut body))
+    })
+}
+
+/// As [`watch`], in the new and current `region`. `body` makes another for its own waits.
+fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -> Option<Payload> {
     // The hook's thread looks at the regions above, even while a computation around this call is suspended.
     region.will_spawn();
-    // A main task may outlast its scheduler, whose pool has then closed.
-    let scheduler = runtime::with_current(|runtime| {
-        if runtime.tasks.keep_open().is_some() { runtime } else { Runtime::default_instance() }.handle()
-    });
+    let (scheduler, level) = (runtime::with_current(Runtime::handle), blocking::level());
     let mut panic = None;
     let mut run_hook = || {
         region.observe_latest_cancellation();
-        panic = scheduler.0.make_current(|| strand::run_for(region, || cancel::shield(&mut *hook))).err();
+        let is_task = Worker::with_current(|worker| worker.is_some());
+        let shielded = || cancel::shield(|| if is_task { hook() } else { isolate::run(&mut *hook) });
+        panic = blocking::run_pooled(&scheduler.0, region, level, shielded).err();
     };
-    // SAFETY: the closure catches all that the hook throws. Nothing below unwinds, and the call is waited for unless the
-    // waiter has claimed itself, in which case nobody starts it.
+    // SAFETY: the closure catches all that the hook throws. Nothing below unwinds, and the call is waited for unless
+    // the waiter has claimed itself, in which case nobody starts it.
     let call = unsafe { Call::new(&mut run_hook) };
     let waiter = Waiter::calling(Arc::new({
         let (scheduler, call) = (scheduler.clone(), Arc::clone(&call));
-        move || start(&scheduler, &call)
+        move || start(&scheduler, level, &call)
     }));
     // SAFETY: the region is new, and the body waits only in others. A waiter that somebody else has claimed has been
     // woken by the time that the call is over.
@@ -79,19 +94,27 @@ fn watch(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &m
         if region.register_waiter(&waiter) && waiter.claim(Outcome::CANCELLED) {
             Waiter::wake(&waiter);
         }
-        context::nest(|_| body());
+        body();
         region.unregister_waiter();
         !waiter.claim(Outcome::WITHDRAWN)
     };
     if is_started {
+        if scheduler.0.is_simulated() && context::is_isolated() {
+            call.run_here();
+        }
         scheduler.0.blocking.wait_for(&call, wait);
     }
     panic
 }
 
-/// Queues the hook, from the canceller's thread. A simulation has no pool, and the system may refuse it a thread.
-fn start(Handle(runtime): &Handle, call: &Arc<Call>) {
-    if runtime.is_simulated() || runtime.blocking.start_hook(call).is_err() {
+/// Starts the hook, from the canceller's thread.
+fn start(Handle(runtime): &Handle, level: usize, call: &Arc<Call>) {
+    let on_own_thread = || {
+        let call = Arc::clone(call);
+        thread::Builder::new().spawn(move || call.run_here()).is_ok()
+    };
+    // A simulation has no other thread. A main task may outlast the pool, and the system may refuse a thread.
+    if runtime.is_simulated() || !(runtime.blocking.start_hook(level, call).is_ok() || on_own_thread()) {
         // The hook is a destructor, so that it runs even if this task is cancelled before it starts.
         let call = Arc::clone(call);
         let run = Defer(move || call.run_here());

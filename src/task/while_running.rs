@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use crate::context::switch_hooks::{self, SwitchHook, undisturbed};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel};
+use crate::runtime::isolate;
 
 /// Runs `body`, and holds the guard that `enter` gives for exactly as long as `body` is on its thread.
 ///
@@ -15,7 +16,7 @@ use crate::context::{self, Region, cancel};
 /// happen to run on the caller's stack, so each needs a call of its own.
 ///
 /// `enter` and the guard's drop run as if under [`isolate`](super::isolate) and [`shield`](super::shield), so they must
-/// not wait for another task.
+/// not wait for a task that needs this thread.
 ///
 /// ```
 /// let tokio = tokio::runtime::Runtime::new()?;
@@ -67,7 +68,7 @@ struct Holder<'a, F, G> {
 
 impl<F, G> Holder<'_, F, G> {
     fn attempt(&self, f: impl FnOnce()) {
-        match unwind::catch_job(f) {
+        match isolate::with_team(|| unwind::catch_job(f)) {
             Ok(()) => {}
             Err(later) if self.panic.borrow().is_some() => cancel::discard(later),
             Err(first) => *self.panic.borrow_mut() = Some(first),

@@ -135,7 +135,8 @@ impl Waiter {
 
     /// Whether both are fibers of one thread.
     pub(crate) fn shares_thread_with(&self, other: &Waiter) -> bool {
-        matches!((&self.target, &other.target), (Target::Fiber { queue: a, .. }, Target::Fiber { queue: b, .. }) if a == b)
+        let targets = (&self.target, &other.target);
+        matches!(targets, (Target::Fiber { queue: a, .. }, Target::Fiber { queue: b, .. }) if a == b)
     }
 
     /// # Safety

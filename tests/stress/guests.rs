@@ -43,13 +43,11 @@ impl Program {
             marline::yield_now();
             running.subtract(1);
         };
-        // In a simulation the hook is a task, which an isolated thread would shut out.
-        if self.at.is_isolated && self.world().stage.is_simulated() {
-            return drop(self.part().run());
-        }
+        // In a simulation the hook is a task, which an isolated thread shuts out until the body has ended.
+        let runs_meanwhile = !(self.at.is_isolated && self.world().stage.is_simulated());
         task::on_cancel(hook, || {
             self.part().run();
-            if self.at.may_wait_for_ever() {
+            if runs_meanwhile && self.at.may_wait_for_ever() {
                 task::shield(|| has_run.wait());
             }
         });

@@ -188,6 +188,26 @@ fn an_isolate_can_wait_for_a_task_on_another_kind_of_thread_whose_children_need_
 }
 
 #[test]
+fn a_stand_in_whose_task_polls_does_not_keep_others_from_starting() {
+    with_background(1, 0, |scheduler| {
+        let poll_and_wait = || {
+            let pollers = [(); 2].map(|()| {
+                marline::spawn(|| {
+                    loop {
+                        marline::sleep(BRIEF / 100);
+                    }
+                })
+            });
+            let answer = result_of(marline::spawn(|| 7));
+            pollers.iter().for_each(|poller| poller.cancel());
+            answer
+        };
+        let isolated = move || task::isolate(|| result_of(at(Place::Dedicated).spawn(poll_and_wait)));
+        assert_eq!(result_of(scheduler.spawn(isolated)), 7);
+    });
+}
+
+#[test]
 fn an_isolate_on_the_only_background_worker_can_wait_for_a_low_task() {
     with_background(1, 1, |scheduler| {
         let parent = || task::isolate(|| low().spawn(|| 7).join().unwrap());

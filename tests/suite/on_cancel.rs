@@ -116,6 +116,91 @@ fn the_hook_does_not_queue_behind_the_blocking_call_that_it_is_to_end() {
 }
 
 #[test]
+fn a_hook_can_block_fork_and_nest_while_the_only_worker_and_the_pool_are_held() {
+    let hooks: [fn(); 3] = [
+        || blocking(|| ()),
+        || scope(|s| s.spawn(|| marline::join(|| (), || ())).join().map(drop).unwrap()),
+        || assert!(timeout(BRIEF, || block_until_cancelled(|| ())).is_err()),
+    ];
+    for (hook, is_pool_held) in hooks.into_iter().flat_map(|hook| [(hook, false), (hook, true)]) {
+        let scheduler = Scheduler::builder().workers(1).max_blocking_threads(1).build().unwrap();
+        let (has_started, (sender, receiver)) = (Flag::default(), mpsc::channel());
+        let started = &has_started;
+        let hold = move || {
+            started.set();
+            receiver.recv().unwrap()
+        };
+        let body = || if is_pool_held { task::isolate(|| blocking(hold)) } else { hold() };
+        let guarded = || on_cancel(move || sender.send(hook()).unwrap(), body);
+        let cancel_it = || {
+            scope(|s| {
+                s.spawn(guarded);
+                hold_thread_until(|| has_started.is_set());
+                s.cancel();
+            })
+        };
+        watchdog(|| scheduler.enter(cancel_it));
+    }
+}
+
+#[test]
+fn a_hook_keeps_its_variables_while_its_generator_is_stepped_under_others() {
+    marline::task_var! { static STEP: usize; }
+    with_pool(1, |_| {
+        let (is_stepped, seen) = (Flag::default(), std::sync::OnceLock::new());
+        let hook = || {
+            hold_thread_until(|| is_stepped.is_set());
+            seen.set(STEP.get()).unwrap();
+        };
+        effect::scope(|s| {
+            let mut steps = s.generate(|out| {
+                let body = || {
+                    task::shield(|| {
+                        out.emit(STEP.get());
+                        is_stepped.set();
+                        hold_thread_until(|| seen.get().is_some());
+                        out.emit(STEP.get());
+                    })
+                };
+                _ = timeout(Duration::ZERO, || on_cancel(hook, body));
+            });
+            assert_eq!([1, 2].map(|step| STEP.bind(step, || steps.next().unwrap())), [Some(1), Some(2)]);
+        });
+        assert_eq!(seen.get(), Some(&Some(1)));
+    });
+}
+
+#[test]
+fn a_hook_can_use_a_timeout_after_its_scheduler_has_shut_down() {
+    for is_pool_started in [false, true] {
+        let scheduler = Scheduler::builder().workers(1).build().unwrap();
+        let (handle, has_run) = (scheduler.handle(), Flag::default());
+        let hook = || {
+            assert!(timeout(BRIEF, forever).is_err());
+            has_run.set();
+        };
+        let main_task = || {
+            if is_pool_started {
+                assert!(timeout(Duration::ZERO, || block_until_cancelled(|| ())).is_err());
+            }
+            let body = || {
+                drop(scheduler);
+                forever();
+            };
+            timeout(10 * BRIEF, || on_cancel(hook, body))
+        };
+        assert!(watchdog(|| handle.enter(main_task)).is_err() && has_run.is_set());
+    }
+}
+
+#[test]
+fn a_simulation_runs_the_hook_of_isolated_code() {
+    let (scheduler, has_run) = (Scheduler::builder().simulate(1).build().unwrap(), Flag::default());
+    let isolated = || task::isolate(|| timeout(AMPLE, || on_cancel(|| has_run.set(), forever)));
+    assert!(watchdog(|| scheduler.enter(isolated)).is_err() && has_run.is_set());
+}
+
+#[test]
 fn dropping_a_generator_runs_the_hook_around_its_emit() {
     each_pool(|_| {
         let runs = Counter::new();

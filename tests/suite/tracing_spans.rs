@@ -8,7 +8,7 @@ use marline::effect::{self, Effect, Step, perform};
 use marline::sync::Event;
 use marline::task::{self, Place};
 use marline::{Dag, fiber, parallel, scope, sleep, yield_now};
-use tracing::{Span, info_span};
+use tracing::{Span, info_span, span};
 use tracing_subscriber::prelude::*;
 
 use crate::common::{each_pool, in_child, with_pool};
@@ -168,6 +168,47 @@ fn an_inherited_span_of_a_scoped_subscriber_leaves_with_its_child() {
             has_looked.signal();
         };
         with_pool(0, |_| marline::join(|| under_own(&parent), stranger));
+    };
+    in_child(body).assert_finished();
+}
+
+/// Panics when it is asked for the current span, and has no spans.
+struct Faulty;
+
+impl tracing::Subscriber for Faulty {
+    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn event(&self, _: &tracing::Event<'_>) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+
+    fn current_span(&self) -> tracing_core::span::Current {
+        panic!("planned")
+    }
+}
+
+#[test]
+fn a_subscriber_that_panics_in_a_switch_does_not_cut_the_wait_short() {
+    let body = || {
+        let scheduler = marline::Scheduler::builder().workers(1).build().unwrap();
+        let wait = || {
+            tracing::subscriber::set_global_default(Faulty).unwrap();
+            sleep(BRIEF);
+            7
+        };
+        assert_eq!(result_of(scheduler.spawn(move || task::while_running(|| (), wait))), 7);
     };
     in_child(body).assert_finished();
 }

@@ -37,6 +37,20 @@ impl Effect for Pause {
 }
 
 #[test]
+fn a_guard_can_be_made_by_children_that_wait_for_each_other() {
+    let enter = || {
+        let event = marline::sync::Event::manual();
+        marline::join(|| event.wait(), || event.signal());
+        guard('a')
+    };
+    let body = || {
+        sleep(BRIEF / 10);
+        held()
+    };
+    with_pool(1, |_| assert_eq!(in_task(|| while_running(enter, body)).unwrap(), "a"));
+}
+
+#[test]
 fn tasks_that_share_a_thread_each_see_their_own_guards_over_every_kind_of_wait() {
     let waits: [fn(); 5] = [
         || sleep(BRIEF / 10),

@@ -44,8 +44,11 @@ fn current() -> Option<Span> {
 pub(crate) struct Innermost(Option<Id>);
 
 impl Innermost {
+    /// A subscriber's panic goes no further, since this is called in the midst of a switch.
     pub(crate) fn now() -> Innermost {
-        Innermost(tracing::dispatcher::get_default(|subscriber| subscriber.current_span().id().cloned()))
+        let mut id = None;
+        cancel::run_destructors(&mut || id = tracing::dispatcher::get_default(|it| it.current_span().id().cloned()));
+        Innermost(id)
     }
 }
 
@@ -72,6 +75,9 @@ impl Exited {
     }
 
     pub(crate) fn enter_again(&mut self) {
-        self.0.drain(..).rev().for_each(|span| span.on_return());
+        for span in self.0.drain(..).rev() {
+            span.on_return();
+            cancel::discard(span);
+        }
     }
 }

@@ -83,17 +83,22 @@ pub(crate) fn run<R>(f: impl FnOnce() -> R) -> R {
     context::isolate(|| {
         // `f` may block the thread without any wait of ours.
         ReadyQueue::shut_current();
-        let is_nested = with_role(|role| matches!(role, Some(Role::Owner(_))));
-        if is_nested || Worker::with_current(|worker| worker.is_some_and(Worker::is_guest_without_workers)) {
-            return f();
-        }
-        let _shut = with_role(|role| match role? {
-            Role::Spare(team, state) => Some(state.shut_thread(team)),
-            Role::Owner(_) => None,
-        });
-        // The worker's list of forks leads to the ordinary queues.
-        playing(&Role::Owner(OnceCell::new()), || ForkList::hide(f))
+        with_team(f)
     })
+}
+
+/// Runs `f`, on a thread that is isolated already, with a team for its children.
+pub(crate) fn with_team<R>(f: impl FnOnce() -> R) -> R {
+    let is_nested = with_role(|role| matches!(role, Some(Role::Owner(_))));
+    if is_nested || Worker::with_current(|worker| worker.is_some_and(Worker::is_guest_without_workers)) {
+        return f();
+    }
+    let _shut = with_role(|role| match role? {
+        Role::Spare(team, state) => Some(state.shut_thread(team)),
+        Role::Owner(_) => None,
+    });
+    // The worker's list of forks leads to the ordinary queues.
+    playing(&Role::Owner(OnceCell::new()), || ForkList::hide(f))
 }
 
 impl Owner {

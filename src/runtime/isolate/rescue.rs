@@ -10,6 +10,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{TeamState, serve, with_role};
@@ -44,6 +46,8 @@ pub(super) struct Awaited {
     chore: Option<Arc<Chore>>,
     /// How the scheduler's threads were doing at the last look.
     progress: Vec<Progress>,
+    /// For each [`Pool`], whether one of the team's stand-ins has started a job since the last look.
+    has_stood_in: [Arc<AtomicBool>; 3],
 }
 
 /// The workers that serve one set of queues.
@@ -129,8 +133,7 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
         }
     }
     awaited.started.retain(|_, task| watches_started && !task.is_finished());
-    // Stand-ins that are getting on need no company.
-    let needs_stand_in = !awaited.started.is_empty() && is_unchanged(&|it| it.role == Role::Spare);
+    let (is_any_started, has_stood_in) = (!awaited.started.is_empty(), awaited.has_stood_in.clone());
     let is_any_left = !(awaited.queued.is_empty() && awaited.started.is_empty());
     if is_any_left {
         awaited.progress.clone_from(&now);
@@ -140,23 +143,28 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
     for (task, priority) in stuck_tasks {
         task.duplicate().into_iter().for_each(|job| team.queues.inject(job, priority));
     }
-    for pool in stuck_pools.into_iter().filter(|pool| needs_stand_in && pool.is_shut(&now)) {
-        if pool.queues(&runtime).is_some_and(SharedQueues::has_any_stealable) {
+    for pool in stuck_pools.into_iter().filter(|pool| is_any_started && pool.is_shut(&now)) {
+        let has_started_job = Arc::clone(&has_stood_in[pool as usize]);
+        // Stand-ins that are getting through the queue need no company.
+        if !has_started_job.swap(false, Relaxed) && pool.queues(&runtime).is_some_and(SharedQueues::has_any_stealable) {
             let (shared, team) = (Arc::clone(&runtime), Arc::clone(team));
             // With no thread to be had, the next look tries again.
-            runtime.spares.execute(move || stand_in(&shared, pool, &team));
+            runtime.spares.execute(move || stand_in(&shared, pool, &team, &has_started_job));
         }
     }
     is_any_left.then_some(PERIOD)
 }
 
 /// Runs the jobs of `pool` for as long as its workers are shut and `needed_by` is open.
-fn stand_in(runtime: &Runtime, pool: Pool, needed_by: &Team) {
+fn stand_in(runtime: &Runtime, pool: Pool, needed_by: &Team, has_started_job: &AtomicBool) {
     let (team, state) = TeamState::open(runtime);
     let is_needed = || !needed_by.is_closed() && pool.is_shut(&runtime.workers.progress());
     let next = || pool.queues(runtime).filter(|_| is_needed())?.steal_any();
     serve(runtime, &Arc::clone(&team), &state, move |worker| {
-        std::iter::from_fn(next).for_each(|job| worker.run_to_end(job));
+        for job in std::iter::from_fn(next) {
+            has_started_job.store(true, Relaxed);
+            worker.run_to_end(job);
+        }
         drop(team);
     });
 }

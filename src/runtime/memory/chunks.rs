@@ -82,7 +82,12 @@ struct Cache {
 
 thread_local! {
     static CACHE: Cache = const {
-        Cache { allocating: Share::new(), used: Cell::new(CHUNK.size()), freeing: Share::new(), free: RefCell::new(Vec::new()) }
+        Cache {
+            allocating: Share::new(),
+            used: Cell::new(CHUNK.size()),
+            freeing: Share::new(),
+            free: RefCell::new(Vec::new()),
+        }
     };
 }
 

@@ -123,6 +123,35 @@ fn a_scheduler_with_no_thread_but_its_timer_goes_on_with_its_tasks() {
 }
 
 #[test]
+fn two_threads_of_a_child_can_be_the_first_to_use_such_a_scheduler() {
+    let body = || {
+        let scheduler = Scheduler::builder().workers(0).build().unwrap();
+        let arrived = Counter::new();
+        let first_use = || {
+            arrived.bump();
+            while arrived.get() < 2 {
+                std::hint::spin_loop();
+            }
+            scheduler.metrics()
+        };
+        for _ in 0..40 {
+            passes_in_fork(|| std::thread::scope(|s| _ = (s.spawn(first_use), first_use())));
+        }
+    };
+    in_child(body).assert_finished();
+}
+
+#[test]
+fn a_dedicated_task_cannot_be_joined_in_the_child_even_with_no_workers() {
+    let body = || {
+        let scheduler = Scheduler::builder().workers(0).cancel_on_drop(true).build().unwrap();
+        let task = at(task::Place::Dedicated).spawn_on(&scheduler, forever);
+        passes_in_fork(|| is_refused(|| task.join()));
+    };
+    in_child(body).assert_finished();
+}
+
+#[test]
 fn a_child_that_returns_from_its_task_or_scope_is_aborted_before_it_runs_the_parents_work() {
     let body = || {
         let scheduler = Scheduler::builder().workers(1).build().unwrap();
@@ -137,11 +166,13 @@ fn a_child_that_returns_from_its_task_or_scope_is_aborted_before_it_runs_the_par
                 fork().inspect(|_| s.cancel())
             })
         };
-        for status in [scheduler.spawn(fork_before_another).join().unwrap(), scheduler.enter(in_scope)] {
+        let in_task = scheduler.spawn(fork_before_another).join().unwrap();
+        let dedicated = at(task::Place::Dedicated).spawn_on(&scheduler, fork).join().unwrap();
+        for status in [in_task, dedicated, scheduler.enter(in_scope), scheduler.enter(|| marline::blocking(fork))] {
             assert_eq!(libc::WTERMSIG(status.unwrap()), libc::SIGABRT);
         }
     };
     let exit = in_child(body);
     exit.assert_finished();
-    assert_eq!(exit.stderr.matches("must exit or exec").count(), 2);
+    assert_eq!(exit.stderr.matches("must exit or exec").count(), 4);
 }
