@@ -131,7 +131,11 @@ fn a_hook_can_block_fork_and_nest_while_the_only_worker_and_the_pool_are_held() 
             receiver.recv().unwrap()
         };
         let body = || if is_pool_held { task::isolate(|| blocking(hold)) } else { hold() };
-        let guarded = || on_cancel(move || sender.send(hook()).unwrap(), body);
+        let release = move || {
+            hook();
+            sender.send(()).unwrap();
+        };
+        let guarded = || on_cancel(release, body);
         let cancel_it = || {
             scope(|s| {
                 s.spawn(guarded);
