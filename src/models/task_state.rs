@@ -42,7 +42,7 @@ struct Task {
 impl Task {
     /// A queued task, with references for one queue entry, its join handle and as many `others`.
     fn new(others: usize) -> Task {
-        let state = TaskState::new(Priority::Normal, 0);
+        let state = TaskState::new(Priority::Normal, 0, 0);
         (0..others).for_each(|_| state.retain());
         Task {
             header: ManuallyDrop::new(Header { state, joiners: WaitQueue::new(false) }).into(),

@@ -91,7 +91,7 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     let job = Job { ops: &TaskCell::<F, T>::JOB_OPS, group: group.map(TaskGroup::as_ptr) };
     let (cell, offset) = chunks::allocate::<TaskCell<F, T>>();
     let origin = if place == Place::Dedicated { runtime::origin(true) } else { runtime.origin };
-    let header = Header::new(job, TaskState::new(options.priority, offset).with_origin(origin), options);
+    let header = Header::new(job, TaskState::new(options.priority, offset, origin), options);
     // SAFETY: the memory is new, and has room for either form of the cell.
     unsafe { cell.cast().write(Unstarted { header, closure: f }) };
     // SAFETY: the task was made with one reference for its runner and one for its handle.

@@ -55,17 +55,13 @@ fn is_only_reference(state: u64) -> bool {
 }
 
 impl TaskState {
-    /// A queued task, with references for its runner and its join handle.
+    /// A queued task, with references for its runner and its join handle. `origin` says which process is to run it.
     #[inline(always)]
-    pub(crate) fn new(priority: Priority, chunk_offset: u8) -> TaskState {
-        let constants = (priority as u64) << PRIORITY_SHIFT | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT;
+    pub(crate) fn new(priority: Priority, chunk_offset: u8, origin: u8) -> TaskState {
+        let constants = (priority as u64) << PRIORITY_SHIFT
+            | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT
+            | u64::from(origin) << ORIGIN_SHIFT;
         TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + constants))
-    }
-
-    /// Notes which process's threads are to run the task.
-    #[inline(always)]
-    pub(crate) fn with_origin(self, origin: u8) -> TaskState {
-        TaskState(AtomicU64::new(self.0.into_inner() | u64::from(origin) << ORIGIN_SHIFT))
     }
 
     pub(crate) fn origin(&self) -> u8 {

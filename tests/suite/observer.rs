@@ -140,6 +140,27 @@ fn an_observer_may_spawn_under_its_own_lock() {
 }
 
 #[test]
+fn an_observer_may_open_a_scope_on_a_spare_thread() {
+    let children = Arc::new(Counter::new());
+    let counted = children.clone();
+    let observer = Each(move |moment, event: &TaskEvent<'_>| {
+        if moment == 's' && event.task().name() == Some("on a spare thread") {
+            marline::scope(|s| _ = s.spawn(|| counted.bump()));
+        }
+    });
+    let scheduler = Scheduler::builder().workers(1).observer(Arc::new(observer)).build().unwrap();
+    let has_run = Flag::default();
+    let wait_for_spare = || {
+        marline::scope(|s| {
+            task::Builder::new().name("on a spare thread").spawn_scoped(s, || has_run.set());
+            hold_thread_until(|| has_run.is_set());
+        })
+    };
+    watchdog(|| scheduler.run(|| task::isolate(wait_for_spare)));
+    assert_eq!(children.get(), 1);
+}
+
+#[test]
 fn the_task_locals_that_an_observer_makes_are_dropped() {
     static MADE: Counter = Counter::new();
     static DROPPED: Counter = Counter::new();

@@ -254,9 +254,11 @@ pub(crate) fn take_back(job: &Job, priority: Priority) -> bool {
 #[cold]
 pub(crate) fn run_children(worker: &Worker, group: &TaskGroup<'_>) {
     let is_child = |job: &JobRef| job.group() == Some(group.as_ptr());
-    let next = || match group.team() {
-        Some(_) => PRIORITIES.iter().find_map(|&priority| pop_if(priority, is_child)),
-        None => worker.dig_for(&is_child),
+    // A spare thread that is isolated for a callback, such as an observer's, has no team of its own.
+    let are_in_own_team = group.team().is_some() && with_role(|role| matches!(role, Some(Role::Owner(_))));
+    let next = || match are_in_own_team {
+        true => PRIORITIES.iter().find_map(|&priority| pop_if(priority, is_child)),
+        false => worker.dig_for(&is_child),
     };
     worker.run_isolated_children(&is_child, &next, &|| group.is_done());
 }

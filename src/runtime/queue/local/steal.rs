@@ -156,7 +156,11 @@ impl LocalQueues {
             return true;
         }
         // A fence that blocks would hold up this worker's fibers, and the owners too, whose locks it holds.
-        !(is_watching && fence::is_warming_up()) && self.take_forks(&lists)
+        if fence::is_warming_up() {
+            // Forks that have been hidden since `watch_forks` looked need a shorter sleep than the one that is planned.
+            return !is_watching && !lists.is_empty();
+        }
+        self.take_forks(&lists)
     }
 
     fn lists_that_hide_forks(&self) -> Vec<Arc<ForkList>> {
