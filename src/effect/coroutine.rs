@@ -309,7 +309,10 @@ impl Coroutine {
 
     #[inline(always)]
     pub(super) fn listen_for(&self, effect: TypeId, several: Option<&[TypeId]>) {
-        self.handler.effect.set(effect);
+        // It is stored as one vector and read back in halves at once, which is slow on some processors.
+        if self.handler.effect.get() != effect {
+            self.handler.effect.set(effect);
+        }
         self.handler.several.set(several.map(NonNull::from));
     }
 }
