@@ -309,7 +309,7 @@ impl Coroutine {
 
     #[inline(always)]
     pub(super) fn listen_for(&self, effect: TypeId, several: Option<&[TypeId]>) {
-        // It is stored as one vector and read back in halves at once, which is slow on some processors.
+        // A `TypeId` is written as 16 bytes, and `perform` soon reads it as two words, which stalls some processors.
         if self.handler.effect.get() != effect {
             self.handler.effect.set(effect);
         }

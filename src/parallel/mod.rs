@@ -25,10 +25,10 @@
 //! # Cheap items
 //!
 //! In a loop of 128 items or more, items that have proved to take a few nanoseconds run in *groups*, which the compiler
-//! can vectorise. A group has up to 32 items, or up to 1,024 of those that take under a nanosecond. An
-//! item that yields, or has to wait in any of marline's calls, ends its group. One that computes for long, polls or
-//! blocks its thread holds up the rest of its own group, and no other item. A cancellation from another thread is
-//! noticed between groups.
+//! can vectorise. A group has up to 32 items, or up to 1,024 of those that take under a nanosecond. With debug
+//! assertions, items may be about a hundred times as slow and still count. An item that yields, or has to wait in any
+//! of marline's calls, ends its group. One that computes for long, polls or blocks its thread holds up the rest of its
+//! own group, and no other item. A cancellation from another thread is noticed between groups.
 //!
 //! # Items in flight
 //!

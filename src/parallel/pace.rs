@@ -26,8 +26,8 @@ const FEWEST_VECTORISED: u64 = 200;
 const FEWEST_FOR_TRIAL: u64 = 64;
 const TRIAL_GROUP: u16 = 512;
 const TRIAL_STRETCH: usize = 4096;
-/// Its items have to take no more than this share of their time in short groups. Scalar code gains less, since its
-/// items cost far more than their claims.
+/// A trial succeeds if its items take no more than this share of their time in short groups. Scalar code gains less,
+/// since its items cost far more than their claims.
 const TRIAL_PERCENT: u64 = 80;
 const VECTORISED_GROUP: u16 = 1024;
 

@@ -116,7 +116,7 @@ fn the_hook_does_not_queue_behind_the_blocking_call_that_it_is_to_end() {
 }
 
 #[test]
-fn a_hook_can_block_fork_and_nest_while_the_only_worker_and_the_pool_are_held() {
+fn a_hook_can_block_spawn_and_nest_while_the_only_worker_and_the_pool_are_held() {
     let hooks: [fn(); 3] = [
         || blocking(|| ()),
         || scope(|s| s.spawn(|| marline::join(|| (), || ())).join().map(drop).unwrap()),

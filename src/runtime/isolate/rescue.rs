@@ -118,9 +118,11 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
     let (now, watches_started) = (runtime.workers.progress(), may_need_stand_ins(&runtime));
     let mut awaited = state.awaited.lock();
     let before = std::mem::take(&mut awaited.progress);
-    let is_unchanged = |is_one: &dyn Fn(&&Progress) -> bool| now.iter().filter(is_one).eq(before.iter().filter(is_one));
-    let stands_still =
-        |pool: Pool| is_unchanged(&|it| pool.includes(it)) && !now.iter().any(|it| pool.includes(it) && it.is_idle);
+    let stands_still = |pool: Pool| {
+        let is_in_pool = |thread: &&Progress| pool.includes(thread);
+        now.iter().filter(is_in_pool).eq(before.iter().filter(is_in_pool))
+            && !now.iter().filter(is_in_pool).any(|thread| thread.is_idle)
+    };
     let pools = [Pool::of(Priority::Normal, &runtime), Pool::Background];
     let stuck_pools = Vec::from_iter(pools.into_iter().filter(|&it| stands_still(it)));
 
