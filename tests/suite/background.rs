@@ -188,6 +188,24 @@ fn an_isolate_can_wait_for_a_task_on_another_kind_of_thread_whose_children_need_
 }
 
 #[test]
+fn an_isolate_can_wait_for_a_low_task_that_its_busy_worker_starts_late() {
+    with_background(1, 1, |scheduler| {
+        let (busy, lock) = (occupy(&scheduler, low()), Arc::new(std::sync::Mutex::new(())));
+        let isolated = move || {
+            let (_guard, lock) = (lock.lock().unwrap(), Arc::clone(&lock));
+            // This holds the spare thread, which could otherwise start the low task.
+            marline::spawn(move || drop(lock.lock()));
+            std::thread::sleep(5 * BRIEF);
+            let task = low().spawn(|| result_of(with_priority(Normal).spawn(|| 7)));
+            std::thread::sleep(5 * BRIEF);
+            drop(busy);
+            result_of(task)
+        };
+        assert_eq!(result_of(scheduler.spawn(move || task::isolate(isolated))), 7);
+    });
+}
+
+#[test]
 fn a_stand_in_whose_task_polls_does_not_keep_others_from_starting() {
     with_background(1, 0, |scheduler| {
         let poll_and_wait = || {

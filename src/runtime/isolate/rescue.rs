@@ -42,6 +42,7 @@ pub(crate) trait AwaitedTask: Send {
 pub(super) struct Awaited {
     /// Those that were queued at the last look, and those that have been added since, oldest first.
     queued: Vec<Box<dyn AwaitedTask>>,
+    /// Those that have started, and those that have been rescued, which their own workers may still be first to start.
     started: BTreeMap<Id, Box<dyn AwaitedTask>>,
     chore: Option<Arc<Chore>>,
     /// How the scheduler's threads were doing at the last look.
@@ -136,7 +137,7 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
     }
     awaited.started.retain(|_, task| watches_started && !task.is_finished());
     let (is_any_started, has_stood_in) = (!awaited.started.is_empty(), awaited.has_stood_in.clone());
-    let is_any_left = !(awaited.queued.is_empty() && awaited.started.is_empty());
+    let is_any_left = !(awaited.queued.is_empty() && awaited.started.is_empty() && stuck_tasks.is_empty());
     if is_any_left {
         awaited.progress.clone_from(&now);
     }
@@ -144,6 +145,7 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
 
     for (task, priority) in stuck_tasks {
         task.duplicate().into_iter().for_each(|job| team.queues.inject(job, priority));
+        let _earlier = state.awaited.lock().started.insert(task.id(), task);
     }
     for pool in stuck_pools.into_iter().filter(|pool| is_any_started && pool.is_shut(&now)) {
         let has_started_job = Arc::clone(&has_stood_in[pool as usize]);
