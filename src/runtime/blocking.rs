@@ -126,9 +126,13 @@ impl BlockingPool {
         pool.execute(call.clone(), WhenFull::Queue)
     }
 
-    /// Queues the hook of an `on_cancel`. An error means that it has not been started.
+    /// Queues the hook of an `on_cancel`. A main task may outlast the pool, so the hook may get a thread of its own
+    /// instead. An error means that the system has refused a thread, and that the hook has not been started.
     pub(crate) fn start_hook(&self, level: usize, call: &Arc<Call>) -> io::Result<()> {
-        self.start(&self.hooks, level, call)
+        self.start(&self.hooks, level, call).or_else(|_| {
+            let call = Arc::clone(call);
+            self.settings.spawn(move || call.run_here()).map(drop)
+        })
     }
 
     /// Waits until a call is over, and never unwinds. If `wait` is cut short before that has begun, it never will.

@@ -43,6 +43,10 @@ impl PoolSettings {
         let stack_size = stack_size.bytes().max(LEAST_STACK);
         PoolSettings { threads, max_threads, stack_size, detaches_threads: config.is_permanent }
     }
+
+    pub(super) fn spawn(&self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+        self.threads.spawn(thread::Builder::new().stack_size(self.stack_size), f)
+    }
 }
 
 /// What to do with work for which no thread is free and none can be started.
@@ -111,8 +115,7 @@ impl ThreadPool {
         if state.serving == settings.max_threads {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let thread =
-            settings.threads.spawn(thread::Builder::new().stack_size(settings.stack_size), move || pool.serve())?;
+        let thread = settings.spawn(move || pool.serve())?;
         state.handles.extend((!settings.detaches_threads).then_some(thread));
         state.serving += 1;
         Ok(())

@@ -5,7 +5,6 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::thread;
 
 use super::header::SpawnOptions;
 use super::{Place, blocking, cell};
@@ -109,12 +108,8 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
 
 /// Starts the hook, from the canceller's thread.
 fn start(Handle(runtime): &Handle, level: usize, call: &Arc<Call>) {
-    let on_own_thread = || {
-        let call = Arc::clone(call);
-        thread::Builder::new().spawn(move || call.run_here()).is_ok()
-    };
-    // A simulation has no other thread. A main task may outlast the pool, and the system may refuse a thread.
-    if runtime.is_simulated() || !(runtime.blocking.start_hook(level, call).is_ok() || on_own_thread()) {
+    // A simulation has no other thread, and the system may refuse one.
+    if runtime.is_simulated() || runtime.blocking.start_hook(level, call).is_err() {
         // The hook is a destructor, so that it runs even if this task is cancelled before it starts.
         let call = Arc::clone(call);
         let run = Defer(move || call.run_here());

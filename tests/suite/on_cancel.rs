@@ -180,6 +180,7 @@ fn a_hook_can_use_a_timeout_after_its_scheduler_has_shut_down() {
         let scheduler = Scheduler::builder().workers(1).build().unwrap();
         let (handle, has_run) = (scheduler.handle(), Flag::default());
         let hook = || {
+            assert!(std::thread::current().name().is_some_and(|name| name.starts_with("marline")));
             assert!(timeout(BRIEF, forever).is_err());
             has_run.set();
         };
