@@ -128,11 +128,13 @@ pub(crate) fn drop_each<I: IntoIterator>(values: I) {
     }
 }
 
-/// Calls `destructors` under a shield. A panic goes to the panic hook and no further.
+/// Calls `destructors` under a shield. A panic goes to the panic hook and no further. The stack may be unwinding.
 #[cold]
 pub(crate) fn run_destructors(destructors: &mut dyn FnMut()) {
-    if let Err(payload) = shield(|| unwind::catch(destructors)) {
-        // The payload's own destructor could panic in turn, and so on for ever, so a second payload is leaked.
-        std::mem::forget(unwind::catch(|| drop(payload)));
-    }
+    unwind::with_unwinding_hidden(|| {
+        if let Err(payload) = shield(|| unwind::catch(destructors)) {
+            // The payload's own destructor could panic in turn, and so on for ever, so a second payload is leaked.
+            std::mem::forget(unwind::catch(|| drop(payload)));
+        }
+    });
 }

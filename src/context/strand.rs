@@ -43,7 +43,7 @@ pub(crate) fn run_for<R>(parent: &Region, f: impl FnOnce() -> R) -> Result<R, Pa
 /// cancelled or may have dropped its locals for good. A panic goes no further than the panic hook.
 pub(crate) fn call_back(f: impl FnOnce()) {
     let call = |_: &Region| unwind::catch_job(f).unwrap_or_else(cancel::discard);
-    cancel::shield(|| with_current(|shield| run(shield, shield.env(), call)));
+    unwind::with_unwinding_hidden(|| cancel::shield(|| with_current(|shield| run(shield, shield.env(), call))));
 }
 
 /// The identity of the running strand.
@@ -88,7 +88,7 @@ fn drop_newest(locals: &Locals, keep: usize, generation: u32) {
         if generation == MAX_GENERATIONS {
             std::mem::forget(local);
         } else {
-            unwind::with_unwinding_hidden(|| cancel::discard(local));
+            cancel::discard(local);
             drop_newest(locals, older, generation + 1);
         }
     }

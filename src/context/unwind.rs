@@ -145,11 +145,15 @@ pub(crate) fn has_anything_to_hide() -> bool {
     thread::panicking() || MARK.with(Cell::get) != Mark::NONE
 }
 
-/// Runs `f` as if on a stack of its own that is not unwinding. `f` must switch stacks, or catch all that it throws.
+/// Runs `f` as if on a stack of its own that is not unwinding. If `f` throws, the stack is marked for that throw.
 #[inline(always)]
 pub(crate) fn with_unwinding_hidden<R>(f: impl FnOnce() -> R) -> R {
-    let _saved = has_anything_to_hide().then(SavedUnwinding::save);
-    f()
+    let saved = has_anything_to_hide().then(SavedUnwinding::save);
+    let result = f();
+    if let Some(saved) = saved {
+        saved.restore();
+    }
+    result
 }
 
 /// The state of a stack that is inside [`with_unwinding_hidden`].
@@ -183,14 +187,31 @@ impl SavedUnwinding {
         });
         SavedUnwinding { counted_at: is_unwinding.then(|| CORRECTIONS.with(Cell::get)), mark, seal }
     }
+
+    /// Whether the stack was counted as unwinding, and nothing has proved that wrong since.
+    fn is_counted(&self) -> bool {
+        self.counted_at == Some(CORRECTIONS.with(Cell::get))
+    }
+
+    /// Gives the stack its old mark back, after the hidden code has returned.
+    #[cold]
+    fn restore(self) {
+        let mark = if self.is_counted() || self.mark.0 > Mark::PANIC_HELD.0 { self.mark } else { Mark::NONE };
+        drop(self);
+        set_mark(mark);
+    }
 }
 
+/// Leaves the stack marked, as it must be if the hidden code has thrown.
 impl Drop for SavedUnwinding {
     #[cold]
     fn drop(&mut self) {
-        let is_counted = self.counted_at == Some(CORRECTIONS.with(Cell::get));
+        let is_counted = self.is_counted();
         SUSPENDED_UNWINDING.with(|count| count.set(count.get() - usize::from(is_counted)));
-        set_mark(if is_counted || self.mark.0 > Mark::PANIC_HELD.0 { self.mark } else { Mark::NONE });
+        // A cancellation's own mark goes with its payload, which would hide an unwinding that was under way before it.
+        if is_counted || MARK.with(Cell::get) == Mark::NONE {
+            set_mark(Mark::PANIC);
+        }
         if let Some(link) = self.seal {
             // SAFETY: the region that was sealed is current again, and those that copied the link have ended.
             with_current(|region| unsafe { region.set_handlers(Box::from_raw(link).outer.get()) });
@@ -222,6 +243,8 @@ fn note_caught() {
 #[cold]
 pub(crate) fn resume(payload: Payload) -> ! {
     panic_hook::wait_for_suspended();
-    set_mark(Cancellation::of(&payload).map_or(Mark::PANIC, |cancellation| cancellation.mark));
+    // A destructor may catch this throw and drop it, and must still count as unwinding afterwards.
+    let cancellation = Cancellation::of(&payload).filter(|_| !is_unwinding());
+    set_mark(cancellation.map_or(Mark::PANIC, |cancellation| cancellation.mark));
     panic::resume_unwind(payload)
 }

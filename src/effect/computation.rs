@@ -211,7 +211,7 @@ impl<T> Drop for Computation<'_, T> {
                 let panic = coroutine.abandon();
                 ScopeState::release(pointer);
                 match panic {
-                    Some(panic) if unwind::is_unwinding() => unwind::with_unwinding_hidden(|| cancel::discard(panic)),
+                    Some(panic) if unwind::is_unwinding() => cancel::discard(panic),
                     Some(panic) => unwind::resume(panic),
                     None => {}
                 }

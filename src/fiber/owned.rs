@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use super::{Stack, StackCache, StackPool, StackSize, raw};
 use crate::context::cancel;
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::Payload;
 
 pub(crate) struct Owned<T> {
     /// Leaked boxes, so that they stay in place and handles can point to them.
@@ -111,7 +111,7 @@ impl<T> Owned<T> {
                 Err(panic)
             }
             (Err(own), other) => {
-                unwind::with_unwinding_hidden(|| cancel::discard(other));
+                cancel::discard(other);
                 Err(own)
             }
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use crate::base::IgnorePoison;
-use crate::context::{cancel, unwind};
+use crate::context::cancel;
 use crate::task::Deferred;
 use crate::wait::{Reason, Wait, WaitQueue};
 
@@ -87,7 +87,7 @@ impl Call {
             // The closure is dropped before the ticket, whether or not it has run.
             let run = |(closure, _ticket): (Box<dyn FnOnce() + Send>, Ticket)| closure();
             if let Err((closure, ticket)) = task.start((closure, ticket), run) {
-                unwind::with_unwinding_hidden(|| cancel::discard(closure));
+                cancel::discard(closure);
                 next = ticket.queue.finish(ticket.number);
             }
         }

@@ -104,7 +104,8 @@ unsafe fn submit_dedicated(task: NonNull<Header>, ops: &CellOps, runtime: &Runti
             }
         }),
         Err(error) => {
-            let failure = unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err();
+            let fail = || panic!("cannot start a thread for a dedicated task: {error}");
+            let failure = unwind::with_unwinding_hidden(|| unwind::catch(fail)).err();
             group.inspect(|group| group.note_panic());
             // SAFETY: this is the runner.
             unsafe { refuse(task, ops, JoinError(failure)) };
@@ -159,10 +160,8 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
 unsafe fn refuse(task: NonNull<Header>, ops: &CellOps, error: JoinError) {
     // SAFETY: the closure and the variables are the runner's, and the handle will take the error.
     unsafe {
-        unwind::with_unwinding_hidden(|| {
-            cancel::run_destructors(&mut || (ops.drop_closure)(task));
-            cancel::discard(task.as_ref().vars.take());
-        });
+        cancel::run_destructors(&mut || (ops.drop_closure)(task));
+        cancel::discard(task.as_ref().vars.take());
         (ops.store_error)(task, error);
         let _ = task.as_ref().state.claim();
         Header::finish(task, true);

@@ -139,7 +139,7 @@ fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
     match (own, failure) {
         // The child's panic came first, and may well be the cause of the other.
         (own, Some(GroupFailure::Panic(panic))) => {
-            unwind::with_unwinding_hidden(|| cancel::discard(own));
+            cancel::discard(own);
             unwind::resume(panic)
         }
         (Some(own), failure) if !(Cancellation::is(&own) && matches!(failure, Some(GroupFailure::ForgottenPanic))) => {

@@ -34,7 +34,11 @@ impl Program {
             at.is_clean_up = true;
             at.holds_up_clean_up = true;
         });
-        OnDrop::new(|| drop(part.run()))
+        OnDrop::new(|| {
+            drop(part.run());
+            // On a cancelled stack that is unwinding, this aborts the process if the library has lost track of that.
+            task::checkpoint();
+        })
     }
 
     pub fn run_with_clean_up(&mut self) {

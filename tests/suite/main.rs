@@ -70,6 +70,7 @@ mod timeout;
 #[cfg(feature = "tracing")]
 mod tracing_spans;
 mod unstarted;
+mod unwinding_neighbour;
 mod wait_group;
 mod wait_sites;
 mod wakeups;

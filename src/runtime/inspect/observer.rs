@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use crate::context::{self, TaskPtr, strand, unwind};
+use crate::context::{self, TaskPtr, strand};
 use crate::wait::Site;
 
 /// A turn in the life of a task.
@@ -42,9 +42,7 @@ impl Observer {
         thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
         // An observer that spawns would otherwise call itself without end, or wait for its own lock.
         if !IS_OBSERVING.replace(true) {
-            unwind::with_unwinding_hidden(|| {
-                context::isolate(|| strand::call_back(|| self.0(observed, worker, moment)))
-            });
+            context::isolate(|| strand::call_back(|| self.0(observed, worker, moment)));
             IS_OBSERVING.set(false);
         }
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::Team;
 use crate::base::{Id, SpinLock};
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::Payload;
 use crate::context::{self, Region, cancel};
 use crate::wait::{Latch, Reason, Site};
 
@@ -183,7 +183,7 @@ impl<'r> TaskGroup<'r> {
         let mut first = self.panic.lock();
         if first.is_some() {
             drop(first);
-            return unwind::with_unwinding_hidden(|| cancel::discard(panic));
+            return cancel::discard(panic);
         }
         *first = Some(panic);
         drop(first);
