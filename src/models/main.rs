@@ -34,6 +34,7 @@ mod runtime {
     pub(crate) mod queue {
         pub(crate) mod forks;
         pub(crate) mod job;
+        pub(crate) mod victims;
 
         /// A fork belongs to no scope, so the models need only the name of this type.
         mod group {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::harness::{SOON, as_fiber, check, race};
 use crate::runtime::idle::sleepers::{SleepSlot, Sleepers};
+use crate::runtime::queue::victims::Victims;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc};
@@ -15,20 +16,30 @@ struct Pool {
     sleepers: Sleepers,
     /// Stands for the queues. It is relaxed, so that all ordering has to come from the protocol.
     jobs: AtomicUsize,
+    /// If there is this set, the jobs are those of its one worker, and are seen only while that is in it.
+    victims: Option<Victims>,
 }
 
 impl Pool {
     fn new() -> Pool {
-        Pool { sleepers: Sleepers::new(), jobs: AtomicUsize::new(0) }
+        Pool { sleepers: Sleepers::new(), jobs: AtomicUsize::new(0), victims: None }
     }
 
     fn queue_job(&self) {
         self.jobs.fetch_add(1, Relaxed);
-        self.sleepers.notify();
+        self.sleepers.notify_with(|| self.victims.iter().for_each(|victims| victims.insert(0)));
     }
 
     fn has_jobs(&self) -> bool {
         self.jobs.load(Relaxed) != 0
+    }
+
+    fn is_visible(&self) -> bool {
+        self.victims.as_ref().is_none_or(|victims| victims.find_from(0, Some).is_some())
+    }
+
+    fn try_take_job(&self) -> bool {
+        self.is_visible() && self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok()
     }
 
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
@@ -38,10 +49,11 @@ impl Pool {
         slot.set_load(load);
         as_fiber(&mailbox, || {
             self.sleepers.start_search();
-            while self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_err() {
-                self.sleepers.sleep(&slot, deadline.take(), || self.has_jobs());
+            while !self.try_take_job() {
+                self.victims.iter().for_each(|victims| victims.retain(|_| self.has_jobs()));
+                self.sleepers.sleep(&slot, deadline.take(), || self.is_visible() && self.has_jobs());
             }
-            self.sleepers.stop_search(|| self.has_jobs());
+            self.sleepers.stop_search(|| self.is_visible() && self.has_jobs());
         });
     }
 }
@@ -60,6 +72,27 @@ fn a_job_meets_a_worker_whose_sleep_times_out() {
     check(4, || {
         let pool = Pool::new();
         race(|| pool.take_job(0, Some(shim::now() + SOON)), &[&|| pool.queue_job()]);
+        assert!(!pool.has_jobs());
+    });
+}
+
+#[test]
+fn a_job_is_found_while_its_worker_joins_or_leaves_the_victims() {
+    for is_victim in [false, true] {
+        check(4, move || {
+            let pool = Pool { victims: Some(Victims::new(1)), ..Pool::new() };
+            pool.victims.iter().filter(|_| is_victim).for_each(|victims| victims.insert(0));
+            race(|| pool.take_job(0, None), &[&|| pool.queue_job()]);
+            assert!(!pool.has_jobs());
+        });
+    }
+}
+
+#[test]
+fn two_searchers_do_not_hide_a_victim_from_each_other() {
+    check(2, || {
+        let pool = Pool { victims: Some(Victims::new(1)), ..Pool::new() };
+        race(|| pool.take_job(0, None), &[&|| pool.take_job(1, None), &|| (0..2).for_each(|_| pool.queue_job())]);
         assert!(!pool.has_jobs());
     });
 }

@@ -59,7 +59,15 @@ impl Sleepers {
     /// Sees to it that somebody will look at a job that has just been queued.
     #[inline(always)]
     pub(crate) fn notify(&self) {
+        self.notify_with(|| ());
+    }
+
+    /// As [`Sleepers::notify`]. `publish` is called after the fence, and must fence again after anything that it
+    /// writes.
+    #[inline(always)]
+    pub(crate) fn notify_with(&self, publish: impl FnOnce()) {
         fence(SeqCst);
+        publish();
         if self.nobody_is_looking() {
             self.wake_one();
         }

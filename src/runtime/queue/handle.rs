@@ -32,6 +32,11 @@ pub(in crate::runtime) struct QueueHandle {
 }
 
 impl QueueHandle {
+    /// Whether a thief could get a job of one of these priorities, or perhaps a fork.
+    pub(super) fn may_have_work(&self, priorities: &[Priority]) -> bool {
+        self.forks.may_hide_forks() || priorities.iter().any(|&priority| !self.stealers[priority].is_empty())
+    }
+
     /// A hint that this worker would start a job of this priority at once.
     pub(super) fn is_free_for(&self, priority: Priority) -> bool {
         self.mailbox.is_idle() && (priority == Priority::High || !self.is_reserved.load(Relaxed))

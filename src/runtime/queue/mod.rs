@@ -10,7 +10,6 @@
 //!
 //! Each of these queues exists once for every priority.
 
-mod awake;
 mod deferred;
 mod forks;
 mod group;
@@ -26,6 +25,7 @@ mod shared;
 mod steal_batch;
 mod team;
 mod turns;
+mod victims;
 
 use std::collections::VecDeque;
 

@@ -8,12 +8,12 @@ use std::time::Instant;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
-use super::awake::AwakeWorkers;
 use super::deferred::DeferredJobs;
 use super::habits::Habits;
 use super::handle::{QueueHandle, steal_with};
 use super::inbox::Inbox;
 use super::priority_use::PriorityUse;
+use super::victims::Victims;
 use super::{JobRef, PRIORITIES, PerPriority};
 use crate::base::{Id, IgnorePoison};
 use crate::context::Priority;
@@ -36,7 +36,7 @@ pub(crate) struct SharedQueues {
     pub(super) main: Inbox,
     pub(super) deferred: CachePadded<PerPriority<DeferredJobs>>,
     pub(super) habits: Box<Habits>,
-    pub(super) awake: AwakeWorkers,
+    pub(super) victims: Victims,
     /// How many workers are being kept free for `High` tasks.
     pub(super) reserved: CachePadded<AtomicUsize>,
     priority_use: PriorityUse,
@@ -73,7 +73,7 @@ impl SharedQueues {
     ) -> SharedQueues {
         let workers: Box<[_]> = workers.into_iter().collect();
         SharedQueues {
-            awake: AwakeWorkers::all(workers.len()),
+            victims: Victims::new(workers.len()),
             workers,
             guests: RwLock::default(),
             injectors: PerPriority::default(),

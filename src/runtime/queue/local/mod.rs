@@ -110,13 +110,24 @@ impl LocalQueues {
     #[inline(always)]
     pub(in crate::runtime) fn push_quietly(&self, job: JobRef, priority: Priority) {
         self.own.deques[priority].push(job);
+        // Other workers act on the news of such a job at once, and must find it then.
+        if priority == Priority::High {
+            self.become_victim();
+        }
         self.shared.note_queued(priority);
     }
 
     #[inline(always)]
     fn notify_thieves(&self) {
         if self.has_thieves {
-            self.shared.sleepers.notify();
+            self.shared.sleepers.notify_with(|| self.become_victim());
+        }
+    }
+
+    #[inline(always)]
+    fn become_victim(&self) {
+        if let Some(index) = self.index {
+            self.shared.victims.insert(index);
         }
     }
 
@@ -290,18 +301,15 @@ impl LocalQueues {
     ) {
         self.batch.reset();
         let (shared, next_look) = (&*self.shared, Placement::next_look(&self.shared, now));
-        let mut absent_as = None;
+        self.forget_empty_victims();
         self.own.sleep_slot.set_load(self.own.handle.residents.total());
         let watch_until = self.watch_forks().then(|| now + WATCH_PERIOD);
         let deadline = [deadline, next_look, watch_until].into_iter().flatten().min();
         shared.sleepers.sleep(&self.own.sleep_slot, deadline, || {
-            let has_work = has_other_work()
+            has_other_work()
                 || self.can_start_job()
                 || (next_look.is_none() && shared.has_deferred_jobs())
-                || self.obtain_forks(watch_until.is_some());
-            absent_as = self.index.filter(|_| !has_work).inspect(|&index| shared.awake.remove(index));
-            has_work
+                || self.obtain_forks(watch_until.is_some())
         });
-        absent_as.inspect(|&index| shared.awake.insert(index));
     }
 }

@@ -7,7 +7,7 @@ use super::LocalQueues;
 use crate::base::spin_until;
 use crate::context::Priority;
 use crate::runtime::queue::handle::{QueueHandle, steal_with};
-use crate::runtime::queue::{ForkList, JobRef};
+use crate::runtime::queue::{ForkList, JobRef, PRIORITIES};
 use crate::sys::fence;
 
 /// How often a worker looks for an answer to its requests before it takes the forks: for a few microseconds in all.
@@ -30,7 +30,7 @@ impl LocalQueues {
             });
         }
         let mut tried = 0;
-        let found = shared.awake.find_from(self.next_victim.get(), |index| {
+        let found = shared.victims.find_from(self.next_victim.get(), |index| {
             if Some(index) == self.index {
                 return None;
             }
@@ -47,6 +47,14 @@ impl LocalQueues {
 
     fn any_other(&self, limit: usize, mut test: impl FnMut(&QueueHandle) -> bool) -> bool {
         self.find_in_others(limit, |other| test(other).then_some(())).is_some()
+    }
+
+    /// For a searcher that is about to sleep. Spares later searches the workers that have nothing to steal.
+    pub(super) fn forget_empty_victims(&self) {
+        self.shared.victims.retain(|index| {
+            self.own.counters().steal_attempts.add(i64::from(Some(index) != self.index));
+            self.shared.workers[index].may_have_work(&PRIORITIES)
+        });
     }
 
     /// Makes the next search begin anywhere, so that no worker's old jobs are overlooked for ever.
@@ -81,11 +89,9 @@ impl LocalQueues {
     /// Whether another searcher might find something to do.
     pub(in crate::runtime) fn may_have_work_for_others(&self) -> bool {
         let priorities = self.shared.priorities();
-        let has_jobs = |worker: &QueueHandle| priorities.iter().any(|&it| !worker.stealers[it].is_empty());
-        priorities.iter().any(|&priority| !self.shared.injectors[priority].is_empty())
-            || has_jobs(&self.own.handle)
+        priorities.iter().any(|&it| !(self.shared.injectors[it].is_empty() && self.own.deques[it].is_empty()))
             || self.shared.has_deferred_jobs()
-            || self.any_other(usize::MAX, |other| other.forks.may_hide_forks() || has_jobs(other))
+            || self.any_other(usize::MAX, |other| other.may_have_work(priorities))
     }
 
     /// Runs `f` with this thread's `join`s keeping their forks private, if it has a deque for them to go to.
