@@ -44,10 +44,6 @@ impl DedicatedThreads {
         self.0.lock().ignore_poison()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.state().running.is_empty()
-    }
-
     /// Whether any may be running, or have yet to be joined.
     pub(super) fn may_have_threads(&self) -> bool {
         is_locked_or(&self.0, |state| !state.running.is_empty() || state.retired.is_some())

@@ -174,8 +174,8 @@ pub fn exit() -> ! {
 ///   is not isolated. With no workers it needs another entered thread, as does what a dedicated task forks.
 /// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
 ///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
-///   thread if every worker stands still for about 20 ms. If it has started on a background worker or a dedicated
-///   thread, and every worker is isolated for that long, spare threads run the queued tasks that it may be waiting for.
+///   thread if every worker stands still for about 20 ms. Until it has finished, and while every worker is isolated for
+///   that long, spare threads also run the other queued tasks, since it may be waiting for any of them.
 /// - Locks and channels pass over the tasks that it shuts out of this thread. What is served in strict order does not:
 ///   a permit, a loan from a pool, an automatic event or a `notify_one` that goes to such a task stays with it.
 ///

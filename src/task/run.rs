@@ -133,17 +133,24 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
     // SAFETY: the runner's reference keeps the task until it is queued, and a scope outlives a spawn into it.
     let (group, priority) = unsafe { (task.as_ref().group(), task.as_ref().state.priority()) };
     let queues = &runtime.queues;
-    // SAFETY: each arm calls this once, for a queue that `place` allows.
+    // SAFETY: each arm makes one job, for a queue that `place` allows.
     let job_for = |home| unsafe { into_job(task, home) };
+    // An isolated caller may wait for a task of another thread in ways that the scheduler cannot see.
+    let awaited_job_for = |home| {
+        let job = job_for(home);
+        // SAFETY: the job has a reference.
+        unsafe { queued::hasten(task) };
+        job
+    };
     match (place, worker, group.and_then(TaskGroup::team)) {
         (Place::Here, Some(worker), _) => worker.pin(job_for(worker.inbox_id()), priority),
-        (Place::Worker(index), ..) => queues.pin_to_worker(index, job_for(queues.inbox_id(Some(index))), priority),
-        (Place::Main, ..) => queues.pin_to_main(job_for(queues.inbox_id(None)), priority),
+        (Place::Worker(index), ..) => {
+            queues.pin_to_worker(index, awaited_job_for(queues.inbox_id(Some(index))), priority)
+        }
+        (Place::Main, ..) => queues.pin_to_main(awaited_job_for(queues.inbox_id(None)), priority),
         (_, _, Some(team)) => isolate::push(team, job_for(Id::of(runtime)), priority),
         (Place::Any | Place::Here | Place::Dedicated, ..) => {
-            let job = job_for(Id::of(runtime));
-            // SAFETY: the job has a reference. The caller may wait for the task in ways that the scheduler cannot see.
-            unsafe { queued::hasten(task) };
+            let job = awaited_job_for(Id::of(runtime));
             match worker.filter(|worker| worker.keeps(priority)) {
                 Some(worker) => worker.push(job, priority),
                 None => runtime.inject(job, priority),

@@ -19,8 +19,8 @@ use std::{mem, ptr};
 
 use super::Waiter;
 use crate::base::SpinLock;
-use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::Relaxed;
+use crate::shim::atomic::{AtomicBool, AtomicU32};
 
 /// One wake, and how to pass it on: `pass_on(primitive, list, payload)`, with the types erased.
 pub(crate) struct PendingWake {
@@ -57,12 +57,13 @@ pub(crate) struct PendingWakes {
     wakes: SpinLock<Wakes>,
     /// These two are set under the lock.
     has_retry: AtomicBool,
-    is_shut: AtomicBool,
+    /// How often the thread has been shut or opened, so it is odd while the thread is shut.
+    shut_changes: AtomicU32,
 }
 
 impl PendingWakes {
     pub(super) fn new() -> PendingWakes {
-        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), is_shut: AtomicBool::new(false) }
+        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), shut_changes: AtomicU32::new(0) }
     }
 
     /// A hint that the thread is about to resume a fiber that will try again.
@@ -108,7 +109,13 @@ impl PendingWakes {
     /// Whether the thread runs none of its fibers for now. To other threads this is only a hint.
     #[inline]
     pub(crate) fn is_shut(&self) -> bool {
-        self.is_shut.load(Relaxed)
+        self.isolation().is_some()
+    }
+
+    /// If the thread is shut, a number that stays the same until it is opened.
+    #[inline]
+    pub(super) fn isolation(&self) -> Option<u32> {
+        Some(self.shut_changes.load(Relaxed)).filter(|changes| changes % 2 == 1)
     }
 
     /// Records a wake. False means that the thread is shut already, so the caller must find another waiter itself.
@@ -142,7 +149,7 @@ impl PendingWakes {
     /// The caller is the thread.
     pub(super) unsafe fn shut(&self) {
         let mut locked = self.wakes.lock();
-        self.is_shut.store(true, Relaxed);
+        self.shut_changes.store(self.shut_changes.load(Relaxed) | 1, Relaxed);
         let wakes = self.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
         drop(locked);
         // SAFETY: this is the thread, and the wakes have been taken out.
@@ -150,6 +157,6 @@ impl PendingWakes {
     }
 
     pub(super) fn open(&self) {
-        self.is_shut.store(false, Relaxed);
+        self.shut_changes.store((self.shut_changes.load(Relaxed) | 1).wrapping_add(1), Relaxed);
     }
 }

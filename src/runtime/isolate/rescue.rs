@@ -3,10 +3,10 @@
 //! A task from `spawn` is no child of an `isolate`, and goes to the ordinary queues. If the workers that could start it
 //! stand still, the team *rescues* it, by queueing a second entry for it. Whichever entry is reached first claims it.
 //!
-//! The task may instead have started on a background worker or a dedicated thread, and be waiting in turn for a job
-//! that only the isolated workers could start. Nobody knows which job that is. So while every worker of one kind is
-//! under `isolate`, spare threads *stand in* for them. Each runs one job at a time to its end, since the next job might
-//! block the thread on a lock that the isolated code holds.
+//! The task may instead have started on another kind of thread, and be waiting in turn for a job that only the isolated
+//! workers could start. Nobody knows which job that is. So while every worker of one kind is under `isolate`, spare
+//! threads *stand in* for them. Each runs one job at a time to its end, since the next job might block the thread on a
+//! lock that the isolated code holds.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Pool {
     }
 
     fn is_shut(self, threads: &[Progress]) -> bool {
-        threads.iter().filter(|it| self.includes(it)).all(|it| it.is_shut)
+        threads.iter().filter(|it| self.includes(it)).all(|it| it.isolation.is_some())
     }
 
     fn queues(self, runtime: &Runtime) -> Option<&SharedQueues> {
@@ -88,9 +88,6 @@ impl Pool {
 
 /// Notes that the calling thread's team may come to wait for `task`.
 pub(crate) fn rescue_if_stuck(runtime: &Runtime, task: impl AwaitedTask + 'static) {
-    if task.queued_priority(runtime).is_none() && !may_need_stand_ins(runtime) {
-        return;
-    }
     with_role(|role| {
         let Some((team, state)) = role.and_then(|role| role.team(runtime)).filter(|(team, _)| !team.is_closed()) else {
             return;
@@ -108,21 +105,21 @@ pub(crate) fn rescue_if_stuck(runtime: &Runtime, task: impl AwaitedTask + 'stati
     });
 }
 
-/// Otherwise a task that has started has a thread that can start the jobs it needs, or else is shut out itself.
-fn may_need_stand_ins(runtime: &Runtime) -> bool {
-    runtime.background.is_some() || !runtime.dedicated.is_empty()
+/// Whether a thread has had no chance to start a job between two looks. One that has stayed inside a single `isolate`
+/// has had none, however many children it has run there.
+fn has_stood_still(before: &Progress, now: &Progress) -> bool {
+    !now.is_idle && (now == before || (now.isolation.is_some() && now.isolation == before.isolation))
 }
 
 /// One look at the tasks that the team may be waiting for. Says when to look again.
 fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
     let runtime = state.runtime.upgrade().filter(|_| !team.is_closed())?;
-    let (now, watches_started) = (runtime.workers.progress(), may_need_stand_ins(&runtime));
+    let now = runtime.workers.progress();
     let mut awaited = state.awaited.lock();
     let before = std::mem::take(&mut awaited.progress);
     let stands_still = |pool: Pool| {
-        let is_in_pool = |thread: &&Progress| pool.includes(thread);
-        now.iter().filter(is_in_pool).eq(before.iter().filter(is_in_pool))
-            && !now.iter().filter(is_in_pool).any(|thread| thread.is_idle)
+        let [before, now] = [&before, &now].map(|all| Vec::from_iter(all.iter().filter(|it| pool.includes(it))));
+        before.len() == now.len() && before.into_iter().zip(now).all(|(before, now)| has_stood_still(before, now))
     };
     let pools = [Pool::of(Priority::Normal, &runtime), Pool::Background];
     let stuck_pools = Vec::from_iter(pools.into_iter().filter(|&it| stands_still(it)));
@@ -135,7 +132,7 @@ fn look(state: &TeamState, team: &Arc<Team>) -> Option<Duration> {
             None => _ = awaited.started.insert(task.id(), task),
         }
     }
-    awaited.started.retain(|_, task| watches_started && !task.is_finished());
+    awaited.started.retain(|_, task| !task.is_finished());
     let (is_any_started, has_stood_in) = (!awaited.started.is_empty(), awaited.has_stood_in.clone());
     let is_any_left = !(awaited.queued.is_empty() && awaited.started.is_empty() && stuck_tasks.is_empty());
     if is_any_left {

@@ -74,8 +74,8 @@ pub(crate) struct Progress {
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
     pub(crate) is_idle: bool,
-    /// It is under `isolate`.
-    pub(crate) is_shut: bool,
+    /// If it is under `isolate`, a number that differs from one call to the next.
+    pub(crate) isolation: Option<u32>,
 }
 
 pub(crate) struct WorkerList {
@@ -134,7 +134,7 @@ impl WorkerList {
                 + worker.counters.resumed_in_place.get()
                 + worker.counters.ended.get(),
             is_idle: worker.mailbox.is_idle(),
-            is_shut: worker.mailbox.is_shut(),
+            isolation: worker.mailbox.isolation(),
         };
         self.all().into_iter().map(progress).collect()
     }

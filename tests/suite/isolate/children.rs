@@ -1,9 +1,9 @@
 //! An isolated task holds a std lock and forks. Its children may wait, though every other worker is stuck on that lock.
 
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::thread;
 
-use marline::sync::Barrier;
+use marline::sync::{Barrier, Event};
 use marline::task::{Builder, Place, isolate};
 use marline::{Scheduler, join, parallel, scope, sleep};
 
@@ -141,4 +141,52 @@ fn children_stay_on_the_thread_with_no_workers_and_in_a_simulation() {
         watchdog(|| scheduler.enter(|| FORKS.iter().for_each(|(_, fork)| isolate(|| fork(&child)))));
         assert_eq!(finished.get(), 2 * FORKS.len());
     }
+}
+
+#[test]
+fn a_task_that_an_ended_isolate_left_on_a_spare_thread_can_spawn_for_another_isolate() {
+    with_pool(1, |_| {
+        let (sender, receiver) = marline::channel::bounded::<marline::JoinHandle<i32>>(1);
+        let [is_isolated, has_started, may_spawn] = [(); 3].map(|()| Arc::new(Event::manual()));
+        let wait_for_task = || {
+            is_isolated.signal();
+            receiver.recv().unwrap().join().unwrap()
+        };
+        scope(|s| {
+            let other = at(Place::Worker(0)).spawn_scoped(s, || isolate(wait_for_task));
+            is_isolated.wait();
+            let (started, go) = (Arc::clone(&has_started), Arc::clone(&may_spawn));
+            let task = isolate(|| {
+                let task = marline::spawn(move || {
+                    started.signal();
+                    go.wait();
+                    result_of(marline::spawn(|| 7))
+                });
+                has_started.wait();
+                task
+            });
+            may_spawn.signal();
+            sender.send(task).unwrap();
+            assert_eq!(other.join().unwrap(), 7);
+        });
+    });
+}
+
+#[test]
+fn a_task_on_the_main_thread_can_spawn_while_the_only_worker_waits_for_it_under_isolate() {
+    with_pool(1, |_| {
+        let wait_for_main = || result_of(at(Place::Main).spawn(|| result_of(marline::spawn(|| 7))));
+        assert_eq!(result_of(at(Place::Worker(0)).spawn(move || isolate(wait_for_main))), 7);
+    });
+}
+
+#[test]
+fn a_spawned_task_starts_while_the_only_worker_keeps_running_children_under_isolate() {
+    with_pool(1, |_| {
+        let work_until_it_has_run = || {
+            let task = marline::spawn(|| ());
+            until(|| scope(|s| s.spawn(|| task.is_finished()).join().unwrap()));
+        };
+        result_of(at(Place::Worker(0)).spawn(move || isolate(work_until_it_has_run)));
+    });
 }
