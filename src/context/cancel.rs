@@ -24,14 +24,16 @@ pub(crate) fn checkpoint() {
     }
 }
 
-/// As [`checkpoint`], for a caller that has the current region at hand and knows that its stack is not unwinding. So a
-/// mark that a caught panic has left on the stack is cleared, rather than let it hold a cancellation back.
+/// As [`checkpoint`], for a caller that has the current region at hand and knows that its stack is not unwinding. So
+/// nothing that the stack has caught holds a cancellation back.
 #[inline(always)]
 pub(crate) fn checkpoint_after_catch(current: &Region) {
     #[cold]
     fn check() {
         unwind::clear_mark();
-        throw_if_cancelled();
+        if cfg!(panic = "unwind") && !panic_hook::is_under_way() && with_current(Region::observe_cancellation) {
+            Cancellation::throw(None);
+        }
     }
     if !current.is_known_uncancelled() {
         check();
@@ -79,10 +81,30 @@ pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// abort the process. The code inside it then does not count as unwinding, so its own timeouts still work.
 #[inline(always)]
 pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
+    run_construct(f).0
+}
+
+/// The checkpoint that keeps a construct whose work was cancelled from passing for complete.
+#[must_use]
+pub(crate) struct ClosingCheckpoint {
+    /// A cancellation could reach the construct, so the stack around it is known not to be unwinding.
+    was_within_reach: bool,
+}
+
+impl ClosingCheckpoint {
+    #[inline(always)]
+    pub(crate) fn pass(self) {
+        if self.was_within_reach { with_current(checkpoint_after_catch) } else { checkpoint() }
+    }
+}
+
+/// As [`shield_if_unwinding`], for a construct that leaves work undone if it is cancelled.
+#[inline(always)]
+pub(crate) fn run_construct<R>(f: impl FnOnce() -> R) -> (R, ClosingCheckpoint) {
     #[cold]
-    fn while_unwinding<R>(f: impl FnOnce() -> R) -> R {
-        let is_sure = unwind::is_surely_unwinding();
-        unwind::with_unwinding_hidden(|| if is_sure { shield(f) } else { held_back::construct(f) })
+    fn while_unwinding<R>(f: impl FnOnce() -> R) -> (R, ClosingCheckpoint) {
+        let (result, was_within_reach) = unwind::with_unwinding_hidden(|| held_back::construct(f));
+        (result, ClosingCheckpoint { was_within_reach })
     }
     if unwind::is_unwinding() {
         return while_unwinding(f);
@@ -90,7 +112,7 @@ pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
     let result = f();
     // A panic that user code has caught inside must not keep the construct from passing a cancellation on.
     unwind::clear_mark();
-    result
+    (result, ClosingCheckpoint { was_within_reach: true })
 }
 
 /// Drops a value whose destructor has nobody to report a panic to.

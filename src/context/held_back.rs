@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::mem::{self, ManuallyDrop};
 use std::thread;
 
-use super::{Region, panic_hook, unwind};
+use super::{Env, Region, panic_hook, unwind, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 use crate::wake::{Outcome, Waiter, WakeList};
@@ -62,7 +62,7 @@ fn hold<R>(seems_unwinding: bool, held: HeldBack, f: impl FnOnce() -> R, undo_re
 /// # Safety
 /// `region` is the current one. `park` returns only once the waiter has been woken, or has claimed itself.
 pub(crate) unsafe fn wait(region: &Region, waiter: &Waiter, park: impl FnOnce()) {
-    if cfg!(panic = "abort") || unwind::is_surely_unwinding() {
+    if cfg!(panic = "abort") {
         return park();
     }
     // SAFETY: a wait that has been released has been registered.
@@ -70,11 +70,14 @@ pub(crate) unsafe fn wait(region: &Region, waiter: &Waiter, park: impl FnOnce())
 }
 
 /// Runs `f` where no cancellation from outside reaches it, until the running stack turns out not to be unwinding.
-pub(super) fn construct<R>(f: impl FnOnce() -> R) -> R {
-    Region::enter_new_detached(|region| {
+/// Also says whether it has.
+pub(super) fn construct<R>(f: impl FnOnce() -> R) -> (R, bool) {
+    let run = |region: &Region| {
         // SAFETY: a region that has been released has been attached, and it ends next.
-        hold(true, HeldBack::Construct(region), f, || unsafe { region.detach() })
-    })
+        hold(true, HeldBack::Construct(region), || (f(), !region.is_detached()), || unsafe { region.detach() })
+    };
+    // A scope with a cancel root of its own would be within the reach of `cancel_all`.
+    with_current(|parent| Region::enter_new_detached(&Env { needs_cancel_root: false, ..*parent.env() }, run))
 }
 
 /// Lets cancellations reach what no longer needs to be held back. It is called after each catch of the library's, and

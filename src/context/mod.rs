@@ -21,6 +21,7 @@ mod region;
 pub(crate) mod spans;
 pub(crate) mod strand;
 pub(crate) mod switch_hooks;
+mod thrown;
 pub(crate) mod unwind;
 pub(crate) mod vars;
 

@@ -273,7 +273,9 @@ impl Coroutine {
             self.region.set_env(&env);
             self.region.set_handlers(self.as_handler());
             context::set_current(&self.region);
-            self.panic.set(unwind::catch_job(|| body(self)).err());
+            // This is no job of its own: a quick step leaves the stepper's record of what it has thrown in place.
+            self.panic.set(unwind::catch(|| body(self)).err());
+            unwind::clear_mark();
             self.region.drop_unneeded_anchors(&self.region);
             self.region.set_env(outside);
             self.state.set(State::Finished);

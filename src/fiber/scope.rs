@@ -78,13 +78,13 @@ impl FiberState {
         });
     }
 
-    /// Whether this fiber, which is the running one, has called `isolate` and is still inside that call.
-    fn is_inside_isolate(&self) -> bool {
+    /// Whether this fiber, which is the running one, has entered a region of some kind and is still inside it.
+    fn is_inside(&self, is_of_kind: fn(&Region) -> bool) -> bool {
         let find = |region: &Region| match ptr::eq(region, &self.region) {
-            false if !region.isolates() => Continue(()),
+            false if !is_of_kind(region) => Continue(()),
             is_own => Break(!is_own),
         };
-        context::is_isolated() && context::with_current(|current| current.walk_up(find)) == Some(true)
+        context::with_current(|current| current.walk_up(find)) == Some(true)
     }
 
     /// # Safety
@@ -234,7 +234,8 @@ impl<'scope> Fiber<'scope> {
         if !scope.fibers.is_closing() && !ptr::eq(running, fiber) {
             assert!(fiber.status.get() != Status::Declared, "cannot switch to a fiber that has no body");
             assert!(fiber.status.get() != Status::Finished, "cannot switch to a fiber that has finished");
-            assert!(!running.is_inside_isolate(), "`switch_to` cannot leave an `isolate`, where nothing else may run");
+            let leaves_isolate = context::is_isolated() && running.is_inside(Region::isolates);
+            assert!(!leaves_isolate, "`switch_to` cannot leave an `isolate`, where nothing else may run");
             // SAFETY: a live fiber that is not the running one is suspended, on this thread.
             unsafe { running.switch(fiber) };
         }
@@ -307,7 +308,9 @@ impl ScopeState {
     /// fiber's panic for the root, or the end of the scope for any other fiber.
     #[cold]
     fn throw_if_due(&self) {
-        let Some(running) = self.running().filter(|_| !unwind::is_unwinding()) else { return };
+        // A construct in a destructor hides the unwinding around it, and would pass this throw on.
+        let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(Region::is_detached);
+        let Some(running) = self.running().filter(may_throw) else { return };
         match (ptr::eq(running, &self.root), self.fibers.is_closing()) {
             (true, false) => self.fibers.take_panic().map_or((), |payload| unwind::resume(payload)),
             (false, true) => cancel::throw_to(Id::of(&running.region)),

@@ -152,13 +152,13 @@ where
             second.finish(parent, site, unwind::catch(|| a(&second.fork.region, &queue)))
         }
     };
-    let results = cancel::shield_if_unwinding(|| {
+    let (results, closing) = cancel::run_construct(|| {
         Worker::with_current(|worker| {
             let worker = worker.filter(|worker| worker.shares_work()).expect("the thread has a list of forks");
             context::with_current(|parent| join(parent, worker))
         })
     });
-    cancel::checkpoint();
+    closing.pass();
     results
 }
 
@@ -181,10 +181,10 @@ where
             second.finish(parent, site, unwind::catch(a))
         }
     };
-    let results = cancel::shield_if_unwinding(|| {
+    let (results, closing) = cancel::run_construct(|| {
         context::with_current(|parent| with_queue(parent.env().priority, |enqueue| join(parent, enqueue)))
     });
-    cancel::checkpoint();
+    closing.pass();
     results
 }
 

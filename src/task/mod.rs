@@ -25,11 +25,18 @@
 //! [`scope`] and both sides of a [`join`], but not tasks from `spawn`.
 //!
 //! Rust says only whether a *thread* is unwinding. So while one task waits in a destructor as it unwinds, the other
-//! tasks of its thread are judged by the last throw that each was seen to make, which can be wrong in two ways. One
-//! that has caught its own panic, has taken a payload from [`JoinError::into_panic`], or still holds a cancellation
-//! that it caught, may count as unwinding: its cancellation is held back until the other has finished unwinding, and a
-//! `perform` that would suspend it panics. One that calls `resume_unwind` with a payload that is neither a cancellation
-//! nor fresh from `into_panic` may be cancelled in a destructor, which aborts; a [`shield`] there prevents that.
+//! tasks of its thread are judged by the throws that each was seen to make. That can be wrong in two ways:
+//!
+//! - One that has caught its own panic, has taken a payload from [`JoinError::into_panic`], or has caught and not
+//!   dropped a cancellation, may count as unwinding. Its cancellation is held back until the other has finished
+//!   unwinding, and a `perform` that would suspend it panics. A scope that it opens meanwhile in a main task is out of
+//!   the reach of `cancel_all`.
+//! - One that calls `resume_unwind` may be cancelled in a destructor, which aborts; a [`shield`] there prevents that.
+//!   None is needed for a payload that is fresh from `into_panic`, or for a cancellation that the same task or side of
+//!   a `join` has caught, with no `switch_to` or `perform` since.
+//!
+//! Code that an unwinding destructor runs inside a scope, `timeout` or generator is judged in the same way. A
+//! cancellation that is held back there does not arrive, since that destructor cannot finish first.
 //!
 //! # Panic hooks
 //!

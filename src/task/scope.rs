@@ -9,6 +9,7 @@ use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
 use crate::base::Id;
+use crate::context::cancel::ClosingCheckpoint;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
@@ -66,15 +67,15 @@ pub(crate) fn scope_on<'env, R>(
     f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
     let (mut f, mut value) = (Some(f), None);
-    let outcome = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
+    let (outcome, closing) = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {
         ((None, None), Some(value)) => {
-            cancel::checkpoint();
+            closing.pass();
             value
         }
         ((own, failure), value) => {
             drop(value);
-            fail(own, failure)
+            fail(own, failure, closing)
         }
     }
 }
@@ -86,7 +87,7 @@ type Failures = (Option<Payload>, Option<GroupFailure>);
 
 /// A scope has two or three regions, each below the last: `body` for its own closure, a cancel root if `cancel_all`
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
-fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
+fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> (Failures, ClosingCheckpoint) {
     let mut run_in = |runtime: &Runtime, body: &Region| {
         body.will_spawn();
         // The cancel root above a task of another scheduler is not this one's.
@@ -100,7 +101,7 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
             (outcome, _) => outcome,
         }
     };
-    runtime::with_chosen(chosen, |runtime| cancel::shield_if_unwinding(|| context::nest(|body| run_in(runtime, body))))
+    runtime::with_chosen(chosen, |runtime| cancel::run_construct(|| context::nest(|body| run_in(runtime, body))))
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
@@ -135,7 +136,7 @@ fn run_and_wait(
 
 #[cold]
 #[track_caller]
-fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
+fn fail(own: Option<Payload>, failure: Option<GroupFailure>, closing: ClosingCheckpoint) -> ! {
     match (own, failure) {
         // The child's panic came first, and may well be the cause of the other.
         (own, Some(GroupFailure::Panic(panic))) => {
@@ -147,7 +148,7 @@ fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
         }
         (_, Some(GroupFailure::ForgottenPanic)) => panic!("a scoped task panicked, and its handle was forgotten"),
         (_, failure) => {
-            cancel::checkpoint();
+            closing.pass();
             let is_cancel_all = matches!(failure, Some(GroupFailure::CancelAll));
             let cause = if is_cancel_all { "`cancel_all`" } else { "the scheduler's shutdown" };
             panic!("this scope's work is incomplete: {cause} cancelled some of its tasks")

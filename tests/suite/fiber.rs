@@ -327,3 +327,31 @@ fn a_fiber_inside_a_task_may_wait_and_fork() {
         assert_eq!(total.get(), 42);
     });
 }
+
+#[test]
+fn a_switch_from_a_construct_in_a_destructor_of_a_closing_fiber_returns_at_once() {
+    use marline::task::{timeout, while_running, with_stack};
+    let constructs: [fn(&dyn Fn()); 4] = [
+        |body| timeout(AMPLE, body).unwrap(),
+        |body| marline::scope(|_| body()),
+        |body| with_stack(MIB, body),
+        |body| while_running(|| (), body),
+    ];
+    let exit = crate::common::in_child(|| {
+        let returned = &Counter::new();
+        for construct in constructs {
+            fiber::scope(|s| {
+                let fiber = s.spawn(move || {
+                    let _guard = OnDrop::new(|| {
+                        construct(&|| s.root().switch_to());
+                        returned.bump();
+                    });
+                    s.root().switch_to();
+                });
+                fiber.switch_to();
+            });
+        }
+        assert_eq!(returned.get(), constructs.len());
+    });
+    exit.assert_finished();
+}

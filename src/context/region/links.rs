@@ -12,7 +12,7 @@
 use std::ptr;
 
 use super::movable::MoveLock;
-use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
+use super::{CANCELLED_HERE, DETACHED, LINKED, LOCKED, REACHED, Region, SEEN};
 use crate::base::back_off_until;
 use crate::shim::SharedCell;
 use crate::shim::atomic::AtomicPtr;
@@ -205,6 +205,7 @@ impl Region {
     /// # Safety
     /// Called once, on the region's own thread.
     pub(in crate::context) unsafe fn attach(&self, wakes: &WakeList) {
+        self.state.fetch_and(!DETACHED, Release);
         // SAFETY: such a region never moves. It is linked and in no list, and the owner of its list is linked first.
         unsafe {
             self.list_owner().inspect(|parent| parent.link_path());

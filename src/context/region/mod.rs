@@ -56,6 +56,8 @@ const SPAWNS: u32 = 1 << 11;
 const ISOLATES: u32 = 1 << 12;
 /// The queued second closure of this region's `join` has been started.
 const FORK_STARTED: u32 = 1 << 13;
+/// The region comes from [`Region::enter_new_detached`], and has not been attached.
+const DETACHED: u32 = 1 << 14;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -238,10 +240,10 @@ impl Region {
 
     /// Runs `f` in a new region below the current one, which no cancellation from outside enters unless
     /// [`Region::attach`] is called. `f` must then end with [`Region::detach`].
-    pub(super) fn enter_new_detached<R>(f: impl FnOnce(&Region) -> R) -> R {
+    pub(super) fn enter_new_detached<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
         with_current(|parent| {
             let region =
-                Region::new(parent, parent.env(), 0, parent.stale_epoch(), parent.strand_root(), parent.handlers());
+                Region::new(parent, env, DETACHED, parent.stale_epoch(), parent.strand_root(), parent.handlers());
             region.link_alone();
             // SAFETY: the parent was current when this call began. The region is in no list, so it needs no `end`.
             let _leave = Defer(|| unsafe { set_current(parent) });
@@ -249,6 +251,11 @@ impl Region {
             unsafe { set_current(&region) };
             f(&region)
         })
+    }
+
+    /// Whether this region was entered on a stack that may be unwinding, so that nothing may be thrown out of it.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.has(DETACHED)
     }
 
     pub(crate) fn isolates(&self) -> bool {
