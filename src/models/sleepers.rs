@@ -76,16 +76,24 @@ fn a_job_meets_a_worker_whose_sleep_times_out() {
     });
 }
 
-#[test]
-fn a_job_is_found_while_its_worker_joins_or_leaves_the_victims() {
-    for is_victim in [false, true] {
-        check(4, move || {
-            let pool = Pool { victims: Some(Victims::new(1)), ..Pool::new() };
-            pool.victims.iter().filter(|_| is_victim).for_each(|victims| victims.insert(0));
-            race(|| pool.take_job(0, None), &[&|| pool.queue_job()]);
-            assert!(!pool.has_jobs());
-        });
+fn race_job_and_searcher(is_victim: bool) {
+    let victims = Victims::new(1);
+    if is_victim {
+        victims.insert(0);
     }
+    let pool = Pool { victims: Some(victims), ..Pool::new() };
+    race(|| pool.take_job(0, None), &[&|| pool.queue_job()]);
+    assert!(!pool.has_jobs());
+}
+
+#[test]
+fn a_job_is_found_while_its_worker_becomes_a_victim() {
+    check(4, || race_job_and_searcher(false));
+}
+
+#[test]
+fn a_job_is_found_while_its_worker_stops_being_a_victim() {
+    check(4, || race_job_and_searcher(true));
 }
 
 #[test]
