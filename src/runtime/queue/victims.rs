@@ -78,7 +78,7 @@ impl Victims {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(marline_loom)))]
 mod tests {
     use super::*;
 
