@@ -4,7 +4,6 @@
 //! has others started by the scheduler's *starter*, a thread of ordinary priority that does nothing else.
 
 use std::cell::OnceCell;
-use std::convert::Infallible;
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
@@ -19,7 +18,14 @@ type Request = Option<Call>;
 struct Call {
     /// On the stack of a caller that stays until this is dropped.
     closure: *mut (dyn FnMut() + Send),
-    _release_caller: mpsc::Sender<Infallible>,
+    caller: mpsc::Sender<()>,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        // A message orders the closure's writes before the caller's reads. Merely closing the channel would not.
+        let _ = self.caller.send(());
+    }
 }
 
 // SAFETY: the closure is `Send`, and its owner leaves it alone while this exists.
@@ -84,9 +90,9 @@ pub(crate) fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     let closure: &mut (dyn FnMut() + Send) = &mut || result = f.take().map(|f| f());
     // SAFETY: only the lifetime changes, and this function goes on only once the call has been dropped.
     let closure = unsafe { mem::transmute::<*mut (dyn FnMut() + Send + '_), *mut (dyn FnMut() + Send)>(closure) };
-    let (release, released) = mpsc::channel();
-    drop(starter.send(Some(Call { closure, _release_caller: release })));
-    let Err(_) = released.recv();
+    let (caller, call_dropped) = mpsc::channel();
+    drop(starter.send(Some(Call { closure, caller })));
+    call_dropped.recv().expect("a call answers as it is dropped");
     // The starter is gone if the scheduler has shut down, and the caller is a destructor on a thread that is ending.
     result.or_else(|| f.map(|f| f())).expect("the starter thread has panicked")
 }
