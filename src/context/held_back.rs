@@ -70,7 +70,7 @@ pub(crate) unsafe fn wait(region: &Region, waiter: &Waiter, park: impl FnOnce())
 }
 
 /// Runs `f` where no cancellation from outside reaches it, until the running stack turns out not to be unwinding.
-/// Also says whether it has.
+/// The flag in the result is true if that came about before `f` returned.
 pub(super) fn construct<R>(f: impl FnOnce() -> R) -> (R, bool) {
     let run = |region: &Region| {
         // SAFETY: a region that has been released has been attached, and it ends next.

@@ -59,7 +59,7 @@ pub(super) fn note_hook_returned() {
 pub(super) fn may_be_in_other_hook() -> bool {
     match MARK.with(Cell::get) {
         Mark::AfterHook | Mark::Held => thread::panicking(),
-        Mark::None => is_only_stack_in_doubt() && !Thrown::has_any(),
+        Mark::None => has_no_other_cause_of_panic() && !Thrown::has_any(),
         Mark::Panic => false,
     }
 }
@@ -113,7 +113,7 @@ impl Cancellation {
 pub(crate) fn is_unwinding() -> bool {
     #[cold]
     fn is_this_stack() -> bool {
-        is_only_stack_in_doubt() || has_thrown() || !panic_hook::is_installed()
+        has_no_other_cause_of_panic() || has_thrown() || !panic_hook::is_installed()
     }
     thread::panicking() && is_this_stack()
 }
@@ -123,7 +123,7 @@ fn has_thrown() -> bool {
 }
 
 /// Whether the thread is panicking, and no other stack is known to be the reason. One whose throw went unseen may be.
-fn is_only_stack_in_doubt() -> bool {
+fn has_no_other_cause_of_panic() -> bool {
     thread::panicking() && SUSPENDED_UNWINDING.with(Cell::get) == 0
 }
 
@@ -218,6 +218,7 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
 /// As [`catch`], for the whole of a job, which must not be judged by what other code on this stack has caught.
 #[inline(always)]
 pub(crate) fn catch_job<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
+    // Nothing below unwinds, so no job needs code that drops this on the way out.
     let outer = ManuallyDrop::new(Thrown::take());
     clear_mark();
     let result = catch(f);

@@ -125,7 +125,7 @@ impl Mailbox {
         self.idle.load(Relaxed)
     }
 
-    /// A hint that the owner is under `isolate`, with a number that differs from one call to the next.
+    /// A hint that the owner is under `isolate`, with a number that stays the same until it leaves that call.
     pub(crate) fn isolation(&self) -> Option<u32> {
         self.pending.isolation()
     }

@@ -36,7 +36,7 @@ fn beside_an_unwinding_neighbour(task: impl FnOnce(&Event) + Send) {
         marline::scope(|s| {
             let task = s.spawn(|| {
                 s.spawn(|| unwind_until(&is_unwinding, &may_end));
-                marline::task::current().unwrap().cancel();
+                cancel_self();
                 task(&is_unwinding);
             });
             let outcome = task.join();
@@ -205,8 +205,6 @@ fn a_throw_that_is_caught_inside_a_destructor_does_not_end_the_unwinding_around_
 
 #[test]
 fn a_cancellation_that_is_held_during_a_clean_up_and_then_resumed_lets_destructors_wait() {
-    let other_clean_ups: [fn(); 2] =
-        [|| assert!(shield(|| timeout(BRIEF, forever)).is_err()), || assert!(panic::catch_unwind(checkpoint).is_err())];
     let check = |clean_up: &(dyn Fn() + Sync)| {
         for is_neighbour_first in [false, true] {
             with_pool(1, |_| hold_and_resume(is_neighbour_first, clean_up));
@@ -214,8 +212,9 @@ fn a_cancellation_that_is_held_during_a_clean_up_and_then_resumed_lets_destructo
     };
     let exit = in_child(|| {
         CONSTRUCTS.iter().for_each(|construct| check(&|| shield(|| construct(&|| ()))));
-        check(&other_clean_ups[0]);
-        with_pool(1, |_| hold_and_resume(false, &other_clean_ups[1]));
+        check(&|| assert!(shield(|| timeout(BRIEF, forever)).is_err()));
+        // A second cancellation is thrown only if no neighbour is unwinding yet.
+        with_pool(1, |_| hold_and_resume(false, &|| assert!(panic::catch_unwind(checkpoint).is_err())));
     });
     exit.assert_finished();
 }

@@ -74,7 +74,7 @@ pub(crate) struct Progress {
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
     pub(crate) is_idle: bool,
-    /// If it is under `isolate`, a number that differs from one call to the next.
+    /// If it is under `isolate`, a number that stays the same until it leaves that call.
     pub(crate) isolation: Option<u32>,
 }
 

@@ -110,7 +110,7 @@ impl LocalQueues {
     #[inline(always)]
     pub(in crate::runtime) fn push_quietly(&self, job: JobRef, priority: Priority) {
         self.own.deques[priority].push(job);
-        // Other workers act on the news of such a job at once, and must find it then.
+        // `note_queued` sends other workers looking for a `High` job at once, and they look only at victims.
         if priority == Priority::High {
             self.become_victim();
         }
