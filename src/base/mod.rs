@@ -27,6 +27,12 @@ impl Id {
         Id(std::ptr::NonNull::from(value).addr())
     }
 
+    /// An identity that is no address of an aligned value, for something that must not be taken for a later one.
+    #[inline(always)]
+    pub(crate) fn numbered(number: usize) -> Id {
+        Id(NonZero::<usize>::MIN | number.rotate_left(1))
+    }
+
     /// For keeping an optional identity in an atomic.
     #[inline(always)]
     pub(crate) fn to_word(id: Option<Id>) -> usize {

@@ -37,17 +37,20 @@ use crate::wait::{self, Arm, Chosen, Fairness, Reason, Wait};
 #[must_use = "a select does nothing until it is waited for"]
 pub struct Select<'a, R> {
     cases: Vec<Box<dyn Case<R> + 'a>>,
+    /// Like a `send` that has room, a select that only sends gives other tasks no turn.
+    receives: bool,
 }
 
 impl<'a, R> Select<'a, R> {
     /// A select with no cases.
     pub fn new() -> Select<'a, R> {
-        Select { cases: Vec::new() }
+        Select { cases: Vec::new(), receives: false }
     }
 
     /// Adds a case that receives a message, and passes `then` what [`Receiver::recv`] would give.
     pub fn recv<T>(mut self, from: &'a Receiver<T>, then: impl FnOnce(Result<T, RecvError>) -> R + 'a) -> Self {
         let channel = &*from.channel;
+        self.receives = true;
         self.cases.push(Box::new(Receiving { channel, arm: channel.arm(Side::Receivers), then }));
         self
     }
@@ -82,7 +85,11 @@ impl<'a, R> Select<'a, R> {
     /// As [`Select::wait`], but gives `None` if `timeout` passes first. There may be no cases.
     #[track_caller]
     pub fn wait_timeout(mut self, timeout: Duration) -> Option<R> {
-        let wait = Wait::begin_sharing(Reason::Select, timeout);
+        let wait = if self.receives {
+            Wait::begin_sharing(Reason::Select, timeout)
+        } else {
+            Wait::begin(Reason::Select).timeout(timeout)
+        };
         let (index, progress) = self.wait_for_case(&wait)?;
         if progress == Progress::Disconnected {
             cancel::checkpoint();

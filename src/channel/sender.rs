@@ -24,7 +24,7 @@ pub struct Sender<T> {
 
 impl<T> Sender<T> {
     /// Sends `message`, waiting while the channel is full. It comes back in the error if no receiver is left.
-    /// A cancellation point.
+    /// A cancellation point. It lets other tasks run only if it has to wait.
     #[inline]
     #[track_caller]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {

@@ -112,9 +112,6 @@ impl<T> Channel<T> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn send(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        if self.capacity.is_some() {
-            wait::share_thread(timeout);
-        }
         cancel::checkpoint();
         match self.try_send(message) {
             Ok(()) => Ok(()),

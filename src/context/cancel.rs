@@ -3,17 +3,14 @@
 //! How a request spreads through the tree of regions is in `region::cancellation`.
 
 use super::unwind::{self, Cancellation, Payload};
-use super::{Env, Region, held_back, panic_hook, with_current};
+use super::{Env, Region, nest_with, with_current};
 use crate::base::Id;
+use crate::sys::panic_count;
 
 /// Whether a cancellation may unwind the running stack now.
 #[inline(always)]
 pub(crate) fn may_throw() -> bool {
-    #[cold]
-    fn may_throw_beside_panic() -> bool {
-        !unwind::is_unwinding() && !panic_hook::is_under_way()
-    }
-    cfg!(panic = "unwind") && (!std::thread::panicking() || may_throw_beside_panic())
+    cfg!(panic = "unwind") && !unwind::is_unwinding()
 }
 
 /// Unwinds if the running code has been cancelled.
@@ -24,26 +21,31 @@ pub(crate) fn checkpoint() {
     }
 }
 
-/// As [`checkpoint`], for a caller that has the current region at hand and knows that its stack is not unwinding. So
-/// nothing that the stack has caught holds a cancellation back.
+/// Whether work that has run in `region` may be incomplete although it has returned: its code has been told of a
+/// cancellation, or the hook of an `on_cancel` around the running code may have interrupted it.
 #[inline(always)]
-pub(crate) fn checkpoint_after_catch(current: &Region) {
+pub(crate) fn is_cut_short(region: &Region) -> bool {
     #[cold]
-    fn check() {
-        unwind::clear_mark();
-        if cfg!(panic = "unwind") && !panic_hook::is_under_way() && with_current(Region::observe_cancellation) {
-            Cancellation::throw(None);
-        }
+    fn check(region: &Region) -> bool {
+        let is_interrupted = |it: &Region| it.env().interruptible.is_some_and(Region::is_cancelled);
+        region.was_told() || with_current(|it| is_interrupted(it) && it.observe_cancellation())
     }
-    if !current.is_known_uncancelled() {
-        check();
+    !region.is_known_uncancelled() && check(region)
+}
+
+/// The end of a construct whose code has run in `region`. A result that is complete is delivered even to a caller that
+/// has been cancelled.
+#[inline(always)]
+pub(crate) fn checkpoint_if_cut_short(region: &Region) {
+    if is_cut_short(region) {
+        throw_if_cancelled();
     }
 }
 
 #[cold]
 fn throw_if_cancelled() {
-    if may_throw() && with_current(Region::observe_cancellation) {
-        Cancellation::throw(None);
+    if with_current(Region::is_cancelled) && may_throw() {
+        throw();
     }
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn throw() -> ! {
     Cancellation::throw(None)
 }
 
-/// Unwinds as far as the region `target`, through any shield or timeout on the way.
+/// Unwinds as far as the region `target`, which has been cancelled, through any shield or timeout on the way.
 #[cold]
 pub(crate) fn throw_to(target: Id) -> ! {
     Cancellation::throw(Some(target))
@@ -65,7 +67,8 @@ pub(crate) fn throw_to(target: Id) -> ! {
 /// An ordinary cancellation goes on to the outermost region that has been cancelled.
 pub(crate) fn stops_at(payload: &Payload, region: &Region, parent: &Region) -> bool {
     Cancellation::of(payload).is_some_and(|cancellation| match cancellation.target() {
-        Some(target) => target == Id::of(region),
+        // A payload can be kept until a later region has the address of its target.
+        Some(target) => target == Id::of(region) && region.is_cancelled_directly(),
         None => region.is_cancelled_directly() && !parent.observe_cancellation(),
     })
 }
@@ -81,38 +84,34 @@ pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// abort the process. The code inside it then does not count as unwinding, so its own timeouts still work.
 #[inline(always)]
 pub(crate) fn shield_if_unwinding<R>(f: impl FnOnce() -> R) -> R {
-    run_construct(f).0
-}
-
-/// The checkpoint that keeps a construct whose work was cancelled from passing for complete.
-#[must_use]
-pub(crate) struct ClosingCheckpoint {
-    /// A cancellation could reach the construct, so the stack around it is known not to be unwinding.
-    was_within_reach: bool,
-}
-
-impl ClosingCheckpoint {
-    #[inline(always)]
-    pub(crate) fn pass(self) {
-        if self.was_within_reach { with_current(checkpoint_after_catch) } else { checkpoint() }
-    }
-}
-
-/// As [`shield_if_unwinding`], for a construct that leaves work undone if it is cancelled.
-#[inline(always)]
-pub(crate) fn run_construct<R>(f: impl FnOnce() -> R) -> (R, ClosingCheckpoint) {
     #[cold]
-    fn while_unwinding<R>(f: impl FnOnce() -> R) -> (R, ClosingCheckpoint) {
-        let (result, was_within_reach) = unwind::with_unwinding_hidden(|| held_back::construct(f));
-        (result, ClosingCheckpoint { was_within_reach })
+    fn while_panicking<R>(f: impl FnOnce() -> R) -> R {
+        let panics = panic_count::hide().count();
+        enter_beside_panics(panics, panics.unwrap_or(0), f)
     }
-    if unwind::is_unwinding() {
-        return while_unwinding(f);
+    if std::thread::panicking() { while_panicking(f) } else { f() }
+}
+
+/// As [`shield_if_unwinding`], for code that is no part of the caller's unwinding, such as the sides of a `join`. That
+/// code does not see the caller's panics.
+#[inline(always)]
+pub(crate) fn apart_from_panics<R>(f: impl FnOnce() -> R) -> R {
+    match unwind::hide_panics() {
+        Some(hidden) => enter_beside_panics(hidden.count(), 0, f),
+        None => f(),
     }
-    let result = f();
-    // A panic that user code has caught inside must not keep the construct from passing a cancellation on.
-    unwind::clear_mark();
-    (result, ClosingCheckpoint { was_within_reach: true })
+}
+
+/// `panics` is how many the running stack has, if that is known, and `f` runs with `panics_left` of them on the thread.
+#[cold]
+fn enter_beside_panics<R>(panics: Option<usize>, panics_left: usize, f: impl FnOnce() -> R) -> R {
+    with_current(|parent| {
+        let env = Env { panics_outside: panics_left as u32, ..*parent.env() };
+        if panics == Some(parent.env().panics_outside as usize) {
+            return nest_with(&env, |_| f());
+        }
+        Region::enter_new_cleanup(&Env { needs_cancel_root: false, ..env }, f)
+    })
 }
 
 /// Drops a value whose destructor has nobody to report a panic to.
@@ -135,28 +134,18 @@ pub(crate) fn drop_each<I: IntoIterator>(values: I) {
     if !std::mem::needs_drop::<I::Item>() {
         return;
     }
-    let (mut values, is_unwinding) = (values.into_iter(), unwind::is_unwinding());
-    let first_panic = shield_if_unwinding(|| {
-        let panic = unwind::catch(|| values.by_ref().for_each(drop)).err()?;
+    let mut values = values.into_iter();
+    if let Err(panic) = unwind::catch(|| values.by_ref().for_each(drop)) {
         values.for_each(discard);
-        if is_unwinding {
-            discard(panic);
-            return None;
-        }
-        Some(panic)
-    });
-    if let Some(panic) = first_panic {
-        unwind::resume(panic);
+        if unwind::is_unwinding() { discard(panic) } else { unwind::resume(panic) }
     }
 }
 
 /// Calls `destructors` under a shield. A panic goes to the panic hook and no further. The stack may be unwinding.
 #[cold]
 pub(crate) fn run_destructors(destructors: &mut dyn FnMut()) {
-    unwind::with_unwinding_hidden(|| {
-        if let Err(payload) = shield(|| unwind::catch(destructors)) {
-            // The payload's own destructor could panic in turn, and so on for ever, so a second payload is leaked.
-            std::mem::forget(unwind::catch(|| drop(payload)));
-        }
-    });
+    if let Err(payload) = shield(|| unwind::catch(destructors)) {
+        // The payload's own destructor could panic in turn, and so on for ever, so a second payload is leaked.
+        std::mem::forget(unwind::catch(|| drop(payload)));
+    }
 }

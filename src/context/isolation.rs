@@ -1,35 +1,78 @@
-//! Keeping a thread to one piece of code, even while that waits.
+//! Keeping a thread to one piece of code and its children, even while that waits.
+//!
+//! An isolation belongs to its thread, and those of one thread end in the reverse order of their beginning: while one
+//! lasts, the code inside any earlier one is shut out, and no effect or `switch_to` can leave it.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, OnceCell};
+use std::ptr;
 
 use super::Region;
 use crate::base::Defer;
 use crate::shim::per_thread;
-use crate::wake::ReadyQueue;
+use crate::wake::{ReadyQueue, ShutOut};
 
-per_thread! {
-    static IS_ISOLATED: Cell<bool> = Cell::new(false);
+#[derive(Default)]
+struct Isolation {
+    /// Set once the thread's other fibers have been shut out. The inner value is `None` on a thread that had none.
+    shut_out: OnceCell<Cell<Option<ShutOut>>>,
+    /// What the scheduler has set up to run the children of the isolated code, once there are any.
+    children: OnceCell<Cell<Option<Box<dyn Any>>>>,
 }
 
-/// Whether a wait must park the thread, because nothing unrelated may run on it.
+per_thread! {
+    static INNERMOST: Cell<*const Isolation> = Cell::new(ptr::null());
+}
+
+/// Calls `f` with the thread's innermost isolation.
+#[inline(always)]
+fn with_isolation<R>(f: impl FnOnce(Option<&Isolation>) -> R) -> R {
+    // SAFETY: an isolation is innermost only while `isolate` borrows it. No caller of this function waits, so the
+    // isolation cannot end meanwhile.
+    f(unsafe { INNERMOST.with(Cell::get).as_ref() })
+}
+
 #[inline(always)]
 pub(crate) fn is_isolated() -> bool {
-    IS_ISOLATED.with(Cell::get)
+    !INNERMOST.with(Cell::get).is_null()
+}
+
+/// Whether a wait must park the thread, because the isolated code has no children and nothing else may run.
+#[inline(always)]
+pub(crate) fn holds_thread() -> bool {
+    with_isolation(|isolation| isolation.is_some_and(|it| it.children.get().is_none()))
+}
+
+/// Tells notifiers that the other fibers of an isolated thread cannot run.
+pub(crate) fn shut_out_others() {
+    with_isolation(|isolation| {
+        if let Some(isolation) = isolation {
+            isolation.shut_out.get_or_init(|| Cell::new(ReadyQueue::shut_current()));
+        }
+    });
+}
+
+/// From now on the waits of the innermost isolation run its children. `set_up` is dropped when the isolation ends.
+pub(crate) fn admit_children(set_up: Box<dyn Any>) {
+    with_isolation(|isolation| _ = isolation.expect("the thread is isolated").children.set(Cell::new(Some(set_up))));
 }
 
 /// Runs `f` with the thread kept to itself. The effect handlers around it are hidden, since a `perform` that reached
 /// one would suspend `f` and run the handler's code.
 ///
-/// The thread's other fibers count as shut out from the first wait inside, or from a call of
-/// [`ReadyQueue::shut_current`].
+/// The thread's other fibers count as shut out from the first wait inside, or from a call of [`shut_out_others`].
 pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
     super::item_group::release();
-    let was_isolated = IS_ISOLATED.with(|isolated| isolated.replace(true));
-    let _restore = Defer(|| {
-        if !was_isolated {
-            IS_ISOLATED.with(|isolated| isolated.set(false));
-            ReadyQueue::open_current();
+    let isolation = Isolation::default();
+    let outer = INNERMOST.with(|innermost| innermost.replace(&isolation));
+    let _end = Defer(|| {
+        // Taking down what the children needed may have to wait for the last of them.
+        INNERMOST.with(|innermost| innermost.set(ptr::null()));
+        drop(isolation.children.get().and_then(Cell::take));
+        if let Some(shut_out) = isolation.shut_out.get().and_then(Cell::take) {
+            ReadyQueue::open_current(shut_out);
         }
+        INNERMOST.with(|innermost| innermost.set(outer));
     });
     Region::enter_new_isolation(f)
 }

@@ -2,8 +2,8 @@
 //!
 //! Each construct that changes any of those (a task, a side of a `join`, a scope, a timeout, a shield, a handler) makes
 //! a [`Region`] on its own stack. A region points to its parent, which may be on another stack or thread, so the
-//! regions form a tree. One thread-local points to the innermost, the *current* region, and that pointer is all that a
-//! switch between stacks has to save and restore.
+//! regions form a tree. One thread-local points to the innermost, the *current* region, and every switch between
+//! stacks saves and restores that pointer. Whatever else must follow a stack is reached through it.
 //!
 //! A *strand* is a stretch of the tree that runs as one sequential program with its own task-locals: a task, or one
 //! side of a `join`.
@@ -11,25 +11,25 @@
 
 pub(crate) mod cancel;
 mod handler;
-pub(crate) mod held_back;
+
 mod isolation;
 pub(crate) mod item_group;
 mod locals;
 mod lock_queues;
-pub(crate) mod panic_hook;
+
 mod region;
 pub(crate) mod spans;
 pub(crate) mod strand;
 pub(crate) mod switch_hooks;
-mod thrown;
+
 pub(crate) mod unwind;
 pub(crate) mod vars;
 
 pub use crate::base::Priority;
 pub(crate) use handler::{HandlerLink, Seal};
-pub(crate) use isolation::{is_isolated, isolate};
+pub(crate) use isolation::{admit_children, holds_thread, is_isolated, isolate, shut_out_others};
 pub(crate) use lock_queues::LockQueues;
 pub(crate) use region::{
-    Env, EpochCheck, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id,
-    with_current,
+    Env, EpochCheck, Region, SchedulerRef, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current,
+    thread_id, with_current,
 };

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::locals::Locals;
 use super::unwind::{self, Payload};
-use super::{Env, Region, cancel, thread_id, with_current};
+use super::{Env, Region, SchedulerRef, cancel, with_current};
 use crate::base::{Defer, Id};
 
 /// A task-local's destructor may make another task-local, whose destructor makes another. The chain is cut, by leaking
@@ -31,24 +31,25 @@ pub(crate) fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> 
 }
 
 /// Runs `f` on this thread for code in `parent` that is waiting on another. It has that code's cancellation and
-/// variables, but is in no task.
-pub(crate) fn run_for<R>(parent: &Region, f: impl FnOnce() -> R) -> Result<R, Payload> {
+/// variables, but is in no task. Its own tasks go to `scheduler`.
+pub(crate) fn run_for<R>(parent: &Region, scheduler: SchedulerRef<'_>, f: impl FnOnce() -> R) -> Result<R, Payload> {
     with_current(|here| {
-        let env = Env { stack: here.env().stack, task: None, ..*parent.env() };
-        run(parent, &env, |_| unwind::catch_job(f))
+        let Env { stack, hooks, panics_outside, .. } = *here.env();
+        let env = Env { stack, hooks, panics_outside, task: None, scheduler: Some(scheduler), ..*parent.env() };
+        run(parent, &env, |_| unwind::catch(f))
     })
 }
 
 /// Calls an observer or a waker. It gets a shielded strand of its own, because the task that it is told of may be
 /// cancelled or may have dropped its locals for good. A panic goes no further than the panic hook.
 pub(crate) fn call_back(f: impl FnOnce()) {
-    let call = |_: &Region| unwind::catch_job(f).unwrap_or_else(cancel::discard);
-    unwind::with_unwinding_hidden(|| cancel::shield(|| with_current(|shield| run(shield, shield.env(), call))));
+    let call = |_: &Region| unwind::catch(f).unwrap_or_else(cancel::discard);
+    cancel::shield(|| with_current(|shield| run(shield, shield.env(), call)));
 }
 
-/// The identity of the running strand.
-pub(crate) fn id() -> Id {
-    with_current(|region| if region.is_on_bare_thread() { thread_id() } else { Id::of(region.strand_root()) })
+/// A number for the running strand, which is never zero and which no other strand of the process ever has.
+pub(crate) fn serial() -> u64 {
+    with_locals(Locals::serial)
 }
 
 /// The running strand's value for `key`, made by `make` if it has none.
@@ -70,7 +71,7 @@ pub(crate) fn local(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> 
 pub(crate) fn drop_locals_of(root: &Region) {
     #[cold]
     fn drop_all(root: &Region) {
-        if id() == Id::of(root) {
+        if with_current(|region| std::ptr::eq(region.strand_root(), root)) {
             with_locals(|locals| drop_newest(locals, 0, 0));
             Region::free_locals();
         }
@@ -114,10 +115,9 @@ thread_local! {
 impl Drop for ThreadLocals {
     fn drop(&mut self) {
         OF_ENDING_THREAD.with(|locals| {
-            locals.swap(&self.0);
+            locals.take_over(&self.0);
             drop_newest(locals, 0, 0);
-            // This frees the emptied vector.
-            locals.swap(&Locals::default());
+            locals.shrink();
         });
     }
 }

@@ -1,19 +1,18 @@
 //! Keeping other crates' thread-local state with the code that set it, as that code leaves its thread and comes back.
 //!
-//! Each thread has a list of the *hooks* around its running code, innermost first. Code that is about to be suspended
-//! takes its own hooks off the list, undoes them, and redoes them when it goes on. Every kind of switch does that
-//! through [`leave`] or [`leave_inside`]: a wait, a child that runs in place, a `perform` and a `switch_to`.
+//! A region's environment leads to the *hooks* around its code, innermost first. Code that is about to be suspended
+//! undoes its own hooks, and redoes them when it goes on. Every kind of switch does that through [`leave`] or
+//! [`leave_inside`]: a wait, a child that runs in place, a `perform` and a `switch_to`.
 //!
 //! The spans of `tracing` are undone at the same moments, but nobody tells us when one is entered. So each hook
 //! notes the innermost span around it, and all the spans inside that one belong to the code inside the hook.
 
 use std::cell::Cell;
-use std::ops::ControlFlow::{Break, Continue};
-use std::ptr;
+use std::{iter, ptr};
 
 use super::spans::{self, Exited, Innermost};
-use super::{Region, cancel, isolate, unwind, with_current};
-use crate::base::{Defer, Id};
+use super::{Env, Region, cancel, isolate, nest_with, with_current};
+use crate::base::Defer;
 use crate::shim::per_thread;
 
 /// The first two methods are called inside [`undisturbed`], and do not unwind.
@@ -31,36 +30,55 @@ pub(crate) trait SwitchHook {
 /// Only notes which spans are outside it.
 impl SwitchHook for () {}
 
-struct Link<'a> {
+/// Where to look for the hooks around some code. Only that code's own thread follows it.
+pub(crate) enum Hooks<'a> {
+    One {
+        link: Link<'a>,
+        outer: Option<&'a Hooks<'a>>,
+    },
+    /// Those of whoever is stepping the computation that has this root region.
+    OfStepper(&'a Region),
+}
+
+pub(crate) struct Link<'a> {
     hook: &'a dyn SwitchHook,
-    outer: Cell<*const Link<'static>>,
-    /// The region that was current when it was added.
-    region: Id,
+    is_in_place: Cell<bool>,
     span_around: Cell<Innermost>,
 }
 
 per_thread! {
-    static INNERMOST: Cell<*const Link<'static>> = Cell::new(ptr::null());
+    /// How many hooks are in place on this thread. It only spares a switch the search for them.
+    static IN_PLACE: Cell<usize> = Cell::new(0);
 }
 
-/// The listed hooks, innermost first.
+/// The hooks that are in place around the code in `current`, innermost first, as far out as `end`.
 ///
 /// # Safety
-/// None is used after the code that encloses the caller has ended.
-unsafe fn links<'a>() -> impl Iterator<Item = &'a Link<'a>> {
-    // SAFETY: a link is listed only while the running code is inside its `with_hook`.
-    let follow = |link: *const Link<'static>| unsafe { link.cast::<Link<'a>>().as_ref() };
-    std::iter::successors(follow(INNERMOST.with(Cell::get)), move |link| follow(link.outer.get()))
+/// `current` is the current region, and no hook is used after the code that encloses the caller has ended.
+unsafe fn links<'a>(current: &'a Region, end: Option<&'a Hooks<'a>>) -> impl Iterator<Item = &'a Link<'a>> {
+    let outer = |hooks: &&'a Hooks<'a>| match hooks {
+        Hooks::One { outer, .. } => *outer,
+        // SAFETY: the caller runs inside the computation, so the step that is running it has not ended.
+        Hooks::OfStepper(root) => unsafe { root.parent() }?.env().hooks,
+    };
+    let link = |hooks: &'a Hooks<'a>| match hooks {
+        Hooks::One { link, .. } if link.is_in_place.get() => Some(link),
+        _ => None,
+    };
+    let is_inside = move |hooks: &&Hooks<'_>| end.is_none_or(|end| !ptr::eq(*hooks, end));
+    iter::successors(current.env().hooks, outer).take_while(is_inside).filter_map(link)
 }
 
 impl Link<'_> {
-    fn push(&self) {
+    fn put_in_place(&self) {
         self.span_around.set(Innermost::now());
-        self.outer.set(INNERMOST.with(|innermost| innermost.replace(ptr::from_ref(self).cast())));
+        self.is_in_place.set(true);
+        IN_PLACE.with(|count| count.set(count.get() + 1));
     }
 
-    fn pop(&self) {
-        INNERMOST.with(|innermost| innermost.set(self.outer.get()));
+    fn take_away(&self) {
+        self.is_in_place.set(false);
+        IN_PLACE.with(|count| count.set(count.get() - 1));
     }
 
     fn exit_spans_inside(&self) -> Exited {
@@ -71,13 +89,16 @@ impl Link<'_> {
     }
 }
 
-/// Runs `f` with `hook` told of each time that `f` leaves the thread and comes back.
+/// Runs `f` in a new region, with `hook` told of each time that `f` leaves the thread and comes back.
 pub(crate) fn with_hook<R>(hook: &dyn SwitchHook, f: impl FnOnce() -> R) -> R {
-    let region = with_current(Id::of);
-    let link = Link { hook, outer: Cell::new(ptr::null()), region, span_around: Cell::default() };
-    link.push();
-    let _pop = Defer(|| link.pop());
-    f()
+    with_current(|parent| {
+        let link = Link { hook, is_in_place: Cell::new(false), span_around: Cell::default() };
+        let hooks = Hooks::One { link, outer: parent.env().hooks };
+        let Hooks::One { link, .. } = &hooks else { unreachable!("it has just been made") };
+        link.put_in_place();
+        let _take_away = Defer(|| link.take_away());
+        nest_with(&Env { hooks: Some(&hooks), ..*parent.env() }, |_| f())
+    })
 }
 
 /// Runs `f`, which switches to other stacks that run as part of it. Those leave the spans around this call alone.
@@ -89,18 +110,18 @@ pub(crate) fn keeping_spans<R>(f: impl FnOnce() -> R) -> R {
 /// Whether a switch may have anything to undo.
 #[inline(always)]
 pub(crate) fn are_in_use() -> bool {
-    !INNERMOST.with(Cell::get).is_null() | spans::are_tracked()
+    (IN_PLACE.with(Cell::get) != 0) | spans::are_tracked()
 }
 
 pub(crate) fn has_any_failed() -> bool {
     // SAFETY: the links are used only within this call.
-    unsafe { links() }.any(|link| link.hook.has_failed())
+    with_current(|current| unsafe { links(current, None) }.any(|link| link.hook.has_failed()))
 }
 
 /// Runs user code in the midst of a switch, where it may neither switch nor be cancelled. `f` catches all that it
 /// throws.
 pub(crate) fn undisturbed<R>(f: impl FnOnce() -> R) -> R {
-    unwind::with_unwinding_hidden(|| isolate(|| cancel::shield(f)))
+    isolate(|| cancel::shield(f))
 }
 
 /// What has been undone, innermost first. Dropping it redoes that.
@@ -113,57 +134,51 @@ pub(crate) struct Absence<'a> {
 /// Undoes every hook and span, for code that is about to give up its thread.
 ///
 /// # Safety
-/// The caller drops the result before it returns, with the hooks that are listed by then enclosing it.
+/// The caller drops the result before it returns.
 #[inline(always)]
 pub(crate) unsafe fn leave<'a>() -> Option<Absence<'a>> {
     // SAFETY: the caller's contract.
-    if are_in_use() { unsafe { Absence::begin(usize::MAX) } } else { None }
+    if are_in_use() { unsafe { Absence::begin(None) } } else { None }
 }
 
-/// As [`leave`], for only those that were added at or below `root`, which is around the running code.
+/// As [`leave`], for only those that were added below `root`, which is around the running code.
 ///
 /// # Safety
 /// As for [`leave`].
 #[cold]
-pub(crate) unsafe fn leave_inside<'a>(root: &Region) -> Option<Absence<'a>> {
-    if !are_in_use() {
-        return None;
-    }
-    // SAFETY: the links are used only within this call.
-    let (mut links, mut count) = (unsafe { links() }.peekable(), 0);
-    // The links are in the order of their regions, all of which are above the current one.
-    let count_links_in = |region: &Region| {
-        count += std::iter::from_fn(|| links.next_if(|link| link.region == Id::of(region))).count();
-        if ptr::eq(region, root) { Break(()) } else { Continue(()) }
-    };
-    with_current(|current| current.walk_up(count_links_in));
+pub(crate) unsafe fn leave_inside(root: &Region) -> Option<Absence<'_>> {
     // SAFETY: the caller's contract.
-    unsafe { Absence::begin(count) }
+    if are_in_use() { unsafe { Absence::begin(root.env().hooks) } } else { None }
 }
 
 impl<'a> Absence<'a> {
-    /// Undoes up to `count` hooks, and the spans inside the next.
+    /// Undoes the hooks as far out as `end`, and the spans inside the next.
     ///
     /// # Safety
     /// As for [`leave`].
     #[cold]
     #[inline(never)]
-    unsafe fn begin(count: usize) -> Option<Absence<'a>> {
-        if count == 0 && !spans::are_tracked() {
+    unsafe fn begin(end: Option<&'a Hooks<'a>>) -> Option<Absence<'a>> {
+        // SAFETY: the current region and its hooks enclose the caller, which outlasts the result.
+        let (mut inside, mut all) = unsafe {
+            let current = super::current();
+            (links(current, end).peekable(), links(current, None))
+        };
+        if inside.peek().is_none() && !spans::are_tracked() {
             return None;
         }
-        // SAFETY: the links enclose the caller, which outlasts the result.
-        let innermost = || unsafe { links() }.next();
         let undo = |link: &'a Link<'a>| {
             let spans = link.exit_spans_inside();
-            link.pop();
+            link.take_away();
             link.hook.on_leave();
             (link, spans)
         };
         undisturbed(|| {
-            let hooks: Vec<_> = std::iter::from_fn(innermost).take(count).map(undo).collect();
-            let exit_all = || spans::exit_inside(&Innermost::default());
-            let outermost_spans = innermost().map_or_else(exit_all, Link::exit_spans_inside);
+            let hooks: Vec<_> = inside.map(undo).collect();
+            let outermost_spans = match all.next() {
+                Some(next) => next.exit_spans_inside(),
+                None => spans::exit_inside(&Innermost::default()),
+            };
             (!(hooks.is_empty() && outermost_spans.is_empty())).then(|| Absence { hooks, outermost_spans })
         })
     }
@@ -177,7 +192,7 @@ impl Drop for Absence<'_> {
             self.outermost_spans.enter_again();
             for (link, spans) in self.hooks.iter_mut().rev() {
                 link.hook.on_return();
-                link.push();
+                link.put_in_place();
                 spans.enter_again();
             }
         });

@@ -63,10 +63,12 @@ impl<'run, C: ?Sized + Sync> Dispatcher<'run, C> {
     }
 
     fn admit<'s>(&'s self, scope: &'s Scope<'s, '_>) {
-        if let Some(limiter) = &self.limiter
-            && !scope.is_cancelled()
-        {
-            limiter.admit(|node| self.launch(scope, node));
+        if let Some(limiter) = &self.limiter {
+            limiter.admit(|node| {
+                if !scope.observe_cancellation() {
+                    self.launch(scope, node);
+                }
+            });
         }
     }
 

@@ -120,11 +120,13 @@ impl<'env, C: ?Sized> Dag<'env, C> {
 
     /// Runs every node on the current scheduler. After a failure it starts nothing new and cancels running nodes.
     ///
-    /// It waits until no node is running, and is a cancellation point: cancelling the caller cancels the nodes.
+    /// It waits until no node is running. Cancelling the caller cancels the nodes, and the call then unwinds unless all
+    /// of them have finished.
     ///
     /// # Errors
     ///
-    /// If any node failed or did not finish. A node that was cancelled has not finished, even if it returned a value.
+    /// If any node failed or did not finish. A node that was told of a cancellation, as by
+    /// [`is_cancelled`](crate::task::is_cancelled), has not finished even if it returned a value.
     ///
     /// # Panics
     ///

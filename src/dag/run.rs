@@ -23,6 +23,7 @@ use super::shape::Shape;
 use super::values::Value;
 use super::{Inputs, Outputs, RunError, dispatch};
 use crate::base::IgnorePoison;
+use crate::context::{self, cancel};
 use crate::task::{self, Scope};
 
 /// A node's closure, with its types erased.
@@ -145,8 +146,8 @@ impl<C: ?Sized + Sync> Run<'_, C> {
     #[inline(always)]
     pub(super) fn execute(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
         match self.work[node as usize](&Inputs { context: self.context, outputs: &self.outputs, node }) {
-            // It may have seen the request and returned half an answer.
-            Ok(_) if task::is_cancelled() => false,
+            // A node that knows of a cancellation may have returned half an answer.
+            Ok(_) if context::with_current(cancel::is_cut_short) => false,
             Ok(value) => {
                 // SAFETY: a node runs once, and those who may read its value start only after it has been counted.
                 unsafe { self.outputs.finish(node, value) };

@@ -22,4 +22,4 @@ pub use dump::Dump;
 pub use observer::{Observer, TaskEvent};
 
 pub(crate) use observer::adapt;
-pub(crate) use stall::{OnStall, describe_deadlock, watch};
+pub(crate) use stall::{OnStall, StallWatcher, describe_deadlock};

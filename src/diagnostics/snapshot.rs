@@ -51,14 +51,7 @@ pub(super) fn take(runtime: &Runtime) -> Option<Vec<Entry>> {
             Activity::Parked(wait) => Some(wait),
             Activity::RunningInPlace(child) => inspect::facts(child).map(wait_for),
         };
-        entries.push(Entry {
-            record: Id::of(record),
-            task: inspect::facts(record),
-            join: record.join,
-            thread,
-            role,
-            wait,
-        });
+        entries.push(Entry { record: record.id, task: inspect::facts(record), join: record.join, thread, role, wait });
     });
     is_whole.then_some(entries)
 }

@@ -97,7 +97,7 @@ impl<'s, T> Computation<'s, T> {
         unsafe { self.coroutine.as_ref() }
     }
 
-    /// Sets how much stack the computation may use. The default is 1 MiB, the least 64 KiB.
+    /// Sets how much stack the computation may use. The default is a thread's, the least 64 KiB.
     ///
     /// # Panics
     /// If the computation has started, or `bytes` is more than 1 GiB.

@@ -13,6 +13,7 @@ use std::thread;
 use super::operation::refuse;
 use super::scope::ScopeState;
 use crate::base::{Id, fatal};
+use crate::context::switch_hooks::Hooks;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel, spans, switch_hooks};
 use crate::fiber::{Stack, StackSize, raw};
@@ -81,7 +82,7 @@ impl Coroutine {
             region: unsafe { Region::movable(scope.region, scope.region.env()) },
             scope: ptr::from_ref(scope).cast(),
             index: Cell::new(scope.coroutines.len()),
-            stack_size: Cell::new(StackSize::DEFAULT),
+            stack_size: Cell::new(StackSize::default()),
             // SAFETY: the caller's contract.
             body: Cell::new(Some(unsafe { std::mem::transmute::<Body<'_>, Body<'static>>(body) })),
             command: Cell::new(None),
@@ -147,15 +148,24 @@ impl Coroutine {
     /// The coroutine is suspended or prepared, and in the caller's strand.
     #[cold]
     pub(super) unsafe fn resume_slowly(&self) -> usize {
-        // SAFETY: the caller's contract; the current region encloses the switch, after which an anchored root is
-        // parked.
-        cancel::shield_if_unwinding(|| unsafe {
-            let current = context::current();
-            self.region.move_under(current);
-            self.pass_on_cancellation(current);
-            let word = if self.is_abandoned() { ABANDON } else { CARRY_ON };
-            switch_hooks::keeping_spans(|| unwind::with_unwinding_hidden(|| self.switch_in(current, word)))
-        })
+        let is_panicking = thread::panicking();
+        let resume = |current: &Region| {
+            // SAFETY: the caller's contract. The current region encloses the switch, after which an anchored root is parked.
+            unsafe { self.region.move_under(current) };
+            if self.region.is_shared() && current.observe_latest_cancellation() {
+                self.cancel_for_good();
+            }
+            // SAFETY: as above.
+            let switch = || unsafe { self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON }) };
+            if !is_panicking || current.handlers().is_null() {
+                return switch();
+            }
+            // The computation is not unwinding, yet a handler outside must not suspend it together with its stepper.
+            let seal = HandlerLink::sealing(Seal::Unwinding, current.handlers());
+            // SAFETY: this is the current region, which has handlers and so is not the outermost. The seal outlives the call.
+            unsafe { current.with_handlers(&seal, switch) }
+        };
+        cancel::apart_from_panics(|| switch_hooks::keeping_spans(|| context::with_current(resume)))
     }
 
     /// # Safety
@@ -191,15 +201,15 @@ impl Coroutine {
             }
             self.region.move_under(scope.suspended_parent);
         }
-        self.pass_on_cancellation(stepper);
+        if self.region.is_shared() && stepper.is_cancelled_by_now() {
+            self.cancel_for_good();
+        }
     }
 
     /// A cancellation around a step may have stopped tasks inside the computation. It then stays with the computation
     /// for good, so that a later step cannot take that work for complete.
-    fn pass_on_cancellation(&self, stepper: &Region) {
-        if self.region.is_shared() && stepper.observe_latest_cancellation() {
-            self.region.cancel();
-        }
+    fn cancel_for_good(&self) {
+        self.region.cancel();
     }
 
     /// Hands `op` to the step. Gives its reply, or `None` if there is a command to [follow](Coroutine::follow_command).
@@ -213,13 +223,13 @@ impl Coroutine {
         #[cold]
         #[track_caller]
         unsafe fn with_care<O, R>(coroutine: &Coroutine, current: &Region, op: O) -> Option<R> {
-            if unwind::is_unwinding() {
+            if thread::panicking() {
                 refuse(Seal::Unwinding, type_name::<O>());
             }
             // SAFETY: the result is dropped at the end of this call, when the computation is running again.
             let _absence = unsafe { switch_hooks::leave_inside(&coroutine.region) };
             // SAFETY: the caller's contract.
-            unwind::with_unwinding_hidden(|| unsafe { coroutine.switch_out(current, op) })
+            unsafe { coroutine.switch_out(current, op) }
         }
         let needs_care = thread::panicking() || switch_hooks::are_in_use();
         // SAFETY: the caller's contract.
@@ -264,8 +274,9 @@ impl Coroutine {
     /// The whole life of a computation, on its own stack.
     fn run(&self, stack: Stack) -> *const Context {
         let outside = self.scope().region.env();
-        let vars = VarScope::OfStepper(&self.region);
-        let env = Env { stack: Some(stack.bounds()), vars: Some(&vars), ..*outside };
+        let (vars, hooks) = (VarScope::OfStepper(&self.region), Hooks::OfStepper(&self.region));
+        let env =
+            Env { stack: Some(stack.bounds()), hooks: Some(&hooks), panics_outside: 0, vars: Some(&vars), ..*outside };
         let body = self.body.take().expect("a computation starts once");
         // SAFETY: nothing is below the region at either end of the body, and it gives `env` up in time. The stack is
         // left as soon as this returns.
@@ -273,9 +284,9 @@ impl Coroutine {
             self.region.set_env(&env);
             self.region.set_handlers(self.as_handler());
             context::set_current(&self.region);
-            // This is no job of its own: a quick step leaves the stepper's record of what it has thrown in place.
+
             self.panic.set(unwind::catch(|| body(self)).err());
-            unwind::clear_mark();
+
             self.region.drop_unneeded_anchors(&self.region);
             self.region.set_env(outside);
             self.state.set(State::Finished);
@@ -296,7 +307,7 @@ impl Coroutine {
     pub(super) unsafe fn abandon(&self) -> Option<Payload> {
         if let Some(body) = self.body.take() {
             self.state.set(State::Finished);
-            return cancel::shield_if_unwinding(|| cancel::shield(|| unwind::catch(|| drop(body)).err()));
+            return cancel::shield(|| unwind::catch(|| drop(body)).err());
         }
         if cfg!(panic = "abort") {
             fatal(format_args!("a started computation was dropped, and cannot be unwound under panic = \"abort\""));

@@ -5,7 +5,7 @@ use std::cell::UnsafeCell;
 use std::{mem, ptr};
 
 use super::coroutine::{Command, Coroutine};
-use crate::context::{self, HandlerLink, Seal, cancel, unwind};
+use crate::context::{self, HandlerLink, Seal, cancel};
 
 /// One operation. A value of the type is its argument.
 ///
@@ -110,7 +110,7 @@ unsafe fn answer_past<E: Effect>(seal: Option<&HandlerLink>, handler: *const Han
 #[track_caller]
 pub(super) fn refuse(seal: Seal, operation: &str) -> ! {
     match seal {
-        Seal::Abandoned(root) if !unwind::is_unwinding() => cancel::throw_to(root),
+        Seal::Abandoned(root) if !std::thread::panicking() => cancel::throw_to(root),
         _ => panic!("`{operation}` cannot suspend a stack that is unwinding"),
     }
 }

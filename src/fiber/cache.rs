@@ -78,7 +78,7 @@ mod tests {
     fn a_full_cache_shares_half_and_a_dropped_one_shares_all() {
         let pool = StackPool::new(None);
         let cache = StackCache::new(&pool);
-        let stacks: Vec<_> = (0..=CAPACITY).map(|_| cache.take(StackSize::DEFAULT).unwrap()).collect();
+        let stacks: Vec<_> = (0..=CAPACITY).map(|_| cache.take(StackSize::default()).unwrap()).collect();
         // SAFETY: the stacks came from the cache, and nothing has run on them.
         stacks.into_iter().for_each(|stack| unsafe { cache.put(stack) });
         assert_eq!(pool.warm(), CAPACITY / 2);

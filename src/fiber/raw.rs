@@ -3,13 +3,13 @@
 use std::io;
 
 use super::stack::Stack;
-use crate::context::{self, Env, panic_hook};
+use crate::context::{self, Env};
 use crate::sys::{self, Context, StackBounds};
 
 /// Readies the calling thread to run fibers.
 pub(crate) fn prepare_thread() -> io::Result<()> {
     sys::check_shadow_stack()?;
-    panic_hook::install();
+
     sys::watch_for_overflow(super::overflow::abort_if_in_guard)
 }
 

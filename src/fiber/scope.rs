@@ -69,13 +69,14 @@ impl FiberState {
     unsafe fn switch(&self, to: &FiberState) {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
         let _absence = unsafe { switch_hooks::leave_inside(&self.region) };
+        let _hidden = unwind::hide_panics();
         // SAFETY: the caller's contract; the current region encloses this call.
-        unwind::with_unwinding_hidden(|| unsafe {
+        unsafe {
             let current = context::current();
             context::set_current(&to.region);
             self.context.switch(&raw const to.context, CHECK_SCOPE);
             context::set_current(current);
-        });
+        }
     }
 
     /// Whether this fiber, which is the running one, has entered a region of some kind and is still inside it.
@@ -168,7 +169,8 @@ impl<'scope> Scope<'scope, '_> {
         Fiber { scope: &self.state, fiber: &self.state.root, _invariant: PhantomData }
     }
 
-    /// Sets the stack size of the fibers that are given a body from now on. The default is 1 MiB, the least 64 KiB.
+    /// Sets the stack size of the fibers that are given a body from now on. The default is a thread's, the least
+    /// 64 KiB.
     ///
     /// # Panics
     /// If `bytes` is more than 1 GiB.
@@ -254,7 +256,7 @@ impl ScopeState {
     unsafe fn new(region: &Region) -> ScopeState {
         // SAFETY: the region outlives the root, which does not move either.
         let root = unsafe { FiberState::new(region) };
-        ScopeState { root, region, fibers: Owned::new(), stack_size: Cell::new(StackSize::DEFAULT) }
+        ScopeState { root, region, fibers: Owned::new(), stack_size: Cell::new(StackSize::default()) }
     }
 
     fn region(&self) -> &Region {
@@ -284,7 +286,7 @@ impl ScopeState {
     fn run(&self, fiber: &FiberState) -> *const Context {
         let stack = fiber.stack.take().expect("a live fiber has a stack");
         let body = fiber.body.take().expect("a fiber starts once");
-        let env = Env { stack: Some(stack.bounds()), ..*self.region().env() };
+        let env = Env { stack: Some(stack.bounds()), panics_outside: 0, ..*self.region().env() };
         // SAFETY: nothing is below the region yet, and it ends before `env` does.
         unsafe { fiber.region.set_env(&env) };
         match unwind::catch(body) {
@@ -308,8 +310,8 @@ impl ScopeState {
     /// fiber's panic for the root, or the end of the scope for any other fiber.
     #[cold]
     fn throw_if_due(&self) {
-        // A construct in a destructor hides the unwinding around it, and would pass this throw on.
-        let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(Region::is_detached);
+        // A construct that a destructor has opened would catch this throw only to pass it on.
+        let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(Region::is_cleanup);
         let Some(running) = self.running().filter(may_throw) else { return };
         match (ptr::eq(running, &self.root), self.fibers.is_closing()) {
             (true, false) => self.fibers.take_panic().map_or((), |payload| unwind::resume(payload)),
@@ -341,8 +343,9 @@ impl ScopeState {
             None if cfg!(panic = "abort") => {
                 fatal(format_args!("a fiber was left suspended, and cannot be unwound under panic = \"abort\""))
             }
-            None => fiber.region.cancel(),
+            None => {}
         }
+        fiber.region.cancel();
         // SAFETY: the fiber is live, and suspended because the scope's own code is running.
         unsafe { self.root.switch(fiber) };
     }

@@ -1,6 +1,8 @@
 //! One guarded stack, and the sizes that it may have.
 
 use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sys;
 use crate::sys::StackBounds;
@@ -15,7 +17,6 @@ const MARGIN: usize = 64 * 1024;
 pub(crate) struct StackSize(usize);
 
 impl StackSize {
-    pub(crate) const DEFAULT: StackSize = StackSize(1 << 20);
     const MIN: usize = 64 * 1024;
     const MAX: usize = 1 << 30;
 
@@ -47,6 +48,20 @@ impl StackSize {
     /// The distance between neighbouring stacks in a mapping.
     pub(super) fn stride(self) -> usize {
         (GUARD + MARGIN + self.0).next_multiple_of(sys::page_size())
+    }
+}
+
+/// That of a thread from std, except where address space is short.
+impl Default for StackSize {
+    fn default() -> StackSize {
+        // This is no `LazyLock`, which a `fork` could leave locked.
+        static KNOWN: AtomicUsize = AtomicUsize::new(0);
+        if KNOWN.load(Relaxed) == 0 {
+            let asked = std::env::var("RUST_MIN_STACK").ok().and_then(|text| text.parse::<usize>().ok());
+            let usual = if usize::BITS < 64 { 1 << 20 } else { 2 << 20 };
+            KNOWN.store(asked.unwrap_or(usual).clamp(Self::MIN, Self::MAX), Relaxed);
+        }
+        StackSize(KNOWN.load(Relaxed))
     }
 }
 

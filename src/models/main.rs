@@ -66,6 +66,21 @@ mod sys {
     mod stack;
 
     pub(crate) use stack::StackBounds;
+
+    /// The threads of a model share a real one, so its panics cannot be told apart.
+    pub(crate) mod panic_count {
+        pub(crate) struct Hidden;
+
+        pub(crate) fn hide() -> Hidden {
+            Hidden
+        }
+
+        impl Hidden {
+            pub(crate) fn count(&self) -> Option<usize> {
+                None
+            }
+        }
+    }
 }
 #[allow(dead_code)]
 #[path = "../task"]

@@ -33,7 +33,7 @@ pub(super) fn start(runtime: &Arc<Runtime>, index: usize, parts: WorkerParts) ->
         // On other cores it still works.
         let _ = shared.cores.as_ref().map(|cores| cores.confine_to_usable());
         shared.run_own_thread(|| {
-            Worker::serve_listed(&shared, parts, queues, |worker| {
+            Worker::serve(&shared, parts, queues, |worker| {
                 worker.lower_priority(low_priority);
                 shared.threads.wait_for_stop(Duration::MAX)
             });

@@ -151,7 +151,7 @@ impl BlockingPool {
         f: impl FnOnce() -> R + Send,
     ) -> io::Result<Option<Result<R, Payload>>> {
         let (mut f, mut result) = (Some(f), None);
-        let mut run = || result = f.take().map(unwind::catch_job);
+        let mut run = || result = f.take().map(unwind::catch);
         // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
         let call = unsafe { Call::new(&mut run) };
         self.start(&self.calls, level, &call)?;

@@ -39,6 +39,8 @@ pub(super) struct Counters {
     pub(super) parked: Counter,
     /// The parked fibers that are in the middle of a computation, such as those that wait for their own children.
     pub(super) parked_mid_computation: Counter,
+    /// The stacks, the thread's own among them, that are waiting for a lock or for a task.
+    pub(super) parked_for_others: Counter,
     /// The parked fibers that have a deadline.
     pub(super) timers: Counter,
 }

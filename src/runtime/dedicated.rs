@@ -11,7 +11,7 @@ use std::{io, mem};
 use super::lifecycle::{HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use super::queue::JobRef;
 use super::{Runtime, Worker};
-use crate::base::{IgnorePoison, is_locked_or};
+use crate::base::IgnorePoison;
 use crate::context::Priority;
 use crate::fiber::StackSize;
 
@@ -42,11 +42,6 @@ impl DedicatedThread {
 impl DedicatedThreads {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().ignore_poison()
-    }
-
-    /// Whether any may be running, or have yet to be joined.
-    pub(super) fn may_have_threads(&self) -> bool {
-        is_locked_or(&self.0, |state| !state.running.is_empty() || state.retired.is_some())
     }
 
     fn retire_current(&self) {
@@ -84,7 +79,7 @@ impl Runtime {
             }
             let thread = threads.spawn(setup, move || {
                 if let Ok(job) = receiver.recv() {
-                    runtime.run_own_thread(|| Worker::serve_as_dedicated(&runtime, job, low_priority));
+                    Worker::serve_as_dedicated(&runtime, job, low_priority);
                     runtime.abort_if_inherited();
                 }
                 runtime.dedicated.retire_current();

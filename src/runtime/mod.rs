@@ -19,7 +19,8 @@
 //! # The parts
 //!
 //! Each module imports only those above it in this table. [`Runtime`] and [`Worker`] hold the parts and call them. No
-//! part names either: control goes upward only through `JobOps`, into `task`, and from `wait` through its `Suspend`.
+//! part names either: control goes upward only through `JobOps`, into `task`; to the watcher of stalls, in
+//! `diagnostics`; and from `wait` through its `Suspend`.
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
@@ -30,14 +31,15 @@
 //! | `inspect` | `Observer` | `FiberRegistry`, `BacktraceRequests` |
 //! | `lifecycle` | `WorkerList`, `TaskCount`, `CancelRoots`, `Threads` | `WorkerShared` |
 //! | `time` | `TimerThread`, its `Chore`s | `WorkerTimers`, `TimeSlice` |
-//! | `thread_pool`, `blocking`, `spares` | `BlockingPool`, `SpareThreads` | |
+//! | `thread_pool`, `blocking` | `BlockingPool`, and the spare threads | |
 //! | `simulate` | | `SimulatedQueues` |
 //! | `shared` | `Runtime` | |
 //! | `worker` | | `Worker` |
 //! | `background`, `dedicated` | the threads for `Low` tasks, and for tasks that have their own | |
-//! | `isolate` | makes a `Team` for each `isolate` | |
+//! | `isolate` | keeps the children of an `isolate` on its thread | |
 //! | `sweep` | discards cancelled jobs, when the timer thread calls it back | |
 //! | `fork` | decides what a child process may do with it | |
+//! | `workerless` | finds the scheduler of a task that no worker would start | |
 //! | `launch` | starts the threads | |
 #![allow(unsafe_code)]
 
@@ -55,14 +57,15 @@ mod memory;
 mod queue;
 mod shared;
 mod simulate;
-mod spares;
+
 mod sweep;
 mod thread_pool;
 mod time;
 mod worker;
+pub(crate) mod workerless;
 
 pub(crate) use blocking::Call;
-pub(crate) use fork::{origin, refuse_foreign_origin};
+pub(crate) use fork::refuse_foreign_origin;
 pub(crate) use inspect::{Activity, Moment, Observed, Observer, ParkedWait, TaskRecord};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};

@@ -1,25 +1,27 @@
 //! What the threads of one scheduler have in common.
 
-use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{fmt, io, ptr, thread};
+use std::{fmt, io};
 
 use crossbeam_utils::CachePadded;
 
 use super::blocking::BlockingPool;
 use super::dedicated::DedicatedThreads;
-use super::fork::{self, Lineage};
+
 use super::inspect::Observer;
-use super::lifecycle::{CancelRoots, Config, HelperThreads, Starter, TaskCount, Threads, UsableCores, WorkerList};
+use super::lifecycle::{
+    CancelRoots, Config, HelperThreads, Role, Starter, TaskCount, Threads, UsableCores, WorkerList,
+};
 use super::memory::StackSupply;
 use super::queue::SharedQueues;
-use super::spares::{MAX_SPARE_THREADS, SpareThreads};
+
 use super::sweep::{self, CancelledWaits};
-use super::thread_pool::PoolSettings;
+use super::thread_pool::{PoolSettings, ThreadPool, WhenFull};
 use super::time::{Chore, TimerThread};
-use crate::base::{Defer, Id};
-use crate::context::{Env, Region, cancel, unwind};
+
+use crate::context::{self, Env, Region, SchedulerRef};
+use crate::diagnostics::StallWatcher;
 use crate::fiber::StackSize;
 use crate::sys::fork::PerProcess;
 use crate::wait::{LocalScheduler, Simulation};
@@ -46,17 +48,14 @@ impl fmt::Debug for Handle {
 impl std::panic::UnwindSafe for Handle {}
 impl std::panic::RefUnwindSafe for Handle {}
 
-thread_local! {
-    /// The scheduler that `spawn` uses on this thread. Null stands for the default one.
-    static CURRENT: Cell<*const Runtime> = const { Cell::new(ptr::null()) };
-}
+/// A destructor that a sweep runs, or a report of a stall, may block its thread, so one thread is not enough.
+const MAX_SPARE_THREADS: usize = 16;
 
 /// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
     this: Weak<Runtime>,
-    pub(super) lineage: Lineage,
-    /// What its tasks are marked with: see `fork::origin`.
-    pub(crate) origin: u8,
+    /// The process that it was built in: see `fork`.
+    pub(crate) generation: u32,
     pub(super) config: Config,
     pub(super) cores: Option<UsableCores>,
     /// There are more workers than cores.
@@ -71,12 +70,15 @@ pub(crate) struct Runtime {
     pub(super) stacks: Arc<StackSupply>,
     pub(super) timer: Arc<TimerThread>,
     pub(super) threads: Threads,
-    pub(super) spares: SpareThreads,
+    /// For work that is too long for the timer thread, or runs user code.
+    pub(super) spares: Arc<ThreadPool>,
     pub(super) dedicated: DedicatedThreads,
     pub(super) starter: Starter,
     pub(super) cancelled_waits: CancelledWaits,
     pub(super) sweep_chore: Arc<Chore>,
     trim_chore: Arc<Chore>,
+    /// With the time between its steps. A simulation reports its deadlocks by itself.
+    stall_chore: Option<(Arc<Chore>, Duration)>,
     pub(super) simulation: Option<Arc<Simulation>>,
 }
 
@@ -92,14 +94,13 @@ impl Runtime {
         let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
         let pool = |role, max_threads| PoolSettings::new(helpers(role), max_threads, stack_size, &config);
         let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
-        let spares = SpareThreads::new(pool("spare", MAX_SPARE_THREADS));
+        let spares = ThreadPool::new(pool("spare", MAX_SPARE_THREADS));
         let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
         let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
         let starter = Starter::new(helpers("starter"));
-        Arc::new_cyclic(|this| Runtime {
+        let runtime = Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
-            lineage: Lineage::new(),
-            origin: fork::origin(workers.len() > 0 || background.is_some()),
+            generation: super::fork::watch(),
             is_oversubscribed: workers.len() > super::lifecycle::count_cores(cores.as_ref()),
             background: background.map(Arc::new),
             dedicated: DedicatedThreads::default(),
@@ -111,6 +112,11 @@ impl Runtime {
             sweep_chore: Chore::new({
                 let this = this.clone();
                 move |now| sweep::end_period(&this, now)
+            }),
+            stall_chore: (config.simulate.is_none() || config.on_stall.is_some()).then(|| {
+                let watcher = Arc::new(StallWatcher::new(this.clone(), config.on_stall.clone()));
+                let period = watcher.period();
+                (Chore::new(move |now| watcher.look(now)), period)
             }),
             trim_chore: Chore::new({
                 let stacks = Arc::clone(&stacks);
@@ -125,35 +131,39 @@ impl Runtime {
             workers,
             cores,
             config,
-        })
+        });
+        if runtime.workers.len() == 0 {
+            super::workerless::add(Arc::downgrade(&runtime));
+        }
+        runtime
     }
 
     pub(crate) fn handle(&self) -> Handle {
         Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
     }
 
-    /// Runs `f` with this as the calling thread's scheduler.
-    pub(crate) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.replace(self);
-        let _restore = Defer(|| CURRENT.set(outer));
-        f()
+    #[inline(always)]
+    pub(crate) fn erased(&self) -> SchedulerRef<'_> {
+        // SAFETY: this is the type of a scheduler.
+        unsafe { SchedulerRef::new(self) }
     }
 
-    /// Leaves the calling thread with no scheduler until the innermost [`Runtime::make_current`] ends.
-    pub(super) fn forget_current() {
-        CURRENT.set(ptr::null());
+    /// Runs `f` in a new region, with this as its scheduler.
+    pub(super) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
+        context::with_current(|it| context::nest_with(&Env { scheduler: Some(self.erased()), ..*it.env() }, |_| f()))
     }
 
-    /// Calls `f` with the scheduler that has been made current on this thread, if any.
+    /// The scheduler of the code in `region`, unless that uses the default one.
+    #[inline(always)]
+    pub(super) fn of(region: &Region) -> Option<&Runtime> {
+        // SAFETY: this is the type of a scheduler.
+        region.env().scheduler.map(|scheduler| unsafe { scheduler.get() })
+    }
+
+    /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a `fork`.
     #[inline(always)]
     pub(super) fn with_explicit<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
-        // SAFETY: a runtime is current only while `make_current` borrows it, and that call encloses this one.
-        f(unsafe { CURRENT.get().as_ref() })
-    }
-
-    /// Whether this is the scheduler that `spawn` would use on this thread.
-    pub(super) fn is_current(&self) -> bool {
-        Runtime::with_explicit(|runtime| runtime.map_or(self.config.is_permanent, |runtime| ptr::eq(runtime, self)))
+        context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))
     }
 
     /// Sees to it that the memory of free stacks and tasks goes back to the system, unless it is used again soon.
@@ -163,9 +173,14 @@ impl Runtime {
         }
     }
 
+    /// Runs `work`, which does not unwind, on a spare thread. False if there is none to be had.
+    pub(crate) fn on_spare_thread(&self, work: impl Fn() + Send + Sync + 'static) -> bool {
+        self.spares.execute(Arc::new(work), WhenFull::Refuse).is_ok()
+    }
+
     /// Runs the whole of one of this scheduler's own threads.
-    pub(super) fn run_own_thread(&self, f: impl FnOnce()) {
-        self.make_current(|| Region::enter_new_base(&Env { scheduler: Some(Id::of(self)), ..Env::EMPTY }, f));
+    pub(crate) fn run_own_thread(&self, f: impl FnOnce()) {
+        Region::enter_new_base(&Env { scheduler: Some(self.erased()), ..Env::EMPTY }, f);
     }
 
     #[inline(always)]
@@ -185,6 +200,10 @@ impl Runtime {
         self.simulation.is_some()
     }
 
+    pub(crate) fn has_guest(&self) -> bool {
+        self.workers.all().iter().any(|worker| worker.role == Role::Guest)
+    }
+
     pub(crate) fn steal_attempts(&self) -> u64 {
         self.workers.sum(|it| &it.steal_attempts)
     }
@@ -194,26 +213,26 @@ impl Runtime {
         self.workers.sum(|it| &it.timers) != 0 || self.blocking.is_busy() || self.timer.has_timeouts()
     }
 
-    /// Starts a thread that calls `look` every `period` until the shutdown, with this scheduler current.
-    pub(crate) fn start_watchdog(
-        &self,
-        period: Duration,
-        mut look: impl FnMut(&Runtime) + Send + 'static,
-    ) -> io::Result<()> {
-        let runtime = self.handle().0;
-        let threads = HelperThreads::new(format!("{}-watch", self.thread_name()), self.cores.as_ref());
-        self.threads.add(threads.spawn(thread::Builder::new(), move || {
-            runtime.run_own_thread(|| {
-                while !runtime.threads.wait_for_stop(period) {
-                    unwind::catch(|| look(&runtime)).unwrap_or_else(cancel::discard);
-                }
-            });
-        })?);
-        Ok(())
+    /// For a thread that has stopped being idle. The watch ends by itself once they all are idle again.
+    #[inline]
+    pub(crate) fn watch_for_stalls(&self) {
+        if let Some((chore, period)) = &self.stall_chore {
+            // Either the chore sees that the thread is not idle, or the thread sees that the chore has ended.
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+            self.timer.schedule(chore, *period);
+        }
+    }
+
+    /// Whether there is a job that any worker could start.
+    pub(crate) fn has_queued_jobs(&self) -> bool {
+        self.queues.has_any_stealable()
     }
 
     /// Ends and joins every thread. No task may be left.
     pub(crate) fn stop_threads(&self) {
+        if self.workers.len() == 0 {
+            super::workerless::remove(self);
+        }
         self.threads.stop_and_join();
         self.dedicated.stop();
         self.blocking.stop();

@@ -54,24 +54,32 @@ impl SimulatedQueues {
     }
 
     fn count(&self, queues: &LocalQueues, priority: Priority) -> usize {
-        self.jobs[priority].borrow().len() + queues.inboxes().map(|inbox| inbox.count(priority)).sum::<usize>()
+        self.jobs[priority].borrow().len() + queues.count_inbox_jobs(priority)
     }
 
     fn take(&self, queues: &LocalQueues, priority: Priority, mut index: usize) -> Option<JobRef> {
-        for inbox in queues.inboxes() {
-            match index.checked_sub(inbox.count(priority)) {
-                Some(rest) => index = rest,
-                None => return inbox.swap_remove(priority, index),
+        let in_inbox = queues.find_in_inboxes(|inbox| match index.checked_sub(inbox.count(priority)) {
+            Some(rest) => {
+                index = rest;
+                None
             }
+            None => Some(inbox.swap_remove(priority, index)),
+        });
+        if let Some(job) = in_inbox {
+            return job;
         }
         let mut jobs = self.jobs[priority].borrow_mut();
         (index < jobs.len()).then(|| jobs.swap_remove(index))
     }
 
-    /// Puts the jobs that have not been picked back in the real deques.
-    pub(super) fn return_jobs(&self, queues: &LocalQueues) {
+    /// Puts the jobs and fibers that have not been picked back in the real queues.
+    pub(super) fn put_back(&self, (ready, queues): (&ReadyQueue, &LocalQueues)) {
         for priority in PRIORITIES {
             self.jobs[priority].take().into_iter().for_each(|job| queues.push_quietly(job, priority));
+        }
+        for waiter in self.ready.take() {
+            // SAFETY: the waiter came out of that queue, and has not been resumed.
+            unsafe { ready.push(waiter.as_ptr()) };
         }
     }
 

@@ -7,8 +7,8 @@
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use super::Runtime;
-use super::isolate::serve_alone;
+use super::lifecycle::Role;
+use super::{Runtime, Worker};
 use crate::base::{Defer, SpinLock};
 
 /// A wait gets a sweep once it has lasted for a whole period.
@@ -68,7 +68,7 @@ pub(super) fn end_period(runtime: &Weak<Runtime>, now: Instant) -> Option<Durati
         (state.is_sweep_wanted, state.is_sweeping) = (false, true);
         drop(state);
         let sweeper = runtime.clone();
-        if !runtime.spares.execute(move || sweep(&sweeper)) {
+        if !runtime.on_spare_thread(move || sweep(&sweeper)) {
             runtime.cancelled_waits.0.lock().is_sweeping = false;
         }
     }
@@ -77,15 +77,13 @@ pub(super) fn end_period(runtime: &Weak<Runtime>, now: Instant) -> Option<Durati
 
 fn sweep(runtime: &Runtime) {
     let began = Instant::now();
-    let mut cancelled = runtime.queues.take_cancelled(false);
-    cancelled.extend(runtime.background.iter().flat_map(|queues| queues.take_cancelled(false)));
-    for team in runtime.spares.staffed_teams() {
-        cancelled.extend(team.queues.take_cancelled(true));
-    }
+    let mut cancelled = runtime.queues.take_cancelled();
+    cancelled.extend(runtime.background.iter().flat_map(|queues| queues.take_cancelled()));
+
     let mut state = runtime.cancelled_waits.0.lock();
     (state.is_sweeping, state.rested_at) = (false, Some(Instant::now() + began.elapsed() * REST));
     drop(state);
     if !cancelled.is_empty() {
-        serve_alone(runtime, |worker| cancelled.into_iter().for_each(|job| worker.start_now(job)));
+        Worker::serve_alone(runtime, Role::Spare, |worker| cancelled.into_iter().for_each(|job| worker.start_now(job)));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::{Affinity, Handle, Scheduler};
-use crate::diagnostics::{self, Dump, Observer, OnStall};
+use crate::diagnostics::{self, Dump, Observer};
 use crate::runtime::{self, Config, Runtime};
 
 /// Sets up a [`Scheduler`].
@@ -19,12 +19,12 @@ use crate::runtime::{self, Config, Runtime};
 #[must_use]
 pub struct Builder {
     config: Config,
-    on_stall: Option<(Duration, OnStall)>,
 }
 
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
-    /// [entered](Handle::enter), whenever its main task waits.
+    /// [entered](Handle::enter), whenever its main task waits, and on a thread that is waiting for one of them to finish.
+    /// A task never changes thread, so either call returns only once every task that has started there has finished.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
         self
@@ -51,8 +51,8 @@ impl Builder {
         self
     }
 
-    /// How much stack every task may use, at most 1 GiB. The default is 1 MiB, and less than 64 KiB is raised to that.
-    /// Only the pages that a task touches take memory.
+    /// How much stack every task may use, at most 1 GiB. Less than 64 KiB is raised to that. The default is that of
+    /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the pages that a task touches take memory.
     pub fn stack_size(mut self, bytes: usize) -> Builder {
         self.config.stack_size = bytes;
         self
@@ -80,8 +80,7 @@ impl Builder {
     }
 
     /// Whether dropping the [`Scheduler`] cancels every task before it waits for them, as
-    /// [`cancel_all`](Handle::cancel_all) does. The default is no. With it, a `main` or a test that fails is not kept
-    /// alive by tasks that loop for ever.
+    /// [`cancel_all`](Handle::cancel_all) does. The default is no, except for a drop by a panic, which always cancels.
     ///
     /// ```
     /// let scheduler = marline::Scheduler::builder().cancel_on_drop(true).build()?;
@@ -127,16 +126,20 @@ impl Builder {
         self
     }
 
-    /// Calls `report`, on a thread of its own, once for each of these that lasts for `after`:
+    /// Calls `report`, on a spare thread, once for each of these that lasts for `after`:
     ///
     /// - tasks wait for each other's locks or ends;
-    /// - a thread does not switch while tasks that have started on it are ready;
+    /// - a thread does not switch while tasks that have started or are placed on it are ready;
+    /// - every worker is blocked while tasks are queued;
     /// - every task waits, and no timer or blocking call is pending. A scheduler that is only waiting for another
     ///   thread looks just the same.
     ///
-    /// It takes a dump four times in each `after`, or less often if that would take a twentieth of the time.
+    /// It takes a dump five times in each `after`, or less often if there are very many tasks.
+    ///
+    /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves out
+    /// the last kind, and a thread that is computing.
     pub fn on_stall(mut self, after: Duration, report: impl Fn(&Dump) + Send + Sync + 'static) -> Builder {
-        self.on_stall = Some((after, Arc::new(report)));
+        self.config.on_stall = Some((after, Arc::new(report)));
         self
     }
 
@@ -159,7 +162,7 @@ impl Builder {
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
     /// No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        self.start().map(|runtime| Scheduler(Handle(runtime)))
+        runtime::start(self.config).map(|runtime| Scheduler(Handle(runtime)))
     }
 
     /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any
@@ -177,15 +180,7 @@ impl Builder {
     /// default scheduler has already started, as it does on first use.
     pub fn build_default(mut self) -> io::Result<Handle> {
         self.config.is_permanent = true;
-        runtime::install_default(|| self.start()).map(Runtime::handle)
-    }
-
-    fn start(self) -> io::Result<Arc<Runtime>> {
-        let runtime = runtime::start(self.config)?;
-        if let Some((after, report)) = self.on_stall {
-            diagnostics::watch(&runtime, after, report).inspect_err(|_| drop(Scheduler(runtime.handle())))?;
-        }
-        Ok(runtime)
+        runtime::install_default(|| runtime::start(self.config)).map(Runtime::handle)
     }
 }
 

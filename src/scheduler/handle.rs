@@ -1,11 +1,11 @@
 //! What can be done with a scheduler.
 
-use super::shutdown::standing_by;
 use super::{Handle, Metrics};
 use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
 use crate::runtime::{GuestKind, ServeResult, Worker};
+use crate::task::standby::standing_by;
 use crate::task::{self, CallerKind, JoinHandle, main_task};
 use crate::wait::{Reason, Wait};
 
@@ -26,20 +26,14 @@ impl Handle {
     ///
     /// While `f` waits or yields, the thread runs the tasks that are placed on it, and with zero workers all tasks.
     /// `enter` returns once every task that started on the thread has finished. If `f` panics, those are cancelled. If
-    /// it [exits](task::exit) or is cancelled, every task is, and `enter` unwinds.
+    /// it [exits](task::exit) or is cancelled, every task is, and `enter` unwinds unless `f` has a complete result.
     ///
     /// # Panics
     /// Inside a task or an [`isolate`](task::isolate), or if this thread cannot run fibers.
     #[track_caller]
     pub fn enter<R>(&self, f: impl FnOnce() -> R) -> R {
         let (mut f, mut result) = (Some(f), None);
-        self.run_main(&mut || {
-            if let Some(f) = f.take() {
-                let value = f();
-                cancel::checkpoint();
-                result = Some(value);
-            }
-        });
+        self.run_main(&mut || result = f.take().map(|f| f()));
         result.expect("the main task has returned")
     }
 
@@ -49,7 +43,7 @@ impl Handle {
     /// one of this scheduler's workers already, `f` is simply called. With zero workers this is `enter`.
     ///
     /// `f` goes where a child of the caller would. So a `Low` caller's goes to a background worker, if there is one,
-    /// and that of a caller under [`isolate`](task::isolate) stays among the threads of that call.
+    /// and that of a caller under [`isolate`](task::isolate) runs on the isolated thread.
     ///
     /// ```
     /// let scheduler = marline::Scheduler::builder().workers(2).build()?;
@@ -84,16 +78,24 @@ impl Handle {
         assert!(!context::is_isolated(), "`enter` was called inside `isolate`, where no other task may run");
         let wait = Wait::uncancellable(Reason::AllTasks);
         let body = |guest: &Worker| {
-            main_task::run(guest, wait.site, f).inspect_err(|payload| {
-                if Cancellation::is(payload) && task::caller_kind(&self.0) != CallerKind::Task {
-                    let _cancelling = self.0.cancel_roots.cancel_all();
-                    self.0.tasks.wait_until_drained(&wait);
-                } else {
-                    guest.cancel_root().cancel();
-                }
-            })
+            let mut is_cancelled = false;
+            let result = main_task::run(guest, wait.site, &mut || {
+                f();
+                context::with_current(|root| {
+                    cancel::checkpoint_if_cut_short(root);
+                    is_cancelled = cfg!(panic = "unwind") && root.is_cancelled();
+                });
+            });
+            is_cancelled |= result.as_ref().is_err_and(Cancellation::is);
+            if is_cancelled && task::caller_kind(&self.0) != CallerKind::Task {
+                let _cancelling = self.0.cancel_roots.cancel_all();
+                self.0.tasks.wait_until_drained(&wait);
+            } else if is_cancelled || result.is_err() {
+                guest.cancel_root().cancel();
+            }
+            result
         };
-        match cancel::shield_if_unwinding(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
+        match cancel::apart_from_panics(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
             Ok(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
             Ok(ServeResult { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
             Err(error) => panic!("this thread cannot enter a scheduler: {error}"),
@@ -115,7 +117,7 @@ impl Handle {
     pub fn wait_for_all(&self) {
         self.refuse_own_task("wait_for_all");
         let wait = Wait::begin(Reason::AllTasks);
-        standing_by(&self.0, || _ = self.0.tasks.wait_until_drained(&wait));
+        standing_by(&self.0, &|| _ = self.0.tasks.wait_until_drained(&wait));
     }
 
     /// Cancels every task but the main ones, those spawned meanwhile too, and waits for them. The scheduler stays
@@ -128,7 +130,7 @@ impl Handle {
         self.refuse_own_task("cancel_all");
         let wait = Wait::uncancellable(Reason::AllTasks);
         let _cancelling = self.0.cancel_roots.cancel_all();
-        standing_by(&self.0, || _ = self.0.tasks.wait_until_drained(&wait));
+        standing_by(&self.0, &|| _ = self.0.tasks.wait_until_drained(&wait));
     }
 
     /// Counts of what the scheduler is doing and has done.

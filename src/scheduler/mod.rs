@@ -5,9 +5,8 @@
 //! # After `fork`
 //!
 //! A child process has none of its parent's threads. The default scheduler starts afresh there on first use, with the
-//! parent's settings but for `on_stall`, and none of its tasks. Any other scheduler that had threads panics with that
-//! reason in each call that needs them, and its drop does nothing. A wait for one of its tasks panics too, if it had
-//! workers or the task is dedicated. One with zero workers that has used no thread but its timer's goes on working.
+//! parent's settings and none of its tasks. Any other scheduler panics with that reason in each
+//! call that needs its threads, as does a wait for one of its tasks, and its drop does nothing.
 //!
 //! A child that was forked inside a task, a scope or `blocking` must exit or `exec` before that ends. It is aborted
 //! rather than go on to its parent's work. One that was forked inside a `join` or a loop must too, since the wait for
@@ -29,9 +28,12 @@ use crate::task::{self, JoinHandle};
 /// Owns a pool of worker threads. Its methods are those of [`Handle`].
 ///
 /// Dropping it waits for every task, and then joins every thread. If that could only wait for itself, as in one of
-/// its own tasks, the drop returns at once and the shutdown goes on in the background. If a panic drops it and the wait
-/// lasts for three seconds, it says on standard error which tasks it is waiting for. [`Builder::cancel_on_drop`] makes
-/// it cancel them.
+/// its own tasks, the drop returns at once and the shutdown goes on in the background. A panic or a cancellation that
+/// drops it cancels the tasks first, and names on standard error those that have not ended after three seconds.
+/// [`Builder::cancel_on_drop`] makes every drop cancel them.
+///
+/// A main task can outlast the drop. A `spawn` there joins as cancelled, and a `join`, a `scope` or a `blocking` call
+/// that needs the scheduler's threads panics.
 ///
 /// ```
 /// let scheduler = marline::Scheduler::builder().workers(2).build()?;
@@ -68,7 +70,7 @@ impl Deref for Scheduler {
 
 impl Drop for Scheduler {
     fn drop(&mut self) {
-        shutdown::shut_down(&self.0);
+        shutdown::shut_down(&self.0, std::thread::panicking());
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{MutexGuard, RawMutex};
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Miss, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
 
 /// Waits for a change to the value in a [`Mutex`](super::Mutex).
 ///
@@ -42,9 +42,10 @@ impl ConditionVariable {
         }
     }
 
-    /// Wakes the earliest waiter, if there is one. Never waits.
+    /// Wakes the earliest waiter, if there is one. If an [`isolate`](crate::task::isolate) keeps that task from running, the
+    /// next is woken too. Never waits.
     pub fn notify_one(&self) {
-        self.waiters.lock().notify_one();
+        self.pass_on(&mut self.waiters.lock(), 0, &mut ());
     }
 
     /// Wakes all who are waiting now. Never waits.
@@ -58,6 +59,17 @@ impl ConditionVariable {
         let result = self.waiters.lock().wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
         mutex.acquire(|| Deadline::Never);
         result
+    }
+}
+
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<()> for ConditionVariable {
+    fn queue(&self) -> &WaitQueue<()> {
+        &self.waiters
+    }
+
+    fn pass_on(&self, waiters: &mut QueueGuard<'_, ()>, _: usize, (): &mut ()) {
+        waiters.notify_runnable(self, 0, Choice::HandOver, |()| true);
     }
 }
 

@@ -1,12 +1,14 @@
 //! A flag to wait for.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::shim::const_fn;
-use crate::wait::{self, Arm, Chosen, QueueArm, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Choice, Chosen, Contended, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
 
 /// A flag that tasks and threads wait for.
 ///
@@ -23,55 +25,66 @@ use crate::wait::{self, Arm, Chosen, QueueArm, Reason, Wait, WaitQueue};
 /// assert!(loaded.is_signalled());
 /// ```
 pub struct Event {
-    signalled: WaitQueue<bool>,
+    /// Each waiter carries whether it has been given a signal. One that is woken without tries again.
+    state: WaitQueue<Signals, bool>,
     /// A copy of the flag, to watch without the lock.
     seems_signalled: AtomicBool,
     clears_itself: bool,
 }
 
+struct Signals {
+    /// At most one, and one more for each waiter that is retrying.
+    count: usize,
+    /// How many waiters of an auto event have been woken without a signal, since an `isolate` had shut them out. Each
+    /// would have had one of its own.
+    retrying: usize,
+}
+
+type Locked<'a> = QueueGuard<'a, Signals, bool>;
+
 impl Event {
     const_fn! {
         /// An event whose signal releases every waiter, and stays until it is cleared.
         pub fn manual() -> Event {
-            Event { signalled: WaitQueue::new(false), seems_signalled: AtomicBool::new(false), clears_itself: false }
+            Event { state: WaitQueue::new(Signals { count: 0, retrying: 0 }), seems_signalled: AtomicBool::new(false), clears_itself: false }
         }
     }
 
     const_fn! {
         /// An event whose signal is used up by the one wait that it releases. Signals do not add up.
         pub fn auto() -> Event {
-            Event { signalled: WaitQueue::new(false), seems_signalled: AtomicBool::new(false), clears_itself: true }
+            Event { state: WaitQueue::new(Signals { count: 0, retrying: 0 }), seems_signalled: AtomicBool::new(false), clears_itself: true }
         }
     }
 
-    /// Releases all waiters of a manual event, or the earliest of an auto event. Never waits.
+    /// Releases all waiters of a manual event, or the earliest of an auto event that can run. Never waits.
     #[inline]
     pub fn signal(&self) {
-        let mut signalled = self.signalled.lock();
+        let mut state = self.state.lock();
         if self.clears_itself {
-            *signalled = !signalled.notify_one();
-        } else {
-            *signalled = true;
-            signalled.notify_all();
+            return self.hand_over(&mut state);
         }
-        self.seems_signalled.store(*signalled, Relaxed);
+        while let Some(has_signal) = state.notify_first(0) {
+            *has_signal = true;
+        }
+        self.set(&mut state, 1);
     }
 
     /// Withdraws the signal. Waiters that it has already released stay released.
     pub fn clear(&self) {
-        let mut signalled = self.signalled.lock();
-        *signalled = false;
-        self.seems_signalled.store(false, Relaxed);
+        let mut state = self.state.lock();
+        let owed = state.count.min(state.retrying);
+        self.set(&mut state, owed);
     }
 
     /// Whether the event is signalled. This does not use up the signal of an auto event.
     pub fn is_signalled(&self) -> bool {
-        *self.signalled.lock()
+        self.state.lock().count > 0
     }
 
     /// Takes the signal if there is one. Never waits.
     pub fn try_wait(&self) -> bool {
-        self.take(&mut self.signalled.lock())
+        self.take(&mut self.state.lock())
     }
 
     /// Waits for the signal. A cancellation point.
@@ -106,10 +119,15 @@ impl Event {
             if let Some(index) = events.iter().position(|event| event.try_wait()) {
                 return Some(index);
             }
-            let mut arms: Vec<_> = events.iter().map(|it| QueueArm::new(&it.signalled, 0, (), |set, _| *set)).collect();
+            let mut arms: Vec<_> =
+                events.iter().map(|it| QueueArm::new(&it.state, 0, false, |it, _| it.count > 0)).collect();
             match wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait) {
-                Ok(Chosen::Notified(index)) => return Some(index),
-                Ok(Chosen::Ready) => {}
+                Ok(Chosen::Notified(index))
+                    if *arms[index].payload() || events[index].retry(&mut events[index].state.lock()) =>
+                {
+                    return Some(index);
+                }
+                Ok(_) => {}
                 Err(miss) => {
                     miss.unwind_if_cancelled();
                     return None;
@@ -119,20 +137,71 @@ impl Event {
     }
 
     #[inline(always)]
-    fn take(&self, signalled: &mut bool) -> bool {
-        let was_signalled = *signalled;
-        if was_signalled && self.clears_itself {
-            *signalled = false;
-            self.seems_signalled.store(false, Relaxed);
+    fn set(&self, signals: &mut Signals, count: usize) {
+        signals.count = count;
+        self.seems_signalled.store(count > 0, Relaxed);
+    }
+
+    #[inline(always)]
+    fn take(&self, signals: &mut Signals) -> bool {
+        let count = signals.count;
+        if count > 0 && self.clears_itself {
+            self.set(signals, count - 1);
         }
-        was_signalled
+        count > 0
+    }
+
+    #[cold]
+    fn retry(&self, signals: &mut Signals) -> bool {
+        signals.retrying -= 1;
+        self.take(signals)
+    }
+
+    /// Signals an auto event.
+    #[inline(always)]
+    fn hand_over(&self, state: &mut Locked<'_>) {
+        if state.has_waiters(0)
+            && let Some((signals, has_signal)) = state.notify_runnable(self, 0, Choice::HandOver, |_| true)
+        {
+            (signals.retrying, *has_signal) = (signals.retrying - 1, true);
+        } else {
+            let count = state.count.min(state.retrying) + 1;
+            self.set(state, count);
+        }
     }
 
     #[inline(always)]
     pub(crate) fn wait_for(&self, wait: &Wait) -> bool {
         wait::poll_briefly(|| self.seems_signalled.load(Relaxed));
-        let mut signalled = self.signalled.lock();
-        self.take(&mut signalled) || signalled.wait(wait)
+        let mut state = self.state.lock();
+        let mut has_signal = self.take(&mut state);
+        while !has_signal {
+            match state.wait_in(0, wait, false) {
+                Ok(true) => break,
+                Ok(false) => state = self.state.lock(),
+                Err(missed) => return missed.unwind_if_cancelled(),
+            }
+            has_signal = self.retry(&mut state);
+        }
+        true
+    }
+}
+
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<Signals, bool> for Event {
+    fn queue(&self) -> &WaitQueue<Signals, bool> {
+        &self.state
+    }
+
+    fn pass_on(&self, state: &mut Locked<'_>, _: usize, has_signal: &mut bool) {
+        *has_signal = false;
+        state.retrying += 1;
+        self.hand_over(state);
+    }
+
+    #[inline(always)]
+    fn on_notify(signals: &mut Signals, _: &bool) {
+        signals.retrying += 1;
     }
 }
 

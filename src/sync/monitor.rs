@@ -1,24 +1,22 @@
 //! A reentrant lock joined to a queue of messages.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::time::Duration;
 use std::{fmt, mem};
 
 use super::RawMutex;
-use crate::base::Id;
+
 use crate::context::{cancel, strand};
-use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
+use crate::shim::atomic::{AtomicU64, AtomicUsize};
 use crate::shim::const_fn;
-use crate::wait::{Deadline, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Deadline, QueueGuard, Reason, Wait, WaitQueue};
 
-const NOBODY: usize = 0;
-
-/// The calling strand, as `Reentrant::owner` would hold it.
-fn strand_key() -> usize {
-    Id::to_word(Some(strand::id()))
-}
+/// No strand has this serial number.
+const NOBODY: u64 = 0;
 
 /// A lock that its owner may take again, joined to an unbounded queue of messages.
 ///
@@ -42,25 +40,24 @@ fn strand_key() -> usize {
 /// ```
 pub struct Monitor<M> {
     lock: Reentrant,
-    /// Empty while anyone is waiting, since a message goes straight to the first waiter.
+    /// A message goes straight to the first waiter that can run. One that is woken without a message tries again.
     queue: WaitQueue<VecDeque<M>, Option<M>>,
 }
 
 /// `owner` and `depth` are written only by the holder of `mutex`.
 struct Reentrant {
     mutex: RawMutex,
-    owner: AtomicUsize,
+    owner: AtomicU64,
     depth: AtomicUsize,
 }
 
 /// One level of a [`Monitor`]'s lock, released when this is dropped.
 ///
-/// It belongs to the task that took it, and must be dropped before that task ends. Otherwise the lock stays taken, and
-/// a later task may pass for its owner.
+/// It belongs to the task that took it. If it outlasts that task, the lock stays taken until it is dropped.
 #[must_use = "dropping the guard releases the lock"]
 pub struct MonitorGuard<'a> {
     lock: &'a Reentrant,
-    owner: usize,
+    owner: u64,
     _not_send: PhantomData<*const ()>,
 }
 
@@ -77,19 +74,19 @@ pub struct QueueInfo {
 impl Reentrant {
     /// Adds a level for `owner`, which has taken the mutex.
     #[inline]
-    fn deepen(&self, owner: usize) -> MonitorGuard<'_> {
+    fn deepen(&self, owner: u64) -> MonitorGuard<'_> {
         let depth = self.depth.load(Relaxed).checked_add(1);
         self.assign(owner, depth.expect("a Monitor's count of levels would overflow the limit of usize::MAX"));
         MonitorGuard { lock: self, owner, _not_send: PhantomData }
     }
 
     #[inline]
-    fn levels_of(&self, strand: usize) -> usize {
+    fn levels_of(&self, strand: u64) -> usize {
         if self.owner.load(Relaxed) == strand { self.depth.load(Relaxed) } else { 0 }
     }
 
     #[inline]
-    fn assign(&self, owner: usize, depth: usize) {
+    fn assign(&self, owner: u64, depth: usize) {
         self.owner.store(owner, Relaxed);
         self.depth.store(depth, Relaxed);
     }
@@ -116,7 +113,7 @@ impl<M> Monitor<M> {
     const_fn! {
         /// An unlocked monitor with no messages.
         pub fn new() -> Monitor<M> {
-            let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicUsize::new(NOBODY), depth: AtomicUsize::new(0) };
+            let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicU64::new(NOBODY), depth: AtomicUsize::new(0) };
             Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
         }
     }
@@ -130,14 +127,14 @@ impl<M> Monitor<M> {
     /// As [`lock`](Self::lock), but gives `None` if `timeout` passes first.
     #[track_caller]
     pub fn lock_timeout(&self, timeout: Duration) -> Option<MonitorGuard<'_>> {
-        let strand = strand_key();
+        let strand = strand::serial();
         let is_held = self.lock.levels_of(strand) > 0 || self.lock.mutex.acquire(|| Deadline::after(timeout));
         is_held.then(|| self.lock.deepen(strand))
     }
 
     /// Takes the lock if it is free or the caller's. Never waits.
     pub fn try_lock(&self) -> Option<MonitorGuard<'_>> {
-        let strand = strand_key();
+        let strand = strand::serial();
         (self.lock.levels_of(strand) > 0 || self.lock.mutex.try_acquire()).then(|| self.lock.deepen(strand))
     }
 
@@ -151,10 +148,8 @@ impl<M> Monitor<M> {
     /// Gives `message` to the earliest subscriber, or else queues it. Never waits.
     pub fn notify(&self, message: M) {
         let mut queue = self.queue.lock();
-        match queue.notify_first(0) {
-            Some(slot) => *slot = Some(message),
-            None => queue.push_back(message),
-        }
+        queue.push_back(message);
+        self.hand_out(&mut queue);
     }
 
     /// Gives `message` or a clone to each subscriber that is waiting now, and counts them. It queues nothing, and never
@@ -223,30 +218,57 @@ impl<M> Monitor<M> {
         QueueInfo { waiters: queue.waiting(0).count(), queued: queue.len() }
     }
 
+    fn hand_out(&self, queue: &mut QueueGuard<'_, VecDeque<M>, Option<M>>) {
+        while !queue.is_empty()
+            && let Some((messages, slot)) = queue.notify_runnable(self, 0, Choice::HandOver, |_| true)
+        {
+            *slot = messages.pop_front();
+        }
+    }
+
     #[track_caller]
     fn receive(&self, wait: &Wait) -> Option<M> {
-        let mut queue = self.queue.lock();
-        if let Some(message) = queue.pop_front() {
-            return Some(message);
-        }
-        let strand = strand_key();
-        let levels = self.lock.levels_of(strand);
-        if levels > 0 {
-            self.lock.assign(NOBODY, 0);
-        }
-        let held = (levels > 0).then_some(&self.lock.mutex);
-        let received = queue.wait_releasing(&held, 0, wait, None).map_err(|missed| missed.why);
-        if levels > 0 {
-            self.lock.mutex.acquire(|| Deadline::Never);
-            self.lock.assign(strand, levels);
-        }
-        match received {
-            Ok(message) => message,
-            Err(miss) => {
-                miss.unwind_if_cancelled();
-                None
+        // Only a holder needs to know who it is, and the first time that takes an allocation.
+        let strand = if self.lock.depth.load(Relaxed) == 0 { NOBODY } else { strand::serial() };
+        loop {
+            let mut queue = self.queue.lock();
+            if let Some(message) = queue.pop_front() {
+                self.hand_out(&mut queue);
+                return Some(message);
+            }
+            let levels = if strand == NOBODY { 0 } else { self.lock.levels_of(strand) };
+            if levels > 0 {
+                self.lock.assign(NOBODY, 0);
+            }
+            let held = (levels > 0).then_some(&self.lock.mutex);
+            let received = queue.wait_releasing(&held, 0, wait, None).map_err(|missed| missed.why);
+            if levels > 0 {
+                self.lock.mutex.acquire(|| Deadline::Never);
+                self.lock.assign(strand, levels);
+            }
+            match received {
+                Ok(None) => {}
+                Ok(message) => return message,
+                Err(miss) => {
+                    miss.unwind_if_cancelled();
+                    return None;
+                }
             }
         }
+    }
+}
+
+// SAFETY: the queue is a field, and passing a wake on only notifies and moves messages.
+unsafe impl<M> Contended<VecDeque<M>, Option<M>> for Monitor<M> {
+    fn queue(&self) -> &WaitQueue<VecDeque<M>, Option<M>> {
+        &self.queue
+    }
+
+    fn pass_on(&self, queue: &mut QueueGuard<'_, VecDeque<M>, Option<M>>, _: usize, slot: &mut Option<M>) {
+        if let Some(message) = slot.take() {
+            queue.push_front(message);
+        }
+        self.hand_out(queue);
     }
 }
 

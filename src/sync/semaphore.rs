@@ -1,16 +1,19 @@
 //! A count of permits, handed out in the order in which they were asked for.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::shim::const_fn;
-use crate::wait::{QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, QueueGuard, Reason, Wait, WaitQueue};
 
 /// Limits how many tasks do something at once.
 ///
 /// Waiters are served in order, so a request for many permits is not starved by small ones, and holds them up until it
-/// is served, cancelled or timed out. A request for more permits than exist waits for
+/// is served, cancelled or timed out. A task that an [`isolate`](crate::task::isolate) has shut out of its thread loses
+/// its place. A request for more permits than exist waits for
 /// [`add_permits`](Self::add_permits).
 ///
 /// ```
@@ -28,9 +31,16 @@ use crate::wait::{QueueGuard, Reason, Wait, WaitQueue};
 /// assert_eq!(open_files.available_permits(), 4);
 /// ```
 pub struct Semaphore {
-    /// Each waiter carries how many it wants.
-    permits: WaitQueue<Permits, usize>,
+    permits: WaitQueue<Permits, Request>,
 }
+
+struct Request {
+    count: usize,
+    /// A waiter that is woken without its permits tries again.
+    is_granted: bool,
+}
+
+type Locked<'a> = QueueGuard<'a, Permits, Request>;
 
 struct Permits {
     free: usize,
@@ -76,7 +86,7 @@ impl Semaphore {
             panic!("a Semaphore's count of permits would overflow the limit of usize::MAX");
         };
         permits.total = total;
-        hand_out(&mut permits, n);
+        self.hand_out(&mut permits, n);
     }
 
     /// Waits for a permit. A cancellation point.
@@ -133,14 +143,43 @@ impl Semaphore {
     #[inline]
     pub(super) fn wait_for(&self, count: usize, wait: &Wait) -> Option<Permit<'_>> {
         let mut permits = self.permits.lock();
-        if take(&mut permits, count) {
-            drop(permits);
-        } else if let Err(mut missed) = permits.wait_in(0, wait, count) {
-            hand_out(&mut missed.locked, 0);
-            missed.unwind_if_cancelled();
-            return None;
+        let mut has_permits = take(&mut permits, count);
+        while !has_permits {
+            // The waiters ahead of this one may have been held up by one that has been shut out since.
+            self.hand_out(&mut permits, 0);
+            if take(&mut permits, count) {
+                break;
+            }
+            match permits.wait_in(0, wait, Request { count, is_granted: false }) {
+                Ok(Request { is_granted: true, .. }) => break,
+                Ok(_) => {
+                    permits = self.permits.lock();
+                    has_permits = count <= permits.free;
+                    if has_permits {
+                        permits.free -= count;
+                        self.hand_out(&mut permits, 0);
+                    }
+                }
+                Err(mut missed) => {
+                    self.hand_out(&mut missed.locked, 0);
+                    missed.unwind_if_cancelled();
+                    return None;
+                }
+            }
         }
         Some(Permit { semaphore: self, count })
+    }
+
+    /// Frees `freed` permits, and serves the queue for as long as its first waiter that can run can be served.
+    #[inline]
+    fn hand_out(&self, permits: &mut Locked<'_>, freed: usize) {
+        permits.free += freed;
+        while let free @ 1.. = permits.free
+            && let Some((permits, request)) = permits.notify_runnable(self, 0, Choice::HandOver, |it| it.count <= free)
+        {
+            permits.free -= request.count;
+            request.is_granted = true;
+        }
     }
 
     fn own(self: &Arc<Self>, permit: Permit<'_>) -> OwnedPermit {
@@ -149,22 +188,24 @@ impl Semaphore {
     }
 }
 
+// SAFETY: the queue is a field, and passing a wake on only notifies.
+unsafe impl Contended<Permits, Request> for Semaphore {
+    fn queue(&self) -> &WaitQueue<Permits, Request> {
+        &self.permits
+    }
+
+    fn pass_on(&self, permits: &mut Locked<'_>, _: usize, request: &mut Request) {
+        self.hand_out(permits, if mem::take(&mut request.is_granted) { request.count } else { 0 });
+    }
+}
+
 #[inline]
-fn take(permits: &mut QueueGuard<'_, Permits, usize>, count: usize) -> bool {
-    let may_take = count <= permits.free && (count == 0 || permits.waiting(0).next().is_none());
+fn take(permits: &mut Locked<'_>, count: usize) -> bool {
+    let may_take = count <= permits.free && (count == 0 || !permits.has_runnable_waiter(0));
     if may_take {
         permits.free -= count;
     }
     may_take
-}
-
-/// Frees `freed` permits, and serves the queue for as long as its first waiter can be served.
-#[inline]
-fn hand_out(permits: &mut QueueGuard<'_, Permits, usize>, freed: usize) {
-    permits.free += freed;
-    while let Some((permits, wanted)) = permits.notify_if(0, |permits, &wanted| wanted <= permits.free) {
-        permits.free -= *wanted;
-    }
 }
 
 impl Permit<'_> {
@@ -178,13 +219,13 @@ impl Permit<'_> {
 impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
-        hand_out(&mut self.semaphore.permits.lock(), self.count);
+        self.semaphore.hand_out(&mut self.semaphore.permits.lock(), self.count);
     }
 }
 
 impl Drop for OwnedPermit {
     fn drop(&mut self) {
-        hand_out(&mut self.0.permits.lock(), 1);
+        self.0.hand_out(&mut self.0.permits.lock(), 1);
     }
 }
 

@@ -1,6 +1,6 @@
 //! A shared library that has used marline stays loaded until the process ends.
 //!
-//! Fault handlers, the panic hook and threads all run this library's code long after the call that set them up. They
+//! Fault handlers and threads run this library's code long after the call that set them up. They
 //! cannot be withdrawn as it unloads: another handler may have been chained in front of ours, and the default
 //! scheduler's threads may be in the middle of a task.
 

@@ -1,8 +1,10 @@
 //! Everything that differs between processors and operating systems. Policy stays above this layer.
 #![allow(unsafe_code)]
 
+mod cpu_clock;
 pub(crate) mod fork;
 mod loader;
+pub(crate) mod panic_count;
 pub(crate) mod sanitizer;
 mod stack;
 mod switch;
@@ -11,6 +13,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub(crate) use cpu_clock::CpuClock;
 pub(crate) use loader::stay_loaded;
 pub(crate) use os::{
     DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, lower_thread_priority,

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use crate::wait::{Reason, Wait, WaitQueue};
 
@@ -23,7 +24,7 @@ impl Wake for Woken {
 /// Polls `future` on the calling task or thread, and waits between polls. A cancellation point, which drops it.
 ///
 /// It brings no reactor: a future that needs tokio's, say, must have been made inside a tokio runtime that is running.
-/// A future that is ready lets no other task run, so a loop over a busy socket needs a [`yield_now`](super::yield_now).
+/// Like a `recv`, it may give the thread's other tasks a turn even if the future is ready.
 ///
 /// ```
 /// let answer = marline::block_on(async { marline::spawn(|| 21).await.unwrap() * 2 });
@@ -31,7 +32,7 @@ impl Wake for Woken {
 /// ```
 #[track_caller]
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    let wait = Wait::begin(Reason::Future);
+    let wait = Wait::begin_sharing(Reason::Future, Duration::MAX);
     let woken = Arc::new(Woken(WaitQueue::new(false)));
     let waker = Waker::from(Arc::clone(&woken));
     let mut future = pin!(future.into_future());

@@ -19,8 +19,8 @@ thread_local! {
 /// Runs `f` on a pooled thread and waits for it, so that a call that blocks in the system does not hold a worker.
 ///
 /// `f` may borrow. It is in no task, but sees the caller's scheduler, [variables](crate::task_var) and cancellation.
-/// A cancellation point: if `f` has not begun it is skipped, and otherwise the caller unwinds once `f` has ended.
-/// That drops its result, so have `f` store one that must be kept: [`timeout`](super::timeout) shows how.
+/// A cancellation point: if `f` has not begun, it is skipped. Once it has, its result is returned, unless `f` has been
+/// told of the cancellation or the hook of an [`on_cancel`](super::on_cancel) around the call may have cut it short.
 /// Directly inside another `blocking`, `f` is simply called.
 ///
 /// While [the pool](crate::scheduler::Builder::max_blocking_threads) is full, calls queue. So `f` may wait for a task
@@ -34,18 +34,20 @@ thread_local! {
 /// ```
 ///
 /// # Panics
-/// If `f` does, or if the pool has no thread and none can be started.
+/// If `f` does, if the pool has no thread and none can be started, or if the scheduler has been dropped.
 #[track_caller]
 pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    cancel::checkpoint();
-    let value = if IS_POOLED.get() && Worker::with_current(|worker| worker.is_none()) { f() } else { on_pool(f) };
-    cancel::checkpoint();
-    value
-}
-
-#[track_caller]
-fn on_pool<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let wait = Wait::begin(Reason::Blocking);
+    let f = || {
+        context::nest(|region| {
+            let value = f();
+            cancel::checkpoint_if_cut_short(region);
+            value
+        })
+    };
+    if IS_POOLED.get() && Worker::with_current(|worker| worker.is_none()) {
+        return f();
+    }
     match cancel::shield_if_unwinding(|| runtime::with_current(|runtime| call(runtime, &wait, spans::inherit(f)))) {
         Ok(Some(result)) => result.unwrap_or_else(|payload| unwind::resume(payload)),
         Ok(None) => cancel::throw(),
@@ -67,7 +69,7 @@ pub(super) fn run_pooled<T>(
 ) -> Result<T, Payload> {
     // A worker leaves the flag alone, since its fibers would not put it back in the right order.
     let was_pooled = IS_POOLED.replace(IS_POOLED.get() || Worker::with_current(|worker| worker.is_none()));
-    let result = runtime.make_current(|| strand::run_for(caller, || LEVEL.bind(level.saturating_add(1), f)));
+    let result = strand::run_for(caller, runtime.erased(), || LEVEL.bind(level.saturating_add(1), f));
     IS_POOLED.set(was_pooled);
     result
 }
@@ -86,13 +88,14 @@ fn call<T: Send>(
                 f()
             })
         };
-        if let Some(_open) = runtime.tasks.keep_open().filter(|_| !runtime.is_simulated()) {
+        let _open = runtime.tasks.keep_open().ok_or_else(|| io::Error::other("its scheduler has been dropped"))?;
+        if !runtime.is_simulated() {
             return Ok(runtime.blocking.call(level, wait, run)?.map(Result::flatten));
         }
-        // A simulation has one thread, and a scheduler that has shut down has no pool, so the call is made in place.
-        // Under a simulation the seed first gets the choice that it would have had if the caller had parked.
+        // A simulation has one thread, so the call is made in place. The seed first gets the choice that it would have
+        // had if the caller had parked.
         Worker::with_current(|worker| {
-            if let Some(worker) = worker.filter(|_| runtime.is_simulated() && !context::is_isolated()) {
+            if let Some(worker) = worker.filter(|_| !context::holds_thread()) {
                 worker.yield_now(wait.site);
             }
         });

@@ -23,7 +23,7 @@ pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
     context::with_current(|caller| {
         let (mut kind, strand) = (CallerKind::Outsider, Id::of(caller.strand_root()));
         caller.walk_up(|region| {
-            if region.env().scheduler == Some(Id::of(runtime)) {
+            if region.env().scheduler == Some(runtime.erased()) {
                 kind = kind.max(match region.env().task.map(Header::of) {
                     Some(task) if !task.state.is_main() => CallerKind::Task,
                     Some(main) if main.region_id() == Some(strand) => CallerKind::MainTask,

@@ -7,7 +7,7 @@ use super::header::{Header, SpawnOptions};
 use super::run::{self, CellOps};
 use super::state::TaskState;
 use super::{JoinError, JoinHandle, Place, queued};
-use crate::runtime::{self, Job, JobOps, Runtime, TaskGroup, chunks};
+use crate::runtime::{Job, JobOps, Runtime, TaskGroup, chunks};
 
 /// A task that has finished, as its join handle knows it.
 #[repr(C)]
@@ -90,8 +90,8 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
 ) -> JoinHandle<T> {
     let job = Job { ops: &TaskCell::<F, T>::JOB_OPS, group: group.map(TaskGroup::as_ptr) };
     let (cell, offset) = chunks::allocate::<TaskCell<F, T>>();
-    let origin = if place == Place::Dedicated { runtime::origin(true) } else { runtime.origin };
-    let header = Header::new(job, TaskState::new(options.priority, offset, origin), options);
+
+    let header = Header::new(job, TaskState::new(options.priority, offset, runtime.generation as u8), options);
     // SAFETY: the memory is new, and has room for either form of the cell.
     unsafe { cell.cast().write(Unstarted { header, closure: f }) };
     // SAFETY: the task was made with one reference for its runner and one for its handle.

@@ -16,7 +16,7 @@ pub fn yield_now() {
     let site = std::panic::Location::caller();
     cancel::checkpoint();
     Worker::with_current(|worker| match worker {
-        Some(worker) if !context::is_isolated() => worker.yield_now(site),
+        Some(worker) if !context::holds_thread() => worker.yield_now(site),
         _ => std::thread::yield_now(),
     });
     cancel::checkpoint();
@@ -93,19 +93,16 @@ pub fn shield<R>(f: impl FnOnce() -> R) -> R {
 /// cancellation point runs to its end, and its result is `Ok` however late. A wait for a lock is not cut short, and
 /// nor is a [`blocking`](super::blocking) call that has begun, unless its closure polls [`is_cancelled`].
 ///
-/// A wait that has taken a message, a permit or a result returns it. But `blocking`, `join` and `scope` end with a
-/// checkpoint, which drops a result that is complete. To keep what `f` has got whatever happens next, store it outside:
+/// So a result that is complete is never lost, and a slow source can be polled:
 ///
 /// ```
 /// use std::time::Duration;
 ///
-/// let mut reply = None;
 /// let slow_call = || {
 ///     std::thread::sleep(Duration::from_millis(300));
 ///     7
 /// };
-/// let late = marline::task::timeout(Duration::from_millis(200), || marline::blocking(|| reply = Some(slow_call())));
-/// assert_eq!((late.is_err(), reply), (true, Some(7)));
+/// assert_eq!(marline::task::timeout(Duration::from_millis(200), || marline::blocking(slow_call)), Ok(7));
 /// ```
 ///
 /// ```
@@ -160,26 +157,19 @@ pub fn exit() -> ! {
     cancel::throw_to(root)
 }
 
-/// Runs `f` with the thread to itself: a wait inside parks the thread, and nothing unrelated runs on it until `f` ends.
+/// Runs `f` with the thread to itself: nothing unrelated runs on it until `f` ends, even while `f` waits.
 ///
 /// Use it around code that lends a reference through a thread-local, or holds a lock of the operating system, and may
 /// wait meanwhile.
 ///
-/// - The children of its scopes, the sides of its joins and the items of its loops run in place or on *spare threads*,
-///   and never on other workers, where they could be stuck behind a task that wants that lock. They may wait for one
-///   another. A spare thread is no worker, so [thread hooks](crate::scheduler::Builder::on_thread_start) do not run on
-///   it. A scheduler has at most 512; with none to be had, children go to the workers. On a thread that has
-///   entered a scheduler with no workers of either kind they run in place, unless another entered thread takes them.
-///   What a `blocking` closure or a task on an entered thread forks by itself goes to the workers, so it needs one that
-///   is not isolated. With no workers it needs another entered thread, as does what a dedicated task forks.
-/// - A task that it joins runs in place if it is scoped, or if no other worker could start it. Such a join lasts until
-///   the task ends, even if the caller is cancelled. A task that it or its children spawn or join starts on a spare
-///   thread if every worker stands still for about 20 ms. Until it has finished, and while every worker is isolated for
-///   that long, spare threads also run the other queued tasks, since it may be waiting for any of them.
-/// - Locks and channels pass over the tasks that it shuts out of this thread. What is served in strict order does not:
-///   a permit, a loan from a pool, an automatic event or a `notify_one` that goes to such a task stays with it.
+/// - The children of its scopes, the sides of its joins and the items of its loops run on this thread, since another
+///   worker could be stuck behind a task that wants that lock. They may wait for one another. To compute in parallel
+///   under such a lock, take the lock inside [`blocking`](super::blocking) instead.
+/// - A task of the same scheduler that it joins, or gives to [`wait_all`](super::wait_all) or
+///   [`wait_any`](super::wait_any), runs on this thread if nobody has started it and its [`Place`](super::Place) allows.
+/// - No lock, permit, loan, signal or buffered message stays with a task that it shuts out of this thread.
 ///
-/// A wait for something that only this thread could do never ends.
+/// A wait for a task that is shut out never ends, and is [reported](crate::scheduler::Builder::on_stall).
 ///
 /// # Panics
 /// A `perform` or a [`switch_to`](crate::fiber::Fiber::switch_to) that would leave `f` panics.

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 
-use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::unwind::{Cancellation, Payload};
 
 /// A task was cancelled, or panicked.
 ///
@@ -41,10 +41,7 @@ impl JoinError {
     /// If the task was cancelled.
     #[track_caller]
     pub fn into_panic(self) -> Box<dyn Any + Send> {
-        let payload = self.0.expect("`into_panic` was called on the error of a task that was cancelled");
-        // `resume_unwind` calls no hook, so this is the last chance to note it.
-        unwind::note_unwinding();
-        payload
+        self.0.expect("`into_panic` was called on the error of a task that was cancelled")
     }
 
     fn message(&self) -> Option<&str> {

@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::cell::Finished;
 use super::header::Header;
-use super::{JoinError, Task, queued};
+use super::{JoinError, Task, queued, standby};
+use crate::context::cancel;
 use crate::runtime::TaskGroup;
-use crate::wait::{Reason, Wait};
+use crate::wait::{self, Reason, Wait};
 
 /// The right to a task's result. Dropping it lets the task run on unwatched.
 ///
@@ -49,9 +52,11 @@ impl<T> JoinHandle<T> {
         unsafe { self.pointer().as_ref() }
     }
 
-    /// Waits for the task to finish, and gives its result. A cancellation point; the task then runs on.
+    /// Waits for the task to finish, and gives its result. A cancellation point, unless the task has a result to give by
+    /// then; the task runs on.
     ///
-    /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority).
+    /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority). If its scheduler has
+    /// [no workers](crate::scheduler::Builder::workers), the calling thread runs that scheduler's tasks meanwhile.
     ///
     /// ```
     /// let answer = marline::spawn(|| 6 * 7);
@@ -62,16 +67,28 @@ impl<T> JoinHandle<T> {
     /// If a task joins itself.
     #[track_caller]
     pub fn join(mut self) -> Result<T, JoinError> {
-        let wait = Wait::begin_sharing(Reason::JoinHandle, Duration::MAX);
+        wait::share_thread(Duration::MAX);
         let header = self.header();
         if !header.state.is_finished() {
+            let wait = Wait::begin(Reason::JoinHandle);
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
             self.hasten();
-            header.wait(&wait);
+            standby::for_tasks(slice::from_ref(&self.borrowed_task()), &|| _ = header.wait(&wait));
         }
         // SAFETY: the task has finished.
-        unsafe { self.take_for_joiner() }
+        let result = unsafe { self.take_for_joiner() };
+        // What has cancelled the task has often cancelled its joiner too, who should not take that for a failure.
+        if result.as_ref().is_err_and(JoinError::is_cancelled) {
+            cancel::checkpoint();
+        }
+        result
+    }
+
+    #[track_caller]
+    fn borrowed_task(&self) -> ManuallyDrop<Task> {
+        // SAFETY: the handle has a reference, and every caller is done with the result before the handle gives that up.
+        unsafe { Task::borrow(self.pointer()) }
     }
 
     /// For a caller that is about to wait for the task.
@@ -80,8 +97,7 @@ impl<T> JoinHandle<T> {
         // SAFETY: the handle has a reference.
         unsafe {
             queued::lend_priority(self.pointer());
-            queued::run_if_isolated(self.pointer());
-            queued::hasten(self.pointer());
+            queued::run_here_if_isolated(self.pointer());
         }
     }
 
@@ -156,6 +172,7 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.hasten();
+        standby::for_polled_task(&self.borrowed_task());
         if let Some(joiners) = self.header().joiners() {
             // Wakers are cloned and dropped outside the lock.
             let mut waker = Some(cx.waker().clone());

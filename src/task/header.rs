@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cold::{ColdSlot, Joiners};
+use super::queued;
 use super::state::{Finish, TaskState};
 use crate::base::Id;
 use crate::context::vars::Vars;
@@ -192,7 +193,15 @@ impl Header {
     pub(super) fn wait(&self, wait: &Wait<'_>) -> bool {
         let Some(joiners) = self.joiners() else { return true };
         let joiners = joiners.lock();
-        joiners.finished || joiners.wait(&wait.on(Subject::Work(Id::of(self))))
+        if !joiners.finished
+            && let Err(missed) = joiners.wait_in(0, &wait.on(Subject::Work(Id::of(self))), ())
+            && !self.state.is_finished()
+        {
+            missed.unwind_if_cancelled();
+            return false;
+        }
+        queued::tidy_if_isolated();
+        true
     }
 
     pub(super) fn cancel(&self) {

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::header::Header;
-use super::queued;
+use super::{queued, standby};
 use crate::context;
 use crate::wait::{self, Arm, QueueArm, Reason, Wait};
 
@@ -72,13 +73,19 @@ impl Task {
         Task(header)
     }
 
+    /// # Safety
+    /// Somebody has a reference that outlasts the result.
+    pub(super) unsafe fn borrow(header: NonNull<Header>) -> ManuallyDrop<Task> {
+        ManuallyDrop::new(Task(header))
+    }
+
     pub(super) fn pointer(&self) -> NonNull<Header> {
         self.0
     }
 
     fn hasten(&self) {
         // SAFETY: this has a reference.
-        unsafe { queued::hasten(self.0) }
+        unsafe { queued::run_here_if_isolated(self.0) }
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -170,14 +177,17 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
         tasks.iter().for_each(Task::hasten);
-        let joiners = tasks.iter().map(|task| task.header().joiners());
-        let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
-        // With no arms, one has finished meanwhile.
-        if let Some(mut arms) = arms
-            && let Err(miss) = wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait)
-        {
-            miss.unwind_if_cancelled();
-        }
+        standby::for_tasks(tasks, &|| {
+            let joiners = tasks.iter().map(|task| task.header().joiners());
+            let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
+            // With no arms, one has finished meanwhile.
+            if let Some(mut arms) = arms
+                && let Err(miss) = wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait)
+            {
+                miss.unwind_if_cancelled();
+            }
+        });
+        queued::tidy_if_isolated();
         first_finished()
     })
 }
@@ -191,11 +201,7 @@ pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
     tasks.iter().for_each(Task::hasten);
-    for task in tasks {
-        if !task.header().wait(&wait) {
-            break;
-        }
-    }
+    standby::for_tasks(tasks, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
     tasks.iter().filter(|task| task.is_finished()).count()
 }
 

@@ -28,7 +28,13 @@ pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(),
         result
     };
     context::with_current(|caller| {
-        let env = Env { task: Some(task_ptr), vars: caller.env().vars, ..Env::EMPTY };
+        let env = Env {
+            task: Some(task_ptr),
+            vars: caller.env().vars,
+            hooks: caller.env().hooks,
+            interruptible: caller.env().interruptible,
+            ..Env::EMPTY
+        };
         guest.run_strand(caller, env, None, body, finish)
     })
 }

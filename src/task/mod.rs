@@ -16,7 +16,7 @@
 //! # Cancellation
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:
-//! any wait, [`yield_now`], [`checkpoint`], or the end of a [`join`] or [`scope`]. So its destructors run and its locks
+//! any wait, [`yield_now`], [`checkpoint`], or the start of a [`join`]. So its destructors run and its locks
 //! are released, and the panic hook is not called. As any unwinding does, it poisons the locks from `std` that it
 //! holds. Taking a lock is no cancellation point, and nor is a wait made while unwinding or under a [`shield`]. A
 //! destructor that runs on the ordinary way out is not unwinding, so clean-up that must finish shields its waits.
@@ -24,34 +24,18 @@
 //! The request stays: code that catches the unwinding meets it again at the next point. It reaches the children of a
 //! [`scope`] and both sides of a [`join`], but not tasks from `spawn`.
 //!
-//! Rust says only whether a *thread* is unwinding. So while one task waits in a destructor as it unwinds, the other
-//! tasks of its thread are judged by the throws that each was seen to make. That can be wrong in two ways:
+//! A result that is complete is delivered, and the cancellation arrives at the next point. So a [`blocking`] call, a
+//! `join`, a `scope`, a loop or a graph unwinds only if some part of it was skipped, or was told of the cancellation: at
+//! a cancellation point, or by [`is_cancelled`].
 //!
-//! - One that has caught its own panic, has taken a payload from [`JoinError::into_panic`], or has caught and not
-//!   dropped a cancellation, may count as unwinding. Its cancellation is held back until the other has finished
-//!   unwinding, and a `perform` that would suspend it panics. A scope that it opens meanwhile in a main task is out of
-//!   the reach of `cancel_all`.
-//! - One that calls `resume_unwind` may be cancelled in a destructor, which aborts; a [`shield`] there prevents that.
-//!   None is needed for a payload that is fresh from `into_panic`, or for a cancellation that the same task or side of
-//!   a `join` has caught, with no `switch_to` or `perform` since.
+//! # Waiting while unwinding
 //!
-//! Code that an unwinding destructor runs inside a scope, `timeout` or generator is judged in the same way. A
-//! cancellation that is held back there does not arrive, since that destructor cannot finish first.
+//! A destructor or a panic hook may wait, and the thread runs other tasks meanwhile. `thread::panicking` is true for the
+//! task that is unwinding and for no other, nor for its scopes' children or the sides of its joins. A [`timeout`] that
+//! such a destructor opens works as usual.
 //!
-//! # Panic hooks
-//!
-//! A second panic on a thread that is inside the panic hook aborts the process. So a wait in a hook keeps its thread,
-//! for up to a second in all, and no timeout ends it. After that the thread's other tasks run, with their cancellations
-//! held back until the hook returns. A hook that is set after the first scheduler has started, and that calls the
-//! earlier hook, cannot be told from a destructor. Both keep the thread for the first 100 ms of a panic's waits, so set
-//! a hook that may wait for longer before any scheduler starts. Otherwise a task that is cancelled on its thread
-//! meanwhile upsets std's count of panics, and `thread::panicking` is wrong there from then on.
-//!
-//! Marline has a hook of its own around the program's, which tells it which task is panicking. A hook that replaces it
-//! must call, drop or put back what `take_hook` gave. While that is only kept, the process may abort if two tasks of
-//! one thread both wait in destructors as they unwind.
-//!
-//! The `Display` of a value in a panic message must not wait, since std runs that before it calls any hook.
+//! With MSVC, or if the system refuses the helper thread that this takes, `thread::panicking` is true for every task of
+//! the thread meanwhile, and no cancellation reaches a wait or a construct that begins in that time.
 //!
 //! # With `panic = "abort"`
 //!
@@ -68,6 +52,7 @@ mod cold;
 mod control;
 mod deferred;
 mod error;
+mod fork;
 mod handle;
 mod header;
 mod identity;
@@ -81,6 +66,7 @@ mod queued;
 mod run;
 mod scope;
 pub(crate) mod stack;
+pub(crate) mod standby;
 mod state;
 mod var;
 mod while_running;

@@ -25,7 +25,8 @@ use crate::wake::{Outcome, Waiter};
 ///
 /// By the time that this call returns or unwinds, `hook` has ended or will never run; the wait for that is no
 /// cancellation point. A hook that has run counts as having been told, so a [`timeout`](super::timeout) around the call
-/// gives `Err`.
+/// gives `Err`, and a `blocking`, `join` or `scope` in `body` unwinds rather than return what the hook has left of its
+/// result.
 ///
 /// On Unix, shutting a socket ends a read that is blocked on it:
 ///
@@ -62,9 +63,11 @@ fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -
     // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
     let vars = Vars::capture();
     context::with_current(|caller| {
-        let (scope, mut body) = (vars.scope(), || context::nest_with(caller.env(), |_| body()));
-        let env = Env { vars: scope.as_deref(), ..*caller.env() };
-        context::nest_with(&env, |region| watch_in(region, wait, hook, &mut body))
+        let scope = vars.scope();
+        context::nest_with(&Env { vars: scope.as_deref(), ..*caller.env() }, |region| {
+            let env = Env { interruptible: Some(region), ..*caller.env() };
+            watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
+        })
     })
 }
 
@@ -108,8 +111,9 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
 
 /// Starts the hook, from the canceller's thread.
 fn start(Handle(runtime): &Handle, level: usize, call: &Arc<Call>) {
-    // A simulation has no other thread, and the system may refuse one.
-    if runtime.is_simulated() || runtime.blocking.start_hook(level, call).is_err() {
+    let open = runtime.tasks.keep_open();
+    // A simulation has no other thread while it lasts, and the system may refuse one.
+    if (open.is_some() && runtime.is_simulated()) || runtime.blocking.start_hook(level, call).is_err() {
         // The hook is a destructor, so that it runs even if this task is cancelled before it starts.
         let call = Arc::clone(call);
         let run = Defer(move || call.run_here());

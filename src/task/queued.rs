@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use super::Task;
 use super::header::Header;
 use crate::base::Id;
-use crate::context::{self, Priority, unwind};
+use crate::context::{self, Priority};
 use crate::runtime::{self, Job, JobOps, JobRef, Runtime, TaskGroup, Worker, isolate};
 
 /// The operations of a task whose cell is run by `run`.
@@ -49,43 +49,6 @@ unsafe fn duplicate(task: NonNull<Header>) -> Option<JobRef> {
     }
 }
 
-impl isolate::AwaitedTask for Task {
-    fn id(&self) -> Id {
-        Id::of(self.header())
-    }
-
-    fn is_finished(&self) -> bool {
-        self.header().state.is_finished()
-    }
-
-    fn queued_priority(&self, runtime: &Runtime) -> Option<Priority> {
-        (self.header().home() == Some(Id::of(runtime))).then(|| self.header().state.priority())
-    }
-
-    fn duplicate(&self) -> Option<JobRef> {
-        // SAFETY: this has a reference, and a task that has had a queued priority has no place.
-        unsafe { duplicate(self.pointer()) }
-    }
-}
-
-/// Sees to it that a task which the caller is about to wait for is not left in its queue.
-///
-/// # Safety
-/// The caller has a reference.
-#[inline(always)]
-pub(super) unsafe fn hasten(task: NonNull<Header>) {
-    #[cold]
-    unsafe fn for_team(task: NonNull<Header>) {
-        // SAFETY: the caller has a reference.
-        let task = unsafe { Task::retain(task) };
-        runtime::with_started(|runtime| runtime.map_or((), |runtime| isolate::rescue_if_stuck(runtime, task)));
-    }
-    if isolate::is_member() {
-        // SAFETY: the caller has a reference.
-        unsafe { for_team(task) };
-    }
-}
-
 /// Gives a task that is still queued the priority of the task that is about to wait for it, if that is higher.
 ///
 /// # Safety
@@ -96,7 +59,8 @@ pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
     unsafe fn lend(task: NonNull<Header>, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
         // SAFETY: the caller has the handle, which is a reference, and which the task's scope outlives.
         let (header, group) = unsafe { (task.as_ref(), task.as_ref().group()) };
-        let Some(home) = header.home() else { return };
+        // The child of an `isolate` must stay in the queue of that call, where priorities play no part.
+        let Some(home) = header.home().filter(|_| group.and_then(TaskGroup::isolated).is_none()) else { return };
         let is_pinned_here = worker.is_some_and(|worker| worker.inbox_id() == home);
         let is_reachable = is_pinned_here || home == Id::of(runtime) || runtime.queues.has_inbox(home);
         // SAFETY: the further entry goes to the queues that the first is in.
@@ -105,12 +69,11 @@ pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
         else {
             return;
         };
-        match (worker, group.and_then(TaskGroup::team)) {
-            (Some(worker), _) if is_pinned_here => worker.pin(job, priority),
+        match worker {
+            Some(worker) if is_pinned_here => worker.pin(job, priority),
             _ if home != Id::of(runtime) => runtime.queues.pin_to_inbox(home, job, priority),
-            (_, Some(team)) => isolate::push(team, job, priority),
-            (Some(worker), None) if worker.keeps(priority) => worker.push(job, priority),
-            (_, None) => runtime.inject(job, priority),
+            Some(worker) if worker.keeps(priority) => worker.push(job, priority),
+            _ => runtime.inject(job, priority),
         }
     }
     let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
@@ -131,25 +94,57 @@ pub(super) fn has_moved_to_workers(task: &Header) -> bool {
     task.state.priority() != Priority::Low && !context::is_isolated() && runtime::with_current(is_for_workers)
 }
 
-/// An isolated thread runs nothing while it waits, so it must run a task that it joins if nobody else would.
+/// An isolated thread starts no unrelated task, and every other thread may be blocked by a lock that it holds. So it
+/// takes a task that it is about to wait for, if the task has not started and may run on this thread.
 ///
 /// # Safety
 /// The caller has a reference.
 #[inline(always)]
-pub(super) unsafe fn run_if_isolated(task: NonNull<Header>) {
+pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>) {
     #[cold]
-    unsafe fn run(task: NonNull<Header>, worker: &Worker) {
+    unsafe fn take(task: NonNull<Header>, runtime: &Runtime) {
         // SAFETY: the caller has a reference.
-        let header = unsafe { task.as_ref() };
-        if header.home().is_some_and(|home| worker.must_run_joined(home, header.job.group.is_some()))
-            // SAFETY: the task is queued for this thread, or for any of this scheduler.
+        let Some(home) = unsafe { task.as_ref() }.home() else { return };
+        if (home == Id::of(runtime) || Worker::with_current(|worker| worker.is_some_and(|it| it.has_inbox(home))))
+            && let Some(isolated) = isolate::queue_for_children(runtime)
+            // SAFETY: the task is queued for this thread, or for any of the scheduler that this thread serves.
             && let Some(job) = unsafe { duplicate(task) }
         {
-            unwind::with_unwinding_hidden(|| worker.run_joined(job));
+            isolated.push_awaited(job);
         }
     }
     if context::is_isolated() {
-        // SAFETY: the caller has a reference.
-        Worker::with_current(|worker| worker.map_or((), |worker| unsafe { run(task, worker) }));
+        runtime::with_started(|runtime| {
+            if let Some(runtime) = runtime {
+                // SAFETY: the caller has a reference.
+                unsafe { take(task, runtime) };
+            }
+        });
+    }
+}
+
+/// For a guest of `runtime` that is about to wait for a task: starts that before any other, if it may run here.
+pub(super) fn run_first(task: &Task, runtime: &Runtime) {
+    Worker::with_current(|worker| {
+        if let Some(worker) = worker.filter(|worker| worker.serves(runtime) && !runtime.is_simulated())
+            && task.header().home() == Some(Id::of(runtime))
+// SAFETY: the caller has a reference, and the task is queued for any thread of this scheduler.
+            && let Some(job) = unsafe { duplicate(task.pointer()) }
+        {
+            worker.pin(job, Priority::High);
+        }
+    });
+}
+
+/// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own
+/// queues, so they would pile up.
+#[inline(always)]
+pub(super) fn tidy_if_isolated() {
+    if context::is_isolated() {
+        Worker::with_current(|worker| {
+            if let Some(worker) = worker {
+                worker.drop_claimed_jobs();
+            }
+        });
     }
 }

@@ -8,7 +8,7 @@ use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{Env, Region, TaskPtr, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{JobRef, Moment, Observed, Runtime, TaskGroup, Worker, isolate};
+use crate::runtime::{JobRef, Moment, Observed, Runtime, TaskGroup, Worker};
 
 /// What can be done to a task's cell, which holds first its closure and then its result.
 pub(super) struct CellOps {
@@ -42,10 +42,7 @@ pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runt
         }
         match worker {
             Some(worker)
-                if place == Place::Any
-                    && worker.keeps(priority)
-                    && !isolate::is_member()
-                    && group.and_then(TaskGroup::team).is_none() =>
+                if place == Place::Any && worker.keeps(priority) && group.and_then(TaskGroup::isolated).is_none() =>
             {
                 // SAFETY: the runner's reference goes with the job, which may run anywhere.
                 worker.push(unsafe { into_job(task, Id::of(runtime)) }, priority);
@@ -99,13 +96,12 @@ unsafe fn submit_dedicated(task: NonNull<Header>, ops: &CellOps, runtime: &Runti
         // SAFETY: this is the runner, and the task may run on any thread. It has no home, so it gets no further entry.
         Ok(thread) => Worker::with_current(|worker| unsafe {
             if admit(task, ops, runtime, worker.filter(|worker| worker.serves(runtime))) {
-                queued::hasten(task);
                 thread.expect("a scheduler that admits a task is open").run(JobRef::new(task.cast()));
             }
         }),
         Err(error) => {
             let fail = || panic!("cannot start a thread for a dedicated task: {error}");
-            let failure = unwind::with_unwinding_hidden(|| unwind::catch(fail)).err();
+            let failure = unwind::catch(fail).err();
             group.inspect(|group| group.note_panic());
             // SAFETY: this is the runner.
             unsafe { refuse(task, ops, JoinError(failure)) };
@@ -135,22 +131,27 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
     let queues = &runtime.queues;
     // SAFETY: each arm makes one job, for a queue that `place` allows.
     let job_for = |home| unsafe { into_job(task, home) };
-    // An isolated caller may wait for a task of another thread in ways that the scheduler cannot see.
-    let awaited_job_for = |home| {
+    let isolated = group.and_then(TaskGroup::isolated);
+    let pinned_job_for = |home| {
         let job = job_for(home);
-        // SAFETY: the job has a reference.
-        unsafe { queued::hasten(task) };
+        if isolated.is_some() {
+            // SAFETY: the job has a reference.
+            unsafe { queued::run_here_if_isolated(task) };
+        }
         job
     };
-    match (place, worker, group.and_then(TaskGroup::team)) {
-        (Place::Here, Some(worker), _) => worker.pin(job_for(worker.inbox_id()), priority),
-        (Place::Worker(index), ..) => {
-            queues.pin_to_worker(index, awaited_job_for(queues.inbox_id(Some(index))), priority)
+    match (place, worker) {
+        (Place::Here, Some(worker)) => worker.pin(pinned_job_for(worker.inbox_id()), priority),
+        (Place::Worker(index), _) => {
+            queues.pin_to_worker(index, pinned_job_for(queues.inbox_id(Some(index))), priority)
         }
-        (Place::Main, ..) => queues.pin_to_main(awaited_job_for(queues.inbox_id(None)), priority),
-        (_, _, Some(team)) => isolate::push(team, job_for(Id::of(runtime)), priority),
-        (Place::Any | Place::Here | Place::Dedicated, ..) => {
-            let job = awaited_job_for(Id::of(runtime));
+        (Place::Main, _) => queues.pin_to_main(pinned_job_for(queues.inbox_id(None)), priority),
+        (Place::Any | Place::Here | Place::Dedicated, _) => {
+            let mut job = job_for(Id::of(runtime));
+            if let Some(isolated) = isolated {
+                let Err(refused) = isolated.push(job) else { return };
+                job = refused;
+            }
             match worker.filter(|worker| worker.keeps(priority)) {
                 Some(worker) => worker.push(job, priority),
                 None => runtime.inject(job, priority),
@@ -221,6 +222,7 @@ impl<'a> Runner<'a> {
             task: Some(unsafe { TaskPtr::new(self.task) }),
             vars: vars.as_deref(),
             priority: self.header().state.priority(),
+            interruptible: self.group().and_then(|group| group.children().env().interruptible),
             lock_queues: self.group().and_then(|group| group.children().env().lock_queues),
             needs_cancel_root: false,
             ..Env::EMPTY
@@ -267,7 +269,7 @@ impl<'a> Runner<'a> {
             Some(JoinError(failure))
         } else {
             // SAFETY: the closure is in the cell.
-            unwind::catch_job(move || unsafe { (ops.call)(task) }).err().map(JoinError::from_payload)
+            unwind::catch(move || unsafe { (ops.call)(task) }).err().map(JoinError::from_payload)
         };
         let needs_drop = ops.value_needs_drop || error.is_some();
         if let Some(error) = error {

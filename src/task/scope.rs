@@ -8,8 +8,7 @@ use std::sync::Arc;
 use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
-use crate::base::Id;
-use crate::context::cancel::ClosingCheckpoint;
+
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
@@ -34,8 +33,8 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 
 /// Runs `f`, which may spawn tasks that borrow, and waits for all of them.
 ///
-/// `f` runs on the calling thread. The wait is never cut short: if the caller is cancelled, so are the children, and
-/// `scope` unwinds once they have ended. It ends with a [`checkpoint`](super::checkpoint).
+/// `f` runs on the calling thread. The wait is never cut short: if the caller is cancelled, so are the children. If
+/// that skips or stops any of them, `scope` unwinds once they have all ended. Otherwise it returns as usual.
 ///
 /// ```
 /// let mut rows = vec![vec![0u8; 1024]; 64];
@@ -67,15 +66,12 @@ pub(crate) fn scope_on<'env, R>(
     f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
     let (mut f, mut value) = (Some(f), None);
-    let (outcome, closing) = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
+    let outcome = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {
-        ((None, None), Some(value)) => {
-            closing.pass();
-            value
-        }
+        ((None, None), Some(value)) => value,
         ((own, failure), value) => {
             drop(value);
-            fail(own, failure, closing)
+            fail(own, failure)
         }
     }
 }
@@ -87,11 +83,11 @@ type Failures = (Option<Payload>, Option<GroupFailure>);
 
 /// A scope has two or three regions, each below the last: `body` for its own closure, a cancel root if `cancel_all`
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
-fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> (Failures, ClosingCheckpoint) {
+fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
     let mut run_in = |runtime: &Runtime, body: &Region| {
         body.will_spawn();
         // The cancel root above a task of another scheduler is not this one's.
-        let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != Id::of(runtime));
+        let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != runtime.erased());
         if !body.env().needs_cancel_root && !is_foreign {
             return run_and_wait(runtime, body, None, site, f);
         }
@@ -101,7 +97,13 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> (Failures, Clos
             (outcome, _) => outcome,
         }
     };
-    runtime::with_chosen(chosen, |runtime| cancel::run_construct(|| context::nest(|body| run_in(runtime, body))))
+    let mut run_and_check = |runtime: &Runtime, body: &Region| match run_in(runtime, body) {
+        (None, None) => (unwind::catch(|| cancel::checkpoint_if_cut_short(body)).err(), None),
+        failures => failures,
+    };
+    runtime::with_chosen(chosen, |runtime| {
+        cancel::shield_if_unwinding(|| context::nest(|it| run_and_check(runtime, it)))
+    })
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
@@ -113,18 +115,18 @@ fn run_and_wait(
     site: Site,
     f: Body<'_, '_>,
 ) -> Failures {
-    let team = isolate::lease_team(runtime);
+    let isolated = isolate::queue_for_children(runtime);
     cancel_root.unwrap_or(body).with_child(|children| {
-        let group = TaskGroup::new(body, cancel_root, children, team.as_deref().map(Arc::as_ref), site);
+        let group = TaskGroup::new(body, cancel_root, children, isolated.as_deref(), site);
         let scope = Scope { group, runtime, _invariant: PhantomData };
         let thrown = unwind::catch(|| f(&scope)).err();
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| match worker {
-            Some(worker) if context::is_isolated() => isolate::run_children(worker, &scope.group),
-            Some(worker) => worker.run_children(&scope.group),
-            None => {}
+        Worker::with_current(|worker| {
+            if let Some(worker) = worker {
+                worker.run_children(&scope.group);
+            }
         });
         if !scope.group.is_done() {
             runtime.abort_if_inherited();
@@ -136,7 +138,7 @@ fn run_and_wait(
 
 #[cold]
 #[track_caller]
-fn fail(own: Option<Payload>, failure: Option<GroupFailure>, closing: ClosingCheckpoint) -> ! {
+fn fail(own: Option<Payload>, failure: Option<GroupFailure>) -> ! {
     match (own, failure) {
         // The child's panic came first, and may well be the cause of the other.
         (own, Some(GroupFailure::Panic(panic))) => {
@@ -148,7 +150,7 @@ fn fail(own: Option<Payload>, failure: Option<GroupFailure>, closing: ClosingChe
         }
         (_, Some(GroupFailure::ForgottenPanic)) => panic!("a scoped task panicked, and its handle was forgotten"),
         (_, failure) => {
-            closing.pass();
+            cancel::checkpoint();
             let is_cancel_all = matches!(failure, Some(GroupFailure::CancelAll));
             let cause = if is_cancel_all { "`cancel_all`" } else { "the scheduler's shutdown" };
             panic!("this scope's work is incomplete: {cause} cancelled some of its tasks")
@@ -209,6 +211,11 @@ impl<'scope> Scope<'scope, '_> {
     /// Whether a task spawned now would never run.
     pub(crate) fn is_cancelled(&self) -> bool {
         self.group.children().is_cancelled()
+    }
+
+    /// As [`Scope::is_cancelled`], for a caller that leaves work undone if it is.
+    pub(crate) fn observe_cancellation(&self) -> bool {
+        self.group.children().observe_cancellation()
     }
 
     /// Where the scope was opened.

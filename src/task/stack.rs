@@ -41,7 +41,7 @@ pub fn with_stack<R>(bytes: usize, f: impl FnOnce() -> R) -> R {
 }
 
 pub(crate) fn default_size() -> StackSize {
-    Worker::with_current(|worker| worker.map_or(StackSize::DEFAULT, Worker::stack_size))
+    Worker::with_current(|worker| worker.map_or_else(StackSize::default, Worker::stack_size))
 }
 
 /// # Panics

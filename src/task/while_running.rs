@@ -32,7 +32,6 @@ use crate::runtime::isolate;
 /// If `body`, `enter` or the guard's drop does. Such a panic around a wait does not cut the wait short, and a wait that
 /// has been handed something still returns it. Then `body` is cancelled, and the panic leaves through this call.
 pub fn while_running<G, R>(enter: impl FnMut() -> G, body: impl FnOnce() -> R) -> R {
-    // With a region of its own, a `switch_to` in `body` takes the path that looks for hooks.
     let run_in = |region: &Region| {
         let holder = Holder { enter: RefCell::new(enter), guard: Cell::new(None), panic: RefCell::new(None), region };
         undisturbed(|| holder.on_return());
@@ -68,7 +67,7 @@ struct Holder<'a, F, G> {
 
 impl<F, G> Holder<'_, F, G> {
     fn attempt(&self, f: impl FnOnce()) {
-        match isolate::with_team(|| unwind::catch_job(f)) {
+        match isolate::without_fork_list(|| unwind::catch(f)) {
             Ok(()) => {}
             Err(later) if self.panic.borrow().is_some() => cancel::discard(later),
             Err(first) => *self.panic.borrow_mut() = Some(first),

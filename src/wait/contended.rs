@@ -32,7 +32,7 @@ pub(crate) unsafe trait Contended<S, T = (), const LISTS: usize = 1> {
 pub(crate) enum Choice {
     /// To try again, beside others that hold the lock or have been woken.
     Earliest,
-    /// To be handed a lock.
+    /// To be handed a lock, a permit or a signal.
     HandOver,
 }
 

@@ -7,7 +7,7 @@ use std::{iter, ptr};
 
 use super::Wait;
 use super::simulation::{Simulation, next_below};
-use crate::base::{Defer, spin_until};
+use crate::base::spin_until;
 use crate::shim::{self, per_thread};
 use crate::wake::{ReadyQueue, Waiter};
 
@@ -61,25 +61,20 @@ impl LocalScheduler {
         self.calls_until_offer.set(CALLS_BEFORE_FIRST_OFFER);
     }
 
-    /// Runs `f` with waits on this thread going to this scheduler.
+    /// Has the waits of this thread go to `scheduler`, or with none, park the thread.
     ///
     /// # Safety
-    /// Every wait that begins inside `f` ends inside it, and the scheduler's `suspend` may be called throughout.
-    pub(crate) unsafe fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.with(|current| current.replace(self));
-        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
-        self.ready.make_current(f)
-    }
-
-    /// Makes the calling thread's later waits park the thread.
-    pub(crate) fn forget_current() {
-        ReadyQueue::forget_current();
-        CURRENT.with(|current| current.set(ptr::null()));
+    /// The scheduler stays where it is until another call replaces it. Its `suspend` may be called until then, and no wait
+    /// that has begun under it goes on afterwards.
+    pub(crate) unsafe fn set_current(scheduler: Option<&LocalScheduler>) {
+        CURRENT.with(|current| current.set(scheduler.map_or(ptr::null(), ptr::from_ref)));
+        // SAFETY: the queue is a field of the scheduler.
+        unsafe { ReadyQueue::set_current(scheduler.map(LocalScheduler::ready)) };
     }
 
     #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
-        // SAFETY: a scheduler is current only while `make_current` borrows it.
+        // SAFETY: a scheduler stays while it is current, which it is until every wait under it has ended.
         f(unsafe { CURRENT.with(Cell::get).as_ref() })
     }
 

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::local_scheduler::with_simulation;
 use super::{Deadline, LocalScheduler, Miss, Simulation, Wait, now};
 use crate::base::{fatal, spin_until};
-use crate::context::{self, Region, cancel, held_back};
+use crate::context::{self, Region, cancel};
 use crate::shim;
-use crate::wake::{Outcome, ReadyQueue, Waiter};
+use crate::wake::{Outcome, Waiter};
 
 /// How often a plain thread looks for its wake before it asks the system to park it.
 const LOOKS_BEFORE_PARKING: usize = 100;
@@ -19,7 +19,7 @@ const SIMULATION_PATIENCE: Duration = Duration::from_secs(2);
 #[inline(always)]
 pub(super) fn new_waiter() -> Waiter {
     LocalScheduler::with_current(|scheduler| match scheduler {
-        Some(scheduler) if !context::is_isolated() => {
+        Some(scheduler) if !context::holds_thread() => {
             Waiter::for_fiber(scheduler.ready(), context::with_current(|region| region.env().priority))
         }
         _ => Waiter::for_thread(),
@@ -35,12 +35,10 @@ pub(super) fn new_waiter() -> Waiter {
 pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
     // SAFETY: the waiter is new, and only the running code waits in the current region.
     context::with_current(|region| unsafe {
-        if !(wait.cancellable && region.is_cancellable()) {
-            await_wake(waiter, wait);
-        } else if cancel::may_throw() {
+        if wait.cancellable && region.is_cancellable() && cancel::may_throw() {
             park_in(region, waiter, wait);
         } else {
-            park_held_back(region, waiter, wait);
+            await_wake(waiter, wait);
         }
         waiter.note_resumed();
     });
@@ -66,15 +64,6 @@ pub(super) unsafe fn park_in(region: &Region, waiter: &Waiter, wait: &Wait<'_>) 
     }
 }
 
-/// # Safety
-/// As for [`park`], and `region` is the current one.
-#[cold]
-#[inline(never)]
-unsafe fn park_held_back(region: &Region, waiter: &Waiter, wait: &Wait<'_>) {
-    // SAFETY: the waiter is new, and is awaited.
-    unsafe { held_back::wait(region, waiter, || await_wake(waiter, wait)) }
-}
-
 /// Waits for the waiter's wake, or until it can claim itself as timed out.
 ///
 /// # Safety
@@ -91,7 +80,7 @@ pub(super) unsafe fn await_wake(waiter: &Waiter, wait: &Wait<'_>) {
 
 fn park_thread(waiter: &Waiter, wait: &Wait<'_>) {
     // A thread that has fibers parks only when it is isolated.
-    ReadyQueue::shut_current();
+    context::shut_out_others();
     let (mut deadline, mut stuck_since) = (wait.deadline, None);
     spin_until(iter::repeat_n(1, LOOKS_BEFORE_PARKING), || waiter.is_thread_woken());
     while !waiter.is_thread_woken() {

@@ -236,6 +236,21 @@ impl<S> QueueGuard<'_, S> {
     }
 }
 
+/// A flag that is set once.
+impl WaitQueue<bool> {
+    pub(crate) fn set(&self) {
+        let mut is_set = self.lock();
+        *is_set = true;
+        is_set.notify_all();
+    }
+
+    /// False after a timeout.
+    pub(crate) fn wait_until_set(&self, wait: &Wait<'_>) -> bool {
+        let is_set = self.lock();
+        *is_set || is_set.wait(wait)
+    }
+}
+
 impl<S, T, const LISTS: usize> Deref for QueueGuard<'_, S, T, LISTS> {
     type Target = S;
 

@@ -47,20 +47,24 @@ impl WaiterList {
         Some(first)
     }
 
-    /// Takes `waiter` out, and says whether it was there.
-    pub(super) fn remove(&self, waiter: &Waiter) -> bool {
-        // SAFETY: the waiters in the list are alive.
-        let mut all =
-            std::iter::successors(unsafe { self.head.get().as_ref() }, |it| unsafe { it.next.get().as_ref() });
-        if ptr::eq(self.head.get(), waiter) {
-            return self.pop().is_some();
+    /// Leaves this list empty.
+    pub(super) fn take(&self) -> WaiterList {
+        WaiterList { head: Cell::new(self.head.replace(ptr::null())), tail: self.tail.clone() }
+    }
+
+    /// Moves the waiters of `later` to the end of this list.
+    pub(super) fn append(&self, later: &WaiterList) {
+        let later = later.take();
+        if later.is_empty() {
+            return;
         }
-        let Some(previous) = all.find(|it| ptr::eq(it.next.get(), waiter)) else { return false };
-        previous.next.set(waiter.next.get());
-        if ptr::eq(self.tail.get(), waiter) {
-            self.tail.set(previous);
+        if self.is_empty() {
+            self.head.set(later.head.get());
+        } else {
+            // SAFETY: the waiters in the list are alive.
+            unsafe { &*self.tail.get() }.next.set(later.head.get());
         }
-        true
+        self.tail.set(later.tail.get());
     }
 }
 

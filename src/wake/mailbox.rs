@@ -125,9 +125,9 @@ impl Mailbox {
         self.idle.load(Relaxed)
     }
 
-    /// A hint that the owner is under `isolate`, with a number that stays the same until it leaves that call.
-    pub(crate) fn isolation(&self) -> Option<u32> {
-        self.pending.isolation()
+    /// A hint that the owner is under `isolate`.
+    pub(crate) fn is_shut(&self) -> bool {
+        self.pending.is_shut()
     }
 
     /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.

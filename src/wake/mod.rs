@@ -7,7 +7,7 @@
 //! |---|---|
 //! | a fiber of the waking thread | puts it in that thread's [`ReadyQueue`] |
 //! | a fiber of another thread | posts it to that thread's [`Mailbox`] |
-//! | a thread that runs no fibers, or is under `isolate` | unparks the thread |
+//! | a thread that runs no fibers, or is under `isolate` with no children | unparks the thread |
 //!
 //! A claim that is made under a lock is followed by its wake once the lock is released, and a [`WakeList`] holds the
 //! waiter in between. The wake is the last touch of a waiter's memory. The waiting side is in `wait`.
@@ -24,5 +24,5 @@ mod waiter;
 pub(crate) use list::WakeList;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::PendingWake;
-pub(crate) use ready::ReadyQueue;
+pub(crate) use ready::{ReadyQueue, ShutOut};
 pub(crate) use waiter::{Outcome, ThreadState, Waiter};

@@ -20,7 +20,7 @@ use std::{mem, ptr};
 use super::Waiter;
 use crate::base::SpinLock;
 use crate::shim::atomic::Ordering::Relaxed;
-use crate::shim::atomic::{AtomicBool, AtomicU32};
+use crate::shim::atomic::{AtomicBool, AtomicU64};
 
 /// One wake, and how to pass it on: `pass_on(primitive, list, payload)`, with the types erased.
 pub(crate) struct PendingWake {
@@ -57,13 +57,13 @@ pub(crate) struct PendingWakes {
     wakes: SpinLock<Wakes>,
     /// These two are set under the lock.
     has_retry: AtomicBool,
-    /// How often the thread has been shut or opened, so it is odd while the thread is shut.
-    shut_changes: AtomicU32,
+    /// The number of the thread's innermost isolation, or zero.
+    isolation: AtomicU64,
 }
 
 impl PendingWakes {
     pub(super) fn new() -> PendingWakes {
-        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), shut_changes: AtomicU32::new(0) }
+        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), isolation: AtomicU64::new(0) }
     }
 
     /// A hint that the thread is about to resume a fiber that will try again.
@@ -77,10 +77,11 @@ impl PendingWakes {
     /// As for [`PendingWakes::add`].
     pub(super) unsafe fn add_retry(&self, wake: PendingWake, is_idle: impl FnOnce() -> bool) -> bool {
         let mut wakes = self.wakes.lock();
-        let is_free = wakes.retry.is_none() && !self.is_shut() && is_idle();
+        // SAFETY: the waiter stays until it is woken.
+        let waiter = unsafe { &*wake.waiter };
+        let is_free = wakes.retry.is_none() && !self.shuts_out(waiter) && is_idle();
         if is_free {
-            // SAFETY: the waiter stays until it is woken.
-            unsafe { &*wake.waiter }.has_pending_wake.set(true);
+            waiter.has_pending_wake.set(true);
             wakes.retry = Some(wake);
             self.has_retry.store(true, Relaxed);
         }
@@ -106,16 +107,16 @@ impl PendingWakes {
         }
     }
 
-    /// Whether the thread runs none of its fibers for now. To other threads this is only a hint.
+    /// Whether the thread is under `isolate`. To other threads this is only a hint.
     #[inline]
-    pub(crate) fn is_shut(&self) -> bool {
-        self.isolation().is_some()
+    pub(super) fn is_shut(&self) -> bool {
+        self.isolation.load(Relaxed) != 0
     }
 
-    /// If the thread is shut, a number that stays the same until it is opened.
+    /// Whether `waiter` cannot run until an `isolate` has ended. Without the lock this is only a hint.
     #[inline]
-    pub(super) fn isolation(&self) -> Option<u32> {
-        Some(self.shut_changes.load(Relaxed)).filter(|changes| changes % 2 == 1)
+    pub(super) fn shuts_out(&self, waiter: &Waiter) -> bool {
+        waiter.isolation < self.isolation.load(Relaxed)
     }
 
     /// Records a wake. False means that the thread is shut already, so the caller must find another waiter itself.
@@ -126,9 +127,13 @@ impl PendingWakes {
     pub(super) unsafe fn add(&self, wake: PendingWake) -> bool {
         let mut wakes = self.wakes.lock();
         // SAFETY: the waiter stays until it is woken.
-        unsafe { &*wake.waiter }.has_pending_wake.set(true);
+        let waiter = unsafe { &*wake.waiter };
+        if self.shuts_out(waiter) {
+            return false;
+        }
+        waiter.has_pending_wake.set(true);
         wakes.others.push_back(wake);
-        !self.is_shut()
+        true
     }
 
     /// For a waiter that has resumed.
@@ -147,16 +152,17 @@ impl PendingWakes {
     ///
     /// # Safety
     /// The caller is the thread.
-    pub(super) unsafe fn shut(&self) {
+    pub(super) unsafe fn shut(&self, isolation: u64) {
         let mut locked = self.wakes.lock();
-        self.shut_changes.store(self.shut_changes.load(Relaxed) | 1, Relaxed);
+        self.isolation.store(isolation, Relaxed);
         let wakes = self.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
         drop(locked);
         // SAFETY: this is the thread, and the wakes have been taken out.
         wakes.for_each(|wake| unsafe { wake.pass_on() });
     }
 
-    pub(super) fn open(&self) {
-        self.shut_changes.store((self.shut_changes.load(Relaxed) | 1).wrapping_add(1), Relaxed);
+    /// Goes back to the isolation around the one that is ending.
+    pub(super) fn open(&self, outer: u64) {
+        self.isolation.store(outer, Relaxed);
     }
 }

@@ -1,11 +1,14 @@
 //! The fibers of one thread whose waits have ended.
+//!
+//! An `isolate` *shuts out* every wait that began before it. Isolations are numbered upward, and each waiter has the
+//! number of the one that it began in, so one comparison says whether it may run.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
 use super::list::WaiterList;
 use super::{Mailbox, Waiter};
-use crate::base::{Defer, PRIORITIES, PerPriority, Priority};
+use crate::base::{PRIORITIES, PerPriority, Priority};
 use crate::shim::{Arc, per_thread};
 
 per_thread! {
@@ -16,7 +19,19 @@ per_thread! {
 pub(crate) struct ReadyQueue {
     mailbox: Arc<Mailbox>,
     waiters: PerPriority<WaiterList>,
+    /// The number of the innermost isolation, or zero.
+    isolation: Cell<u64>,
+    last_isolation: Cell<u64>,
+    /// The waiters that have been woken during that isolation, and must wait for its end.
+    shut_out: WaiterList,
     has_woken_other_thread: Cell<bool>,
+}
+
+/// A ready queue as it was when an isolation began.
+pub(crate) struct ShutOut {
+    waiters: PerPriority<WaiterList>,
+    isolation: u64,
+    shut_out: WaiterList,
 }
 
 impl ReadyQueue {
@@ -26,20 +41,19 @@ impl ReadyQueue {
         ReadyQueue {
             mailbox,
             waiters: PerPriority::from_fn(|_| WaiterList::new()),
+            isolation: Cell::new(0),
+            last_isolation: Cell::new(0),
+            shut_out: WaiterList::new(),
             has_woken_other_thread: Cell::new(false),
         }
     }
 
-    /// Runs `f` with this as the thread's queue, so that wakes made on this thread go straight into it.
-    pub(crate) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.with(|current| current.replace(self));
-        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
-        f()
-    }
-
-    /// Leaves the calling thread with no queue, for good.
-    pub(crate) fn forget_current() {
-        CURRENT.with(|current| current.set(ptr::null()));
+    /// Sets the thread's queue, so that wakes made on this thread go straight into it.
+    ///
+    /// # Safety
+    /// The queue stays where it is until another call replaces it.
+    pub(crate) unsafe fn set_current(queue: Option<&ReadyQueue>) {
+        CURRENT.with(|current| current.set(queue.map_or(ptr::null(), ptr::from_ref)));
     }
 
     #[inline(always)]
@@ -47,27 +61,54 @@ impl ReadyQueue {
         CURRENT.with(Cell::get)
     }
 
-    fn if_current(f: impl FnOnce(&ReadyQueue)) {
-        // SAFETY: a queue is current only while `make_current` borrows it.
-        unsafe { ReadyQueue::current().as_ref() }.map_or((), f)
+    fn if_current<R>(f: impl FnOnce(&ReadyQueue) -> R) -> Option<R> {
+        // SAFETY: a queue stays while it is current, and no caller of this function waits.
+        unsafe { ReadyQueue::current().as_ref() }.map(f)
     }
 
-    /// Tells notifiers that the calling thread will run none of its fibers until [`ReadyQueue::open_current`].
-    pub(crate) fn shut_current() {
+    /// Shuts out the calling thread's waiters, if it has a queue, until the result goes to [`ReadyQueue::open_current`].
+    pub(crate) fn shut_current() -> Option<ShutOut> {
         ReadyQueue::if_current(|queue| {
-            if !queue.mailbox.pending.is_shut() {
-                // SAFETY: the current queue's mailbox is this thread's.
-                unsafe { queue.mailbox.pending.shut() };
+            queue.last_isolation.set(queue.last_isolation.get() + 1);
+            let before = ShutOut {
+                waiters: PerPriority::from_fn(|priority| queue.waiters[priority].take()),
+                isolation: queue.isolation.replace(queue.last_isolation.get()),
+                shut_out: queue.shut_out.take(),
+            };
+            // SAFETY: the current queue's mailbox is this thread's.
+            unsafe { queue.mailbox.pending.shut(queue.isolation.get()) };
+            before
+        })
+    }
+
+    pub(crate) fn open_current(before: ShutOut) {
+        ReadyQueue::if_current(|queue| {
+            let woken = queue.shut_out.take();
+            for priority in PRIORITIES {
+                woken.append(&queue.waiters[priority]);
+                queue.waiters[priority].append(&before.waiters[priority]);
+            }
+            queue.shut_out.append(&before.shut_out);
+            queue.isolation.set(before.isolation);
+            queue.mailbox.pending.open(before.isolation);
+            while let Some(waiter) = woken.pop() {
+                // SAFETY: the waiter was in this queue, and has not been resumed.
+                unsafe { queue.list_for(waiter.as_ref()).push(waiter.as_ptr()) };
+            }
+            if !queue.is_empty() {
+                queue.mailbox.attention().request();
             }
         });
     }
 
-    pub(crate) fn open_current() {
-        ReadyQueue::if_current(|queue| {
-            if queue.mailbox.pending.is_shut() {
-                queue.mailbox.pending.open();
-            }
-        });
+    #[inline(always)]
+    pub(super) fn isolation(&self) -> u64 {
+        self.isolation.get()
+    }
+
+    #[inline(always)]
+    fn list_for(&self, waiter: &Waiter) -> &WaiterList {
+        if waiter.isolation < self.isolation.get() { &self.shut_out } else { &self.waiters[waiter.priority] }
     }
 
     /// For a thread that has stopped being idle in order to resume `resumed`, or with `None` to start a job. If it has
@@ -97,7 +138,7 @@ impl ReadyQueue {
     #[inline(always)]
     pub(crate) unsafe fn push(&self, waiter: *const Waiter) {
         // SAFETY: a claimed waiter is in no other list, and stays until it has been popped and resumed.
-        unsafe { self.waiters[(*waiter).priority].push(waiter) };
+        unsafe { self.list_for(&*waiter).push(waiter) };
         self.mailbox.attention().request();
     }
 
@@ -134,12 +175,6 @@ impl ReadyQueue {
         self.waiters[priority].pop()
     }
 
-    /// Takes `waiter` out of its turn, if it is ready. The caller must then resume it.
-    pub(crate) fn remove(&self, waiter: &Waiter) -> bool {
-        self.collect_mail();
-        self.waiters[waiter.priority].remove(waiter)
-    }
-
     /// Queues the waiters that other threads have woken.
     #[inline(always)]
     pub(crate) fn collect_mail(&self) {
@@ -154,7 +189,7 @@ impl ReadyQueue {
         unsafe {
             while let Some(waiter) = next.as_ref() {
                 next = waiter.next.get();
-                self.waiters[waiter.priority].push(waiter);
+                self.list_for(waiter).push(waiter);
             }
         }
     }

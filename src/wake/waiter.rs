@@ -66,6 +66,8 @@ pub(crate) struct Waiter {
     outcome: AtomicUsize,
     target: Target,
     pub(super) priority: Priority,
+    /// The number of the isolation in which a fiber began to wait.
+    pub(super) isolation: u64,
     /// The link in whichever list of claimed waiters this is in. It belongs to that list's owner.
     pub(super) next: SharedCell<*const Waiter>,
     /// Whether its wake is among its thread's pending wakes.
@@ -78,7 +80,8 @@ impl Waiter {
     /// A waiter whose wake puts it in `queue`.
     #[inline(always)]
     pub(crate) fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
-        Waiter::new(Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) }, priority)
+        let target = Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) };
+        Waiter { isolation: queue.isolation(), ..Waiter::new(target, priority) }
     }
 
     /// A waiter whose wake unparks the calling thread.
@@ -94,6 +97,7 @@ impl Waiter {
     fn new(target: Target, priority: Priority) -> Waiter {
         Waiter {
             priority,
+            isolation: 0,
             outcome: AtomicUsize::new(Outcome::UNDECIDED.0),
             target,
             next: SharedCell::new(ptr::null()),
@@ -133,10 +137,11 @@ impl Waiter {
         matches!(&self.target, Target::Thread { woken, .. } if woken.load(Acquire))
     }
 
-    /// Whether both are fibers of one thread.
+    /// Whether both are fibers of one thread, and an `isolate` would shut out both or neither.
     pub(crate) fn shares_thread_with(&self, other: &Waiter) -> bool {
         let targets = (&self.target, &other.target);
         matches!(targets, (Target::Fiber { queue: a, .. }, Target::Fiber { queue: b, .. }) if a == b)
+            && self.isolation == other.isolation
     }
 
     /// # Safety
@@ -155,7 +160,7 @@ impl Waiter {
     pub(crate) unsafe fn thread_state(&self) -> ThreadState {
         // SAFETY: the wait is under way.
         match unsafe { self.mailbox() } {
-            Some(mailbox) if mailbox.pending.is_shut() => ThreadState::Shut,
+            Some(mailbox) if mailbox.pending.shuts_out(self) => ThreadState::Shut,
             Some(mailbox) if !mailbox.is_prompt() || mailbox.has_mail() || mailbox.pending.has_retry() => {
                 ThreadState::Busy
             }

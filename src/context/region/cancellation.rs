@@ -20,7 +20,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
-use super::{CANCELLED_HERE, LINKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD};
+use super::{CANCELLED_HERE, LINKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD, TOLD};
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::global;
@@ -141,6 +141,12 @@ impl Region {
         self.has(OWN_CANCEL_SEEN)
     }
 
+    /// Whether any code inside this region has been told of a cancellation that covers the whole region.
+    #[inline(always)]
+    pub(crate) fn was_told(&self) -> bool {
+        self.has(TOLD)
+    }
+
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
     #[inline(always)]
     pub(crate) fn is_known_uncancelled(&self) -> bool {
@@ -210,7 +216,31 @@ impl Region {
     /// could take that for the end of the data because the cancellation had not reached it yet.
     #[cold]
     pub(crate) fn observe_latest_cancellation(&self) -> bool {
-        // How many regions there are from this one up to the outermost that is reached.
+        let mut covered = self.count_cancelled_upward();
+        let is_cancelled = covered > 0;
+        self.walk_up(|region| {
+            let Some(left) = usize::checked_sub(covered, 1) else { return Break(()) };
+            covered = left;
+            let tell = |state| {
+                let seen = if state & REACHED == 0 { 0 } else { SEEN };
+                let flags = TOLD | seen | if state & CANCELLED_HERE == 0 { 0 } else { OWN_CANCEL_SEEN };
+                (state & flags != flags).then_some(state | flags)
+            };
+            let (Ok(state) | Err(state)) = region.state.fetch_update(Release, Relaxed, tell);
+            // Whoever cancelled this region does not want its work, so the regions above have lost nothing.
+            if state & CANCELLED_HERE == 0 { Continue(()) } else { Break(()) }
+        });
+        is_cancelled
+    }
+
+    /// As [`Region::is_cancelled`], but it also sees a cancellation that has yet to advance the epoch.
+    pub(crate) fn is_cancelled_by_now(&self) -> bool {
+        self.count_cancelled_upward() > 0
+    }
+
+    /// How many regions there are from this one up to the outermost that a cancellation has reached, or to the first that
+    /// has seen it.
+    fn count_cancelled_upward(&self) -> usize {
         let (mut walked, mut covered) = (0, 0);
         self.walk_up(|region| {
             let state = region.state.load(Acquire);
@@ -227,16 +257,6 @@ impl Region {
             }
             Continue(())
         });
-        let is_cancelled = covered > 0;
-        self.walk_up(|region| {
-            let Some(left) = usize::checked_sub(covered, 1) else { return Break(()) };
-            covered = left;
-            let _ = region.state.fetch_update(Release, Relaxed, |state| {
-                let seen = if state & CANCELLED_HERE == 0 { SEEN } else { SEEN | OWN_CANCEL_SEEN };
-                (state & REACHED != 0 && state & seen != seen).then_some(state | seen)
-            });
-            Continue(())
-        });
-        is_cancelled
+        covered
     }
 }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use super::Region;
 use crate::base::{Id, Priority};
 use crate::context::LockQueues;
+use crate::context::switch_hooks::Hooks;
 use crate::context::vars::{Binding, Vars};
 use crate::sys::StackBounds;
 
@@ -41,6 +42,30 @@ impl<'a> TaskPtr<'a> {
     }
 }
 
+/// A borrowed scheduler, whose type only the layers above know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SchedulerRef<'a>(NonNull<()>, PhantomData<&'a ()>);
+
+// SAFETY: this is a shared borrow of a `Sync` value.
+unsafe impl Sync for SchedulerRef<'_> {}
+
+impl<'a> SchedulerRef<'a> {
+    /// # Safety
+    /// `T` is the type of a scheduler.
+    #[inline(always)]
+    pub(crate) unsafe fn new<T: Sync>(scheduler: &'a T) -> SchedulerRef<'a> {
+        SchedulerRef(NonNull::from(scheduler).cast(), PhantomData)
+    }
+
+    /// # Safety
+    /// `T` is the type of a scheduler.
+    #[inline(always)]
+    pub(crate) unsafe fn get<T>(self) -> &'a T {
+        // SAFETY: `new` was given a borrow of this type.
+        unsafe { self.0.cast().as_ref() }
+    }
+}
+
 /// Where to look for the value of a task variable.
 pub(crate) enum VarScope<'a> {
     /// Every binding is in this table.
@@ -56,12 +81,18 @@ pub(crate) enum VarScope<'a> {
 pub(crate) struct Env<'a> {
     /// `None` on a thread's own stack.
     pub(crate) stack: Option<&'a StackBounds>,
+    /// What has to be undone when this code leaves its thread.
+    pub(crate) hooks: Option<&'a Hooks<'a>>,
+    /// How many panics were unwinding this stack when the innermost construct began.
+    pub(crate) panics_outside: u32,
     pub(crate) task: Option<TaskPtr<'a>>,
     /// The record by which a dump lists this code, and names it as the holder of a lock.
     pub(crate) record: Option<Id>,
-    /// The scheduler that cannot shut down until this code has ended.
-    pub(crate) scheduler: Option<Id>,
+    /// The scheduler that `spawn` uses. `None` stands for the default one.
+    pub(crate) scheduler: Option<SchedulerRef<'a>>,
     pub(crate) vars: Option<&'a VarScope<'a>>,
+    /// The region of the innermost `on_cancel`, whose hook may cut this code's work short without its knowing.
+    pub(crate) interruptible: Option<&'a Region>,
     /// The counts of the innermost parallel loop that this code is an item of.
     pub(crate) lock_queues: Option<&'a LockQueues<'a>>,
     pub(crate) priority: Priority,
@@ -73,10 +104,13 @@ pub(crate) struct Env<'a> {
 impl Env<'_> {
     pub(crate) const EMPTY: Env<'static> = Env {
         stack: None,
+        hooks: None,
+        panics_outside: 0,
         task: None,
         record: None,
         scheduler: None,
         vars: None,
+        interruptible: None,
         lock_queues: None,
         priority: Priority::Normal,
         needs_cancel_root: true,

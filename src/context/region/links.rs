@@ -12,7 +12,7 @@
 use std::ptr;
 
 use super::movable::MoveLock;
-use super::{CANCELLED_HERE, DETACHED, LINKED, LOCKED, REACHED, Region, SEEN};
+use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
 use crate::base::back_off_until;
 use crate::shim::SharedCell;
 use crate::shim::atomic::AtomicPtr;
@@ -192,39 +192,7 @@ impl Region {
     /// The region does not move meanwhile, and the owner of its list is linked.
     unsafe fn link(&self) {
         // SAFETY: the region does not move meanwhile.
-        self.link_below(unsafe { self.list_owner() }.map(Region::lock));
-    }
-
-    /// Links a new region into no list. Walks up the tree stop at it, so its parent's cancellation does not reach it.
-    pub(super) fn link_alone(&self) {
-        self.link_below(None);
-    }
-
-    /// Puts a region from [`Region::link_alone`] into its parent's list after all.
-    ///
-    /// # Safety
-    /// Called once, on the region's own thread.
-    pub(in crate::context) unsafe fn attach(&self, wakes: &WakeList) {
-        self.state.fetch_and(!DETACHED, Release);
-        // SAFETY: such a region never moves. It is linked and in no list, and the owner of its list is linked first.
-        unsafe {
-            self.list_owner().inspect(|parent| parent.link_path());
-            self.inherit_from_parent(true, wakes);
-        }
-        if self.has(REACHED) {
-            self.advance_epoch();
-        }
-    }
-
-    /// # Safety
-    /// This follows [`Region::attach`], and is the region's last use.
-    pub(in crate::context) unsafe fn detach(&self) {
-        // SAFETY: the region is linked, never moves, and ends next.
-        unsafe { self.leave_parent() };
-    }
-
-    /// `parent`, if there is one, is linked.
-    fn link_below(&self, parent: Option<RegionGuard<'_>>) {
+        let parent = unsafe { self.list_owner() }.map(Region::lock);
         let _locked = self.lock();
         if self.has(LINKED) {
             return;

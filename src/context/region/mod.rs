@@ -15,7 +15,7 @@ use std::ptr;
 use std::rc::Rc;
 
 pub(crate) use cancellation::EpochCheck;
-pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
+pub(crate) use env::{Env, SchedulerRef, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
 
@@ -56,8 +56,10 @@ const SPAWNS: u32 = 1 << 11;
 const ISOLATES: u32 = 1 << 12;
 /// The queued second closure of this region's `join` has been started.
 const FORK_STARTED: u32 = 1 << 13;
-/// The region comes from [`Region::enter_new_detached`], and has not been attached.
-const DETACHED: u32 = 1 << 14;
+/// The shield of a construct that a destructor has opened during a panic.
+const CLEANUP: u32 = 1 << 14;
+/// User code at or below this region has seen a cancellation that came from this region or from above it.
+const TOLD: u32 = 1 << 15;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -220,42 +222,32 @@ impl Region {
 
     /// Runs `f` in a new region below the current one, which no cancellation from outside enters.
     pub(super) fn enter_new_shield<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
-        with_current(|parent| {
-            let shield =
-                Region::new(parent, env, SHIELD, parent.stale_epoch(), parent.strand_root(), parent.handlers());
-            // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
-            unsafe { shield.enter_and_end(|_| f()) }
-        })
+        Region::enter_new(SHIELD, env, f)
+    }
+
+    /// As [`Region::enter_new_shield`], on a stack that is unwinding.
+    pub(super) fn enter_new_cleanup<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+        Region::enter_new(SHIELD | CLEANUP, env, f)
     }
 
     /// Runs `f` in a new region below the current one, which has no effect handlers and is marked as isolating.
     pub(super) fn enter_new_isolation<R>(f: impl FnOnce() -> R) -> R {
+        with_current(|parent| Region::enter_new(ISOLATES, parent.env(), f))
+    }
+
+    #[inline]
+    fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         with_current(|parent| {
-            let region =
-                Region::new(parent, parent.env(), ISOLATES, parent.stale_epoch(), parent.strand_root(), ptr::null());
-            // SAFETY: the parent outlasts this call, and the region is used for nothing else.
+            let handlers = if flags & ISOLATES == 0 { parent.handlers() } else { ptr::null() };
+            let region = Region::new(parent, env, flags, parent.stale_epoch(), parent.strand_root(), handlers);
+            // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
             unsafe { region.enter_and_end(|_| f()) }
         })
     }
 
-    /// Runs `f` in a new region below the current one, which no cancellation from outside enters unless
-    /// [`Region::attach`] is called. `f` must then end with [`Region::detach`].
-    pub(super) fn enter_new_detached<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
-        with_current(|parent| {
-            let region =
-                Region::new(parent, env, DETACHED, parent.stale_epoch(), parent.strand_root(), parent.handlers());
-            region.link_alone();
-            // SAFETY: the parent was current when this call began. The region is in no list, so it needs no `end`.
-            let _leave = Defer(|| unsafe { set_current(parent) });
-            // SAFETY: the region lasts for as long as it is current.
-            unsafe { set_current(&region) };
-            f(&region)
-        })
-    }
-
-    /// Whether this region was entered on a stack that may be unwinding, so that nothing may be thrown out of it.
-    pub(crate) fn is_detached(&self) -> bool {
-        self.has(DETACHED)
+    /// Whether this region was entered on a stack that is unwinding, so that nothing may be thrown out of it.
+    pub(crate) fn is_cleanup(&self) -> bool {
+        self.has(CLEANUP)
     }
 
     pub(crate) fn isolates(&self) -> bool {
@@ -290,7 +282,7 @@ impl Region {
     /// Takes the region out of the tree. No other thread touches it once this has returned.
     ///
     /// # Safety
-    /// Every region below it has ended, and it is not used afterwards.
+    /// Every region below it has ended. Afterwards only its own flags and epoch are read.
     #[inline(always)]
     pub(crate) unsafe fn end(&self) {
         if self.state.load(Relaxed) & LINKED != 0 {

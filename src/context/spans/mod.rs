@@ -6,4 +6,21 @@
 mod imp;
 
 pub(super) use imp::{Exited, Innermost, exit_inside};
-pub(crate) use imp::{are_tracked, inherit};
+pub(crate) use imp::{Inherited, are_tracked};
+
+/// A closure that runs `f` in the span that is current now, wherever it is called.
+#[inline(always)]
+pub(crate) fn inherit<R>(f: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {
+    #[cold]
+    #[inline(never)]
+    fn run_in<R>(span: Inherited, f: impl FnOnce() -> R) -> R {
+        let (mut f, mut result) = (Some(f), None);
+        span.run(&mut || result = f.take().map(|f| f()));
+        result.expect("the closure has run")
+    }
+    let span = Inherited::current();
+    move || match span {
+        Some(span) => run_in(span, f),
+        None => f(),
+    }
+}

@@ -3,6 +3,9 @@
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Id, Span};
 
+use tracing::{Dispatch, dispatcher};
+
+use crate::base::Defer;
 use crate::context::cancel;
 use crate::context::switch_hooks::{self, SwitchHook};
 
@@ -12,26 +15,46 @@ pub(crate) fn are_tracked() -> bool {
     LevelFilter::current() != LevelFilter::OFF
 }
 
-/// A closure that runs `f` in the span that is current now, wherever it is called.
-#[inline(always)]
-pub(crate) fn inherit<R>(f: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {
-    let span = are_tracked().then(current).flatten();
-    // The second side of a `join` is usually called in that span already.
-    move || match span.filter(|span| span.id() != Innermost::now().0) {
-        Some(span) => span.in_scope(|| switch_hooks::with_hook(&span, f)),
-        None => f(),
+/// The span that some work was made in. It is one word, since every scoped task has room for one.
+pub(crate) struct Inherited(Box<Span>);
+
+impl Inherited {
+    #[inline(always)]
+    pub(crate) fn current() -> Option<Inherited> {
+        #[cold]
+        #[inline(never)]
+        fn look() -> Option<Inherited> {
+            current().map(|span| Inherited(Box::new(span)))
+        }
+        if are_tracked() { look() } else { None }
+    }
+
+    pub(crate) fn run(&self, f: &mut dyn FnMut()) {
+        // The second side of a `join` is usually called in that span already.
+        if self.0.id() == Innermost::now().0 {
+            return f();
+        }
+        self.on_return();
+        let _exit = Defer(|| self.on_leave());
+        switch_hooks::with_hook(self, f);
     }
 }
 
 /// An inherited span may belong to a scoped subscriber that is not this thread's, where [`exit_inside`] would miss it.
-impl SwitchHook for Span {
+impl SwitchHook for Inherited {
     fn on_leave(&self) {
-        cancel::run_destructors(&mut || _ = self.with_subscriber(|(id, subscriber)| subscriber.exit(id)));
+        // tracing-subscriber 0.3.20 releases a span that it exits through the thread's subscriber, whichever that is.
+        let exit = |(id, subscriber): (&Id, &Dispatch)| dispatcher::with_default(subscriber, || subscriber.exit(id));
+        cancel::run_destructors(&mut || _ = self.0.with_subscriber(exit));
     }
 
     fn on_return(&self) {
-        cancel::run_destructors(&mut || _ = self.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
+        enter(&self.0);
     }
+}
+
+fn enter(span: &Span) {
+    cancel::run_destructors(&mut || _ = span.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
 }
 
 #[inline(never)]
@@ -47,7 +70,7 @@ impl Innermost {
     /// A subscriber's panic goes no further, since this is called in the midst of a switch.
     pub(crate) fn now() -> Innermost {
         let mut id = None;
-        cancel::run_destructors(&mut || id = tracing::dispatcher::get_default(|it| it.current_span().id().cloned()));
+        cancel::run_destructors(&mut || id = dispatcher::get_default(|it| it.current_span().id().cloned()));
         Innermost(id)
     }
 }
@@ -76,7 +99,7 @@ impl Exited {
 
     pub(crate) fn enter_again(&mut self) {
         for span in self.0.drain(..).rev() {
-            span.on_return();
+            enter(&span);
             cancel::discard(span);
         }
     }

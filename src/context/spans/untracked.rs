@@ -5,9 +5,17 @@ pub(crate) fn are_tracked() -> bool {
     false
 }
 
-#[inline(always)]
-pub(crate) fn inherit<F>(f: F) -> F {
-    f
+pub(crate) enum Inherited {}
+
+impl Inherited {
+    #[inline(always)]
+    pub(crate) fn current() -> Option<Inherited> {
+        None
+    }
+
+    pub(crate) fn run(&self, _: &mut dyn FnMut()) {
+        match *self {}
+    }
 }
 
 #[derive(Default)]

@@ -43,17 +43,11 @@ pub(crate) struct Sleepers {
     counts: AtomicUsize,
     /// The last is woken first. It has the least load, so it may start any job, and among equals the warmest caches.
     slots: SpinLock<Vec<(u32, Arc<SleepSlot>)>>,
-    /// Asks for a further thread. It counts as one more sleeper, which is woken when there is no other.
-    reserve: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Sleepers {
     pub(crate) fn new() -> Sleepers {
-        Sleepers { counts: AtomicUsize::new(0), slots: SpinLock::default(), reserve: None }
-    }
-
-    pub(crate) fn with_reserve(add_thread: impl Fn() + Send + Sync + 'static) -> Sleepers {
-        Sleepers { counts: AtomicUsize::new(SLEEPING), slots: SpinLock::default(), reserve: Some(Box::new(add_thread)) }
+        Sleepers { counts: AtomicUsize::new(0), slots: SpinLock::default() }
     }
 
     /// Sees to it that somebody will look at a job that has just been queued.
@@ -87,10 +81,8 @@ impl Sleepers {
         }
         let woken = slots.pop().map(|(_, slot)| slot).inspect(|slot| self.turn_into_searcher(slot));
         drop(slots);
-        match (woken, &self.reserve) {
-            (Some(slot), _) => slot.mailbox.unpark(),
-            (None, Some(add_thread)) => add_thread(),
-            (None, None) => {}
+        if let Some(slot) = woken {
+            slot.mailbox.unpark();
         }
     }
 

@@ -5,10 +5,10 @@
 //! [`BiasedLock`], so they cost almost nothing until a dump is taken.
 
 use std::cell::Cell;
-use std::marker::PhantomData;
+
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::time::Instant;
 use std::{iter, ptr};
 
@@ -19,6 +19,8 @@ use crate::wake::Waiter;
 
 /// A task, or a side of a `join` that runs apart from its task, for as long as it is on a stack.
 pub(crate) struct TaskRecord<'a> {
+    /// What a lock that the task holds knows it by. A guard can outlast its task, so no later record has the same one.
+    pub(crate) id: Id,
     /// The record of the task that is running this one in place, further up the same stack.
     outer: *const TaskRecord<'static>,
     /// `None` for a side of a `join` that was made outside any task.
@@ -82,8 +84,13 @@ impl FiberEntry {
 
     /// A record that would go on top of those on this stack.
     #[inline(always)]
-    pub(in crate::runtime) fn new_record<'a>(&self, task: Option<TaskPtr<'a>>, join: Option<Id>) -> TaskRecord<'a> {
-        TaskRecord { outer: self.innermost.load(Relaxed), task, join }
+    pub(in crate::runtime) fn new_record<'a>(
+        &self,
+        id: Id,
+        task: Option<TaskPtr<'a>>,
+        join: Option<Id>,
+    ) -> TaskRecord<'a> {
+        TaskRecord { id, outer: self.innermost.load(Relaxed), task, join }
     }
 
     /// # Safety
@@ -176,7 +183,7 @@ impl FiberRegistry {
 pub(in crate::runtime) struct RegistryOwner {
     registry: Arc<FiberRegistry>,
     always_locks: bool,
-    _not_sync: PhantomData<Cell<()>>,
+    last_id: Cell<usize>,
 }
 
 impl RegistryOwner {
@@ -184,7 +191,17 @@ impl RegistryOwner {
     /// that to test for the observer and for readers with one load.
     pub(in crate::runtime) fn new(always_locks: bool) -> RegistryOwner {
         let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::new() });
-        RegistryOwner { registry, always_locks: always_locks || !BiasedLock::can_be_biased(), _not_sync: PhantomData }
+        // Each owner counts from a place of its own, far from the others.
+        static OWNERS: AtomicUsize = AtomicUsize::new(0);
+        let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits());
+        RegistryOwner { registry, always_locks: always_locks || !BiasedLock::can_be_biased(), last_id }
+    }
+
+    /// An identity for a record.
+    #[inline(always)]
+    pub(in crate::runtime) fn new_id(&self) -> Id {
+        self.last_id.set(self.last_id.get().wrapping_add(1));
+        Id::numbered(self.last_id.get())
     }
 
     pub(in crate::runtime) fn registry(&self) -> &Arc<FiberRegistry> {
@@ -260,10 +277,11 @@ mod tests {
         // SAFETY: everything stays in place until the end of the test, and nothing reads afterwards.
         unsafe {
             entries.iter().for_each(|entry| owner.insert(entry));
-            let (parent, other) = (entries[0].new_record(None, None), entries[1].new_record(None, None));
+            let (parent, other) =
+                (entries[0].new_record(owner.new_id(), None, None), entries[1].new_record(owner.new_id(), None, None));
             entries[0].push_record(&parent);
             entries[1].push_record(&other);
-            let child = entries[0].new_record(None, None);
+            let child = entries[0].new_record(owner.new_id(), None, None);
             entries[0].push_record(&child);
             entries[0].set_parked(&waiter, &wait);
             assert_eq!(list(), [(Id::of(&other), "running"), (Id::of(&child), "sleeping"), (Id::of(&parent), "outer")]);

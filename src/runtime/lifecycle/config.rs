@@ -29,6 +29,7 @@ pub(crate) struct Config {
     pub(crate) on_thread_start: Option<ThreadHook>,
     pub(crate) on_thread_stop: Option<ThreadHook>,
     pub(crate) observer: Option<Observer>,
+    pub(crate) on_stall: Option<crate::diagnostics::OnStall>,
     /// The seed of a simulation, and what it calls when no task can go on.
     pub(crate) simulate: Option<(u64, OnDeadlock)>,
 }
@@ -38,7 +39,7 @@ impl Default for Config {
         Config {
             workers: None,
             background_workers: 0,
-            stack_size: StackSize::DEFAULT.bytes(),
+            stack_size: StackSize::default().bytes(),
             max_stacks: None,
             max_blocking_threads: 512,
             is_permanent: false,
@@ -48,6 +49,7 @@ impl Default for Config {
             on_thread_start: None,
             on_thread_stop: None,
             observer: None,
+            on_stall: None,
             simulate: None,
         }
     }

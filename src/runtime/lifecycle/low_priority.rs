@@ -75,6 +75,7 @@ impl LowPriority {
     /// Lowers the calling thread's priority for good.
     pub(in crate::runtime) fn apply(self) {
         STARTER.with(|starter| _ = starter.set((self.0, sys::fork::generation())));
+        sys::panic_count::prepare();
         // Where a sandbox refuses, the thread still does its work.
         let _ = sys::lower_thread_priority();
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::base::{IgnorePoison, is_locked_or};
+use crate::base::IgnorePoison;
 use crate::wait::{Reason, Wait, WaitQueue};
 
 /// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself.
@@ -47,22 +47,13 @@ impl Threads {
         self.handles.lock().ignore_poison().push(thread);
     }
 
-    pub(in crate::runtime) fn may_be_running(&self) -> bool {
-        is_locked_or(&self.handles, |handles| !handles.is_empty())
-    }
-
     /// False if `timeout` passes first.
     pub(in crate::runtime) fn wait_for_stop(&self, timeout: Duration) -> bool {
-        let wait = Wait::uncancellable(Reason::Shutdown).timeout(timeout);
-        let is_stopping = self.is_stopping.lock();
-        *is_stopping || is_stopping.wait(&wait)
+        self.is_stopping.wait_until_set(&Wait::uncancellable(Reason::Shutdown).timeout(timeout))
     }
 
     pub(in crate::runtime) fn stop_and_join(&self) {
-        let mut is_stopping = self.is_stopping.lock();
-        *is_stopping = true;
-        is_stopping.notify_all();
-        drop(is_stopping);
+        self.is_stopping.set();
         let handles = std::mem::take(&mut *self.handles.lock().ignore_poison());
         handles.into_iter().for_each(join_unless_current);
     }

@@ -1,7 +1,8 @@
 //! Every thread that runs a scheduler's tasks, as the other threads see it.
 
 use std::fmt;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
@@ -9,7 +10,8 @@ use crate::base::IgnorePoison;
 use crate::context::Region;
 use crate::runtime::counters::{Counter, Counters};
 use crate::runtime::inspect::{Activity, FiberRegistry, RegistryOwner, TaskRecord};
-use crate::runtime::queue::QueueOwner;
+use crate::runtime::queue::{QueueHandle, QueueOwner};
+use crate::sys::CpuClock;
 use crate::wake::Mailbox;
 
 /// Why a thread is a worker.
@@ -20,7 +22,7 @@ pub(crate) enum Role {
     Background,
     /// It has entered the scheduler, or is waiting for all its tasks.
     Guest,
-    /// It serves the team of an `isolate`, or a sweep.
+    /// It discards the jobs that a sweep has found.
     Spare,
     /// It runs one task. `is_low` says that it has a low priority of the operating system.
     Dedicated {
@@ -48,6 +50,9 @@ pub(in crate::runtime) struct WorkerShared {
     pub(in crate::runtime) counters: Arc<Counters>,
     /// The parent of the tasks from `spawn` that start here, through which `cancel_all` reaches them.
     pub(in crate::runtime) cancel_root: CachePadded<Region>,
+    /// Set when the thread begins to serve.
+    pub(in crate::runtime) cpu_clock: OnceLock<Option<CpuClock>>,
+    queues: Arc<QueueHandle>,
     registry: Arc<FiberRegistry>,
     #[cfg(feature = "backtrace")]
     pub(in crate::runtime) backtrace_requests: crate::runtime::inspect::BacktraceRequests,
@@ -60,6 +65,8 @@ impl WorkerShared {
             mailbox: Arc::clone(queues.mailbox()),
             counters: Arc::clone(queues.counters()),
             cancel_root: CachePadded::new(Region::cancel_root()),
+            cpu_clock: OnceLock::new(),
+            queues: Arc::clone(queues.handle()),
             registry: Arc::clone(registry.registry()),
             #[cfg(feature = "backtrace")]
             backtrace_requests: Default::default(),
@@ -68,14 +75,24 @@ impl WorkerShared {
 }
 
 /// How one thread of a scheduler is getting on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Progress {
     pub(crate) role: Role,
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
     pub(crate) is_idle: bool,
-    /// If it is under `isolate`, a number that stays the same until it leaves that call.
-    pub(crate) isolation: Option<u32>,
+    /// It is under `isolate`, so that even if it is idle, not all of its tasks can run.
+    pub(crate) is_shut: bool,
+    pub(crate) has_pinned_jobs: bool,
+    /// How many of its tasks are waiting for a lock or for a task, without which there is no cycle of waits.
+    pub(crate) waits_for_others: u64,
+    cpu_clock: Option<CpuClock>,
+}
+
+impl Progress {
+    pub(crate) fn cpu_time(&self) -> Option<Duration> {
+        self.cpu_clock?.read()
+    }
 }
 
 pub(crate) struct WorkerList {
@@ -115,11 +132,6 @@ impl WorkerList {
         self.workers.iter().chain(&self.guests.read().ignore_poison().present).cloned().collect()
     }
 
-    /// It waits for no lock.
-    pub(in crate::runtime) fn may_have_more_guests_than(&self, count: usize) -> bool {
-        self.guests.try_write().map_or(true, |guests| guests.present.len() > count)
-    }
-
     pub(in crate::runtime) fn sum(&self, field: fn(&Counters) -> &Counter) -> u64 {
         let guests = self.guests.read().ignore_poison();
         let present = self.workers.iter().chain(&guests.present).map(|worker| &*worker.counters);
@@ -134,7 +146,10 @@ impl WorkerList {
                 + worker.counters.resumed_in_place.get()
                 + worker.counters.ended.get(),
             is_idle: worker.mailbox.is_idle(),
-            isolation: worker.mailbox.isolation(),
+            is_shut: worker.mailbox.is_shut(),
+            has_pinned_jobs: worker.queues.has_pinned_jobs(),
+            waits_for_others: worker.counters.parked_for_others.get(),
+            cpu_clock: worker.cpu_clock.get().copied().flatten(),
         };
         self.all().into_iter().map(progress).collect()
     }

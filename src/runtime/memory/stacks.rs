@@ -210,7 +210,7 @@ mod tests {
     use super::*;
 
     fn limited_to(stacks: usize) -> WorkerStacks {
-        WorkerStacks::new(Arc::new(StackSupply::new(StackSize::DEFAULT, Some(stacks))), Arc::default(), false)
+        WorkerStacks::new(Arc::new(StackSupply::new(StackSize::default(), Some(stacks))), Arc::default(), false)
     }
 
     #[test]

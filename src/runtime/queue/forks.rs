@@ -25,7 +25,7 @@ use std::ptr::{self, NonNull};
 use crossbeam_utils::CachePadded;
 
 use super::job::{Job, JobOps, JobRef};
-use crate::base::{BiasedLock, Defer};
+use crate::base::BiasedLock;
 use crate::context::{Priority, Region};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
@@ -120,20 +120,17 @@ impl ForkList {
     /// The reference does not outlive the calling function.
     #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
-        // SAFETY: a list is current only while `ForkOwner::make_current` borrows it.
+        // SAFETY: a list lasts while it is current, and its worker outlasts every `join` that uses it.
         unsafe { CURRENT.with(Cell::get).as_ref() }
     }
 
-    /// Leaves the calling thread with no list, for good.
-    pub(crate) fn forget_current() {
-        CURRENT.with(|current| current.set(ptr::null()));
-    }
-
-    /// Runs `f`, which must not switch to another fiber, with no current list.
-    pub(crate) fn hide<R>(f: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.with(|current| current.replace(ptr::null()));
-        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
-        f()
+    /// Has the `join`s of this thread use `list`, or with none, queue their forks at once.
+    ///
+    /// # Safety
+    /// This thread owns the list, which lasts until another call replaces it. Until then no `join` that is using an
+    /// earlier list goes on.
+    pub(crate) unsafe fn replace_current(list: *const ForkList) -> *const ForkList {
+        CURRENT.with(|current| current.replace(list))
     }
 
     /// Links a fork. If this gives true, the caller must see to its worker's attention flag.
@@ -270,13 +267,6 @@ impl ForkOwner {
 
     pub(crate) fn list(&self) -> &Arc<ForkList> {
         &self.list
-    }
-
-    /// Runs `f` with the `join`s of this thread using this list.
-    pub(crate) fn make_current<R>(&self, f: impl FnOnce() -> R) -> R {
-        let outer = CURRENT.with(|current| current.replace(&*self.list));
-        let _restore = Defer(|| CURRENT.with(|current| current.set(outer)));
-        f()
     }
 
     /// Clears the attention flag, and queues the forks if they are wanted. Says whether it queued any.

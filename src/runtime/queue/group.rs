@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::Team;
+use super::IsolatedJobs;
 use crate::base::{Id, SpinLock};
 use crate::context::unwind::Payload;
 use crate::context::{self, Region, cancel};
@@ -32,7 +32,7 @@ pub(crate) struct TaskGroup<'r> {
     /// The parent of every child.
     children: &'r Region,
     /// Where the children are queued, if the scope was opened under `isolate`.
-    team: Option<&'r Team>,
+    isolated: Option<&'r IsolatedJobs>,
     site: Site,
     owner_thread: Id,
     /// The first panic that no join handle will give to anybody.
@@ -66,7 +66,7 @@ impl<'r> TaskGroup<'r> {
         body: &'r Region,
         cancel_root: Option<&'r Region>,
         children: &'r Region,
-        team: Option<&'r Team>,
+        isolated: Option<&'r IsolatedJobs>,
         site: Site,
     ) -> Self {
         TaskGroup {
@@ -76,7 +76,7 @@ impl<'r> TaskGroup<'r> {
             body,
             cancel_root,
             children,
-            team,
+            isolated,
             site,
             owner_thread: context::thread_id(),
             panic: SpinLock::new(None),
@@ -97,8 +97,8 @@ impl<'r> TaskGroup<'r> {
     }
 
     #[inline(always)]
-    pub(crate) fn team(&self) -> Option<&'r Team> {
-        self.team
+    pub(crate) fn isolated(&self) -> Option<&'r IsolatedJobs> {
+        self.isolated
     }
 
     /// Where the scope was opened.

@@ -37,9 +37,16 @@ impl QueueHandle {
         self.forks.may_hide_forks() || priorities.iter().any(|&priority| !self.stealers[priority].is_empty())
     }
 
+    /// Whether there is a job that no other thread may start.
+    pub(in crate::runtime) fn has_pinned_jobs(&self) -> bool {
+        !self.pinned.is_empty()
+    }
+
     /// A hint that this worker would start a job of this priority at once.
     pub(super) fn is_free_for(&self, priority: Priority) -> bool {
-        self.mailbox.is_idle() && (priority == Priority::High || !self.is_reserved.load(Relaxed))
+        self.mailbox.is_idle()
+            && !self.mailbox.is_shut()
+            && (priority == Priority::High || !self.is_reserved.load(Relaxed))
     }
 }
 

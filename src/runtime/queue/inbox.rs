@@ -30,6 +30,10 @@ impl Inbox {
         if self.is_empty() { None } else { self.take(|jobs| jobs[priority as usize].pop_front()) }
     }
 
+    pub(super) fn pop_newest_if(&self, priority: Priority, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
+        self.take(|jobs| jobs[priority as usize].pop_back_if(|job| wanted(job)))
+    }
+
     /// Takes every job that is `wanted`, in the order in which they would have started.
     pub(super) fn remove_all(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
         let (mut jobs, mut removed) = (self.jobs.lock(), Vec::new());

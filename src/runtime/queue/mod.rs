@@ -7,8 +7,9 @@
 //! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
 //! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
+//! | a scope or `join` under `isolate` | that call's own queue | the isolated thread alone |
 //!
-//! Each of these queues exists once for every priority.
+//! Each of the others exists once for every priority.
 
 mod deferred;
 mod forks;
@@ -16,6 +17,7 @@ mod group;
 mod habits;
 mod handle;
 mod inbox;
+mod isolated;
 mod job;
 mod local;
 mod placement;
@@ -23,7 +25,7 @@ mod priority_use;
 mod reservation;
 mod shared;
 mod steal_batch;
-mod team;
+
 mod turns;
 mod victims;
 
@@ -33,13 +35,13 @@ pub(super) use crate::base::{PRIORITIES, PerPriority};
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
-pub(super) use handle::QueueOwner;
+pub(super) use handle::{QueueHandle, QueueOwner};
+pub(crate) use isolated::IsolatedJobs;
 pub(crate) use job::{Job, JobOps, JobRef};
 pub(super) use local::{LocalQueues, Source};
 pub(super) use placement::Tenure;
 pub(crate) use shared::GuestKind;
 pub(super) use shared::SharedQueues;
-pub(crate) use team::{Team, TeamLease};
 pub(super) use turns::Turns;
 
 /// Gives back the room that a burst has left in a queue.

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, RwLock};
-use std::time::Instant;
 
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
@@ -92,18 +91,6 @@ impl SharedQueues {
         let owners: Vec<_> = (0..count).map(|_| super::QueueOwner::new()).collect();
         let shared = SharedQueues::new(owners.iter().map(|owner| Arc::clone(owner.handle())), Sleepers::new());
         (owners, Arc::new(shared))
-    }
-
-    /// Takes every `wanted` job out of the injectors, and keeps the order of the rest.
-    pub(in crate::runtime) fn dig_in_injectors(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
-        let mut found = Vec::new();
-        for priority in PRIORITIES {
-            let injector = &self.injectors[priority];
-            for job in (0..injector.len()).map_while(|_| steal_with(|| injector.steal())) {
-                if wanted(&job) { found.push(job) } else { self.inject(job, priority) }
-            }
-        }
-        found
     }
 
     /// Queues a job for any worker, from any thread.
@@ -224,27 +211,9 @@ impl SharedQueues {
         PRIORITIES.into_iter().any(|priority| self.has_stealable(priority))
     }
 
-    /// Takes one of the jobs that any worker could, for a thread that is none of them.
-    pub(in crate::runtime) fn steal_any(&self) -> Option<JobRef> {
-        PRIORITIES.into_iter().find_map(|priority| {
-            let deferred = &self.deferred[priority];
-            let in_deque = |it: &Arc<QueueHandle>| steal_with(|| it.stealers[priority].steal());
-            steal_with(|| self.injectors[priority].steal())
-                .or_else(|| deferred.peek().find_map(|oldest| deferred.pop(oldest.lane, Instant::now())))
-                .or_else(|| self.with_thieves(|all| all.iter().find_map(in_deque)))
-        })
-    }
-
-    /// How many jobs any worker could take.
-    pub(in crate::runtime) fn len(&self) -> usize {
-        let in_deques =
-            |priority| self.with_thieves(|all| all.iter().map(|it| it.stealers[priority].len()).sum::<usize>());
-        PRIORITIES.into_iter().map(|priority| self.injectors[priority].len() + in_deques(priority)).sum()
-    }
-
     /// Takes out the cancelled jobs. A deque can be read only by emptying it, so the rest of each go to the injector.
-    /// The deques of guests are left alone unless that has threads to serve it.
-    pub(in crate::runtime) fn take_cancelled(&self, empties_guests: bool) -> Vec<JobRef> {
+    /// The deques of guests are left alone, since the injector may have no thread to serve it.
+    pub(in crate::runtime) fn take_cancelled(&self) -> Vec<JobRef> {
         let guests = self.guests.read().ignore_poison().handles.clone();
         let mut cancelled = self.main.remove_all(&JobRef::settle_if_cancelled);
         for thread in self.workers.iter().chain(&guests).filter(|thread| !thread.pinned.is_empty()) {
@@ -256,8 +225,7 @@ impl SharedQueues {
             cancelled.extend(self.deferred[priority].remove_all(&JobRef::settle_if_cancelled));
             let injector = &self.injectors[priority];
             let mut jobs: Vec<_> = (0..injector.len()).map_while(|_| steal_with(|| injector.steal())).collect();
-            let owners = self.workers.iter().chain(guests.iter().filter(|_| empties_guests));
-            for stealer in owners.map(|it| &it.stealers[priority]) {
+            for stealer in self.workers.iter().map(|it| &it.stealers[priority]) {
                 jobs.extend((0..stealer.len()).map_while(|_| steal_with(|| stealer.steal())));
             }
             for job in jobs {

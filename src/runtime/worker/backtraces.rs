@@ -8,7 +8,7 @@ use std::ptr;
 
 use super::Worker;
 use super::fibers::Fiber;
-use crate::base::Id;
+
 use crate::fiber::raw;
 use crate::runtime::inspect::TaskBacktrace;
 
@@ -39,7 +39,7 @@ impl Worker {
                 if *count <= MOST_FOR_ONE_SITE {
                     // SAFETY: the fiber is parked.
                     let backtrace = self.backtrace_of(unsafe { Fiber::waiting_in(waiter) });
-                    let _ = request.send(TaskBacktrace { record: Id::of(record), site: wait.site, backtrace });
+                    let _ = request.send(TaskBacktrace { record: record.id, site: wait.site, backtrace });
                 }
             }
         }

@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 use super::Worker;
-use crate::context::{self, Priority, switch_hooks};
+use crate::context::{self, Priority, switch_hooks, unwind};
 use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Newest};
 use crate::runtime::queue::{Job, JobRef, TaskGroup};
 use crate::wait::{self, Reason};
@@ -155,7 +155,6 @@ impl Worker {
 
     /// What an idle worker does anyway, and a busy one must do now and then.
     fn do_upkeep(&self, now: Instant) {
-        self.catch_up_with_panics();
         self.report_want_of_stacks(now, self.stacks.is_available());
         self.stacks.forget_refusal();
         self.trim_memory(now);
@@ -166,23 +165,20 @@ impl Worker {
         }
     }
 
-    /// Takes the second side of a `join` back out of this worker's deque, and says whether it was still there.
-    pub(in crate::runtime) fn take_back(&self, job: &Job, priority: Priority) -> bool {
-        // An isolated thread will not get to the jobs on top while it waits, so it has to look below them.
-        if context::is_isolated() {
-            self.queues.dig_for(priority, &|it| it.is(job)).is_some()
-        } else {
-            self.queues.pop_if(priority, |it| it.is(job)).is_some()
+    /// Takes the second side of a `join` back out of this worker's queues, and says whether it was still there.
+    pub(crate) fn take_back(&self, job: &Job, priority: Priority) -> bool {
+        match self.queues.isolated() {
+            Some(isolated) => isolated.pop_child_if(&|it| it.is(job)).is_some(),
+            None => self.queues.pop_if(priority, |it| it.is(job)).is_some(),
         }
     }
 
-    /// Runs those children of the caller's scope that are still in this worker's deque, on the caller's stack. The
-    /// thread must not be isolated.
+    /// Runs those children of the caller's scope that are still in this worker's deque, on the caller's stack.
     pub(crate) fn run_children(&self, group: &TaskGroup<'_>) {
         let (env, is_child) = (group.children().env(), |job: &JobRef| job.group() == Some(group.as_ptr()));
         // Under a simulation the seed must choose the order. And each child is promised a whole stack's worth of room.
-        if !self.shares_work() || self.scheduler.simulation().is_some() || !env.has_room_for(self.stack_size().bytes())
-        {
+        let has_children = (self.shares_work() || group.isolated().is_some()) && !context::holds_thread();
+        if !has_children || self.scheduler.simulation().is_some() || !env.has_room_for(self.stack_size().bytes()) {
             return;
         }
         let mut absence = None;
@@ -194,7 +190,7 @@ impl Worker {
             }
             let Some(child) = self.queues.take_child(env.priority, is_child) else { return };
             // SAFETY: the result is dropped at the end of this call, when the children have ended.
-            absence.get_or_insert_with(|| unsafe { switch_hooks::leave() });
+            absence.get_or_insert_with(|| (unsafe { switch_hooks::leave() }, unwind::hide_panics()));
             self.run_job(child);
         }
     }

@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
 use super::stack_trim::TrimState;
-use crate::base::Id;
+
 use crate::context::{self, Env, Priority, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
 use crate::runtime::inspect::{FiberEntry, Moment};
@@ -58,20 +58,30 @@ impl Worker {
         unsafe { &*self.running.get() }
     }
 
-    /// Runs `body` on the thread's own stack, and then waits until nothing has started or is pinned here.
-    pub(super) fn run_on_thread_stack<R>(&self, body: impl FnOnce() -> R) -> R {
+    /// Makes the running stack the thread's own.
+    ///
+    /// # Safety
+    /// The worker stays where it is until [`Worker::release_thread_stack`].
+    pub(super) unsafe fn adopt_thread_stack(&self) {
         self.running.set(&self.thread_fiber);
-        // SAFETY: the worker stays where it is, and `serve` aborts rather than unwind past the removal.
+        // SAFETY: the entry is new, and stays until it is removed.
         unsafe { self.registry.insert(&self.thread_fiber.entry) };
-        let result = body();
+    }
+
+    /// # Safety
+    /// This follows [`Worker::adopt_thread_stack`], once.
+    pub(super) unsafe fn release_thread_stack(&self) {
+        // SAFETY: the entry has been inserted.
+        unsafe { self.registry.remove(&self.thread_fiber.entry) };
+    }
+
+    /// For the thread's own stack: waits until nothing has started or is pinned here.
+    pub(super) fn wait_for_last_fiber(&self) {
         while self.counters.fibers.get() != 0 || self.queues.has_pinned_jobs() {
             let waiter = Waiter::for_fiber(self.ready(), Priority::Normal);
             self.leaving.set(&waiter);
             self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None);
         }
-        // SAFETY: the entry was inserted above.
-        unsafe { self.registry.remove(&self.thread_fiber.entry) };
-        result
     }
 
     /// Runs other things, beginning with `first`, until `waiter` has been woken and has had its turn. It never unwinds.
@@ -111,7 +121,7 @@ impl Worker {
         });
         self.count_parked(me, wait.reason, 1);
         self.scheduler.note_switch();
-        if waiter.priority() == Priority::High || unwind::has_anything_to_hide() {
+        if waiter.priority() == Priority::High || std::thread::panicking() {
             self.run_others_with_care(me, waiter, wait, first);
         } else {
             self.run_others(me, first);
@@ -133,23 +143,21 @@ impl Worker {
         context::item_group::release();
     }
 
-    /// As [`Worker::run_others`], for a fiber that has a high priority or may be panicking.
+    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding.
     #[cold]
     #[inline(never)]
     fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority() == Priority::High && wait.reason.is_wait_for_own_work();
         let reservation = is_due_back.then(|| self.queues.reserve()).flatten();
-        if unwind::has_anything_to_hide() {
-            self.run_others_beside_panic(me, waiter, wait, first);
-        } else {
-            self.run_others(me, first);
-        }
+        let hidden = unwind::hide_panics();
+        self.run_others(me, first);
+        drop(hidden);
         reservation.inspect(|&share| self.queues.unreserve(share));
     }
 
     /// Runs other things, beginning with `first`, until `me` is no longer parked.
     #[inline(always)]
-    pub(super) fn run_others(&self, me: &Fiber, mut first: Option<Next>) {
+    fn run_others(&self, me: &Fiber, mut first: Option<Next>) {
         // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the loop.
         loop {
             match first.take().or_else(|| self.next_work(RunningStack::InUse)).unwrap_or_else(|| self.wait_for_work()) {
@@ -165,6 +173,9 @@ impl Worker {
 
     #[inline(always)]
     fn count_parked(&self, fiber: &Fiber, reason: Reason, change: i64) {
+        if reason.is_lock() || reason == Reason::JoinHandle {
+            self.counters.parked_for_others.add(change);
+        }
         if ptr::eq(fiber, &self.thread_fiber) {
             return;
         }
@@ -240,7 +251,7 @@ impl Worker {
         self.running.set(&me);
         // SAFETY: the entry stays where it is until it is removed below.
         unsafe { self.registry.insert(&me.entry) };
-        let env = Env { stack: Some(stack.bounds()), scheduler: Some(Id::of(&*self.runtime)), ..Env::EMPTY };
+        let env = Env { stack: Some(stack.bounds()), scheduler: Some(self.runtime.erased()), ..Env::EMPTY };
         // SAFETY: the stack that runs next makes its own region current before it uses one.
         let next = unsafe { Region::run_new_stack(&env, || self.run_jobs(job)) };
         self.stack_trimmer.remove(&me);
@@ -281,6 +292,20 @@ impl Worker {
             // SAFETY: the thread's own stack is waiting for this alone.
             unsafe { self.ready().push(waiter.as_ptr()) };
         }
+    }
+
+    /// Runs a job until it ends or waits. If no stack can be had, it runs to its end on the caller's.
+    pub(in crate::runtime) fn start_now(&self, job: JobRef) {
+        if self.stacks.reserve_for(|| Some(())).is_some() {
+            return self.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job));
+        }
+        self.run_to_end(job);
+    }
+
+    /// Runs a job on the caller's stack, which is in no task.
+    pub(super) fn run_to_end(&self, job: JobRef) {
+        self.run_job(job);
+        self.finished_children.flush_unless(None);
     }
 
     /// Runs a job on the running stack.

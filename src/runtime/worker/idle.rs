@@ -22,7 +22,7 @@ impl Worker {
         if let Some(simulation) = self.scheduler.simulation() {
             return self.skip_to_work(simulation);
         }
-        self.catch_up_with_panics();
+
         self.shared.mailbox.set_idle(true);
         self.queues.do_upkeep();
         self.queues.note_no_forks();
@@ -53,6 +53,7 @@ impl Worker {
             self.spin_budget.note_sleep(spin, self.sleep(has_stack, is_searcher, reserved_until));
         };
         self.ready().leave_idle(if let Next::Resume(waiter) = next { Some(waiter) } else { None });
+        self.runtime.watch_for_stalls();
         self.scheduler.expect_quick_wakes(matches!(next, Next::Resume(_)) && since.elapsed() < QUICK_WAKE);
         if is_searcher {
             sleepers.stop_search(|| self.queues.may_have_work_for_others());

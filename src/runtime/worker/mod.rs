@@ -2,14 +2,13 @@
 //!
 //! | File | What the worker does there |
 //! |---|---|
-//! | this one | begins and ends its service, and accepts jobs |
+//! | this one | accepts jobs |
+//! | `service` | begins and ends its time as a worker |
 //! | `fibers` | suspends a fiber, and starts or resumes another |
 //! | `dispatch` | chooses what runs next |
 //! | `yielding` | steps aside for other work, when asked to or when its time slice is over |
 //! | `idle` | searches and sleeps when there is nothing |
 //! | `strand` | enters a task, and counts it |
-//! | `in_place` | runs jobs out of turn, under `isolate` or for a sweep |
-//! | `panics` | holds its thread for a wait in a panic hook |
 //! | `stack_trim` | gives back the unused pages of parked stacks |
 //! | `simulation`, `backtraces` | does what only those features need |
 
@@ -18,8 +17,8 @@ mod backtraces;
 mod dispatch;
 mod fibers;
 mod idle;
-mod in_place;
-mod panics;
+mod service;
+
 mod simulation;
 mod stack_trim;
 mod strand;
@@ -31,20 +30,22 @@ use std::{io, ptr};
 
 use dispatch::Ticks;
 use fibers::Fiber;
+pub(super) use service::Guest;
+pub(crate) use service::ServeResult;
 use stack_trim::StackTrimmer;
 
 use super::Runtime;
 use super::counters::Counters;
-use super::idle::{Sleepers, SpinBudget};
+use super::idle::SpinBudget;
 use super::inspect::RegistryOwner;
 use super::lifecycle::{Config, LowPriority, Role, WorkerShared};
 use super::memory::WorkerStacks;
-use super::queue::{FinishedChildren, ForkList, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
+use super::queue::{FinishedChildren, IsolatedJobs, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
 use super::time::{TimeSlice, WorkerTimers};
-use crate::base::{Defer, Id, PerPriority, fatal};
+use crate::base::{Id, PerPriority};
 use crate::context::{self, Priority, Region};
-use crate::fiber::{StackSize, raw};
+use crate::fiber::StackSize;
 use crate::wait::{self, LocalScheduler};
 use crate::wake::{ReadyQueue, Waiter};
 
@@ -64,13 +65,6 @@ impl WorkerParts {
         let (queues, registry) = (QueueOwner::new(), RegistryOwner::new(config.observer.is_some()));
         WorkerParts { shared: WorkerShared::new(role, &queues, &registry), queues, registry }
     }
-}
-
-/// What came of a thread's time as a worker.
-pub(crate) struct ServeResult<R> {
-    pub(crate) result: R,
-    /// The report, if a simulation deadlocked.
-    pub(crate) deadlock: Option<String>,
 }
 
 pub(crate) struct Worker {
@@ -155,114 +149,15 @@ impl Worker {
         }
     }
 
-    /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended.
-    ///
-    /// The process aborts if `body` unwinds, since fibers that refer to the worker would outlive it.
-    pub(super) fn serve<R>(
-        runtime: &Runtime,
-        parts: WorkerParts,
-        queues: &Arc<SharedQueues>,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> ServeResult<R> {
-        assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
-        // Boxed, since a leak checker does not search this stack while a fiber is running.
-        let worker = Box::new(Worker::new(runtime, parts, queues));
-        let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
-        CURRENT.set(&*worker);
-        worker.shared.mailbox.set_idle(false);
-        let run = || worker.queues.with_lazy_joins(|| worker.run_on_thread_stack(|| body(&worker)));
-        // SAFETY: `run_on_thread_stack` outlasts every fiber, and the worker that `suspend` needs is current
-        // throughout.
-        let result = runtime.make_current(|| unsafe { worker.scheduler.make_current(run) });
-        CURRENT.set(ptr::null());
-        std::mem::forget(abort_on_unwind);
-        worker.queues.note_no_forks();
-        worker.simulated.return_jobs(&worker.queues);
-        worker.queues.give_up_jobs();
-        ServeResult { result, deadlock: worker.deadlock.take() }
-    }
-
-    /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
-    pub(crate) fn serve_as_guest<R>(
-        runtime: &Runtime,
-        kind: GuestKind,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> io::Result<ServeResult<R>> {
-        raw::prepare_thread()?;
-        Ok(Worker::visit(runtime, &runtime.queues, (Role::Guest, kind), body))
-    }
-
-    /// As [`Worker::serve`], for a spare thread that takes its jobs from a team's `queues`.
-    pub(super) fn serve_as_spare(runtime: &Runtime, queues: &Arc<SharedQueues>, body: impl FnOnce(&Worker)) {
-        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
-        // no report.
-        let _ = raw::prepare_thread();
-        Worker::visit(runtime, queues, (Role::Spare, GuestKind::Standby), body);
-    }
-
-    /// Runs `job` on the calling thread's own stack, as a worker that takes only what is pinned to it.
-    pub(super) fn serve_as_dedicated(runtime: &Runtime, job: JobRef, low_priority: Option<LowPriority>) {
-        // As for a spare thread, the job cannot go anywhere else.
-        let _ = raw::prepare_thread();
-        let (queues, is_low) = (Arc::new(SharedQueues::new([], Sleepers::new())), low_priority.is_some());
-        Worker::visit(runtime, &queues, (Role::Dedicated { is_low }, GuestKind::Standby), |worker| {
-            if let Some(low_priority) = low_priority {
-                worker.lower_priority(low_priority);
-            }
-            worker.run_to_end(job);
-        });
-    }
-
-    /// For the thread that has called `fork`, in the child: stops being a worker, unless the scheduler still works.
-    pub(super) fn leave_if_inherited(&self) {
-        if self.runtime.is_inherited() {
-            CURRENT.set(ptr::null());
-            LocalScheduler::forget_current();
-            ForkList::forget_current();
-            // The code around the running task still has this worker at hand, and would go on to the parent's jobs.
-            self.ticks.make_due();
-        }
-    }
-
     /// Lowers the priority of this worker's thread for good.
     pub(super) fn lower_priority(&self, low_priority: LowPriority) {
         self.shared.mailbox.note_low_priority();
         low_priority.apply();
     }
 
-    /// Serves as one of the guests of `queues`.
-    fn visit<R>(
-        runtime: &Runtime,
-        queues: &Arc<SharedQueues>,
-        (role, kind): (Role, GuestKind),
-        body: impl FnOnce(&Worker) -> R,
-    ) -> ServeResult<R> {
-        let parts = WorkerParts::new(&runtime.config, role);
-        let handle = Arc::clone(parts.queues.handle());
-        queues.add_guest(Arc::clone(&handle), kind);
-        let outcome = Worker::serve_listed(runtime, parts, queues, body);
-        queues.remove_guest(&handle, kind);
-        outcome
-    }
-
-    /// As [`Worker::serve`], for any thread but a pool worker. Meanwhile dumps, counts and `cancel_all` include it.
-    pub(super) fn serve_listed<R>(
-        runtime: &Runtime,
-        parts: WorkerParts,
-        queues: &Arc<SharedQueues>,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> ServeResult<R> {
-        let shared = Arc::clone(&parts.shared);
-        runtime.cancel_roots.add_guest(Arc::clone(&shared));
-        let outcome = Worker::serve(runtime, parts, queues, body);
-        runtime.workers.remove_guest(&shared);
-        runtime.trim_later();
-        outcome
-    }
-
     #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
-        // SAFETY: a worker is current only inside its `serve`, which encloses this call.
+        // SAFETY: a worker is current only during its service, which encloses this call.
         f(unsafe { CURRENT.get().as_ref() })
     }
 
@@ -279,6 +174,10 @@ impl Worker {
         ptr::eq(&*self.runtime, runtime)
     }
 
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
     /// `None` unless this is one of the pool's workers.
     #[inline(always)]
     pub(crate) fn index(&self) -> Option<usize> {
@@ -288,11 +187,6 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn is_background(&self) -> bool {
         self.role == Role::Background
-    }
-
-    /// Whether this thread has entered a scheduler that has no workers of either kind.
-    pub(super) fn is_guest_without_workers(&self) -> bool {
-        self.role == Role::Guest && self.runtime.workers.len() == 0 && self.runtime.background.is_none()
     }
 
     /// Whether the running code is on the stack that a dedicated thread was given for its task.
@@ -338,6 +232,32 @@ impl Worker {
     /// Queues a job that must run on this thread.
     pub(crate) fn pin(&self, job: JobRef, priority: Priority) {
         self.queues.pin(job, priority);
+    }
+
+    /// Whether the jobs of the inbox with this identity are for this thread.
+    pub(crate) fn has_inbox(&self, inbox: Id) -> bool {
+        self.queues.own_inboxes().any(|own| Id::of(own) == inbox)
+    }
+
+    /// From now on starts only the children of the innermost `isolate`. Gives the jobs of the one around that.
+    pub(super) fn isolate(&self) -> Option<Arc<IsolatedJobs>> {
+        self.simulated.put_back((self.ready(), &self.queues));
+        self.queues.isolate()
+    }
+
+    pub(super) fn isolated_jobs(&self) -> Option<Arc<IsolatedJobs>> {
+        self.queues.isolated()
+    }
+
+    pub(super) fn end_isolation(&self, outer: Option<Arc<IsolatedJobs>>) {
+        for child in self.queues.end_isolation(outer) {
+            self.runtime.inject(child, Priority::Normal);
+        }
+    }
+
+    /// Gives up the entries of tasks that this thread has started through others.
+    pub(crate) fn drop_claimed_jobs(&self) {
+        self.queues.drop_claimed_jobs();
     }
 
     /// The stack size of a task that asks for none.

@@ -16,7 +16,6 @@ const SHARED_POLL: Duration = Duration::from_millis(1);
 impl Worker {
     /// Picks a job to start, or else leaves at most one fiber in the ready queue.
     pub(super) fn pick(&self, simulation: &Simulation, stack: RunningStack) -> Option<JobRef> {
-        self.catch_up_with_panics();
         self.timers.fire(simulation.now());
         let stacks = (stack == RunningStack::InUse).then_some(&self.stacks);
         self.simulated.pick(simulation, (self.ready(), &self.queues), stacks)
@@ -57,7 +56,8 @@ impl Worker {
                 "the deadlock with seed {seed} cannot be unwound: some of its waits are for locks, or shielded"
             ));
         }
-        let dump = self.runtime.config.simulate.map(|(_, on_deadlock)| on_deadlock()).unwrap_or_default();
+        let dump =
+            self.runtime.config.simulate.map(|(_, describe)| self.runtime.make_current(describe)).unwrap_or_default();
         let lacks_stacks = !self.stacks.is_available() && self.simulated.top_priority(&self.queues).is_some();
         let cause =
             if lacks_stacks { ": queued tasks can get no stack (max_stacks, or the system's limit)" } else { "" };

@@ -23,10 +23,12 @@ impl Worker {
         finish: impl FnOnce(&Region, T) -> R,
     ) -> R {
         let entry = &self.running().entry;
-        let record = entry.new_record(env.task, join);
+        let record = entry.new_record(self.registry.new_id(), env.task, join);
         // SAFETY: the reference ends with this call.
         let stack = unsafe { context::current() }.env().stack;
-        let env = Env { stack, record: Some(Id::of(&record)), scheduler: Some(Id::of(&*self.runtime)), ..env };
+
+        let scheduler = Some(self.runtime.erased());
+        let env = Env { stack, record: Some(record.id), scheduler, ..env };
         strand::run(
             parent,
             &env,

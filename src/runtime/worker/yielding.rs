@@ -99,7 +99,7 @@ impl Worker {
     }
 
     fn may_step_aside(&self) -> bool {
-        !context::is_isolated() && self.scheduler.simulation().is_none()
+        !context::holds_thread() && self.scheduler.simulation().is_none()
     }
 
     #[inline]

@@ -63,6 +63,7 @@ pub(crate) unsafe fn leave(from: *mut Notes, to: *const Notes, for_good: bool) {
 
 /// # Safety
 /// This follows a [`leave`] and its switch.
+#[inline(never)]
 pub(crate) unsafe fn arrive() {
     let exited = EXITED.replace(ptr::null_mut());
     if !exited.is_null() {

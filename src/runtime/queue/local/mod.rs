@@ -4,7 +4,7 @@
 mod steal;
 mod take;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -16,7 +16,7 @@ use super::inbox::Inbox;
 use super::placement::{Placement, Tenure, Viewpoint};
 use super::reservation::{Reservation, ReservationShare};
 use super::steal_batch::StealBatch;
-use super::{JobRef, PRIORITIES, SharedQueues};
+use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, SharedQueues};
 use crate::base::Id;
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
@@ -28,6 +28,11 @@ pub(in crate::runtime) struct LocalQueues {
     index: Option<usize>,
     /// The lowest priority of which it starts jobs that others could start too. `None` if it does not share work.
     lowest_shared: Cell<Option<Priority>>,
+    /// Whether what it spawns goes to its own deque.
+    has_deque: bool,
+    /// The only jobs that it may start, while it runs the children of an `isolate`.
+    isolated: RefCell<Option<Arc<IsolatedJobs>>>,
+    is_isolated: Cell<bool>,
     /// Whether anybody else could steal from it.
     has_thieves: bool,
     /// Under a limit on stacks, only the order of spawning may let every task finish, and batches disturb it.
@@ -51,6 +56,9 @@ impl LocalQueues {
         let index = shared.workers.iter().position(|worker| Arc::ptr_eq(worker, &own.handle));
         LocalQueues {
             lowest_shared: Cell::new(shares_work.then_some(Priority::Low)),
+            has_deque: shares_work,
+            isolated: RefCell::new(None),
+            is_isolated: Cell::new(false),
             has_thieves: shared.workers.len() != 1,
             may_take_batches,
             placement: Placement::default(),
@@ -95,10 +103,15 @@ impl LocalQueues {
 
 /// Putting jobs in.
 impl LocalQueues {
+    /// The list for this thread's `join`s. Null if it has no deque for their forks to go to.
+    pub(in crate::runtime) fn fork_list(&self) -> *const ForkList {
+        if self.has_deque { &**self.own.forks.list() } else { std::ptr::null() }
+    }
+
     /// Queues a job for any worker, this one first.
     #[inline(always)]
     pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority) {
-        if self.shares_work() {
+        if self.has_deque {
             self.push_quietly(job, priority);
             self.notify_thieves();
         } else {
@@ -149,26 +162,68 @@ impl LocalQueues {
             }
         }
         // No task is left that could have a job pinned here, but it may have had two entries.
-        self.remove_from_inboxes(&JobRef::is_claimed).into_iter().for_each(JobRef::release);
+        self.own_inboxes().flat_map(|inbox| inbox.remove_all(&JobRef::is_claimed)).for_each(JobRef::release);
+    }
+}
+
+/// Running the children of an `isolate`, and nothing else.
+impl LocalQueues {
+    /// Begins an isolation, and gives the jobs of the one around it for [`LocalQueues::end_isolation`].
+    pub(in crate::runtime) fn isolate(&self) -> Option<Arc<IsolatedJobs>> {
+        self.end_reservation();
+        self.set_isolated(Some(Arc::new(IsolatedJobs::new(Arc::clone(&self.own.handle.mailbox)))))
+    }
+
+    /// Gives the children that have not started.
+    pub(in crate::runtime) fn end_isolation(&self, outer: Option<Arc<IsolatedJobs>>) -> Vec<JobRef> {
+        self.set_isolated(outer).expect("the worker is isolated").close()
+    }
+
+    fn set_isolated(&self, jobs: Option<Arc<IsolatedJobs>>) -> Option<Arc<IsolatedJobs>> {
+        self.is_isolated.set(jobs.is_some());
+        self.lowest_shared.set((self.has_deque && jobs.is_none()).then_some(Priority::Low));
+        self.isolated.replace(jobs)
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn isolated(&self) -> Option<Arc<IsolatedJobs>> {
+        if self.is_isolated.get() { self.isolated.borrow().clone() } else { None }
     }
 }
 
 /// Seeing what is queued.
 impl LocalQueues {
     /// The inboxes that only this worker takes from.
-    pub(in crate::runtime) fn inboxes(&self) -> impl Iterator<Item = &Inbox> {
+    pub(in crate::runtime) fn own_inboxes(&self) -> impl Iterator<Item = &Inbox> {
         let handle = &*self.own.handle;
         std::iter::once(&handle.pinned).chain(handle.serves_main.load(Relaxed).then_some(&self.shared.main))
     }
 
+    /// Tries `find` on each inbox that this worker may take from now.
+    #[inline]
+    pub(in crate::runtime) fn find_in_inboxes<T>(&self, mut find: impl FnMut(&Inbox) -> Option<T>) -> Option<T> {
+        match self.isolated() {
+            Some(isolated) => find(&isolated.inbox),
+            None => self.own_inboxes().find_map(find),
+        }
+    }
+
     #[inline]
     pub(in crate::runtime) fn has_inbox_jobs(&self) -> bool {
-        self.inboxes().any(|inbox| !inbox.is_empty())
+        self.find_in_inboxes(|inbox| (!inbox.is_empty()).then_some(())).is_some()
+    }
+
+    /// How many jobs of this priority are in those inboxes.
+    pub(in crate::runtime) fn count_inbox_jobs(&self, priority: Priority) -> usize {
+        match self.isolated() {
+            Some(isolated) => isolated.inbox.count(priority),
+            None => self.own_inboxes().map(|inbox| inbox.count(priority)).sum(),
+        }
     }
 
     #[inline(always)]
     pub(in crate::runtime) fn has_pinned_jobs(&self) -> bool {
-        !self.own.handle.pinned.is_empty()
+        self.own.handle.has_pinned_jobs()
     }
 
     /// Whether a `Normal` job has come from another thread, for this worker or for any.
@@ -186,7 +241,7 @@ impl LocalQueues {
     /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
     #[inline(always)]
     pub(in crate::runtime) fn newest_goes_next(&self) -> bool {
-        !self.uses_priorities() && !self.has_pinned_jobs()
+        !self.uses_priorities() && !self.has_pinned_jobs() && !self.is_isolated.get()
     }
 
     /// The highest priority of which this worker may have a job without stealing.
@@ -201,7 +256,7 @@ impl LocalQueues {
     /// Whether there is a job of this priority in this worker's own queues or in the injector.
     pub(super) fn has_near(&self, priority: Priority) -> bool {
         let has_shared = || !(self.own.deques[priority].is_empty() && self.shared.injectors[priority].is_empty());
-        self.inboxes().any(|inbox| inbox.count(priority) > 0) || (self.takes_shared(priority) && has_shared())
+        self.count_inbox_jobs(priority) > 0 || (self.takes_shared(priority) && has_shared())
     }
 
     fn has_deferred(&self, priority: Priority) -> bool {
@@ -252,7 +307,10 @@ impl LocalQueues {
 impl LocalQueues {
     #[cold]
     pub(in crate::runtime) fn reserve(&self) -> Option<ReservationShare> {
-        let share = self.index.and_then(|_| self.reservation.join(self.view(), Instant::now()))?;
+        let share = self
+            .index
+            .filter(|_| self.shares_work())
+            .and_then(|_| self.reservation.join(self.view(), Instant::now()))?;
         self.lowest_shared.set(Some(Priority::High));
         Some(share)
     }

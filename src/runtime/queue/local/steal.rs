@@ -94,11 +94,6 @@ impl LocalQueues {
             || self.any_other(usize::MAX, |other| other.may_have_work(priorities))
     }
 
-    /// Runs `f` with this thread's `join`s keeping their forks private, if it has a deque for them to go to.
-    pub(in crate::runtime) fn with_lazy_joins<R>(&self, f: impl FnOnce() -> R) -> R {
-        if self.shares_work() { self.own.forks.make_current(f) } else { f() }
-    }
-
     /// Clears the attention flag, and queues this worker's forks if another has asked for them.
     pub(in crate::runtime) fn answer_fork_request(&self) {
         if self.own.forks.answer(self.has_thieves, &|fork, priority| self.push_quietly(fork, priority)) {

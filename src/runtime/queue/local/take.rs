@@ -40,6 +40,9 @@ impl LocalQueues {
     #[inline(never)]
     pub(in crate::runtime) fn next_job(&self, lowest: Priority, may_steal: bool) -> Option<(JobRef, Priority)> {
         use Priority::{High, Low, Normal};
+        if let Some(isolated) = self.isolated() {
+            return Some((isolated.pop()?, lowest));
+        }
         if !self.uses_priorities() {
             return if lowest == High { None } else { Some((self.next_normal_job(may_steal)?, Normal)) };
         }
@@ -101,9 +104,17 @@ impl LocalQueues {
 
     #[inline(always)]
     fn pop_inboxes(&self, priority: Priority) -> Option<JobRef> {
+        if self.is_isolated.get() {
+            return self.pop_isolated();
+        }
         let handle = &*self.own.handle;
         let main = || handle.serves_main.load(Relaxed).then(|| self.shared.main.pop(priority)).flatten();
         handle.pinned.pop(priority).or_else(main)
+    }
+
+    #[cold]
+    fn pop_isolated(&self) -> Option<JobRef> {
+        self.isolated()?.pop()
     }
 
     fn pop_injector(&self, priority: Priority) -> Option<JobRef> {
@@ -154,6 +165,9 @@ impl LocalQueues {
         inherited: Priority,
         is_child: impl Fn(&JobRef) -> bool,
     ) -> Option<JobRef> {
+        if let Some(isolated) = self.isolated() {
+            return isolated.pop_child_if(&is_child);
+        }
         let priority = if self.uses_priorities() { self.top_priority()? } else { Priority::Normal };
         // A reservation is for the sake of a `High` task, so it does not keep that from running its own children.
         if inherited != Priority::High && !self.takes_shared(priority) {
@@ -169,33 +183,15 @@ impl LocalQueues {
         if wanted(&newest) {
             return Some(newest);
         }
-        self.put_back(priority, [newest]);
+        self.put_back(priority, newest);
         None
     }
 
-    /// Takes the newest `wanted` job of this worker's deque, however deep it lies.
+    /// A thief may have looked while the job was out of the deque, and gone to sleep, so this notifies again.
     #[cold]
-    pub(in crate::runtime) fn dig_for(&self, priority: Priority, wanted: &dyn Fn(&JobRef) -> bool) -> Option<JobRef> {
-        let mut passed = Vec::new();
-        let found = loop {
-            match self.own.deques[priority].pop() {
-                Some(job) if !wanted(&job) => passed.push(job),
-                found => break found,
-            }
-        };
-        self.put_back(priority, passed.into_iter().rev());
-        found
-    }
-
-    /// A thief may have looked while the jobs were out of the deque, and gone to sleep, so this notifies again.
-    #[cold]
-    fn put_back(&self, priority: Priority, jobs: impl IntoIterator<Item = JobRef>) {
-        jobs.into_iter().for_each(|job| self.push_quietly(job, priority));
+    fn put_back(&self, priority: Priority, job: JobRef) {
+        self.push_quietly(job, priority);
         self.notify_thieves();
-    }
-
-    pub(in crate::runtime) fn remove_from_inboxes(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
-        self.inboxes().filter(|inbox| !inbox.is_empty()).flat_map(|inbox| inbox.remove_all(wanted)).collect()
     }
 
     /// Gives up the entries at the ends of this worker's queues whose jobs have been started through another.
@@ -203,7 +199,7 @@ impl LocalQueues {
         for &priority in self.shared.priorities() {
             std::iter::from_fn(|| self.pop_if(priority, JobRef::is_claimed)).for_each(JobRef::release);
         }
-        for inbox in self.inboxes().filter(|inbox| !inbox.is_empty()) {
+        for inbox in self.own_inboxes().filter(|inbox| !inbox.is_empty()) {
             std::iter::from_fn(|| inbox.pop_claimed()).for_each(JobRef::release);
         }
     }

@@ -1,0 +1,343 @@
+//! Taking a stack's panics off its thread for a while, so that `thread::panicking` is true of the running stack alone.
+//!
+//! **This file rests on how std behaves, and not on its documentation.** std keeps a count for each thread. It adds one
+//! at a throw, takes one off at the catch, and calls the thread panicking while the count is not zero. A catch also
+//! tells std that the thread is no longer inside the panic hook.
+//!
+//! A *token* is a tiny stack that is suspended between a throw and its catch. Throwing a token adds one to the count of
+//! the thread that does it, and finishing the token takes one off the count of the thread that does that. So a thread
+//! hides a panic by finishing a token, and gets the panic back by throwing one. A helper thread, whose own count nobody
+//! asks for, throws the tokens that others need and finishes those that are left over.
+//!
+//! The helper tests all this before it serves. If the test fails, if the system refuses the helper, or with MSVC's
+//! unwinder, which keeps state for each thread, nothing is hidden.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+use std::{io, mem, panic, ptr, thread};
+
+use super::fork::PerProcess;
+use super::{Context, Mapping, STACK_HEADER, StackBounds, check_shadow_stack, guard_stack, stay_loaded};
+use crate::base::{Defer, IgnorePoison, fatal};
+
+const MAY_WORK: bool = cfg!(all(panic = "unwind", not(target_env = "msvc")));
+
+/// Half of them are kept thrown while they are in demand, so that most users need not wait for the helper.
+const TOKENS: usize = 16;
+/// A token's stack has room for the unwinder, and for a signal handler on top.
+const STACK: usize = 192 << 10;
+const GUARD: usize = 64 << 10;
+/// While any token is thrown, `thread::panicking` is slower in the whole process. So the helper finishes them all once
+/// they have gone unused for this long.
+const LINGER: Duration = Duration::from_millis(2);
+/// How long the helper is waited for as it starts. It cannot start while its creator holds the lock of the loader.
+const START_LIMIT: Duration = Duration::from_secs(2);
+
+static BANK: PerProcess<Bank> = PerProcess::new(Bank::default);
+
+thread_local! {
+    /// How many of this thread's calls of [`hide`] have failed and are not over. Meanwhile its count is not that of the
+    /// running stack alone, so no other stack may take it.
+    static NOT_HIDDEN: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The panics that have been taken off the calling thread. Dropping this puts them back.
+pub(crate) struct Hidden {
+    /// `None` if they could not be taken.
+    count: Option<usize>,
+    _not_send: PhantomData<*const ()>,
+}
+
+/// Takes every panic off the calling thread, where that is possible.
+#[cold]
+pub(crate) fn hide() -> Hidden {
+    let may_hide = MAY_WORK && NOT_HIDDEN.get() == 0 && check_shadow_stack().is_ok();
+    let count = if may_hide { BANK.get().take_panics() } else { None };
+    NOT_HIDDEN.set(NOT_HIDDEN.get() + usize::from(count.is_none()));
+    Hidden { count, _not_send: PhantomData }
+}
+
+/// Starts the helper now, for a thread that is about to lower its priority. A helper that the thread started later
+/// would inherit that priority, and hold up every other thread that needs it.
+pub(crate) fn prepare() {
+    if MAY_WORK {
+        let bank = BANK.get();
+        // The first need tries again.
+        let _ = bank.start_helper(&mut bank.stock());
+    }
+}
+
+impl Hidden {
+    pub(crate) fn count(&self) -> Option<usize> {
+        self.count
+    }
+}
+
+impl Drop for Hidden {
+    #[cold]
+    fn drop(&mut self) {
+        match self.count {
+            Some(count) => BANK.get().return_panics(count),
+            None => NOT_HIDDEN.set(NOT_HIDDEN.get() - 1),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Bank {
+    stock: Mutex<Stock>,
+    is_needed: Condvar,
+    is_restocked: Condvar,
+}
+
+#[derive(Default)]
+struct Stock {
+    thrown: Vec<Box<Token>>,
+    finished: Vec<Box<Token>>,
+    helper: Helper,
+    /// Whether a token has been wanted since the helper last looked.
+    is_in_demand: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Helper {
+    #[default]
+    Absent,
+    StartingSince(Instant),
+    /// It will look at the stock again by itself.
+    Awake,
+    Asleep,
+    FailedItsTest,
+}
+
+impl Bank {
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().ignore_poison()
+    }
+
+    fn take_panics(&'static self) -> Option<usize> {
+        let mut stock = self.stock();
+        self.start_helper(&mut stock).ok()?;
+        while let Helper::StartingSince(start) = stock.helper {
+            let patience = START_LIMIT.checked_sub(start.elapsed())?;
+            stock = self.is_restocked.wait_timeout(stock, patience).ignore_poison().0;
+        }
+        if stock.helper == Helper::FailedItsTest {
+            return None;
+        }
+        let mut count = 0;
+        while thread::panicking() {
+            stock = self.demand(stock, |stock| &stock.thrown);
+            stock.finish_one();
+            count += 1;
+        }
+        Some(count)
+    }
+
+    fn return_panics(&'static self, count: usize) {
+        let mut stock = self.stock();
+        // Only a child process that was forked since the panics were taken has no helper here.
+        if let Err(error) = self.start_helper(&mut stock) {
+            fatal(format_args!("a process that was forked while a panic was unwinding cannot go on: {error}"));
+        }
+        for _ in 0..count {
+            stock = self.demand(stock, |stock| &stock.finished);
+            stock.throw_one();
+        }
+    }
+
+    /// Waits until there is a token of the `kind`.
+    fn demand<'a>(
+        &self,
+        mut stock: MutexGuard<'a, Stock>,
+        kind: fn(&Stock) -> &Vec<Box<Token>>,
+    ) -> MutexGuard<'a, Stock> {
+        loop {
+            stock.is_in_demand = true;
+            if stock.helper == Helper::Asleep || kind(&stock).is_empty() {
+                self.is_needed.notify_one();
+            }
+            if !kind(&stock).is_empty() {
+                return stock;
+            }
+            stock = self.is_restocked.wait(stock).ignore_poison();
+        }
+    }
+
+    fn start_helper(&'static self, stock: &mut Stock) -> io::Result<()> {
+        if stock.helper == Helper::Absent {
+            if stock.finished.is_empty() {
+                stock.finished = Token::make_all()?;
+            }
+            stay_loaded();
+            thread::Builder::new().name("marline-unwind".into()).stack_size(STACK).spawn(|| self.help())?;
+            stock.helper = Helper::StartingSince(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// The whole life of the helper.
+    fn help(&self) {
+        let mut stock = self.stock();
+        if !stock.std_counts_as_expected() {
+            stock.helper = Helper::FailedItsTest;
+            return self.is_restocked.notify_all();
+        }
+        loop {
+            let wanted = if mem::take(&mut stock.is_in_demand) { TOKENS / 2 } else { 0 };
+            while stock.thrown.len() < wanted {
+                stock.throw_one();
+            }
+            while stock.thrown.len() > wanted {
+                stock.finish_one();
+            }
+            self.is_restocked.notify_all();
+            if wanted == 0 {
+                stock.helper = Helper::Asleep;
+                stock = self.is_needed.wait(stock).ignore_poison();
+            } else {
+                stock.helper = Helper::Awake;
+                stock = self.is_needed.wait_timeout(stock, LINGER).ignore_poison().0;
+            }
+        }
+    }
+}
+
+impl Stock {
+    fn throw_one(&mut self) {
+        let token = self.finished.pop().expect("a finished token is in stock");
+        // SAFETY: the token is finished or new, and stays in its box.
+        unsafe { token.throw() };
+        self.thrown.push(token);
+    }
+
+    fn finish_one(&mut self) {
+        let token = self.thrown.pop().expect("a thrown token is in stock");
+        // SAFETY: the token is thrown.
+        unsafe { token.finish() };
+        self.finished.push(token);
+    }
+
+    /// Whether throws add up, and a catch takes one off the thread that makes it. The caller is not panicking.
+    fn std_counts_as_expected(&mut self) -> bool {
+        self.throw_one();
+        self.throw_one();
+        let swap_a_token = || {
+            self.throw_one();
+            self.thrown.rotate_right(1);
+            self.finish_one();
+            !thread::panicking()
+        };
+        // If the system refuses a second thread, the rest of the test has to do.
+        let passes_between_threads = thread::scope(|threads| {
+            let other = thread::Builder::new().stack_size(STACK).spawn_scoped(threads, swap_a_token);
+            other.map_or(true, |other| other.join().unwrap_or(false))
+        });
+        self.finish_one();
+        let adds_up = thread::panicking();
+        self.finish_one();
+        passes_between_threads && adds_up && !thread::panicking()
+    }
+}
+
+struct Token {
+    stack: StackBounds,
+    /// Where the token is suspended while it is thrown.
+    own: Context,
+    /// The thread that is throwing or finishing it.
+    user: Context,
+}
+
+// SAFETY: a thrown token's stack holds only the frames of this file and the exception, which is on the heap. None of
+// those frames keeps the address of a thread-local over the switch, since the throw and the switch are out of line.
+unsafe impl Send for Token {}
+
+impl Token {
+    /// Their memory is never freed.
+    fn make_all() -> io::Result<Vec<Box<Token>>> {
+        let mapping = Mapping::new(TOKENS * (GUARD + STACK))?;
+        let make = |index| {
+            let guard = mapping.start() + index * (GUARD + STACK);
+            let stack = StackBounds { guard, limit: guard + GUARD, top: guard + GUARD + STACK, size: STACK };
+            // SAFETY: the stack is a new part of the mapping.
+            unsafe { guard_stack(&stack) }?;
+            Ok(Box::new(Token { stack, own: Context::default(), user: Context::default() }))
+        };
+        let tokens = (0..TOKENS).map(make).collect::<io::Result<_>>()?;
+        mem::forget(mapping);
+        Ok(tokens)
+    }
+
+    /// # Safety
+    /// The token is not thrown, and does not move until it has been finished.
+    unsafe fn throw(&self) {
+        let start = ((self.stack.top - STACK_HEADER - size_of::<&Token>()) & !15) as *mut u8;
+        // SAFETY: `start` is aligned and inside the unused stack, with room for a pointer above it.
+        unsafe {
+            start.cast::<*const Token>().write(self);
+            let new = Context::new(&self.stack, start, Token::run);
+            self.user.switch(&raw const new, 0);
+        }
+    }
+
+    /// # Safety
+    /// The token is thrown.
+    unsafe fn finish(&self) {
+        // SAFETY: the token is suspended in `pause`, which any thread may resume.
+        unsafe { self.user.switch(&raw const self.own, 0) };
+    }
+
+    unsafe extern "C" fn run(start: *mut u8) -> ! {
+        #[inline(never)]
+        fn throw() {
+            panic::resume_unwind(Box::new(()))
+        }
+        #[inline(never)]
+        fn pause(token: &Token) {
+            // SAFETY: the thrower is suspended in `user`.
+            unsafe { token.own.switch(&raw const token.user, 0) };
+        }
+        // SAFETY: `Token::throw` has put the token here, and it stays until it has been finished.
+        let token = unsafe { &*start.cast::<*const Token>().read() };
+        drop(panic::catch_unwind(panic::AssertUnwindSafe(|| {
+            let _between_throw_and_catch = Defer(|| pause(token));
+            throw();
+        })));
+        // SAFETY: the finisher is suspended in `user`, and nothing on this stack is needed any more.
+        unsafe { Context::exit(ptr::from_ref(&token.user)) }
+    }
+}
+
+#[cfg(all(test, panic = "unwind", not(target_env = "msvc")))]
+mod tests {
+    use super::*;
+
+    fn while_unwinding(mut f: impl FnMut()) {
+        let unwind = panic::AssertUnwindSafe(|| {
+            let _call = Defer(&mut f);
+            panic::resume_unwind(Box::new(()))
+        });
+        assert!(panic::catch_unwind(unwind).is_err());
+    }
+
+    #[test]
+    fn nested_panics_are_counted_hidden_and_put_back() {
+        fn nest(depth: usize, seen: &mut Vec<(Option<usize>, bool, bool)>) {
+            while_unwinding(|| {
+                let hidden = hide();
+                let (count, meanwhile) = (hidden.count(), thread::panicking());
+                drop(hidden);
+                seen.push((count, meanwhile, thread::panicking()));
+                if depth < 2 * TOKENS {
+                    nest(depth + 1, seen);
+                }
+            });
+        }
+        let mut seen = Vec::new();
+        nest(1, &mut seen);
+        assert_eq!(seen, Vec::from_iter((1..=2 * TOKENS).map(|count| (Some(count), false, true))));
+        assert!(!thread::panicking());
+    }
+}

@@ -1,0 +1,381 @@
+//! All that a `join` does besides calling its two closures in turn. It is compiled once, and reaches the closures and
+//! their results through pointers.
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
+use std::ptr::{self, NonNull};
+
+use crate::base::{Defer, Id};
+use crate::context::spans::Inherited;
+use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::{self, Env, Region, cancel, strand};
+use crate::fiber::StackSize;
+use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Worker, isolate};
+use crate::wait::{Latch, Reason, Site};
+
+/// One closure of a `join`, whose result takes its place. Dropping this drops neither.
+#[repr(C)]
+pub(super) union Side<F, R> {
+    closure: ManuallyDrop<UnsafeCell<F>>,
+    result: ManuallyDrop<UnsafeCell<R>>,
+}
+
+/// What can be done to a [`Side`], given its address.
+pub(super) struct SideOps {
+    /// Uses up the closure, and stores its result unless it unwinds.
+    call: unsafe fn(*mut ()),
+    drop_closure: unsafe fn(*mut ()),
+    drop_result: unsafe fn(*mut ()),
+}
+
+/// # Safety
+/// There is a `T` at that address, which is not used again.
+unsafe fn drop_at<T>(address: *mut ()) {
+    // SAFETY: the caller's contract.
+    unsafe { address.cast::<T>().drop_in_place() }
+}
+
+impl<F: FnOnce() -> R, R> Side<F, R> {
+    pub(super) const OPS: SideOps = SideOps {
+        // SAFETY: the side holds its closure, and has room for the result.
+        call: |side| unsafe { side.cast::<R>().write(side.cast::<F>().read()()) },
+        drop_closure: drop_at::<F>,
+        drop_result: drop_at::<R>,
+    };
+}
+
+impl<F, R> Side<F, R> {
+    #[inline(always)]
+    pub(super) fn new(closure: F) -> Self {
+        Side { closure: ManuallyDrop::new(UnsafeCell::new(closure)) }
+    }
+
+    /// # Safety
+    /// The side holds its closure, which is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn take_closure(&self) -> F {
+        // SAFETY: the caller's contract.
+        unsafe { self.closure.get().read() }
+    }
+
+    /// # Safety
+    /// The side holds its result, which is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn take_result(&self) -> R {
+        // SAFETY: the caller's contract.
+        unsafe { self.result.get().read() }
+    }
+}
+
+/// A result that is on the stack of a `join`, with its type erased.
+pub(super) struct Value {
+    address: *mut (),
+    drop: unsafe fn(*mut ()),
+}
+
+impl Value {
+    pub(super) fn at<T>(address: *mut T) -> Value {
+        Value { address: address.cast(), drop: drop_at::<T> }
+    }
+}
+
+/// `Err(None)` is a closure that was cancelled before it started.
+type Outcome = Result<(), Option<Payload>>;
+
+/// The part of a [`Second`] that does not depend on its types. The fork comes first, so that a thief can get here from
+/// the job.
+#[repr(C)]
+pub(super) struct Header {
+    fork: Fork,
+    span: Option<NonNull<Inherited>>,
+    /// Written by a thief.
+    outcome: MaybeUninit<Cell<Outcome>>,
+}
+
+/// The second closure of a `join` and its fork, on the stack of that call.
+#[repr(C)]
+pub(super) struct Second<B, R> {
+    header: UnsafeCell<MaybeUninit<Header>>,
+    pub(super) side: Side<B, R>,
+}
+
+/// The operations of a fork's job come first, so that they lead to the rest.
+#[repr(C)]
+pub(super) struct ForkOps {
+    job: JobOps,
+    side: SideOps,
+    side_offset: usize,
+}
+
+impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
+    pub(super) const OPS: ForkOps = ForkOps {
+        job: JobOps { settle_if_cancelled, ..JobOps::new(run_queued) },
+        side: Side::<B, R>::OPS,
+        side_offset: offset_of!(Self, side),
+    };
+
+    /// # Safety
+    /// The result stays where it is, inside `parent`, until its fork has been ended.
+    #[inline(always)]
+    pub(super) unsafe fn new(parent: &Region, list: &ForkList, closure: B) -> Self {
+        // SAFETY: the caller's contract.
+        let header = unsafe { Header::new(&Self::OPS, parent, Some(list), None) };
+        Second { header: UnsafeCell::new(MaybeUninit::new(header)), side: Side::new(closure) }
+    }
+
+    /// For [`run`], which makes the fork.
+    #[inline(always)]
+    pub(super) fn unforked(closure: B) -> Self {
+        Second { header: UnsafeCell::new(MaybeUninit::uninit()), side: Side::new(closure) }
+    }
+}
+
+impl<B, R> Second<B, R> {
+    /// # Safety
+    /// This is from [`Second::new`].
+    #[inline(always)]
+    pub(super) unsafe fn fork(&self) -> &Fork {
+        // SAFETY: the header has been made, and its fork is changed only through its cells.
+        unsafe { &(*self.header.get().cast::<Header>()).fork }
+    }
+}
+
+impl Header {
+    /// # Safety
+    /// `parent` outlives the fork's region, which [`end`] ends.
+    #[inline(always)]
+    unsafe fn new(ops: &'static ForkOps, parent: &Region, list: Option<&ForkList>, span: Option<&Inherited>) -> Header {
+        ptr::from_ref(ops).expose_provenance();
+        // SAFETY: the caller's contract.
+        let region = unsafe { Region::strand(parent, parent.env()) };
+        Header {
+            fork: Fork::new(&ops.job, region, list),
+            span: span.map(NonNull::from),
+            outcome: MaybeUninit::uninit(),
+        }
+    }
+
+    /// The address of the second side, and its operations.
+    ///
+    /// # Safety
+    /// This points to the whole of a [`Second`].
+    unsafe fn side(this: *const Header) -> (*mut (), &'static SideOps) {
+        // SAFETY: a fork's job has the operations of a `ForkOps`, whose provenance `new` has exposed.
+        unsafe {
+            let ops: &ForkOps = &*ptr::with_exposed_provenance(ptr::from_ref((*this).fork.job.ops).addr());
+            (this.byte_add(ops.side_offset).cast_mut().cast(), &ops.side)
+        }
+    }
+}
+
+/// A whole `join`, for any thread and any caller. If it returns, both sides hold their results. If it unwinds, neither
+/// holds anything.
+///
+/// # Safety
+/// `first` is a [`Side`] with its operations, and `second` is a [`Second::unforked`] with its own. Both hold closures.
+pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *const Header, ops: &'static ForkOps) {
+    let (first, first_ops) = (first.0.cast_mut(), first.1);
+    let has_begun = Cell::new(false);
+    let _drop_unless_begun = Defer(|| {
+        if !has_begun.get() {
+            // SAFETY: both closures are still there.
+            unsafe {
+                cancel::run_destructors(&mut || (first_ops.drop_closure)(first));
+                cancel::run_destructors(&mut || (ops.side.drop_closure)(second.byte_add(ops.side_offset) as *mut ()));
+            }
+        }
+    });
+    cancel::checkpoint();
+    let span = Inherited::current();
+    let run_with = |list: Option<&ForkList>, offer: &dyn Fn(), withdraw: &dyn Fn()| {
+        has_begun.set(true);
+        // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`.
+        unsafe {
+            second.cast_mut().write(Header::new(ops, context::current(), list, span.as_ref()));
+            context::set_current(&(*second).fork.region);
+            offer();
+            let outcome = unwind::catch(|| (first_ops.call)(first));
+            withdraw();
+            finish(second, site, outcome.map(|()| Value { address: first, drop: first_ops.drop_result }));
+        }
+    };
+    let answer_if = |is_asked: bool| {
+        if is_asked {
+            Worker::answer_current_attention();
+        }
+    };
+    // SAFETY: the list outlasts this call. The fork is pushed and popped, or else queued, once.
+    cancel::apart_from_panics(|| unsafe {
+        match ForkList::current() {
+            Some(list) => {
+                run_with(Some(list), &|| answer_if(list.push(second.cast())), &|| answer_if(list.pop(&(*second).fork)));
+            }
+            None => with_queue(&|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())), &|| ())),
+        }
+    });
+}
+
+/// Calls `f` with a way to queue a job, which is sure to be run for as long as `f` lasts.
+fn with_queue(f: &dyn Fn(&dyn Fn(JobRef))) {
+    let priority = context::with_current(|region| region.env().priority);
+    runtime::with_current(|runtime| {
+        if let Some(isolated) = isolate::queue_for_children(runtime) {
+            return f(&|job| assert!(isolated.push(job).is_ok(), "an isolation outlasts its joins"));
+        }
+        let _open = runtime.tasks.keep_open().expect("`join` was called after its scheduler had been dropped");
+        f(&|job| runtime.inject(job, priority));
+    });
+}
+
+/// Ends the fork's region, and goes back to `parent`.
+///
+/// # Safety
+/// The fork's region is current, and nothing else refers to it.
+#[inline(always)]
+pub(super) unsafe fn end(fork: &Fork, parent: &Region) {
+    #[cold]
+    #[inline(never)]
+    unsafe fn clean_up(region: &Region) {
+        strand::drop_locals_of(region);
+        // SAFETY: nothing is below the region.
+        unsafe { region.end() };
+    }
+    // SAFETY: nothing else refers to the region, and `parent` was current before it.
+    unsafe {
+        if !fork.region.is_untouched() {
+            clean_up(&fork.region);
+        }
+        context::set_current(parent);
+    }
+}
+
+/// Sees to the second side once the `first` has ended, and ends the `join`. If this returns, both results are in place.
+/// If it unwinds, it has dropped them.
+///
+/// # Safety
+/// This points to the whole of a [`Second`], whose fork's region is current. The fork is in no list of forks.
+#[inline(never)]
+pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value, Payload>) {
+    // SAFETY: the caller's contract. A fork's region has a parent, and never moves.
+    let (fork, parent, (side, ops)) =
+        unsafe { (&(*this).fork, (*this).fork.region.parent().unwrap_unchecked(), Header::side(this)) };
+    if first.is_err() {
+        fork.region.cancel();
+    }
+    strand::drop_locals_of(&fork.region);
+    let take_back = |worker: Option<&Worker>| worker.is_some_and(|it| it.take_back(&fork.job, parent.env().priority));
+    let second = if !fork.region.is_fork_queued() || Worker::with_current(take_back) {
+        // SAFETY: the job was never queued, or has been taken back.
+        strand::run(&fork.region, parent.env(), |root| unsafe { call(this, root) })
+    } else {
+        // SAFETY: the job was queued. The thief writes the outcome before it opens the latch.
+        unsafe {
+            wait_for_thief(fork, site);
+            (*this).outcome.assume_init_read().into_inner()
+        }
+    };
+    // SAFETY: the second closure has ended.
+    unsafe { end(fork, parent) };
+    let is_cut_short = || cancel::is_cut_short(&fork.region) && parent.is_cancelled() && cancel::may_throw();
+    if first.is_ok() && second.is_ok() && !is_cut_short() {
+        return;
+    }
+    let failure_of = |outcome: Result<Value, Option<Payload>>| match outcome {
+        Ok(value) => {
+            // SAFETY: the side has stored its result, which nobody will take.
+            cancel::run_destructors(&mut || unsafe { (value.drop)(value.address) });
+            None
+        }
+        Err(failure) => failure,
+    };
+    let second = second.map(|()| Value { address: side, drop: ops.drop_result });
+    rethrow([failure_of(first.map_err(Some)), failure_of(second)])
+}
+
+/// Calls the second closure in the strand whose root is `root`, unless it is cancelled. A failure cancels the first.
+///
+/// # Safety
+/// This points to the whole of a [`Second`], whose closure is not otherwise used.
+unsafe fn call(this: *const Header, root: &Region) -> Outcome {
+    // SAFETY: the caller's contract. The span is on the stack of the `join`.
+    let ((side, ops), span) = unsafe { (Header::side(this), (*this).span.map(|span| span.as_ref())) };
+    let outcome = if root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
+        // SAFETY: this is the closure's only use.
+        cancel::run_destructors(&mut || unsafe { (ops.drop_closure)(side) });
+        Err(None)
+    } else {
+        // SAFETY: as above.
+        let mut call = || unsafe { (ops.call)(side) };
+        unwind::catch(|| if let Some(span) = span { span.run(&mut call) } else { call() }).map_err(Some)
+    };
+    if outcome.is_err() {
+        // SAFETY: the `join` stays until this side has ended.
+        unsafe { &(*this).fork.region }.cancel();
+    }
+    outcome
+}
+
+/// The `JobOps::run` of a fork.
+///
+/// # Safety
+/// The job is the start of a `Second` that has been queued, and the caller is a worker.
+unsafe fn run_queued(job: NonNull<Job>) {
+    let this = job.cast::<Header>().as_ptr();
+    // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
+    let (worker, region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
+    region.mark_fork_started();
+    worker.report_retired_tasks();
+    // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
+    let call = |root: &Region| unsafe { (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into())) };
+    let env = Env { hooks: None, panics_outside: 0, ..*region.env() };
+    let mut run = || worker.run_strand(region, env, Id::from_word(latch.addr()), call, |_, ()| ());
+    // Part of a task that asked for a larger stack gets one too, if the system has one to give.
+    let size = env.stack.and_then(|stack| StackSize::new(stack.size).ok()).filter(|&size| size > worker.stack_size());
+    if size.is_none_or(|size| worker.call_on_stack(size, &mut run).is_err()) {
+        run();
+    }
+    // SAFETY: this is the latch's one child, and the last use of the `join`.
+    unsafe { Latch::count_down(latch, 1) };
+}
+
+/// # Safety
+/// The job is a fork that is in a queue.
+unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
+    // SAFETY: the `join` stays until the job has run.
+    let region = unsafe { &job.cast::<Fork>().as_ref().region };
+    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
+    if is_cancelled {
+        region.cancel();
+    }
+    is_cancelled
+}
+
+/// Waits for a fork that another fiber or thread is to run.
+///
+/// # Safety
+/// The fork has been queued, and its first closure has ended. This is called once.
+unsafe fn wait_for_thief(fork: &Fork, site: Site) {
+    runtime::with_current(|runtime| {
+        // Watching for a cancellation has a cost, which a fork that has started need not pay.
+        let may_need_sweep = !fork.region.has_fork_started() && !runtime.is_simulated();
+        let on_cancel = may_need_sweep.then_some((&fork.region, || runtime.sweep_while_waiting()));
+        // SAFETY: a queued fork has a latch, and no more code runs directly in its region.
+        unsafe { (*fork.latch()).wait(1, (Reason::Join, site), on_cancel) };
+    });
+}
+
+/// Throws the failure that caused the other. A side that fails cancels its partner, so an ordinary cancellation is the
+/// cause only if there is neither a panic nor a cancellation with a target, such as that of `exit`.
+#[cold]
+fn rethrow(mut payloads: [Option<Payload>; 2]) -> ! {
+    let rank = |payload: &Option<Payload>| match payload.as_ref().map(Cancellation::of) {
+        Some(None) => 0,
+        Some(Some(cancellation)) if cancellation.target().is_some() => 1,
+        Some(Some(_)) => 2,
+        None => 3,
+    };
+    payloads.sort_by_key(rank);
+    let [chosen, other] = payloads;
+    cancel::discard(other);
+    chosen.map_or_else(|| cancel::throw(), |payload| unwind::resume(payload))
+}
