@@ -30,7 +30,7 @@ impl Id {
     /// An identity that is no address of an aligned value, for something that must not be taken for a later one.
     #[inline(always)]
     pub(crate) fn numbered(number: usize) -> Id {
-        Id(NonZero::<usize>::MIN | number.rotate_left(1))
+        Id(NonZero::<usize>::MIN | number << 1)
     }
 
     /// For keeping an optional identity in an atomic.

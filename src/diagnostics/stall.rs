@@ -25,7 +25,7 @@ const LOOKS_PER_DUMP: u32 = 4;
 const DEFAULT_REST: u32 = 100;
 const ASKED_REST: u32 = 5;
 /// A thread is blocked if it runs for less than one part in this many. One of low priority may just lack a core.
-const BLOCKED_SHARE: u32 = 50;
+const BLOCKED_SHARE: u32 = 500;
 const BLOCKED_SHARE_IF_LOW: u32 = 5000;
 
 /// Something wrong, with whatever would change if it came right.

@@ -23,8 +23,9 @@ pub struct Builder {
 
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
-    /// [entered](Handle::enter), whenever its main task waits, and on a thread that is waiting for one of them to finish.
-    /// A task never changes thread, so either call returns only once every task that has started there has finished.
+    /// [entered](Handle::enter), whenever its main task waits, and on a plain thread that joins one of them. A task never
+    /// changes thread, so either call returns only once every task that has started there has finished. For any other
+    /// waiter, such as one that has a timeout, a new thread runs them.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
         self

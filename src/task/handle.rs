@@ -56,7 +56,7 @@ impl<T> JoinHandle<T> {
     /// then; the task runs on.
     ///
     /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority). If its scheduler has
-    /// [no workers](crate::scheduler::Builder::workers), the calling thread runs that scheduler's tasks meanwhile.
+    /// [no workers](crate::scheduler::Builder::workers), some thread runs that scheduler's tasks meanwhile.
     ///
     /// ```
     /// let answer = marline::spawn(|| 6 * 7);
@@ -74,7 +74,7 @@ impl<T> JoinHandle<T> {
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
             self.hasten();
-            standby::for_tasks(slice::from_ref(&self.borrowed_task()), &|| _ = header.wait(&wait));
+            standby::for_tasks(slice::from_ref(&self.borrowed_task()), &wait, &|| _ = header.wait(&wait));
         }
         // SAFETY: the task has finished.
         let result = unsafe { self.take_for_joiner() };

@@ -177,7 +177,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
         tasks.iter().for_each(Task::hasten);
-        standby::for_tasks(tasks, &|| {
+        standby::for_tasks(tasks, &wait, &|| {
             let joiners = tasks.iter().map(|task| task.header().joiners());
             let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
             // With no arms, one has finished meanwhile.
@@ -201,7 +201,7 @@ pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
     tasks.iter().for_each(Task::hasten);
-    standby::for_tasks(tasks, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
+    standby::for_tasks(tasks, &wait, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
     tasks.iter().filter(|task| task.is_finished()).count()
 }
 

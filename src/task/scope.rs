@@ -33,8 +33,9 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 
 /// Runs `f`, which may spawn tasks that borrow, and waits for all of them.
 ///
-/// `f` runs on the calling thread. The wait is never cut short: if the caller is cancelled, so are the children. If
-/// that skips or stops any of them, `scope` unwinds once they have all ended. Otherwise it returns as usual.
+/// It begins with a [`checkpoint`](super::checkpoint), and `f` runs on the calling thread. The wait is never cut short:
+/// if the caller is cancelled, so are the children. If that skips or stops any of them, `scope` unwinds once they have
+/// all ended. Otherwise it returns as usual.
 ///
 /// ```
 /// let mut rows = vec![vec![0u8; 1024]; 64];
@@ -65,6 +66,7 @@ pub(crate) fn scope_on<'env, R>(
     runtime: Option<&Runtime>,
     f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
+    cancel::checkpoint();
     let (mut f, mut value) = (Some(f), None);
     let outcome = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {

@@ -1,50 +1,63 @@
 //! Waiting for tasks that no worker would start: those of a scheduler that has none, and those placed on a main thread.
 
+use std::sync::Arc;
 use std::thread;
 
 use super::{Task, queued};
-use crate::context::{self, cancel, strand, unwind};
-use crate::runtime::{self, GuestKind, Runtime, ServeResult, Worker, at_ordinary_priority};
-use crate::wait::{Reason, Wait, WaitQueue};
+use crate::context::{self, Region, cancel, strand, unwind};
+use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, at_ordinary_priority, workerless};
+use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 
-/// Calls `wait`, which waits for `tasks`. If one is queued on a scheduler that has no workers, some thread runs the tasks
-/// of that scheduler meanwhile.
+/// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread runs
+/// the tasks of that scheduler meanwhile.
 #[inline]
 #[track_caller]
-pub(super) fn for_tasks(tasks: &[Task], wait: &(dyn Fn() + Sync)) {
-    if !runtime::workerless::may_exist() {
-        return wait();
-    }
-    let mut stranded: Vec<(runtime::Handle, &Task)> = Vec::new();
-    for task in tasks {
-        if let Some(scheduler) = task.header().home().and_then(runtime::workerless::needing_guest)
-            && !stranded.iter().any(|(known, _)| known.0.erased() == scheduler.0.erased())
-        {
-            stranded.push((scheduler, task));
-        }
-    }
-    for_each(&stranded, wait);
-}
-
-#[track_caller]
-fn for_each(stranded: &[(runtime::Handle, &Task)], wait: &(dyn Fn() + Sync)) {
-    let Some(((scheduler, task), rest)) = stranded.split_first() else { return wait() };
+pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {
+    let mut stranded = if workerless::may_exist() { stranded(tasks) } else { Vec::new() };
+    // A task that starts on this thread keeps it until the task ends, so the wait could not be cut short.
+    let may_serve = || {
+        wait.deadline == Deadline::Never
+            && !context::with_current(Region::is_cancellable)
+            && !context::is_isolated()
+            && Worker::with_current(|worker| worker.is_none())
+    };
+    let own = stranded.pop_if(|_| may_serve());
+    stranded.into_iter().for_each(start_standby_thread);
+    let Some((scheduler, tasks)) = own else { return f() };
     standing_by(&scheduler.0, &|| {
-        // A task that starts on a guest keeps it until the task ends, so no other starts unless this one waits.
-        queued::run_first(task, &scheduler.0);
-        for_each(rest, wait);
+        // For the same reason, no other task starts unless these wait.
+        tasks.iter().for_each(|task| queued::run_first(task, &scheduler.0));
+        f();
     });
 }
 
-/// For a poll of a task's handle, after which the executor may sleep until the task has finished. Runs the task to its
-/// end if no thread is there to start it.
+/// For a poll of a task's handle, after which the executor may sleep until the task has finished.
 pub(super) fn for_polled_task(task: &Task) {
-    if runtime::workerless::may_exist()
-        && let Some(scheduler) = task.header().home().and_then(runtime::workerless::needing_guest)
-        && !scheduler.0.has_guest()
-    {
-        let wait = Wait::uncancellable(Reason::JoinHandle);
-        for_each(&[(scheduler, task)], &|| _ = task.header().wait(&wait));
+    if workerless::may_exist() {
+        stranded(std::slice::from_ref(task)).into_iter().for_each(start_standby_thread);
+    }
+}
+
+/// Those of `tasks` that no thread may ever start, by their scheduler.
+#[cold]
+fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
+    let mut stranded: Vec<(Handle, Vec<Task>)> = Vec::new();
+    for task in tasks {
+        let Some(scheduler) = task.header().home().and_then(workerless::needing_guest) else { continue };
+        match stranded.iter_mut().find(|(known, _)| Arc::ptr_eq(&known.0, &scheduler.0)) {
+            Some((_, its_tasks)) => its_tasks.push(task.clone()),
+            None => stranded.push((scheduler, vec![task.clone()])),
+        }
+    }
+    stranded
+}
+
+/// Has a new thread run the scheduler's tasks until these have finished.
+fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
+    let (thread, wait) = (drain_thread(&scheduler.0), Wait::uncancellable(Reason::JoinHandle));
+    let serve = move || standing_by(&scheduler.0, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
+    if let Err(error) = at_ordinary_priority(|| thread.spawn(serve)) {
+        panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");
     }
 }
 

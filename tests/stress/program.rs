@@ -82,6 +82,7 @@ impl Program {
         move || {
             let world = Arc::clone(self.world());
             world.started.add(1);
+            assert!(!std::thread::panicking(), "a new task is panicking");
             guests::expect_no_guard();
             let _end = OnDrop::new(|| _ = world.ended.add(1));
             let token = self.run();
@@ -91,7 +92,7 @@ impl Program {
     }
 
     pub fn run(mut self) -> Token {
-        let thread = std::thread::current().id();
+        let (thread, is_panicking) = (std::thread::current().id(), std::thread::panicking());
         for _ in 0..=self.rng.below(2) {
             if self.at.depth == 0 {
                 self.leaf()
@@ -99,6 +100,7 @@ impl Program {
                 self.nest()
             }
             self.check_level();
+            assert_eq!(std::thread::panicking(), is_panicking, "a neighbour's panic shows, or this stack's does not");
             assert_eq!(std::thread::current().id(), thread, "a started task changed thread");
         }
         self.token
@@ -122,7 +124,7 @@ impl Program {
     }
 
     pub fn wait_if_doomed(&self) {
-        if self.at.may_wait_for_ever() {
+        if self.at.is_doomed {
             Event::manual().wait();
             panic!("an endless wait returned");
         }

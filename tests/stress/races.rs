@@ -8,7 +8,7 @@ use marline::sync::{Event, Monitor, Semaphore};
 use marline::task;
 
 use crate::program::Program;
-use crate::support::spin_for;
+use crate::support::{OnDrop, spin_for};
 use crate::world::Tally;
 
 const TURNS: usize = 8;
@@ -120,6 +120,43 @@ impl Program {
             _ => _ = under_timeout(limit, work),
         }
         taken.get() == 1
+    }
+
+    /// Runs a construct whose parts meet no cancellation point, while a cancellation is on its way. If every part has
+    /// run, the result is complete and has to come out.
+    pub fn deliver(&mut self) {
+        let (construct, work, parts) = (self.rng.below(4), self.moment() / 2, 2);
+        let (ran, delivered) = (Tally::default(), Tally::default());
+        let part = || {
+            spin_for(work);
+            ran.add(1);
+        };
+        let run = || {
+            match construct {
+                0 => marline::blocking(|| (0..parts).for_each(|_| part())),
+                1 => _ = marline::join(part, part),
+                2 => marline::scope(|s| (0..parts).for_each(|_| _ = s.spawn(part))),
+                _ => {
+                    let mut graph = marline::Dag::<()>::builder();
+                    let first = graph.node("first", |_| part());
+                    graph.then(first, "second", |_| part());
+                    // The round's `cancel_all` can leave a node unfinished.
+                    let Ok(_) = graph.build().unwrap().run(&()) else { return };
+                }
+            }
+            delivered.add(1);
+        };
+        let limit = self.moment();
+        let _account =
+            OnDrop::new(|| assert_eq!(delivered.get() == 1, ran.get() == parts, "a complete result was dropped"));
+        match self.rng.below(3) {
+            0 => _ = under_timeout(limit, run),
+            way => marline::scope(|s| {
+                let task = s.spawn(run);
+                marline::sleep(limit);
+                if way == 1 { task.cancel() } else { s.cancel() }
+            }),
+        }
     }
 
     /// Two messages move between two channels, one at a time, so some case of a select is ready at every instant.

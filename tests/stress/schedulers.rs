@@ -26,7 +26,7 @@ impl Program {
         let (scheduler, mut part) = (small_scheduler(), self.offshoot());
         part.at.workers = 1;
         part.at.has_main = false;
-        part.at.holds_up_clean_up = true;
+
         scheduler.spawn(part.into_task());
         self.part().run();
     }

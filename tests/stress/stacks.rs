@@ -72,7 +72,7 @@ impl Program {
 
     pub fn computation(&mut self) {
         // If this program unwinds, the drop of the suspended body waits for that body's scopes.
-        let mut body = self.part_with(|at| (at.is_handled, at.holds_up_clean_up) = (true, true));
+        let mut body = self.part_with(|at| at.is_handled = true);
         if self.one_in(4) {
             return drop(effect::provide(|Suspend(token)| token, || body.run()));
         }
@@ -96,7 +96,7 @@ impl Program {
     /// The generator emits wherever its part suspends, and last the part's token. It may be dropped before that.
     pub fn generator(&mut self) {
         let mut body = self.branch();
-        body.at.holds_up_clean_up = true;
+
         let id = body.token.id;
         effect::scope(|s| {
             let mut items = s.generate(|out| out.emit(Some(body.run_switching(|| out.emit(None)))));
@@ -134,7 +134,7 @@ impl Program {
             for _ in 0..=self.rng.below(2) {
                 let (mut child, membership) = (self.branch(), running.guard());
                 child.at.is_doomed = true;
-                child.at.holds_up_clean_up = true;
+
                 s.spawn(move || {
                     let _membership = membership;
                     child.go_on();

@@ -23,12 +23,12 @@ pub const STEPS: &[Step] = &[
     step("parallel", 8, anywhere, Program::parallel),
     step("graph", 8, anywhere, Program::graph),
     step("hold", 24, anywhere, Program::hold),
-    step("meet", 24, has_help, Program::meet),
-    step("messages", 16, has_help, Program::pass_messages),
+    step("meet", 24, anywhere, Program::meet),
+    step("messages", 16, anywhere, Program::pass_messages),
     step("fibers", 10, anywhere, Program::fibers),
     step("computation", 8, anywhere, Program::computation),
     step("generator", 10, anywhere, Program::generator),
-    step("abandon", 4, |program| has_help(program) && may_upset(program), Program::abandon),
+    step("abandon", 4, may_upset, Program::abandon),
     step("timeout", 10, anywhere, Program::timeout),
     step("shield", 8, anywhere, Program::shield),
     step("bind", 6, anywhere, Program::bind),
@@ -44,7 +44,8 @@ pub const STEPS: &[Step] = &[
     step("while_running", 8, anywhere, Program::while_running),
     step("on_cancel", 3, anywhere, Program::on_cancel),
     step("with_stack", 3, anywhere, Program::with_stack),
-    step("race", 3, has_help, Program::race),
+    step("race", 3, anywhere, Program::race),
+    step("deliver", 4, may_upset, Program::deliver),
     step("select_ready", 1, anywhere, Program::select_ready),
 ];
 
@@ -65,10 +66,6 @@ fn anywhere(_: &Program) -> bool {
 
 fn may_upset(program: &Program) -> bool {
     !program.world().is_calm
-}
-
-fn has_help(program: &Program) -> bool {
-    program.at.has_help()
 }
 
 /// A spawned task is no child of the isolated region. It could start on a worker that then blocks on the lock.

@@ -40,14 +40,18 @@ impl Program {
             Ok(token) => assert_eq!(token.id, id, "a join gave another task's result"),
             Err(error) => {
                 assert!(!self.world().is_calm, "a task failed for no reason: {error}");
-                // Not `into_panic`: beside a neighbour that is unwinding, its caller counts as unwinding too.
+
                 assert!(error.is_cancelled() != error.is_panic());
             }
         }
     }
 
     pub fn spawn(&mut self) {
-        let (part, builder) = (self.offshoot(), self.builder());
+        // A low task may start on a background worker, and need a child that only the isolated workers could start.
+        let (part, builder) = (
+            self.offshoot(),
+            if self.at.is_isolated { Builder::new().priority(Priority::Normal) } else { self.builder() },
+        );
         self.spawn_with(part, |body| builder.spawn(body));
     }
 
@@ -61,8 +65,6 @@ impl Program {
             self.pause();
         }
         let joined = match self.rng.below(4) {
-            // Only a join runs a task in place.
-            _ if !self.at.has_help() => child.join(),
             0 => marline::block_on(child),
             1 => {
                 assert_eq!(task::wait_any(&[child.task()], Duration::MAX), Some(0));

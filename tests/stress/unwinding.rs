@@ -32,7 +32,6 @@ impl Program {
             at.is_handled = false;
             at.is_doomed = false;
             at.is_clean_up = true;
-            at.holds_up_clean_up = true;
         });
         OnDrop::new(|| {
             drop(part.run());
@@ -46,13 +45,12 @@ impl Program {
         self.part().run();
     }
 
-    /// Swallows a cancellation, which has to come again at the next wait.
-    ///
-    /// A panic is raised anew, since the callers do not know that they would have to stand as having caught one.
+    /// Swallows a cancellation, which has to come again at the next wait, and passes a panic on.
     pub fn catch(&mut self) {
         let part = self.part();
-        if panic::catch_unwind(AssertUnwindSafe(|| part.run())).is_err_and(|payload| payload.is::<Planned>()) {
-            self.panic();
+        match panic::catch_unwind(AssertUnwindSafe(|| part.run())) {
+            Err(payload) if payload.is::<Planned>() => panic::resume_unwind(payload),
+            _ => {}
         }
     }
 
@@ -61,7 +59,7 @@ impl Program {
         let mut thrower = self.branch();
         thrower.at.is_clean_up = false;
         let mut survivor = self.branch();
-        survivor.at.has_caught = true;
+
         let (has_neighbour, delay) = (!self.at.is_isolated && self.one_in(2), self.moment() * 2);
         let builder = || Builder::new().place(if has_neighbour { Place::Here } else { Place::Any });
         marline::scope(|s| {
@@ -99,7 +97,7 @@ impl Program {
 
 fn unwind_slowly(delay: Duration) {
     let _ = task::timeout(Duration::ZERO, || {
-        let _guard = OnDrop::new(|| task::shield(|| marline::sleep(delay)));
+        let _guard = OnDrop::new(|| marline::sleep(delay));
         forever();
     });
 }

@@ -115,14 +115,14 @@ fn ready_neighbour() -> Arc<Flag> {
 type Calls<'a> = &'a [(&'a str, &'a dyn Fn())];
 
 fn with_waits_that_end_at_once(test: impl FnOnce(Calls<'_>)) {
-    let (unbounded, bounded) = (channel::unbounded(), channel::bounded(1));
+    let unbounded = channel::unbounded();
     let (event, semaphore, pool) = (Event::manual(), Semaphore::new(1), Pool::bounded(1, || ()));
     event.signal();
     test(&[
         ("recv", &|| _ = (unbounded.0.send(()), unbounded.1.recv())),
         ("recv_timeout", &|| _ = (unbounded.0.send(()), unbounded.1.recv_timeout(AMPLE))),
         ("a select", &|| _ = (unbounded.0.send(()), Select::new().recv(&unbounded.1, |it| it).wait())),
-        ("a bounded send", &|| _ = (bounded.0.send(()), bounded.1.try_recv())),
+        ("block_on", &|| marline::block_on(async {})),
         ("Event", &|| event.wait()),
         ("Semaphore", &|| drop(semaphore.acquire())),
         ("Pool", &|| drop(pool.borrow())),

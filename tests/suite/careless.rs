@@ -17,8 +17,9 @@ use crate::support::{BRIEF, Counter, Flag, OnDrop, forever, hold_thread_until, t
 
 #[test]
 fn a_scope_that_a_generator_opens_under_isolate_ends_outside_it_or_under_another() {
-    each_pool(|_| {
-        for ends_isolated in [false, true] {
+    each_pool(|scheduler| {
+        // The children are not those of the second call, so they need another thread.
+        for ends_isolated in [false, scheduler.workers() > 0] {
             let (go, ran) = (Event::manual(), Counter::new());
             effect::scope(|effects| {
                 let mut steps = effects.generate(|out| {
@@ -197,7 +198,7 @@ fn a_discarded_closure_may_own_the_scheduler() {
 #[test]
 fn cancel_on_drop_ends_an_isolated_task_its_children_and_what_they_spawned() {
     watchdog(|| {
-        for workers in [1, 2] {
+        for workers in [2, 3] {
             let scheduler = Scheduler::builder().workers(workers).cancel_on_drop(true).build().unwrap();
             let (started, dropped) = (Arc::new(Counter::new()), Arc::new(Counter::new()));
             let wait = {

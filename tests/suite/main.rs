@@ -16,11 +16,14 @@ mod careless;
 mod channel;
 #[cfg(feature = "chrome-trace")]
 mod chrome_trace;
+mod complete_result;
 mod condvar;
+
 mod contract;
 mod dag;
 mod dedicated;
 mod default_scheduler;
+mod defaults;
 mod dump;
 mod effect;
 mod event;
@@ -70,6 +73,7 @@ mod timeout;
 #[cfg(feature = "tracing")]
 mod tracing_spans;
 mod unstarted;
+mod unwinding;
 mod unwinding_neighbour;
 mod wait_group;
 mod wait_sites;

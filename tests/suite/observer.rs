@@ -140,24 +140,21 @@ fn an_observer_may_spawn_under_its_own_lock() {
 }
 
 #[test]
-fn an_observer_may_open_a_scope_on_a_spare_thread() {
+fn an_observer_may_open_a_scope_whose_children_wait_for_one_another_at_every_moment() {
     let children = Arc::new(Counter::new());
     let counted = children.clone();
-    let observer = Each(move |moment, event: &TaskEvent<'_>| {
-        if moment == 's' && event.task().name() == Some("on a spare thread") {
-            marline::scope(|s| _ = s.spawn(|| counted.bump()));
+    let observer = Each(move |_, event: &TaskEvent<'_>| {
+        if event.task().name() == Some("watched") {
+            let both = marline::sync::Barrier::new(2);
+            marline::scope(|s| (0..2).for_each(|_| _ = s.spawn(|| (both.wait(), counted.bump()))));
         }
     });
     let scheduler = Scheduler::builder().workers(1).observer(Arc::new(observer)).build().unwrap();
-    let has_run = Flag::default();
-    let wait_for_spare = || {
-        marline::scope(|s| {
-            task::Builder::new().name("on a spare thread").spawn_scoped(s, || has_run.set());
-            hold_thread_until(|| has_run.is_set());
-        })
-    };
-    watchdog(|| scheduler.run(|| task::isolate(wait_for_spare)));
-    assert_eq!(children.get(), 1);
+    let watched = || task::Builder::new().name("watched").spawn(|| marline::sleep(BRIEF / 10)).join().unwrap();
+    watchdog(|| scheduler.run(|| (watched(), task::isolate(watched))));
+    // Each is spawned, starts, parks, resumes and finishes.
+    watchdog(|| drop(scheduler));
+    assert_eq!(children.get(), 2 * 5 * 2);
 }
 
 #[test]

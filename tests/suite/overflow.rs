@@ -30,6 +30,10 @@ fn an_unnamed_task_on_an_entered_thread_is_reported_with_the_schedulers_stack_si
     .assert_aborted_with(&["task '<unnamed>' has overflowed", "131072 bytes"]);
 }
 
+fn default_size_text() -> String {
+    format!("{} bytes", if usize::BITS < 64 { MIB } else { 2 * MIB })
+}
+
 #[test]
 fn a_child_that_overflows_is_named_and_not_its_parent() {
     in_child(|| {
@@ -37,7 +41,7 @@ fn a_child_that_overflows_is_named_and_not_its_parent() {
         let parent = move || marline::scope(|s| drop(named("child").spawn_scoped(s, recurse_for_ever)));
         with_pool(1, |_| named("parent").spawn(parent).join().unwrap());
     })
-    .assert_aborted_with(&["task 'child' has overflowed", "1048576 bytes"]);
+    .assert_aborted_with(&["task 'child' has overflowed", &default_size_text()]);
 }
 
 #[test]
@@ -91,7 +95,7 @@ fn frames_larger_than_a_page_that_do_not_probe_are_caught() {
 #[test]
 fn a_fiber_outside_any_task_is_reported() {
     in_child(|| fiber::scope(|s| s.spawn(recurse_for_ever).switch_to()))
-        .assert_aborted_with(&["a fiber has overflowed", "1048576 bytes"]);
+        .assert_aborted_with(&["a fiber has overflowed", &default_size_text()]);
 }
 
 #[test]

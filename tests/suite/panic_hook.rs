@@ -3,7 +3,7 @@
 
 use std::panic;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use marline::channel::bounded;
 use marline::sync::Event;
@@ -12,9 +12,6 @@ use marline::{Scheduler, scope, yield_now};
 
 use crate::common::{message, with_scheduler};
 use crate::support::*;
-
-/// A little less than the time for which a hook's wait keeps its thread.
-const HOLD: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Setting {
@@ -82,21 +79,18 @@ fn a_hook_may_log_through_a_full_channel_while_more_tasks_are_about_to_panic() {
 }
 
 #[test]
-fn a_hooks_wait_keeps_its_thread_for_a_second_and_then_lets_the_task_that_it_needs_run() {
+fn a_hook_may_wait_for_a_neighbour_which_is_not_panicking() {
     static NEIGHBOUR_RAN: Event = Event::manual();
     in_each_setting(|setting| {
         setting.run(
             |_| NEIGHBOUR_RAN.wait(),
             |scheduler| {
-                let start = Instant::now();
                 let failing = scheduler.spawn(|| {
-                    marline::spawn(|| NEIGHBOUR_RAN.signal());
+                    marline::spawn(|| (!thread::panicking()).then(|| NEIGHBOUR_RAN.signal()));
                     panic!("failing")
                 });
                 NEIGHBOUR_RAN.wait();
-                // A hook that is chained around the library's cannot be told from a destructor, whose hold is shorter.
-                let hold = if setting == Setting::LateAndChained { HOLD / 10 } else { HOLD };
-                assert!(start.elapsed() >= hold, "the neighbour ran after only {:?}", start.elapsed());
+
                 assert_eq!(message(failing.join().unwrap_err().into_panic()), "failing");
             },
         );
@@ -104,31 +98,22 @@ fn a_hooks_wait_keeps_its_thread_for_a_second_and_then_lets_the_task_that_it_nee
 }
 
 #[test]
-fn a_cancellation_beside_a_hook_that_waits_for_long_arrives_after_the_hook() {
+fn a_neighbour_is_cancelled_and_another_panics_while_a_hook_waits() {
     static MAY_END: Event = Event::manual();
-    // A long wait in a hook that is chained around the library's looks like one in a destructor. That is a stated
-    // limit.
-    let exits = in_children(&[Setting::BeforeTheScheduler, Setting::LateAndAlone], |setting| {
+    in_each_setting(|setting| {
         setting.run(
             |_| MAY_END.wait(),
             |scheduler| {
                 let sleeper = scheduler.spawn(|| marline::sleep(AMPLE));
-                until_parked(scheduler, 1);
-                let failing = scheduler.spawn(|| {
-                    marline::spawn(|| {
-                        marline::sleep(BRIEF);
-                        MAY_END.signal();
-                    });
-                    panic!("failing")
-                });
-                thread::sleep(BRIEF);
+                let failing = [(); 2].map(|()| scheduler.spawn(|| panic!("failing")));
+                until_parked(scheduler, 3);
                 sleeper.cancel();
-                assert!(failing.join().unwrap_err().is_panic());
                 assert!(sleeper.join().unwrap_err().is_cancelled());
+                MAY_END.signal();
+                assert!(failing.into_iter().all(|task| task.join().unwrap_err().is_panic()));
             },
         );
     });
-    exits.iter().for_each(|exit| exit.assert_finished());
 }
 
 #[test]

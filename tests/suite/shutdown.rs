@@ -145,30 +145,44 @@ fn a_spawn_that_races_the_drop_either_runs_or_joins_as_cancelled() {
 }
 
 #[test]
-fn a_drop_by_a_panic_drains_and_names_the_tasks_that_keep_it_waiting() {
+fn a_drop_by_a_panic_cancels_the_tasks_and_names_those_that_keep_it_waiting() {
     const LONG: Duration = Duration::from_millis(4500);
-    let variants = [(0, LONG), (2, LONG), (2, BRIEF)];
+    let variants = [(1, LONG), (2, BRIEF)];
     let exits = in_children(&variants, |(workers, time)| {
-        static FINISHED: Counter = Counter::new();
+        static ENDED: Counter = Counter::new();
+        static STARTED: Counter = Counter::new();
         let fail = || {
             let scheduler = Scheduler::builder().workers(workers).build().unwrap();
-            for (name, naps) in [("sleeper", 1), ("ticker", 20)] {
+            let spawn = |name: &str, body: fn(Duration)| {
                 Builder::new().name(name).spawn_on(&scheduler, move || {
-                    (0..naps).for_each(|_| marline::sleep(time / naps));
-                    FINISHED.bump();
-                });
-            }
-            Builder::new().name("prompt").spawn_on(&scheduler, || FINISHED.bump());
+                    let _end = ENDED.bump_on_drop();
+                    STARTED.bump();
+                    body(time);
+                })
+            };
+            spawn("shielded", |time| marline::task::shield(|| marline::sleep(time)));
+            spawn("endless", |_| forever());
+            until(|| STARTED.get() == 2);
             throw("owner")
         };
         assert_eq!(panic_message(fail), "owner");
-        assert_eq!(FINISHED.get(), 3);
+        assert_eq!(ENDED.get(), 2);
     });
     for (exit, (_, time)) in exits.iter().zip(variants) {
         exit.assert_finished();
-        let named = ["sleeper", "ticker", "prompt"].map(|name| exit.stderr.contains(name));
-        assert_eq!(named, [time == LONG, time == LONG, false], "{}", exit.stderr);
+        assert_eq!(["shielded", "endless"].map(|name| exit.stderr.contains(name)), [time == LONG, false]);
     }
+}
+
+#[test]
+fn a_main_task_that_outlasts_its_scheduler_is_told_why_it_cannot_fork_or_block() {
+    with_scheduler(1, |scheduler| {
+        scheduler.handle().enter(|| {
+            drop(scheduler);
+            assert!(panic_message(|| marline::join(|| 1, || 2)).contains("dropped"));
+            assert!(panic_message(|| marline::blocking(|| 1)).contains("dropped"));
+        });
+    });
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! While one task waits as it unwinds, `thread::panicking` is true for every task of its thread. Each of the others
-//! must still be cancelled, and never while it is unwinding itself.
+//! While one task waits as it unwinds, each of its neighbours must still be cancelled, and never while it is unwinding
+//! itself.
 
 use std::panic::{self, AssertUnwindSafe};
 

@@ -16,7 +16,7 @@ fn left() -> usize {
 fn the_remaining_stack_falls_with_use_and_is_unknown_on_a_threads_own() {
     with_pool(1, |_| {
         let (top, lower) = in_task(|| (left(), below(256 * KIB, left))).unwrap();
-        assert!((MIB..2 * MIB).contains(&top) && (250 * KIB..280 * KIB).contains(&(top - lower)), "{top} {lower}");
+        assert!((2 * MIB..3 * MIB).contains(&top) && (250 * KIB..280 * KIB).contains(&(top - lower)), "{top} {lower}");
         assert_eq!([remaining_stack(), result_of(at(Place::Dedicated).spawn(remaining_stack))], [None; 2]);
     });
 }

@@ -193,7 +193,7 @@ impl RegistryOwner {
         let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::new() });
         // Each owner counts from a place of its own, far from the others.
         static OWNERS: AtomicUsize = AtomicUsize::new(0);
-        let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits());
+        let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits() >> 1);
         RegistryOwner { registry, always_locks: always_locks || !BiasedLock::can_be_biased(), last_id }
     }
 

@@ -113,7 +113,10 @@ fn a_node_that_exits_or_is_cancelled_is_unfinished() {
     }
     let endings: [fn(); 3] = [
         || task::exit(),
-        cancel_self,
+        || {
+            cancel_self();
+            assert!(task::is_cancelled());
+        },
         || {
             cancel_self();
             task::checkpoint();

@@ -114,7 +114,7 @@ fn a_node_that_fails_or_exits_gives_up_its_turn() {
         let mut graph = Dag::builder();
         graph.try_node("fail", |_| Err::<(), _>("no"));
         graph.node::<(), _>("exit", |_| task::exit());
-        graph.node("cancel", |_| cancel_self());
+        graph.node("cancel", |_| (cancel_self(), task::is_cancelled()));
         let last = graph.node("last", |_| 1);
         graph.limit(1);
         let error = graph.build().unwrap().run_keep_going(&()).unwrap_err();

@@ -1,13 +1,15 @@
 //! An isolated task holds a std lock and forks. Its children may wait, though every other worker is stuck on that lock.
 
-use std::sync::{Arc, Mutex, Once};
-use std::thread;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once};
+use std::thread::{self, ThreadId};
 
 use marline::sync::{Barrier, Event};
-use marline::task::{Builder, Place, isolate};
-use marline::{Scheduler, join, parallel, scope, sleep};
+use marline::task::{self, Builder, Place, isolate};
+use marline::{JoinHandle, Scheduler, join, parallel, scope, sleep};
 
-use crate::common::{watchdog, with_pool};
+use crate::common::{each_pool, watchdog, with_pool};
 use crate::support::*;
 
 type Child<'a> = &'a (dyn Fn() + Sync);
@@ -130,63 +132,93 @@ fn children_may_wait_for_a_task_that_they_spawn() {
 }
 
 #[test]
-fn children_stay_on_the_thread_with_no_workers_and_in_a_simulation() {
-    for builder in [Scheduler::builder().workers(0), Scheduler::builder().simulate(1)] {
-        let (scheduler, home, finished) = (builder.build().unwrap(), this_thread(), Counter::new());
+fn children_stay_on_the_thread_and_may_wait_for_one_another_wherever_it_is() {
+    let test = || {
+        let (home, both, finished) = (this_thread(), Barrier::new(2), Counter::new());
         let child = || {
             sleep(BRIEF / 20);
+            both.wait();
             assert_eq!(this_thread(), home);
             finished.bump();
         };
-        watchdog(|| scheduler.enter(|| FORKS.iter().for_each(|(_, fork)| isolate(|| fork(&child)))));
+        FORKS.iter().for_each(|(_, fork)| isolate(|| fork(&child)));
         assert_eq!(finished.get(), 2 * FORKS.len());
-    }
+    };
+    watchdog(test);
+    watchdog(|| Scheduler::builder().simulate(1).build().unwrap().enter(test));
+    each_pool(|_| {
+        test();
+        in_task(test).unwrap();
+        marline::blocking(test);
+        scope(|s| _ = at(Place::Dedicated).spawn_scoped(s, test));
+    });
 }
 
 #[test]
-fn a_task_that_an_ended_isolate_left_on_a_spare_thread_can_spawn_for_another_isolate() {
-    with_pool(1, |_| {
-        let (sender, receiver) = marline::channel::bounded::<marline::JoinHandle<i32>>(1);
-        let [is_isolated, has_started, may_spawn] = [(); 3].map(|()| Arc::new(Event::manual()));
-        let wait_for_task = || {
-            is_isolated.signal();
-            receiver.recv().unwrap().join().unwrap()
-        };
-        scope(|s| {
-            let other = at(Place::Worker(0)).spawn_scoped(s, || isolate(wait_for_task));
-            is_isolated.wait();
-            let (started, go) = (Arc::clone(&has_started), Arc::clone(&may_spawn));
-            let task = isolate(|| {
-                let task = marline::spawn(move || {
-                    started.signal();
-                    go.wait();
-                    result_of(marline::spawn(|| 7))
-                });
-                has_started.wait();
-                task
-            });
-            may_spawn.signal();
-            sender.send(task).unwrap();
-            assert_eq!(other.join().unwrap(), 7);
+fn an_unstarted_task_that_it_waits_for_in_any_way_runs_on_its_thread() {
+    let waits: [fn(JoinHandle<ThreadId>) -> ThreadId; 4] = [
+        |task| task.join().unwrap(),
+        |task| marline::block_on(task).unwrap(),
+        |task| task::wait_any(&[task.task()], AMPLE).and(task.join().ok()).unwrap(),
+        |task| (task::wait_all(&[task.task()], AMPLE) == 1).then(|| task.join().unwrap()).unwrap(),
+    ];
+    let nap = || (sleep(BRIEF / 20), this_thread()).1;
+    with_pool(1, |scheduler| {
+        for (wait, place) in waits.into_iter().flat_map(|wait| [(wait, Place::Any), (wait, Place::Here)]) {
+            scheduler.run(|| assert_eq!(isolate(|| wait(at(place).spawn(nap))), this_thread()));
+        }
+    });
+}
+
+#[test]
+fn a_join_of_such_a_task_can_time_out_and_the_task_goes_on_afterwards() {
+    with_pool(1, |scheduler| {
+        scheduler.run(|| {
+            let (sender, receiver) = marline::channel::bounded(0);
+            let late = marline::spawn(move || receiver.recv().unwrap());
+            assert_eq!(isolate(|| task::wait_any(&[late.task()], BRIEF)), None);
+            sender.send(7).unwrap();
+            assert_eq!(late.join().unwrap(), 7);
         });
     });
 }
 
 #[test]
-fn a_task_on_the_main_thread_can_spawn_while_the_only_worker_waits_for_it_under_isolate() {
-    with_pool(1, |_| {
-        let wait_for_main = || result_of(at(Place::Main).spawn(|| result_of(marline::spawn(|| 7))));
-        assert_eq!(result_of(at(Place::Worker(0)).spawn(move || isolate(wait_for_main))), 7);
+fn a_neighbour_that_is_ready_or_woken_runs_only_after_the_children_and_in_its_order() {
+    with_pool(1, |scheduler| {
+        scheduler.run(|| {
+            let (gates, order) = ([(); 3].map(|()| Event::manual()), Mutex::new(Vec::new()));
+            let note = |name| order.lock().unwrap().push(name);
+            scope(|s| {
+                for (gate, name) in gates.iter().zip(["before", "inside", "nested"]) {
+                    s.spawn(move || (gate.wait(), note(name)));
+                }
+                until_parked(scheduler, 3);
+                gates[0].signal();
+                isolate(|| {
+                    let nested = || isolate(|| join(|| gates[2].signal(), || (sleep(BRIEF / 5), note("grandchild"))));
+                    join(|| (gates[1].signal(), nested()), || (sleep(BRIEF / 5), note("child")));
+                });
+            });
+            assert_eq!(*order.lock().unwrap(), ["grandchild", "child", "before", "inside", "nested"]);
+        });
     });
 }
 
 #[test]
-fn a_spawned_task_starts_while_the_only_worker_keeps_running_children_under_isolate() {
-    with_pool(1, |_| {
-        let work_until_it_has_run = || {
-            let task = marline::spawn(|| ());
-            until(|| scope(|s| s.spawn(|| task.is_finished()).join().unwrap()));
-        };
-        result_of(at(Place::Worker(0)).spawn(move || isolate(work_until_it_has_run)));
+fn a_tree_of_children_needs_few_stacks_and_no_thread() {
+    fn leaves(depth: u32, most_stacks: &AtomicUsize) -> usize {
+        if depth == 0 {
+            most_stacks.fetch_max(marline::scheduler::current().metrics().stacks, Relaxed);
+            return 1;
+        }
+        let half = || leaves(depth - 1, most_stacks);
+        let (a, b) = if depth % 2 == 0 { join(half, half) } else { scope(|s| (s.spawn(half).join().unwrap(), half())) };
+        a + b
+    }
+    with_pool(2, |scheduler| {
+        let most_stacks = AtomicUsize::new(0);
+        assert_eq!(scheduler.run(|| isolate(|| leaves(12, &most_stacks))), 1 << 12);
+        assert!(most_stacks.into_inner() <= 12);
     });
 }

@@ -125,18 +125,17 @@ fn with_no_workers_an_isolated_scope_runs_a_child_that_another_thread_has_spawne
 }
 
 #[test]
-fn the_children_of_an_isolate_may_isolate_themselves_and_still_wait_for_each_other() {
-    let test = || {
-        let barrier = marline::sync::Barrier::new(4);
-        let child = || task::isolate(|| marline::join(|| barrier.wait(), || barrier.wait()));
-        task::isolate(|| marline::scope(|s| (0..2).for_each(|_| _ = s.spawn(child))));
-        let child = || task::isolate(|| barrier.wait());
-        task::isolate(|| marline::scope(|s| (0..4).for_each(|_| _ = s.spawn(child))));
-    };
-    for workers in [1, 2, 8] {
-        with_pool(workers, |_| {
-            test();
-            in_task(test).unwrap();
-        });
-    }
+fn a_child_that_isolates_itself_shuts_out_its_siblings_but_not_its_own_children() {
+    everywhere(|| {
+        let inside = Counter::new();
+        let child = || {
+            task::isolate(|| {
+                let (before, both) = (inside.bump(), marline::sync::Barrier::new(2));
+                marline::join(|| both.wait(), || (sleep(BRIEF / 10), both.wait()));
+                assert_eq!(inside.get(), before + 1);
+            })
+        };
+        task::isolate(|| marline::scope(|s| (0..3).for_each(|_| _ = s.spawn(child))));
+        assert_eq!(inside.get(), 3);
+    });
 }

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
 use marline::channel::{Select, bounded};
-use marline::sync::{Event, Monitor, Mutex, Once, RwLock};
+use marline::sync::{Condvar, Event, Monitor, Mutex, Once, Pool, RwLock, Semaphore};
 use marline::task::{Builder, Place, isolate};
 use marline::{Scheduler, scope};
 
@@ -181,5 +181,85 @@ fn a_once_whose_initialiser_fails_passes_over_them() {
             let call = || _ = once.call_once(|| ());
             trial.run(call, call, release, || ());
         });
+    });
+}
+
+#[test]
+fn a_semaphore_passes_over_them() {
+    each_trial(|trial| {
+        let permits = Semaphore::new(2);
+        let (held, take) = (permits.acquire_many(2), || drop(permits.acquire_many(2)));
+        trial.run(take, take, || drop(held), || ());
+        assert_eq!(permits.available_permits(), 2);
+    });
+}
+
+#[test]
+fn a_pool_passes_over_them() {
+    each_trial(|trial| {
+        let pool = Pool::bounded(1, || ());
+        let (held, take) = (pool.borrow(), || drop(pool.borrow()));
+        trial.run(take, take, || drop(held), || ());
+    });
+}
+
+#[test]
+fn an_auto_event_passes_over_them_and_loses_no_signal() {
+    for any in [false, true] {
+        each_trial(|trial| {
+            let (event, idle) = (Event::auto(), Event::auto());
+            let wait = || if any { assert_eq!(Event::wait_any(&[&idle, &event]), 1) } else { event.wait() };
+            let taken = Counter::new();
+            // Signals do not add up, so each waits until the last has been taken.
+            let signal_again = || {
+                let before = taken.get();
+                event.signal();
+                until(|| taken.get() > before);
+            };
+            trial.run(|| _ = (wait(), taken.bump()), wait, || event.signal(), signal_again);
+            assert!(!event.is_signalled());
+        });
+    }
+}
+
+#[test]
+fn signals_for_waiters_that_are_all_shut_out_do_not_merge() {
+    with_pool(1, |scheduler| {
+        scheduler.run(|| {
+            let event = Event::auto();
+            scope(|s| {
+                (0..3).for_each(|_| _ = s.spawn(|| event.wait()));
+                until_parked(scheduler, 3);
+                event.signal();
+                isolate(|| (0..4).for_each(|_| event.signal()));
+            });
+            assert!(event.try_wait() && !event.try_wait());
+        });
+    });
+}
+
+#[test]
+fn a_monitors_message_passes_over_them() {
+    each_trial(|trial| {
+        let monitor = Monitor::new();
+        trial.run(|| monitor.subscribe(), || monitor.subscribe(), || monitor.notify(()), || monitor.notify(()));
+        assert_eq!(monitor.queue_info().queued, 0);
+    });
+}
+
+#[test]
+fn notify_one_passes_over_them() {
+    each_trial(|trial| {
+        let (items, arrived) = (Mutex::new(0), Condvar::new());
+        let take = || {
+            let mut items = items.lock();
+            arrived.wait_while(&mut items, |items| *items == 0);
+            *items -= 1;
+        };
+        let give = || {
+            *items.lock() += 1;
+            arrived.notify_one();
+        };
+        trial.run(take, take, give, give);
     });
 }

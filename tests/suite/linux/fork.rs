@@ -105,40 +105,27 @@ fn a_scheduler_that_had_threads_says_why_it_cannot_be_used_and_can_be_dropped() 
 }
 
 #[test]
-fn a_scheduler_with_no_thread_but_its_timer_goes_on_with_its_tasks() {
-    let body = || {
+fn a_scheduler_with_no_workers_is_refused_too() {
+    in_child(|| {
         let scheduler = Scheduler::builder().workers(0).build().unwrap();
-        let time_out = || assert!(task::timeout(BRIEF, forever).is_err());
-        scheduler.enter(time_out);
-        // A timer thread that is still at work when the process forks may hold a lock.
-        std::thread::sleep(10 * BRIEF);
-        scheduler.enter(|| passes_in_fork(time_out));
-        let queued = scheduler.spawn(time_out);
-        passes_in_fork(move || {
-            scheduler.enter(|| queued.join().unwrap());
-            drop(scheduler);
+        let task = scheduler.spawn(|| 7);
+        passes_in_fork(|| {
+            is_refused(|| scheduler.enter(|| ()));
+            is_refused(|| task::wait_all(&[task.task()], Duration::MAX));
         });
-    };
-    in_child(body).assert_finished();
+        assert_eq!(task.join().unwrap(), 7);
+    })
+    .assert_finished();
 }
 
 #[test]
-fn two_threads_of_a_child_can_be_the_first_to_use_such_a_scheduler() {
-    let body = || {
-        let scheduler = Scheduler::builder().workers(0).build().unwrap();
-        let arrived = Counter::new();
-        let first_use = || {
-            arrived.bump();
-            while arrived.get() < 2 {
-                std::hint::spin_loop();
-            }
-            scheduler.metrics()
-        };
-        for _ in 0..40 {
-            passes_in_fork(|| std::thread::scope(|s| _ = (s.spawn(first_use), first_use())));
-        }
-    };
-    in_child(body).assert_finished();
+fn a_task_that_waits_as_it_unwinds_is_alone_in_that_in_the_child_too() {
+    in_child(|| {
+        let check = || assert_eq!(marline::spawn(crate::unwinding::who_is_panicking).join().unwrap(), (true, false));
+        check();
+        passes_in_fork(check);
+    })
+    .assert_finished();
 }
 
 #[test]
