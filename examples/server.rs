@@ -14,6 +14,8 @@
 //! The reactor is that of `async-io`. `block_on` turns its futures into plain `Read` and `Write` calls that park only
 //! their task. The timeouts and the stop are cancellations, which unwind out of those calls.
 
+mod signals;
+
 use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -73,7 +75,7 @@ fn parse_arguments() -> Result<Arguments, lexopt::Error> {
 
 fn run(Arguments { address, timeout }: Arguments) -> Result<(), Box<dyn Error>> {
     static STOP: Event = Event::manual();
-    ctrlc::set_handler(|| {
+    signals::on_stop(|| {
         // A second signal does not wait for the replies in progress.
         if STOP.is_signalled() {
             process::exit(INTERRUPTED);

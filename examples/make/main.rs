@@ -16,6 +16,8 @@
 
 mod rules;
 mod shell;
+#[path = "../signals/mod.rs"]
+mod signals;
 mod stale;
 
 use std::error::Error;
@@ -127,7 +129,7 @@ fn make(arguments: &Arguments) -> Result<ExitCode> {
 /// Runs `work` as a task that Ctrl-C cancels, and then gives `None`. A second Ctrl-C ends the process at once.
 fn until_interrupted<T: Send>(work: impl FnOnce() -> T + Send) -> Result<Option<T>> {
     static SIGNALLED: Event = Event::manual();
-    ctrlc::set_handler(|| {
+    signals::on_stop(|| {
         if SIGNALLED.is_signalled() {
             process::exit(INTERRUPTED.into());
         }

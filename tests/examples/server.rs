@@ -266,6 +266,29 @@ mod unix {
         assert_eq!(server.exit_code(), Some(0));
     }
 
+    /// The test reads what the kernel says, since nothing shows that an ignored signal has arrived.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_hangup_stops_it_unless_that_signal_was_ignored_as_under_nohup() {
+        use nix::sys::signal::{SigHandler, signal};
+        let start = |handler| {
+            // SAFETY: neither handler is a function, and `signal` neither allocates nor takes a lock.
+            let set_handler = move || Ok(unsafe { signal(Signal::SIGHUP, handler) }.map(drop)?);
+            // SAFETY: as above.
+            Server::start_with("server-hangup", NEVER, |command| _ = unsafe { command.pre_exec(set_handler) })
+        };
+        let mut server = start(SigHandler::SigDfl);
+        server.signal(Signal::SIGHUP);
+        assert_eq!(server.exit_code(), Some(0));
+
+        let server = start(SigHandler::SigIgn);
+        let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+        assert_eq!(u64::from_str_radix(ignored.trim(), 16).unwrap() >> (Signal::SIGHUP as u32 - 1) & 1, 1);
+        server.signal(Signal::SIGHUP);
+        assert_eq!(server.connect().ask("echo a\n"), "a\n");
+    }
+
     #[test]
     fn a_second_signal_does_not_wait_for_replies() {
         let mut server = Server::start("server-second-signal", NEVER);
