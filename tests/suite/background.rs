@@ -262,3 +262,12 @@ fn low_threads_are_nice_and_the_threads_that_they_cause_to_start_are_not() {
         });
     }
 }
+
+/// A thread in the idle class can hold up the exit of its process for a second on a busy machine.
+#[cfg(target_os = "linux")]
+#[test]
+fn low_threads_stay_in_the_ordinary_scheduling_class() {
+    // SAFETY: the call takes no pointers, and id 0 is the calling thread. musl's wrapper for it always fails.
+    let class = || unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) };
+    with_background(1, 1, |scheduler| assert_eq!(result_of(low().spawn_on(&scheduler, class)), class()));
+}

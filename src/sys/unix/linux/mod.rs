@@ -13,14 +13,11 @@ pub(super) const MAP_FLAGS: libc::c_int =
     libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
 pub(crate) const DISCARD_KEEPS_GUARDS: bool = true;
 
-/// Gives the calling thread the weakest claim to a core.
+/// Makes the calling thread as nice as can be. In the idle class it could hold up the exit of its process for a second
+/// on a busy machine.
 pub(crate) fn lower_thread_priority() -> std::io::Result<()> {
-    // SAFETY: these calls read only the parameter, for which zero is valid. On Linux, id 0 is the calling thread alone.
-    unsafe {
-        super::check(libc::setpriority(libc::PRIO_PROCESS, 0, 19))?;
-        // A nice thread may finish its slice first. One in the idle class gives way at once to any that wakes.
-        super::check(libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()))
-    }
+    // SAFETY: the call takes no pointers. On Linux, id 0 is the calling thread alone.
+    super::check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) })
 }
 
 /// A huge page would make every stack resident in full. A kernel without them refuses, which is as good.
