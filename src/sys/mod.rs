@@ -14,7 +14,7 @@ mod windows;
 pub(crate) use loader::stay_loaded;
 pub(crate) use os::{
     DISCARD_KEEPS_GUARDS, Mapping, STACK_HEADER, affinity, discard_pages, fence, guard_stack, lower_thread_priority,
-    page_size, park, watch_for_overflow,
+    own_parallelism, page_size, park, watch_for_overflow,
 };
 pub(crate) use stack::StackBounds;
 pub(crate) use switch::{Context, check_shadow_stack};

@@ -220,6 +220,17 @@ fn affinity_shows_in_each_workers_mask() {
     });
 }
 
+#[test]
+fn the_default_number_of_workers_follows_the_affinity_mask_of_the_process() {
+    use windows_sys::Win32::System::Threading::{GetCurrentProcess, SetProcessAffinityMask};
+    in_child(|| {
+        // SAFETY: the handle of the current process is always valid.
+        assert_ne!(unsafe { SetProcessAffinityMask(GetCurrentProcess(), 1 << (own_cores()[0] % 64)) }, 0);
+        assert_eq!(Scheduler::new().unwrap().workers(), 1);
+    })
+    .assert_finished();
+}
+
 /// Each thread keeps its timer in a thread-local, which may be destroyed before another's destructor waits.
 #[test]
 fn a_thread_times_out_and_is_woken_both_before_and_after_it_has_lost_its_timer() {

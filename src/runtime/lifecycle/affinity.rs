@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use super::at_ordinary_priority;
 use super::config::invalid;
 use crate::sys::affinity::{allowed_cores, confine_to, main_thread_cores};
-use crate::sys::stay_loaded;
+use crate::sys::{own_parallelism, stay_loaded};
 
 /// No system numbers more cores than this, so a longer list is cut short.
 const MOST_CORES: usize = 1 << 16;
@@ -51,12 +51,6 @@ impl Affinity {
     }
 }
 
-/// How many threads can run at once, given the calling thread's cores and the quota of the process.
-pub(super) fn own_parallelism() -> usize {
-    // Only std looks at the quotas of parent cgroups. Only `num_cpus` has an answer where std has an error.
-    num_cpus::get().min(thread::available_parallelism().map_or(usize::MAX, usize::from))
-}
-
 pub(in crate::runtime) struct UsableCores {
     usable: Affinity,
     /// The cores of the thread that built the scheduler, or else of the main thread.
@@ -73,9 +67,11 @@ impl UsableCores {
         if cores.len() <= own.len() {
             return None;
         }
-        // Only a thread that has those cores can count them, and the caller must not be moved from its own.
-        let count = || confine_to(&cores).map(|()| own_parallelism()).ok();
-        let parallelism = thread::scope(|s| thread::Builder::new().spawn_scoped(s, count).ok()?.join().ok()?)?;
+        // Only a thread that has those cores can count them. The caller borrows them for that, because inside a
+        // library's constructor it could not wait for another thread.
+        confine_to(&cores).ok()?;
+        let parallelism = own_parallelism();
+        confine_to(&own).ok()?;
         Some(UsableCores { allowed: cores.as_slice().into(), usable: Affinity::any_of(cores), parallelism })
     }
 

@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use super::affinity::{Affinity, UsableCores, own_parallelism};
+use super::affinity::{Affinity, UsableCores};
 use crate::fiber::StackSize;
 use crate::runtime::inspect::Observer;
+use crate::sys::own_parallelism;
 
 const MAX_WORKERS: usize = 4096;
 

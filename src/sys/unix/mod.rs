@@ -21,6 +21,12 @@ pub(crate) mod park {
     pub(crate) use std::thread::{Thread, current, park, park_timeout};
 }
 
+/// How many threads can run at once, given the calling thread's cores and the quota of the process.
+pub(crate) fn own_parallelism() -> usize {
+    // Only std looks at the quotas of parent cgroups. Only `num_cpus` has an answer where std has an error.
+    num_cpus::get().min(std::thread::available_parallelism().map_or(usize::MAX, usize::from))
+}
+
 /// Turns a libc status into a result.
 fn check(status: libc::c_int) -> std::io::Result<()> {
     if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }

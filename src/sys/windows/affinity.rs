@@ -5,7 +5,10 @@
 use std::{io, ptr};
 
 use windows_sys::Win32::System::SystemInformation::GROUP_AFFINITY;
-use windows_sys::Win32::System::Threading::{GetCurrentThread, GetThreadGroupAffinity, SetThreadGroupAffinity};
+use windows_sys::Win32::System::Threading::{
+    GetActiveProcessorCount, GetCurrentProcess, GetCurrentThread, GetProcessAffinityMask, GetProcessGroupAffinity,
+    GetThreadGroupAffinity, SetThreadGroupAffinity,
+};
 
 use super::check;
 
@@ -17,6 +20,31 @@ pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
     check(unsafe { GetThreadGroupAffinity(GetCurrentThread(), &mut affinity) } != 0)?;
     let first = usize::from(affinity.Group) * GROUP_SIZE;
     Ok((0..GROUP_SIZE).filter(|bit| affinity.Mask >> bit & 1 != 0).map(|bit| first + bit).collect())
+}
+
+/// How many new threads can run at once. They get the cores of the process. std and `num_cpus` count every core of one
+/// group instead, whatever the mask.
+pub(crate) fn own_parallelism() -> usize {
+    /// The call may refuse an array that is aligned only as its elements are.
+    #[repr(align(4))]
+    struct Groups([u16; 64]);
+
+    let (mut groups, mut group_count, mut mask, mut system_mask) = (Groups([0; 64]), 64, 0, 0);
+    // SAFETY: the pointers are to locals, and `group_count` is the length of the array.
+    let has_groups = unsafe {
+        GetProcessAffinityMask(GetCurrentProcess(), &mut mask, &mut system_mask);
+        GetProcessGroupAffinity(GetCurrentProcess(), &mut group_count, groups.0.as_mut_ptr()) != 0
+    };
+    // From Windows 11 a process spans all groups unless it is confined, and its mask describes only one of them.
+    if has_groups && group_count > 1 && mask == system_mask {
+        // SAFETY: the call takes no pointers.
+        let cores_in = |&group: &u16| unsafe { GetActiveProcessorCount(group) } as usize;
+        groups.0[..group_count.into()].iter().map(cores_in).sum()
+    } else if mask != 0 {
+        mask.count_ones() as usize
+    } else {
+        num_cpus::get()
+    }
 }
 
 /// Nothing needs this here, where a new thread gets the cores of the process and not those of its parent.

@@ -7,6 +7,7 @@ mod library;
 mod memory;
 pub(crate) mod park;
 
+pub(crate) use affinity::own_parallelism;
 pub(super) use exceptions::on_unhandled_exception;
 pub(crate) use exceptions::watch_for_overflow;
 pub(super) use library::pin_own_library;
