@@ -78,6 +78,8 @@ impl Runtime {
         let runtime = self.handle().0;
         at_ordinary_priority(move || {
             let low_priority = (priority == Priority::Low).then(|| self.starter.low_priority()).transpose()?;
+            // Dedicated tasks may go on to take every thread that the system allows.
+            let _ = self.timer.start();
             let mut state = self.dedicated.state();
             if state.running.len() >= MAX_DEDICATED_THREADS {
                 return Err(io::Error::other(format!("a scheduler has at most {MAX_DEDICATED_THREADS} at a time")));

@@ -90,11 +90,11 @@ impl Runtime {
         (queues, background): (SharedQueues, Option<SharedQueues>),
     ) -> Arc<Runtime> {
         let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
-        let pool = |role, max_threads| PoolSettings::new(helpers(role), max_threads, stack_size, &config);
+        let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
+        let pool = |role, max_threads| PoolSettings::new(helpers(role), &timer, max_threads, stack_size, &config);
         let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
         let spares = SpareThreads::new(pool("spare", MAX_SPARE_THREADS));
         let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
-        let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
         let starter = Starter::new(helpers("starter"));
         Arc::new_cyclic(|this| Runtime {
             this: this.clone(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
+use super::time::TimerThread;
 use crate::base::{IgnorePoison, is_locked_or};
 use crate::fiber::StackSize;
 use crate::sys::fork::generation;
@@ -32,6 +33,7 @@ impl<F: Fn() + Send + Sync> Work for F {
 #[derive(Clone)]
 pub(super) struct PoolSettings {
     threads: HelperThreads,
+    timer: Arc<TimerThread>,
     max_threads: usize,
     stack_size: usize,
     /// The default scheduler never shuts down, so nobody would join its threads.
@@ -39,12 +41,26 @@ pub(super) struct PoolSettings {
 }
 
 impl PoolSettings {
-    pub(super) fn new(threads: HelperThreads, max_threads: usize, stack_size: StackSize, config: &Config) -> Self {
+    pub(super) fn new(
+        threads: HelperThreads,
+        timer: &Arc<TimerThread>,
+        max_threads: usize,
+        stack_size: StackSize,
+        config: &Config,
+    ) -> Self {
         let stack_size = stack_size.bytes().max(LEAST_STACK);
-        PoolSettings { threads, max_threads, stack_size, detaches_threads: config.is_permanent }
+        PoolSettings {
+            threads,
+            timer: Arc::clone(timer),
+            max_threads,
+            stack_size,
+            detaches_threads: config.is_permanent,
+        }
     }
 
     pub(super) fn spawn(&self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+        // The pool may go on to take every thread that the system allows.
+        let _ = self.timer.start();
         self.threads.spawn(thread::Builder::new().stack_size(self.stack_size), f)
     }
 }

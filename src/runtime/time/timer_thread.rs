@@ -3,9 +3,12 @@
 //! The alarms are kept in shards, so that threads which set and withdraw them share no lock. A setter publishes its
 //! shard's next deadline, and then reads when the timer thread will wake. That thread first withdraws that time, and
 //! then reads the shards. So either it sees the alarm, or the setter sees that it has to wake it.
+//!
+//! A scheduler starts this thread before any that it starts on demand, since those may take all that the system allows.
+//! A `timeout` elsewhere in the process, whose own timer is then refused a thread, borrows one that is running.
 
 use std::io;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -17,13 +20,17 @@ use crossbeam_utils::CachePadded;
 use super::Chore;
 use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until, is_locked_or};
 use crate::context::Region;
-use crate::runtime::lifecycle::HelperThreads;
+use crate::runtime::lifecycle::{HelperThreads, at_ordinary_priority};
 use crate::shim;
+use crate::sys::fork::PerProcess;
 use crate::wake::{Mailbox, WakeList};
 
 const SHARDS: usize = 64;
 /// Times are kept in atomics as nanoseconds since the timer was made.
 const NEVER: u64 = u64::MAX;
+
+/// The timers that have started a thread.
+static STARTED: PerProcess<Mutex<Vec<Weak<TimerThread>>>> = PerProcess::new(Mutex::default);
 
 enum Alarm {
     /// Makes a computing worker look at its timers and ready fibers.
@@ -135,7 +142,31 @@ impl TimerThread {
                 back_off_until(|| !self.shards[key.shard].alarms().cancelling.contains(&address));
             }
         });
-        self.wake_by(deadline).map(|()| f())
+        match self.wake_by(deadline) {
+            Ok(()) => Ok(f()),
+            Err(refusal) => TimerThread::any_running().ok_or(refusal)?.cancelling_at(deadline, region, f),
+        }
+    }
+
+    fn any_running() -> Option<Arc<TimerThread>> {
+        let started = STARTED.get().lock().ignore_poison().clone();
+        started.iter().filter_map(Weak::upgrade).find(|timer| timer.control().thread.is_some())
+    }
+
+    /// Starts the thread, unless it is running.
+    pub(in crate::runtime) fn start(self: &Arc<Self>) -> io::Result<()> {
+        // A low thread must not hold the lock while it waits for the starter thread, which may want the lock too.
+        at_ordinary_priority(|| {
+            let mut control = self.control();
+            if control.thread.is_none() {
+                let (timer, generation) = (Arc::clone(self), control.generation);
+                control.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve(generation))?);
+                let mut started = STARTED.get().lock().ignore_poison();
+                started.retain(|timer| timer.strong_count() > 0 && !ptr::eq(timer.as_ptr(), &**self));
+                started.push(Arc::downgrade(self));
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn request_attention_at(self: &Arc<Self>, at: Instant, mailbox: Arc<Mailbox>) -> io::Result<AlarmKey> {
@@ -167,10 +198,11 @@ impl TimerThread {
         if at >= self.wakes_at.load(SeqCst) {
             return Ok(());
         }
-        let mut control = self.control();
+        let control = self.control();
         if control.thread.is_none() {
-            let (timer, generation) = (Arc::clone(self), control.generation);
-            control.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve(generation))?);
+            drop(control);
+            // A new thread begins by looking at the alarms.
+            return self.start();
         }
         self.wakes_at.fetch_min(at, SeqCst);
         self.interrupt(control);
