@@ -10,7 +10,7 @@
 //! That fence falls either after the owner's store, and then the reader does not see the value, or before the owner's
 //! load of the flag, and then the owner waits for the lock. The owner itself needs only a compiler fence.
 //!
-//! Where the system has no such call, the owner leaves the flag set for good, and so this is an ordinary lock.
+//! While the system has no such call, or only a slow one, the owner leaves the flag set, and this is an ordinary lock.
 //!
 //! Model: `models::biased_lock`.
 #![allow(unsafe_code)]

@@ -184,7 +184,7 @@ impl RegistryOwner {
     /// that to test for the observer and for readers with one load.
     pub(in crate::runtime) fn new(always_locks: bool) -> RegistryOwner {
         let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::new() });
-        RegistryOwner { registry, always_locks: always_locks || !BiasedLock::can_be_biased(), _not_sync: PhantomData }
+        RegistryOwner { registry, always_locks, _not_sync: PhantomData }
     }
 
     pub(in crate::runtime) fn registry(&self) -> &Arc<FiberRegistry> {

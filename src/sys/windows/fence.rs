@@ -19,9 +19,7 @@ pub(crate) fn is_available() -> bool {
 }
 
 /// The call needs no preparation.
-pub(crate) fn is_warming_up() -> bool {
-    false
-}
+pub(crate) fn prepare() {}
 
 /// Acts as a sequentially consistent fence at some point in every thread. False if the system cannot do that.
 #[must_use]

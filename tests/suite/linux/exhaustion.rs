@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use marline::effect::{self, Effect, Step};
-use marline::sync::WaitGroup;
+use marline::sync::{Event, WaitGroup};
 use marline::{Scheduler, fiber, task};
 
 use super::process_status;
@@ -192,6 +192,60 @@ fn a_dedicated_task_that_cannot_have_a_thread_fails_with_a_message_and_drops_its
             allow_all();
             assert_eq!((large().spawn(|| 7).join().unwrap(), dropped.get()), (7, 1));
         });
+    })
+    .assert_finished();
+}
+
+/// `on_new_thread` calls its argument, from a task, on a thread that the scheduler starts for it.
+fn assert_timeouts_work_with_threads_used_up(on_new_thread: fn(fn())) {
+    const CALLS: usize = 8;
+    static RELEASE: Event = Event::manual();
+    static STARTED: Counter = Counter::new();
+    in_child_with(&LARGE_THREADS, || {
+        let greedy = Scheduler::builder().workers(1).build().unwrap();
+        let other = Scheduler::builder().workers(0).build().unwrap();
+        let _release = OnDrop::new(|| RELEASE.signal());
+        let hold_thread = || {
+            STARTED.bump();
+            RELEASE.wait();
+        };
+        for _ in 0..CALLS {
+            greedy.spawn(move || on_new_thread(hold_thread));
+        }
+        hold_thread_until(|| STARTED.get() == CALLS);
+        // No other thread of the default size can start now, as if the last one had met the limit.
+        allow_only(128 * MIB);
+
+        let times_out = || task::timeout(BRIEF, forever).is_err();
+        assert!(greedy.spawn(times_out).join().unwrap());
+        assert!(other.enter(times_out));
+        assert!(times_out());
+    })
+    .assert_finished();
+}
+
+#[test]
+fn timeouts_work_everywhere_when_blocking_calls_have_used_up_the_threads() {
+    assert_timeouts_work_with_threads_used_up(marline::blocking);
+}
+
+#[test]
+fn timeouts_work_everywhere_when_dedicated_tasks_have_used_up_the_threads() {
+    assert_timeouts_work_with_threads_used_up(|f| _ = at(task::Place::Dedicated).spawn(f));
+}
+
+#[test]
+fn the_default_scheduler_starts_with_fewer_workers_and_leaves_room_for_its_other_threads() {
+    in_child_with(&[LARGE_THREADS.as_slice(), &[("MARLINE_WORKERS", "32")]].concat(), || {
+        allow_only(6 * 256 * MIB + 128 * MIB);
+        assert!(Scheduler::builder().workers(32).build_default().is_err());
+        assert_eq!(marline::scheduler::current().workers(), 3);
+        for index in 0..3 {
+            let name = at(task::Place::Worker(index)).spawn(thread_name).join().unwrap();
+            assert_eq!(name, format!("marline-{index}"));
+        }
+        assert!(marline::spawn(|| task::timeout(BRIEF, forever)).join().unwrap().is_err());
+        assert_eq!(marline::blocking(|| 7), 7);
     })
     .assert_finished();
 }

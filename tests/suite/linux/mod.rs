@@ -5,6 +5,8 @@ mod cgroup;
 mod exhaustion;
 mod fork;
 mod idle;
+#[cfg(all(target_env = "gnu", target_pointer_width = "64"))]
+mod loader;
 mod memory;
 mod sandbox;
 mod signals;

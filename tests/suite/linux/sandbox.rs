@@ -1,8 +1,8 @@
 //! A sandbox that holds up `membarrier`, or that closes after the scheduler has started and refuses it from then on.
 
 use std::mem::offset_of;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::{io, thread};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::{fs, io, mem, thread};
 
 use marline::sync::Event;
 use marline::task::Builder;
@@ -38,22 +38,54 @@ fn refuse_membarrier(errno: libc::c_int) {
     assert_eq!(install(&mut filter, libc::SECCOMP_FILTER_FLAG_TSYNC), 0, "{}", io::Error::last_os_error());
 }
 
-/// Makes this thread, and those that it starts, block if they register for `membarrier`. Once the result has been
-/// dropped, such calls fail.
-fn hold_up_registration() -> OwnedFd {
-    let register = libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED as u32;
-    let mut filter = [
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 3, libc::SYS_membarrier as u32),
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, args) as u32),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, register),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_USER_NOTIF),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let listener = install(&mut filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    assert!(listener >= 0, "{}", io::Error::last_os_error());
-    // SAFETY: the descriptor is new.
-    unsafe { OwnedFd::from_raw_fd(listener as RawFd) }
+/// Holds up the calls of `membarrier` with one command, on the thread that made this and on those that it starts.
+struct Interceptor(OwnedFd);
+
+impl Interceptor {
+    fn new(command: libc::c_int) -> Interceptor {
+        let mut filter = [
+            instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 3, libc::SYS_membarrier as u32),
+            instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset_of!(libc::seccomp_data, args) as u32),
+            instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, command as u32),
+            instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_USER_NOTIF),
+            instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let listener = install(&mut filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        assert!(listener >= 0, "{}", io::Error::last_os_error());
+        // SAFETY: the descriptor is new.
+        Interceptor(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
+    }
+
+    /// Waits for the next call, and gives its id.
+    fn next_call(&self) -> u64 {
+        // SAFETY: all zeros is a valid `seccomp_notif`, which is what this request writes.
+        unsafe {
+            let mut call: libc::seccomp_notif = mem::zeroed();
+            while libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) != 0 {
+                assert_eq!(io::Error::last_os_error().kind(), io::ErrorKind::Interrupted);
+            }
+            call.id
+        }
+    }
+
+    fn let_through(&self, id: u64) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let mut answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+        // SAFETY: this request reads a `seccomp_notif_resp`.
+        assert_eq!(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }, 0);
+    }
+}
+
+/// Waits until the scheduler relies on `membarrier`, which it does once the thread that registers for it has ended.
+fn until_registered() {
+    let is_registering = || {
+        let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+        threads.any(|thread| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "marline-fence\n"))
+    };
+    // A thread gets its name only as it starts to run.
+    thread::sleep(10 * BRIEF);
+    hold_thread_until(|| !is_registering());
 }
 
 /// Runs `before` and `after` around the refusal, in a child process for each usual error.
@@ -64,6 +96,7 @@ fn around_the_refusal(before: fn(&Scheduler), after: fn(&Scheduler)) {
     }
     let test = |errno| {
         with_scheduler(3, |scheduler| {
+            until_registered();
             before(&scheduler);
             refuse_membarrier(errno);
             after(&scheduler);
@@ -112,25 +145,71 @@ fn a_dump_still_lists_the_tasks_from_before_and_after() {
 }
 
 #[test]
-fn neither_build_nor_a_join_waits_for_the_process_to_be_registered() {
+fn forks_reach_idle_workers_while_the_process_is_not_registered() {
     if runner().is_some() {
         return;
     }
     in_child(|| {
-        let registration = hold_up_registration();
-        with_scheduler(3, |scheduler| {
-            let slow_join = || {
-                (0..100).for_each(|_| _ = join(|| (), || ()));
-                join(|| thread::sleep(BRIEF), || ());
-            };
-            (0..5).for_each(|_| scheduler.spawn(slow_join).join().unwrap());
-            // The workers that could not take a fork meanwhile come back for it.
-            thread::scope(|s| {
-                s.spawn(|| steal_second_sides(&scheduler));
-                thread::sleep(BRIEF * 5);
-                drop(registration);
-            });
-        });
+        let _registration = Interceptor::new(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+        with_scheduler(3, |scheduler| steal_second_sides(&scheduler));
     })
     .assert_finished();
+}
+
+/// A process cannot end while one of its threads is registering.
+#[cfg(not(sanitizer))]
+#[test]
+fn a_process_with_threads_registers_only_once_it_has_lasted() {
+    if runner().is_some() {
+        return;
+    }
+    in_child(|| {
+        let (registration, start) =
+            (Interceptor::new(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), std::time::Instant::now());
+        marline::join(|| (), || ());
+        registration.next_call();
+        assert!(start.elapsed() >= 4 * BRIEF, "it registered after {:?}", start.elapsed());
+    })
+    .assert_finished();
+}
+
+#[cfg(not(sanitizer))]
+#[test]
+fn fences_are_given_up_if_all_are_slow_and_not_if_one_is() {
+    static FENCES: Counter = Counter::new();
+    if runner().is_some() {
+        return;
+    }
+    let test = |slow_fences: usize| {
+        let fences = Interceptor::new(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+        thread::spawn(move || {
+            loop {
+                let call = fences.next_call();
+                if FENCES.get() < slow_fences {
+                    thread::sleep(BRIEF);
+                }
+                FENCES.bump();
+                fences.let_through(call);
+            }
+        });
+        with_scheduler(1, |scheduler| {
+            until_registered();
+            // A dump needs a fence if a worker has ended a task without its lock since the last dump.
+            let fences_in = |dumps| {
+                let before = FENCES.get();
+                for _ in 0..dumps {
+                    scheduler.spawn(|| ()).join().unwrap();
+                    drop(scheduler.dump());
+                }
+                FENCES.get() - before
+            };
+            if slow_fences == 1 {
+                assert!(fences_in(7) >= 7);
+            } else {
+                assert!(fences_in(40) > 1);
+                assert_eq!(fences_in(40), 0);
+            }
+        });
+    };
+    in_children(&[1, usize::MAX], test).iter().for_each(|exit| exit.assert_finished());
 }

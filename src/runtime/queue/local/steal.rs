@@ -8,7 +8,6 @@ use crate::base::spin_until;
 use crate::context::Priority;
 use crate::runtime::queue::handle::{QueueHandle, steal_with};
 use crate::runtime::queue::{ForkList, JobRef, PRIORITIES};
-use crate::sys::fence;
 
 /// How often a worker looks for an answer to its requests before it takes the forks: for a few microseconds in all.
 const LOOKS_FOR_ANSWER: usize = 8;
@@ -134,17 +133,17 @@ impl LocalQueues {
 
     /// For a worker that never goes idle: asks first, and takes from those who have not answered since.
     pub(in crate::runtime::queue) fn request_or_take_forks(&self) {
-        if self.shares_work() && !self.any_other(usize::MAX, |other| other.forks.request()) && !fence::is_warming_up() {
+        if self.shares_work() && !self.any_other(usize::MAX, |other| other.forks.request()) {
             self.take_forks(&self.lists_that_hide_forks());
         }
     }
 
     /// For a worker that is about to sleep. Says whether it should do so only briefly, because some worker has put off
-    /// a request, or has forks that cannot be taken until the system is ready to fence other threads.
+    /// a request.
     pub(super) fn watch_forks(&self) -> bool {
-        let (mut is_watching, is_warming_up) = (false, fence::is_warming_up());
+        let mut is_watching = false;
         self.any_other(usize::MAX, |other| {
-            is_watching |= other.forks.watch() || (is_warming_up && other.forks.may_hide_forks());
+            is_watching |= other.forks.watch();
             false
         });
         is_watching
@@ -160,11 +159,6 @@ impl LocalQueues {
         let is_answered = || lists.iter().any(|list| list.has_answered());
         if has_asked && spin_until(iter::repeat_n(16, LOOKS_FOR_ANSWER), is_answered) {
             return true;
-        }
-        // A fence that blocks would hold up this worker's fibers, and the owners too, whose locks it holds.
-        if fence::is_warming_up() {
-            // Forks that have been hidden since `watch_forks` looked need a shorter sleep than the one that is planned.
-            return !is_watching && !lists.is_empty();
         }
         self.take_forks(&lists)
     }

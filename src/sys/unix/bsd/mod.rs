@@ -67,9 +67,7 @@ pub(crate) mod fence {
         false
     }
 
-    pub(crate) fn is_warming_up() -> bool {
-        false
-    }
+    pub(crate) fn prepare() {}
 
     #[must_use]
     pub(crate) fn all_threads() -> bool {

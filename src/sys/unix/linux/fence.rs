@@ -1,81 +1,83 @@
 //! A fence that one thread makes on behalf of all the others, which then need only a compiler fence.
 //!
-//! A process has to register for it first. That is instant while it has one thread, and otherwise waits for a grace
-//! period of the kernel, which takes 5 to 25 ms. So a thread is started to do the waiting. Other threads may rely on
-//! the fence at once, because whoever needs it before that thread has finished registers too.
+//! A process has to register for it first. That is instant while it has one thread. Otherwise it waits for a grace
+//! period of the kernel, which takes 5 to 25 ms, and the process cannot end meanwhile. So a thread is started that
+//! registers once the process has proved to last. Until then the fence is not available, as on a system without one.
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 use super::affinity;
 use crate::sys::sanitizer::IS_BLIND_TO_FENCES;
 use crate::sys::stay_loaded;
 
-/// A sandbox refuses the call, although the kernel has said that it has it.
-static IS_REFUSED: AtomicBool = AtomicBool::new(false);
+/// A guess. It is a few times what registering can add to the life of a process.
+const REGISTER_AFTER: Duration = Duration::from_millis(50);
+/// A fence takes microseconds on Linux, and milliseconds on gVisor.
+const SLOW: Duration = Duration::from_millis(1);
+/// A guess. One slow fence may only have been preempted, but so many in a row show that the system is slow.
+const MOST_SLOW_FENCES: u32 = 8;
 
-/// The id of the process while a thread of its own is registering it, and otherwise zero. The child of a `fork` does
-/// not inherit that thread, and can tell by the id.
-static REGISTERING: AtomicU32 = AtomicU32::new(0);
+static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+/// How many of the latest fences were slow. A refusal counts as the most.
+static SLOW_FENCES: AtomicU32 = AtomicU32::new(0);
 
-fn membarrier(command: libc::c_int) -> libc::c_long {
+/// False if the system refused.
+fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
-fn register() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0
+fn register() {
+    IS_REGISTERED.fetch_or(membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED), Relaxed);
 }
 
-/// False if the call is known not to work.
-fn start_registering() -> bool {
+/// Makes the fence available, now or later, if the system allows. Call this before starting threads.
+pub(crate) fn prepare() {
+    // The child of a `fork` has lost the thread that was going to register, and can tell by the id.
+    static PREPARED_IN: AtomicU32 = AtomicU32::new(0);
+    // Before version 10, Android kills an app that makes the call.
+    if IS_BLIND_TO_FENCES || cfg!(target_os = "android") || PREPARED_IN.swap(process::id(), Relaxed) == process::id() {
+        return;
+    }
     // The directory has a link for each thread, and two more.
     if fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3) {
         return register();
     }
-    let commands = membarrier(libc::MEMBARRIER_CMD_QUERY);
-    if commands < 0 || commands & libc::c_long::from(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0 {
-        return false;
-    }
-    let wait_for_kernel = || {
-        IS_REFUSED.fetch_or(!register(), Ordering::Relaxed);
-        REGISTERING.store(0, Ordering::Relaxed);
-    };
     stay_loaded();
-    REGISTERING.store(process::id(), Ordering::Relaxed);
-    if thread::Builder::new().name("marline-fence".into()).stack_size(128 * 1024).spawn(wait_for_kernel).is_err() {
-        REGISTERING.store(0, Ordering::Relaxed);
-    }
-    true
+    // If this thread is refused, the process does without the fence.
+    let _ = thread::Builder::new().name("marline-fence".into()).stack_size(128 * 1024).spawn(|| {
+        thread::sleep(REGISTER_AFTER);
+        register();
+    });
 }
 
-/// Whether [`all_threads`] is cheap enough to rely on. Once this is false it stays so.
+/// Whether [`all_threads`] is cheap enough to rely on. The answer can change either way.
 pub(crate) fn is_available() -> bool {
-    static IS_SUPPORTED: LazyLock<bool> = LazyLock::new(start_registering);
-    // Before version 10, Android kills an app that makes the call.
-    !IS_BLIND_TO_FENCES && !cfg!(target_os = "android") && *IS_SUPPORTED && !IS_REFUSED.load(Ordering::Relaxed)
-}
-
-/// A hint that [`all_threads`] would block for some milliseconds now, and will soon cease to.
-pub(crate) fn is_warming_up() -> bool {
-    let id = REGISTERING.load(Ordering::Relaxed);
-    id != 0 && id == process::id()
+    IS_REGISTERED.load(Relaxed) && SLOW_FENCES.load(Relaxed) < MOST_SLOW_FENCES
 }
 
 /// Acts as a sequentially consistent fence at some point in every thread. False if the system refused.
+///
+/// It still works once it has ceased to be available, since the threads that relied on it need one last fence.
 #[must_use]
 pub(crate) fn all_threads() -> bool {
-    // The kernel refuses this until the process has been registered.
-    let expedite = || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0;
-    fence(Ordering::SeqCst);
-    let done = (is_available() && (expedite() || (register() && expedite()))) || {
-        IS_REFUSED.store(true, Ordering::Relaxed);
-        // Threads that relied on the call still need one last fence. Running on a core forces a context switch there,
-        // which is a full fence for whichever thread it displaces.
-        affinity::visit_every_core().is_ok()
-    };
-    fence(Ordering::SeqCst);
-    done
+    fence(SeqCst);
+    let start = Instant::now();
+    let is_expedited = IS_REGISTERED.load(Relaxed) && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    if !is_expedited {
+        SLOW_FENCES.store(MOST_SLOW_FENCES, Relaxed);
+    } else if start.elapsed() >= SLOW {
+        SLOW_FENCES.fetch_add(1, Relaxed);
+    } else if SLOW_FENCES.load(Relaxed) != 0 {
+        // Workers read this often, so a needless store would cost each a cache miss.
+        SLOW_FENCES.store(0, Relaxed);
+    }
+    // Running on a core forces a context switch there, which is a full fence for whichever thread it displaces.
+    let is_done = is_expedited || affinity::visit_every_core().is_ok();
+    fence(SeqCst);
+    is_done
 }
