@@ -4,16 +4,18 @@ mod biased_lock;
 mod priority;
 mod spin;
 mod timer_map;
+mod update;
 
 use std::io::Write;
 use std::num::NonZero;
-use std::sync::{LockResult, Mutex, PoisonError};
+use std::sync::{LockResult, PoisonError};
 
 pub(crate) use biased_lock::BiasedLock;
 pub use priority::Priority;
 pub(crate) use priority::{PRIORITIES, PerPriority};
 pub(crate) use spin::{SpinGuard, SpinLock, back_off_until, spin_until};
 pub(crate) use timer_map::{TimerKey, TimerMap};
+pub(crate) use update::UpdateIf;
 
 /// The identity of a value, taken from its address. It can be compared, but never followed.
 ///
@@ -63,11 +65,6 @@ impl<T> IgnorePoison<T> for LockResult<T> {
     fn ignore_poison(self) -> T {
         self.unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Whether `mutex` is held, or else `test` is true of its value.
-pub(crate) fn is_locked_or<T>(mutex: &Mutex<T>, test: impl FnOnce(&T) -> bool) -> bool {
-    mutex.try_lock().map_or(true, |value| test(&value))
 }
 
 /// Writes a line to standard error. Unlike with `eprintln!`, a test harness cannot capture the text and then lose it

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use super::node::Index;
+use crate::base::UpdateIf;
 
 /// A stretch of a list. Clones share it, and each node is claimed once.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ impl<'run> Fan<'run> {
             let (start, end) = unpack(left);
             (start < end && wanted(self.nodes[start as usize])).then_some(left + 1)
         };
-        self.left.fetch_update(Relaxed, Relaxed, advance).ok().map(|left| self.nodes[unpack(left).0 as usize])
+        self.left.update_if(Relaxed, Relaxed, advance).ok().map(|left| self.nodes[unpack(left).0 as usize])
     }
 
     /// Takes the later half of what is left, so that two threads need not share one count.
@@ -47,7 +48,7 @@ impl<'run> Fan<'run> {
             let (start, end) = unpack(left);
             (start < end).then(|| pack(start, middle(start, end)))
         };
-        let (start, end) = unpack(self.left.fetch_update(Relaxed, Relaxed, halve).ok()?);
+        let (start, end) = unpack(self.left.update_if(Relaxed, Relaxed, halve).ok()?);
         Some(Fan::new(&self.nodes[middle(start, end) as usize..end as usize]))
     }
 }

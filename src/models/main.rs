@@ -82,7 +82,7 @@ mod sys {
         }
     }
 }
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../task"]
 mod task {
     pub(crate) mod state;

@@ -50,7 +50,7 @@ pub(crate) mod atomic {
                 }
 
                 #[track_caller]
-                pub(crate) fn fetch_update(
+                pub(crate) fn update_if(
                     &self,
                     success: Ordering,
                     failure: Ordering,

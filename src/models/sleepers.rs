@@ -39,7 +39,7 @@ impl Pool {
     }
 
     fn try_take_job(&self) -> bool {
-        self.is_visible() && self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok()
+        self.is_visible() && self.jobs.update_if(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok()
     }
 
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.

@@ -113,10 +113,6 @@ impl BlockingPool {
         self.pools().for_each(|pool| pool.stop());
     }
 
-    pub(in crate::runtime) fn may_have_threads(&self) -> bool {
-        self.pools().any(|pool| pool.may_have_threads())
-    }
-
     fn pools(&self) -> impl Iterator<Item = &Arc<ThreadPool>> {
         self.calls.iter().chain(&self.hooks).filter_map(OnceLock::get)
     }

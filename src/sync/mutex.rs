@@ -8,7 +8,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::base::spin_until;
+use crate::base::{UpdateIf, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::const_fn;
@@ -91,7 +91,7 @@ impl RawMutex {
     #[inline]
     pub(crate) fn try_acquire(&self) -> bool {
         let take = |state| (state & LOCKED == 0).then_some(state | LOCKED);
-        let acquired = self.state.fetch_update(Acquire, Relaxed, take).is_ok();
+        let acquired = self.state.update_if(Acquire, Relaxed, take).is_ok();
         if acquired {
             self.holder.set();
         }
@@ -108,7 +108,7 @@ impl RawMutex {
             let starving = self.fairness.note_loss(&mut contender);
             let mut queue = self.queue.lock();
             let queued =
-                self.state.fetch_update(Relaxed, Relaxed, |state| (state & LOCKED != 0).then_some(state | QUEUED));
+                self.state.update_if(Relaxed, Relaxed, |state| (state & LOCKED != 0).then_some(state | QUEUED));
             if queued.is_err() {
                 continue;
             }

@@ -46,8 +46,8 @@ impl Program {
         // In a simulation the hook is a task, which an isolated thread shuts out until the body has ended.
         let runs_meanwhile = !(self.at.is_isolated && self.world().stage.is_simulated());
         task::on_cancel(hook, || {
-            self.part().run();
-            if runs_meanwhile && self.at.may_wait_for_ever() {
+            self.part_with(|at| at.has_cancel_hook = true).run();
+            if runs_meanwhile && self.at.is_doomed {
                 task::shield(|| has_run.wait());
             }
         });

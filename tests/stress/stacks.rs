@@ -95,7 +95,7 @@ impl Program {
 
     /// The generator emits wherever its part suspends, and last the part's token. It may be dropped before that.
     pub fn generator(&mut self) {
-        let mut body = self.branch();
+        let body = self.branch();
 
         let id = body.token.id;
         effect::scope(|s| {

@@ -14,6 +14,8 @@ pub struct Standing {
     /// It is in a destructor, which a panic must not leave.
     pub is_clean_up: bool,
 
+    /// It is inside `on_cancel`, whose hook may have cut any work short.
+    pub has_cancel_hook: bool,
     /// A handler is there to suspend it.
     pub is_handled: bool,
     /// It is inside `isolate`, or descends from code that is.

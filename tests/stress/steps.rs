@@ -45,7 +45,7 @@ pub const STEPS: &[Step] = &[
     step("on_cancel", 3, anywhere, Program::on_cancel),
     step("with_stack", 3, anywhere, Program::with_stack),
     step("race", 3, anywhere, Program::race),
-    step("deliver", 4, may_upset, Program::deliver),
+    step("deliver", 4, |program| may_upset(program) && !program.at.has_cancel_hook, Program::deliver),
     step("select_ready", 1, anywhere, Program::select_ready),
 ];
 

@@ -139,7 +139,7 @@ fn a_stall_that_cannot_be_ordinary_is_reported_once_and_no_other() {
         let culprit = |f: Box<dyn FnOnce() + Send>| Builder::new().name("culprit").spawn_on(&scheduler, f);
         let gate = Arc::new(marline::sync::Event::manual());
         let opened = Arc::clone(&gate);
-        let neighbour = scheduler.spawn(move || (STD_LOCK.lock().is_ok_and(|_held| opened.wait_timeout(AMPLE))));
+        let neighbour = scheduler.spawn(move || STD_LOCK.lock().is_ok_and(|_held| opened.wait_timeout(AMPLE)));
         until_parked(&scheduler, 1);
         culprit(match stall {
             StdLock => Box::new(move || (gate.signal(), drop(STD_LOCK.lock())).1),

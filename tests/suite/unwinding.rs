@@ -12,7 +12,7 @@ use crate::common::{each_pool, watchdog};
 use crate::support::*;
 
 /// Calls `f` from a destructor while a panic unwinds.
-fn while_unwinding<R>(f: impl FnOnce() -> R) -> R {
+pub fn while_unwinding<R>(f: impl FnOnce() -> R) -> R {
     let mut result = None;
     let unwind = AssertUnwindSafe(|| {
         let _call = OnDrop::new(|| result = Some(f()));

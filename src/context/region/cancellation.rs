@@ -21,6 +21,7 @@ use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD, TOLD};
+use crate::base::UpdateIf;
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::global;
@@ -226,7 +227,7 @@ impl Region {
                 let flags = TOLD | seen | if state & CANCELLED_HERE == 0 { 0 } else { OWN_CANCEL_SEEN };
                 (state & flags != flags).then_some(state | flags)
             };
-            let (Ok(state) | Err(state)) = region.state.fetch_update(Release, Relaxed, tell);
+            let (Ok(state) | Err(state)) = region.state.update_if(Release, Relaxed, tell);
             // Whoever cancelled this region does not want its work, so the regions above have lost nothing.
             if state & CANCELLED_HERE == 0 { Continue(()) } else { Break(()) }
         });

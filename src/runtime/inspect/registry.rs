@@ -191,10 +191,11 @@ impl RegistryOwner {
     /// that to test for the observer and for readers with one load.
     pub(in crate::runtime) fn new(always_locks: bool) -> RegistryOwner {
         let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::new() });
+
         // Each owner counts from a place of its own, far from the others.
         static OWNERS: AtomicUsize = AtomicUsize::new(0);
         let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits() >> 1);
-        RegistryOwner { registry, always_locks: always_locks || !BiasedLock::can_be_biased(), last_id }
+        RegistryOwner { registry, always_locks, last_id }
     }
 
     /// An identity for a record.

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::chunks;
+use crate::base::UpdateIf;
 use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 use crate::runtime::counters::Counters;
 
@@ -116,7 +117,7 @@ impl WorkerStacks {
     #[inline(always)]
     pub(in crate::runtime) fn reserve_for<T>(&self, find: impl FnOnce() -> Option<T>) -> Option<T> {
         let reserve =
-            |limit| self.supply.reserved.fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)).is_ok();
+            |limit| self.supply.reserved.update_if(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)).is_ok();
         if !self.has_cached() || !self.supply.limit.is_none_or(reserve) {
             return None;
         }

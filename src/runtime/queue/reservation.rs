@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::placement::Viewpoint;
+use crate::base::UpdateIf;
 
 /// A task that has waited for this long is not about to resume, and its worker goes back into service.
 const LIMIT: Duration = Duration::from_millis(20);
@@ -35,7 +36,7 @@ impl Reservation {
     pub(super) fn join(&self, (own, shared): Viewpoint<'_>, now: Instant) -> Option<ReservationShare> {
         if self.end().is_none() {
             let count_in = |reserved| (reserved + 1 < shared.workers.len()).then_some(reserved + 1);
-            shared.reserved.fetch_update(Relaxed, Relaxed, count_in).ok()?;
+            shared.reserved.update_if(Relaxed, Relaxed, count_in).ok()?;
             own.is_reserved.store(true, Relaxed);
         }
         self.end.set(Some(now + LIMIT));

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use marline::effect::{self, Effect, Step};
-use marline::sync::WaitGroup;
+use marline::sync::{Event, WaitGroup};
 use marline::{Scheduler, fiber, task};
 
 use super::process_status;
 use crate::common::{in_child_with, message, panic_message};
 use crate::support::*;
+use crate::unwinding::{while_unwinding, who_is_panicking};
 
 /// Otherwise each thread's first allocation reserves address space of its own.
 const ONE_HEAP: (&str, &str) = ("MALLOC_ARENA_MAX", "1");
@@ -104,24 +105,37 @@ fn blocking_with_no_thread_is_a_panic_that_says_so_and_works_once_there_is_one()
 
 #[test]
 fn a_timeout_with_no_timer_thread_is_a_panic_that_says_so_and_sleeps_still_end() {
-    with_no_room(|scheduler| {
+    in_child_with(&LARGE_THREADS, || {
+        let scheduler = Scheduler::builder().workers(1).stack_size(MIB).build().unwrap();
+        allow_only(128 * MIB);
         let call = || scheduler.spawn(|| task::timeout(BRIEF, forever)).join();
         let message = message(call().unwrap_err().into_panic());
         assert!(message.contains("`timeout` cannot start its timer thread"), "{message}");
         scheduler.spawn(|| marline::sleep(BRIEF)).join().unwrap();
         allow_all();
         assert!(call().unwrap().is_err());
-    });
+    })
+    .assert_finished();
 }
 
 #[test]
-fn on_stall_with_no_thread_is_an_error_and_the_workers_are_joined() {
-    in_child_with(&LARGE_THREADS, || {
-        let threads = process_status("Threads");
-        allow_only(256 * MIB + 128 * MIB);
-        let error = Scheduler::builder().workers(1).on_stall(AMPLE, |_| ()).build().unwrap_err();
-        assert!(error.to_string().contains("cannot start the thread for on_stall"), "{error}");
-        hold_thread_until(|| process_status("Threads") == threads);
+fn with_no_thread_to_hide_a_panic_no_cancellation_is_thrown_beside_it_and_later_ones_are_hidden() {
+    in_child_with(&[ONE_HEAP], || {
+        let scheduler = Scheduler::builder().workers(1).build().unwrap();
+        // This leaves a free stack for the task and one for its neighbour.
+        scheduler.run(|| task::spawn_local(|| ()).join().unwrap());
+        allow_only(MIB);
+        scheduler.run(|| {
+            let neighbour = || {
+                cancel_self();
+                marline::yield_now();
+                allow_all();
+                // The panic that is on the thread is not this task's to hide.
+                (std::thread::panicking(), task::spawn_local(std::thread::panicking).join().unwrap())
+            };
+            assert_eq!(while_unwinding(|| task::spawn_local(neighbour).join().unwrap()), (true, true));
+            assert_eq!((std::thread::panicking(), who_is_panicking()), (false, (true, false)));
+        });
     })
     .assert_finished();
 }
@@ -171,7 +185,7 @@ fn a_computation_that_cannot_have_a_stack_is_a_panic_that_says_so() {
             let captured = dropped.bump_on_drop();
             let message = panic_message(|| s.start(|| drop(captured)).stack_size(256 * MIB).step::<Unused>());
             assert!(message.contains("stack of 268435456 bytes"), "{message}");
-            assert!(matches!(s.start(|| 7).step::<Unused>(), Step::Done(7)));
+            assert!(matches!(s.start(|| 7).stack_size(MIB).step::<Unused>(), Step::Done(7)));
         });
         assert_eq!(dropped.get(), 1);
     })
@@ -192,6 +206,60 @@ fn a_dedicated_task_that_cannot_have_a_thread_fails_with_a_message_and_drops_its
             allow_all();
             assert_eq!((large().spawn(|| 7).join().unwrap(), dropped.get()), (7, 1));
         });
+    })
+    .assert_finished();
+}
+
+/// `on_new_thread` calls its argument, from a task, on a thread that the scheduler starts for it.
+fn assert_timeouts_work_with_threads_used_up(on_new_thread: fn(fn())) {
+    const CALLS: usize = 8;
+    static RELEASE: Event = Event::manual();
+    static STARTED: Counter = Counter::new();
+    in_child_with(&LARGE_THREADS, || {
+        let greedy = Scheduler::builder().workers(1).build().unwrap();
+        let other = Scheduler::builder().workers(0).build().unwrap();
+        let _release = OnDrop::new(|| RELEASE.signal());
+        let hold_thread = || {
+            STARTED.bump();
+            RELEASE.wait();
+        };
+        for _ in 0..CALLS {
+            greedy.spawn(move || on_new_thread(hold_thread));
+        }
+        hold_thread_until(|| STARTED.get() == CALLS);
+        // No other thread of the default size can start now, as if the last one had met the limit.
+        allow_only(128 * MIB);
+
+        let times_out = || task::timeout(BRIEF, forever).is_err();
+        assert!(greedy.spawn(times_out).join().unwrap());
+        assert!(other.enter(times_out));
+        assert!(times_out());
+    })
+    .assert_finished();
+}
+
+#[test]
+fn timeouts_work_everywhere_when_blocking_calls_have_used_up_the_threads() {
+    assert_timeouts_work_with_threads_used_up(marline::blocking);
+}
+
+#[test]
+fn timeouts_work_everywhere_when_dedicated_tasks_have_used_up_the_threads() {
+    assert_timeouts_work_with_threads_used_up(|f| _ = at(task::Place::Dedicated).spawn(f));
+}
+
+#[test]
+fn the_default_scheduler_starts_with_fewer_workers_and_leaves_room_for_its_other_threads() {
+    in_child_with(&[LARGE_THREADS.as_slice(), &[("MARLINE_WORKERS", "32")]].concat(), || {
+        allow_only(6 * 256 * MIB + 128 * MIB);
+        assert!(Scheduler::builder().workers(32).build_default().is_err());
+        assert_eq!(marline::scheduler::current().workers(), 3);
+        for index in 0..3 {
+            let name = at(task::Place::Worker(index)).spawn(thread_name).join().unwrap();
+            assert_eq!(name, format!("marline-{index}"));
+        }
+        assert!(marline::spawn(|| task::timeout(BRIEF, forever)).join().unwrap().is_err());
+        assert_eq!(marline::blocking(|| 7), 7);
     })
     .assert_finished();
 }

@@ -111,7 +111,7 @@ fn a_scheduler_with_no_workers_is_refused_too() {
         let task = scheduler.spawn(|| 7);
         passes_in_fork(|| {
             is_refused(|| scheduler.enter(|| ()));
-            is_refused(|| task::wait_all(&[task.task()], Duration::MAX));
+            is_refused(|| task::wait_all(&[task.task()], AMPLE));
         });
         assert_eq!(task.join().unwrap(), 7);
     })
