@@ -32,6 +32,8 @@ const GUARD: usize = 64 << 10;
 /// While any token is thrown, `thread::panicking` is slower in the whole process. So the helper finishes them all once
 /// they have gone unused for this long.
 const LINGER: Duration = Duration::from_millis(2);
+/// The helper ends once it has had no user for this long.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// How long the helper is waited for as it starts. It cannot start while its creator holds the lock of the loader.
 const START_LIMIT: Duration = Duration::from_secs(2);
 
@@ -59,13 +61,27 @@ pub(crate) fn hide() -> Hidden {
     Hidden { count, _not_send: PhantomData }
 }
 
-/// Starts the helper now, for a thread that is about to lower its priority. A helper that the thread started later
-/// would inherit that priority, and hold up every other thread that needs it.
-pub(crate) fn prepare() {
+/// Keeps the helper running until it is dropped.
+pub(crate) struct HelperLease(());
+
+/// For a thread that is about to lower its priority. A helper that the thread started later would inherit that
+/// priority, and hold up every other thread that needs it.
+pub(crate) fn keep_helper() -> HelperLease {
+    let bank = BANK.get();
+    let mut stock = bank.stock();
+    stock.users += 1;
     if MAY_WORK {
-        let bank = BANK.get();
         // The first need tries again.
-        let _ = bank.start_helper(&mut bank.stock());
+        let _ = bank.start_helper(&mut stock);
+    }
+    HelperLease(())
+}
+
+impl Drop for HelperLease {
+    fn drop(&mut self) {
+        let bank = BANK.get();
+        bank.stock().remove_user();
+        bank.is_needed.notify_one();
     }
 }
 
@@ -99,6 +115,9 @@ struct Stock {
     helper: Helper,
     /// Whether a token has been wanted since the helper last looked.
     is_in_demand: bool,
+    /// How many leases there are, and how many stacks have their panics hidden.
+    users: usize,
+    has_passed_test: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -127,6 +146,7 @@ impl Bank {
         if stock.helper == Helper::FailedItsTest {
             return None;
         }
+        stock.users += 1;
         let mut count = 0;
         while thread::panicking() {
             stock = self.demand(stock, |stock| &stock.thrown);
@@ -146,6 +166,7 @@ impl Bank {
             stock = self.demand(stock, |stock| &stock.finished);
             stock.throw_one();
         }
+        stock.remove_user();
     }
 
     /// Waits until there is a token of the `kind`.
@@ -168,7 +189,7 @@ impl Bank {
 
     fn start_helper(&'static self, stock: &mut Stock) -> io::Result<()> {
         if stock.helper == Helper::Absent {
-            if stock.finished.is_empty() {
+            if stock.finished.is_empty() && stock.thrown.is_empty() {
                 stock.finished = Token::make_all()?;
             }
             stay_loaded();
@@ -181,7 +202,8 @@ impl Bank {
     /// The whole life of the helper.
     fn help(&self) {
         let mut stock = self.stock();
-        if !stock.std_counts_as_expected() {
+        stock.has_passed_test = stock.has_passed_test || stock.std_counts_as_expected();
+        if !stock.has_passed_test {
             stock.helper = Helper::FailedItsTest;
             return self.is_restocked.notify_all();
         }
@@ -194,18 +216,28 @@ impl Bank {
                 stock.finish_one();
             }
             self.is_restocked.notify_all();
-            if wanted == 0 {
-                stock.helper = Helper::Asleep;
+            stock.helper = if wanted == 0 { Helper::Asleep } else { Helper::Awake };
+            if wanted > 0 {
+                stock = self.is_needed.wait_timeout(stock, LINGER).ignore_poison().0;
+            } else if stock.users > 0 {
                 stock = self.is_needed.wait(stock).ignore_poison();
             } else {
-                stock.helper = Helper::Awake;
-                stock = self.is_needed.wait_timeout(stock, LINGER).ignore_poison().0;
+                stock = self.is_needed.wait_timeout(stock, KEEP_ALIVE).ignore_poison().0;
+                if stock.users == 0 && !stock.is_in_demand {
+                    stock.helper = Helper::Absent;
+                    return;
+                }
             }
         }
     }
 }
 
 impl Stock {
+    /// A child process does not count the users that it has inherited.
+    fn remove_user(&mut self) {
+        self.users = self.users.saturating_sub(1);
+    }
+
     fn throw_one(&mut self) {
         let token = self.finished.pop().expect("a finished token is in stock");
         // SAFETY: the token is finished or new, and stays in its box.

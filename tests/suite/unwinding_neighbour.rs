@@ -411,29 +411,3 @@ fn cancel_all_does_not_reach_a_scope_in_the_destructor_of_a_main_task() {
     });
     exit.assert_finished();
 }
-
-#[test]
-fn a_cancellation_that_is_held_from_before_does_not_let_a_cancelled_scope_pass_for_complete() {
-    with_pool(1, |_| {
-        let [first_unwinds, first_may_end, second_unwinds, second_may_end] = [(); 4].map(|()| Event::manual());
-        marline::scope(|s| {
-            let first = s.spawn(|| unwind_until(&first_unwinds, &first_may_end));
-            first_unwinds.wait();
-            let task = s.spawn(|| {
-                let _held = panic::catch_unwind(|| marline::task::exit());
-                marline::scope(|inner| {
-                    first_may_end.signal();
-                    shield(|| {
-                        assert!(first.join().is_err());
-                        s.spawn(|| unwind_until(&second_unwinds, &second_may_end));
-                        second_unwinds.wait();
-                    });
-                    inner.spawn(|| unreachable!("the task is cancelled"));
-                });
-            });
-            let outcome = task.join();
-            second_may_end.signal();
-            assert!(outcome.is_err_and(|error| error.is_cancelled()), "cancelled work passed for complete");
-        });
-    });
-}

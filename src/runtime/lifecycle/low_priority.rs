@@ -11,6 +11,7 @@ use std::{io, mem};
 use super::HelperThreads;
 use crate::base::IgnorePoison;
 use crate::sys;
+use crate::sys::panic_count::{HelperLease, keep_helper};
 
 /// `None` ends the starter.
 type Request = Option<Call>;
@@ -33,7 +34,7 @@ unsafe impl Send for Call {}
 
 thread_local! {
     /// Set on a low thread, with the generation of the process that has the starter.
-    static STARTER: OnceCell<(mpsc::Sender<Request>, u32)> = const { OnceCell::new() };
+    static STARTER: OnceCell<(mpsc::Sender<Request>, u32, HelperLease)> = const { OnceCell::new() };
 }
 
 pub(in crate::runtime) struct Starter {
@@ -74,8 +75,8 @@ impl Starter {
 impl LowPriority {
     /// Lowers the calling thread's priority for good.
     pub(in crate::runtime) fn apply(self) {
-        STARTER.with(|starter| _ = starter.set((self.0, sys::fork::generation())));
-        sys::panic_count::prepare();
+        STARTER.with(|starter| _ = starter.set((self.0, sys::fork::generation(), keep_helper())));
+
         // Where a sandbox refuses, the thread still does its work.
         let _ = sys::lower_thread_priority();
     }
@@ -83,7 +84,7 @@ impl LowPriority {
 
 /// Calls `f` on a thread of ordinary priority, for work that starts a thread or holds a lock that others need.
 pub(crate) fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
-    let starter = STARTER.try_with(|starter| starter.get().cloned()).ok().flatten();
+    let starter = STARTER.try_with(|starter| starter.get().map(|it| (it.0.clone(), it.1))).ok().flatten();
     let Some((starter, _)) = starter.filter(|&(_, generation)| generation == sys::fork::generation()) else {
         return f();
     };

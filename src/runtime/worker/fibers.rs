@@ -234,6 +234,10 @@ impl Worker {
 
     #[inline(never)]
     fn start_fiber(&self, from: &Fiber, job: JobRef) {
+        // A new worker may find its first job without having been idle.
+        if self.counters.switches.get() == 0 {
+            self.runtime.watch_for_stalls();
+        }
         let stack = self.stacks.take();
         self.counters.fibers.add(1);
         self.counters.switches.add(1);

@@ -123,7 +123,8 @@ impl Worker {
             is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
             scheduler: LocalScheduler::new(ready, fibers::suspend, runtime.simulation.clone())
                 .with_turns(yielding::offer_turn),
-            queues: LocalQueues::new(queues, Arc::clone(shared_queues), shares_work, !runtime.stacks.is_limited()),
+            queues: LocalQueues::new(queues, Arc::clone(shared_queues), shares_work, !runtime.stacks.is_limited())
+                .without_thieves_if(runtime.is_simulated()),
             ticks: Ticks::new(runtime.is_simulated()),
             turns: Turns::new(now),
             finished_children: FinishedChildren::default(),

@@ -38,7 +38,7 @@ impl Service {
         }
         worker.shared.cpu_clock.get_or_init(CpuClock::of_this_thread);
         worker.shared.mailbox.set_idle(false);
-        // A worker of the scheduler's own is about to go idle.
+        // A worker of the scheduler's own has nothing to run yet.
         if !matches!(worker.role, Role::Pool(_) | Role::Background) {
             runtime.watch_for_stalls();
         }

@@ -41,7 +41,10 @@ impl Worker {
             }
             if simulation.advance(self.timers.next_deadline()) {
                 self.simulated.note_other_wait();
-            } else if self.runtime.workers.all().len() > 1 {
+            } else if self.runtime.workers.all().len() > 1
+                || self.runtime.tasks.keep_open().is_none() && self.runtime.blocking.is_busy()
+            {
+                // Another thread has entered, or is running the hook of a main task that has outlasted its scheduler.
                 std::thread::sleep(SHARED_POLL);
             } else {
                 self.report_deadlock(simulation.seed);

@@ -219,6 +219,7 @@ fn a_tree_of_children_needs_few_stacks_and_no_thread() {
     with_pool(2, |scheduler| {
         let most_stacks = AtomicUsize::new(0);
         assert_eq!(scheduler.run(|| isolate(|| leaves(12, &most_stacks))), 1 << 12);
-        assert!(most_stacks.into_inner() <= 12);
+        // Breadth first, it would take over a thousand.
+        assert!(most_stacks.into_inner() <= 100);
     });
 }

@@ -253,7 +253,7 @@ fn the_default_scheduler_starts_with_fewer_workers_and_leaves_room_for_its_other
     in_child_with(&[LARGE_THREADS.as_slice(), &[("MARLINE_WORKERS", "32")]].concat(), || {
         allow_only(6 * 256 * MIB + 128 * MIB);
         assert!(Scheduler::builder().workers(32).build_default().is_err());
-        assert_eq!(marline::scheduler::current().workers(), 3);
+        assert_eq!(Scheduler::builder().stack_size(MIB).build_default().unwrap().workers(), 3);
         for index in 0..3 {
             let name = at(task::Place::Worker(index)).spawn(thread_name).join().unwrap();
             assert_eq!(name, format!("marline-{index}"));

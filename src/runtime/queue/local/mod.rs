@@ -73,6 +73,11 @@ impl LocalQueues {
         }
     }
 
+    /// For a simulation, which would not be repeatable if its forks were queued whenever a thief might want them.
+    pub(in crate::runtime) fn without_thieves_if(self, is_simulated: bool) -> Self {
+        LocalQueues { has_thieves: self.has_thieves && !is_simulated, ..self }
+    }
+
     #[inline(always)]
     pub(in crate::runtime) fn shares_work(&self) -> bool {
         self.lowest_shared.get().is_some()
