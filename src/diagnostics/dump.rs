@@ -16,8 +16,8 @@ const SHOWN: usize = 16;
 /// What every started task of a scheduler was doing at one moment, to be printed.
 ///
 /// Tasks that were spawned at one line and wait at another form a group, of which `{}` shows 16 and `{:#}` all. The
-/// text is for people, and may change. A task that waits under [`isolate`](crate::task::isolate), or blocks its thread
-/// in any other way, shows as running.
+/// text is for people, and may change. A task that blocks its thread shows as running, as does one that waits under an
+/// [`isolate`](crate::task::isolate) with no children.
 ///
 /// ```
 /// let scheduler = marline::Scheduler::new()?;

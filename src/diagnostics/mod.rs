@@ -3,7 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | list the tasks and what they wait for | [`Handle::dump`](crate::scheduler::Handle::dump) |
-//! | be told of a deadlock or a stuck worker | [`Builder::on_stall`](crate::scheduler::Builder::on_stall) |
+//! | change how a deadlock or a stuck worker is reported | [`Builder::on_stall`](crate::scheduler::Builder::on_stall) |
 //! | follow every spawn, wait and end | [`Observer`] |
 //! | see a timeline in Perfetto | `ChromeTrace`, with the feature `chrome-trace` |
 //! | find and replay a race | [`Builder::simulate`](crate::scheduler::Builder::simulate) |

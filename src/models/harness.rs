@@ -1,8 +1,9 @@
 //! What the models share.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -119,23 +120,29 @@ pub(crate) fn as_fiber<R>(mailbox: &Arc<Mailbox>, f: impl FnOnce() -> R) -> R {
 pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f: impl FnOnce() -> R) -> R {
     type Others<'a> = &'a [&'a dyn Fn()];
     loom::thread_local!(static OTHERS: Cell<Others<'static>> = Cell::new(&[]));
+    loom::thread_local!(static WOKEN: RefCell<BTreeSet<*const Waiter>> = RefCell::default());
 
     fn suspend(waiter: &Waiter, _: &Wait) {
         if let Some((next, rest)) = OTHERS.with(Cell::take).split_first() {
             OTHERS.with(|others| others.set(rest));
             next();
         }
-        with_ready_queue(|ready| {
-            while !ready.remove(waiter) {
-                ready.mailbox().sleep(None, || false);
-            }
-        });
+        // A fiber lower on the stack may be woken first. Its wake is kept until it is on top.
+        while !WOKEN.with(|woken| woken.borrow_mut().remove(&ptr::from_ref(waiter))) {
+            let next = with_ready_queue(next_ready);
+            WOKEN.with(|woken| woken.borrow_mut().insert(next));
+        }
     }
     let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
     // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
     OTHERS.with(|cell| cell.set(unsafe { std::mem::transmute::<Others<'_>, Others<'static>>(others) }));
     // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.
-    let result = unsafe { scheduler.make_current(f) };
+    let result = unsafe {
+        LocalScheduler::set_current(Some(&scheduler));
+        let result = f();
+        LocalScheduler::set_current(None);
+        result
+    };
     assert!(OTHERS.with(Cell::take).is_empty(), "the fiber did not wait as often as the model expects");
     assert!(scheduler.ready().is_empty(), "a fiber was woken twice");
     result

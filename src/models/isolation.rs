@@ -7,12 +7,12 @@ use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
 use crate::channel::{Receiver, Sender, bounded};
-use crate::context::isolate;
+use crate::context::{isolate, shut_out_others};
 use crate::harness::{
     Data, SOON, as_fiber, as_fiber_among, check, check_outcomes, fiber_waiter, next_ready, race, with_ready_queue,
 };
 use crate::shim::{self, Arc};
-use crate::sync::{READER, RawMutex, RawRwLock, WRITER};
+use crate::sync::{Event, READER, RawMutex, RawRwLock, Semaphore, WRITER};
 use crate::wait::Deadline;
 use crate::wake::{Mailbox, Outcome, PendingWake, ReadyQueue, Waiter};
 
@@ -148,6 +148,48 @@ impl Resource for Room {
     }
 }
 
+/// The one permit of a semaphore.
+struct Permit(Semaphore);
+
+impl Resource for Permit {
+    fn taken() -> Self {
+        Permit(Semaphore::new(0))
+    }
+
+    fn take(&self) {
+        self.0.acquire().forget();
+    }
+
+    fn free(&self) {
+        self.0.add_permits(1);
+    }
+
+    fn assert_free(&self) {
+        assert_eq!(self.0.available_permits(), 1);
+    }
+}
+
+/// The signal of an auto event.
+struct Signal(Event);
+
+impl Resource for Signal {
+    fn taken() -> Self {
+        Signal(Event::auto())
+    }
+
+    fn take(&self) {
+        self.0.wait();
+    }
+
+    fn free(&self) {
+        self.0.signal();
+    }
+
+    fn assert_free(&self) {
+        assert!(self.0.try_wait() && !self.0.try_wait());
+    }
+}
+
 /// Runs `meanwhile` on the thread of a fiber that is waiting for a new resource, which `meanwhile` has to free.
 fn beside_a_waiting_fiber<R: Resource>(meanwhile: impl Fn(&R)) {
     let resource = R::taken();
@@ -186,7 +228,7 @@ fn check_queued_waiter<R: Resource>(preemptions: usize) {
             };
             let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
             let shut = || {
-                ReadyQueue::shut_current();
+                shut_out_others();
                 shut_at.set(Some(now.get()));
             };
             isolate(|| race(shut, &[&other]));
@@ -199,7 +241,7 @@ fn check_queued_waiter<R: Resource>(preemptions: usize) {
 fn check_late_waiter<R: Resource>(preemptions: usize) {
     check(preemptions, || {
         beside_a_waiting_fiber(|resource: &R| {
-            isolate(|| race(ReadyQueue::shut_current, &[&|| resource.free(), &|| resource.use_as_other()]));
+            isolate(|| race(shut_out_others, &[&|| resource.free(), &|| resource.use_as_other()]));
         });
     });
 }
@@ -248,6 +290,16 @@ fn a_channel_passes_the_wake_of_a_receiver_on() {
 #[test]
 fn a_channel_passes_the_wake_of_a_sender_on() {
     check_each_waiter::<Room>();
+}
+
+#[test]
+fn a_permit_that_was_handed_over_is_taken_back() {
+    check_each_waiter::<Permit>();
+}
+
+#[test]
+fn a_signal_that_was_handed_over_is_taken_back() {
+    check_each_waiter::<Signal>();
 }
 
 /// The calling thread stops being idle, in order to start a job.
@@ -341,8 +393,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
         passes.set(passes.get() + 1);
     }
     fn shut_and_open() {
-        ReadyQueue::shut_current();
-        ReadyQueue::open_current();
+        ReadyQueue::open_current(ReadyQueue::shut_current().unwrap());
     }
     fn model<const IS_RETRY: bool>() -> u32 {
         as_fiber(&Arc::new(Mailbox::new()), || {

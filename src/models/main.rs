@@ -56,9 +56,10 @@ mod sync {
     mod event;
     mod mutex;
     mod rw_lock;
+    mod semaphore;
     mod wait_group;
 
-    pub(crate) use {condition_variable::*, event::*, mutex::*, rw_lock::*, wait_group::*};
+    pub(crate) use {condition_variable::*, event::*, mutex::*, rw_lock::*, semaphore::*, wait_group::*};
 }
 #[allow(dead_code)]
 #[path = "../sys"]

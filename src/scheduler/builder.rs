@@ -39,6 +39,9 @@ impl Builder {
     /// and should not hold a lock that urgent ones need. Thread hooks do not run on these threads, and
     /// [`simulate`](Self::simulate) starts none. If the system refuses the low priority, they run without it.
     ///
+    /// On Linux, a thread that another crate starts from such a task inherits the low priority for good. Start its pool
+    /// beforehand, or inside [`blocking`](crate::blocking).
+    ///
     /// ```
     /// use marline::task::{Builder, Priority};
     ///
@@ -157,7 +160,7 @@ impl Builder {
         self
     }
 
-    /// Starts the workers.
+    /// Starts the workers. It waits for them only if there is a start hook or an affinity.
     ///
     /// # Errors
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
@@ -167,7 +170,8 @@ impl Builder {
     }
 
     /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any
-    /// other. It runs until the process ends.
+    /// other. It runs until the process ends. If the system refuses some threads and [`workers`](Self::workers) was not
+    /// called, it starts with fewer.
     ///
     /// ```standalone_crate
     /// let default = marline::Scheduler::builder().workers(3).build_default()?;

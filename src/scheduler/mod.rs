@@ -11,6 +11,8 @@
 //! A child that was forked inside a task, a scope or `blocking` must exit or `exec` before that ends. It is aborted
 //! rather than go on to its parent's work. One that was forked inside a `join` or a loop must too, since the wait for
 //! the rest of that may never end. A `timeout` around the fork does not expire in the child.
+//!
+//! On macOS and iOS a child must not use marline before `exec`: std parks on a dispatch semaphore, which traps there.
 
 mod builder;
 mod handle;

@@ -1,5 +1,6 @@
 //! What a program gets without asking.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -100,14 +101,16 @@ fn the_hook_of_a_dropped_scheduler_leaves_its_cancellers_neighbours_their_own() 
         thread::scope(|threads| {
             threads.spawn(|| {
                 let simulated = Scheduler::builder().simulate(1).build().unwrap();
-                simulated.handle().enter(|| {
+                let handle = simulated.handle();
+                let main = || {
                     drop(simulated);
                     let hook = || (in_hook.set(), until(|| hook_may_end.is_set())).1;
                     task::on_cancel(hook, || {
                         send_main.send(task::current().unwrap()).unwrap();
                         hold_thread_until(|| hook_may_end.is_set());
                     });
-                });
+                };
+                assert!(task::is_cancellation(&*catch_unwind(AssertUnwindSafe(|| handle.enter(main))).unwrap_err()));
             });
             let main: task::Task = main.recv().unwrap();
             other.spawn(move || main.cancel());
