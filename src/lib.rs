@@ -39,6 +39,7 @@ pub mod diagnostics;
 pub mod effect;
 pub mod fiber;
 pub mod parallel;
+pub mod prelude;
 mod runtime;
 pub mod scheduler;
 mod shim;

@@ -62,7 +62,6 @@ pub(crate) fn admit_children(set_up: Box<dyn Any>) {
 ///
 /// The thread's other fibers count as shut out from the first wait inside, or from a call of [`shut_out_others`].
 pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
-    super::item_group::release();
     let isolation = Isolation::default();
     let outer = INNERMOST.with(|innermost| innermost.replace(&isolation));
     let _end = Defer(|| {

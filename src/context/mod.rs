@@ -13,9 +13,7 @@ pub(crate) mod cancel;
 mod handler;
 
 mod isolation;
-pub(crate) mod item_group;
 mod locals;
-mod lock_queues;
 
 mod region;
 pub(crate) mod spans;
@@ -28,8 +26,7 @@ pub(crate) mod vars;
 pub use crate::base::Priority;
 pub(crate) use handler::{HandlerLink, Seal};
 pub(crate) use isolation::{admit_children, holds_thread, is_isolated, isolate, shut_out_others};
-pub(crate) use lock_queues::LockQueues;
 pub(crate) use region::{
-    Env, EpochCheck, Region, SchedulerRef, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current,
-    thread_id, with_current,
+    Env, Region, SchedulerRef, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id,
+    with_current,
 };

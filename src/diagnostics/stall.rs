@@ -3,7 +3,7 @@
 //! While any thread of a scheduler is at work, the timer thread *looks* at their counters, which holds nobody up. Only
 //! if those allow a stall does a spare thread take a dump. A symptom that every dump has shown for long is reported.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::Dump;
 use super::snapshot::Entry;
 use crate::base::{IgnorePoison, warn};
 use crate::context::{cancel, unwind};
-use crate::runtime::{self, Progress, Role, Runtime};
+use crate::runtime::{self, HeldLoop, Progress, Role, Runtime};
 use crate::task::{TaskId, inspect};
 
 /// How long a stall must last, and what to call then.
@@ -35,6 +35,7 @@ enum Symptom {
     Stuck { thread: usize, role: Role, since: Duration },
     AllBlocked { since: Duration },
     Standstill { events: u64 },
+    HeldBack { events: u64, loops: Vec<HeldLoop> },
 }
 
 pub(crate) struct StallWatcher {
@@ -86,9 +87,10 @@ impl StallWatcher {
         // The thread that is making a report asks for a look afterwards.
         let mut state = self.state.try_lock().ok()?;
         state.update(runtime.workers.progress(), now, self.period());
-        if !self.may_be_stalled(&state) {
-            state.symptoms.retain(|symptom, _| matches!(symptom, Symptom::Cycle(_) | Symptom::Standstill { .. }));
-            return state.threads.iter().any(|thread| is_at_work(&thread.progress)).then(|| self.period());
+        let is_any_at_work = state.threads.iter().any(|thread| is_at_work(&thread.progress));
+        if !self.may_be_stalled(&state) && (is_any_at_work || !state.has_new_held_loops(&runtime)) {
+            state.symptoms.retain(|symptom, _| !matches!(symptom, Symptom::Stuck { .. } | Symptom::AllBlocked { .. }));
+            return is_any_at_work.then(|| self.period());
         }
         let rest = Duration::from_micros(if self.on_stall.is_some() { ASKED_REST } else { DEFAULT_REST }.into());
         let interval = (self.after() / DUMPS_PER_STALL).max(rest * runtime.tasks.metrics().stacks as u32);
@@ -182,13 +184,12 @@ impl StallWatcher {
         }
 
         let all_wait = state.threads.iter().all(|it| it.progress.is_idle) && !has_ready.contains(&true);
-        if self.on_stall.is_some()
-            && all_wait
-            && !dump.entries.is_empty()
-            && symptoms.is_empty()
-            && !runtime.has_pending_wake()
-        {
-            symptoms.push(Symptom::Standstill { events: state.events() });
+        if all_wait && symptoms.is_empty() && !runtime.has_pending_wake() {
+            if let Some(held_back) = state.held_back(runtime) {
+                symptoms.push(held_back);
+            } else if self.on_stall.is_some() && !dump.entries.is_empty() {
+                symptoms.push(Symptom::Standstill { events: state.events() });
+            }
         }
         symptoms
     }
@@ -197,6 +198,15 @@ impl StallWatcher {
 impl State {
     fn events(&self) -> u64 {
         self.threads.iter().map(|thread| thread.progress.events).sum()
+    }
+
+    fn held_back(&self, runtime: &Runtime) -> Option<Symptom> {
+        let loops = runtime.loops.held();
+        (!loops.is_empty()).then(|| Symptom::HeldBack { events: self.events(), loops })
+    }
+
+    fn has_new_held_loops(&self, runtime: &Runtime) -> bool {
+        self.held_back(runtime).is_some_and(|symptom| !self.symptoms.contains_key(&symptom))
     }
 
     fn update(&mut self, progress: Vec<Progress>, now: Instant, period: Duration) {
@@ -240,6 +250,15 @@ fn headline(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> String {
             format!(
                 "stall: every task has been waiting for {lasted:.1?}: a deadlock, unless another thread will wake one"
             )
+        }
+        Symptom::HeldBack { ref loops, .. } => {
+            let lines = loops.iter().map(|HeldLoop { site, limit, .. }| {
+                format!(
+                    "stall: nothing has run for {lasted:.1?} while the loop at {site}, whose limit is {limit}, holds items \
+                     back; an item may wait for a later one only if `limit` is no less than the length"
+                )
+            });
+            lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
         }
         Symptom::Stuck { thread, role, .. } => {
             dump.stalled.push(thread);

@@ -11,7 +11,7 @@ use std::ptr::{self, NonNull};
 use crate::base::SpinLock;
 use crate::context::{Env, Region};
 use crate::harness::{Data, check, check_outcomes, race};
-use crate::parallel::claims::{Claimant, Claims};
+
 use crate::runtime::queue::forks::{Fork, ForkList, ForkOwner};
 use crate::runtime::queue::job::{Job, JobRef};
 use crate::runtime::run_job;
@@ -34,18 +34,11 @@ enum Ran {
 struct Second {
     fork: Fork,
     runs: Data,
-    /// For a `join` that stands for the leaf of a loop, and the item at which its second side began.
-    is_leaf: bool,
-    claims: Claims,
-    boundary: Data,
 }
 
 impl Second {
     fn call(&self) {
         self.runs.set(self.runs.get() + 1);
-        if self.is_leaf {
-            self.boundary.set(self.claims.settle() as _);
-        }
     }
 
     /// # Safety
@@ -98,21 +91,6 @@ impl Owner {
 
     /// The calls of `join_lazily` and `Second::finish`. The first side is given the fork.
     fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
-        self.join_as(false, |second| first(&second.fork)).0
-    }
-
-    /// A leaf of two items. Checks that its second side begins where its owner has stopped, and says where that is.
-    fn leaf(&self) -> usize {
-        let mut owned = 0;
-        let (_, boundary) = self.join_as(true, |second| {
-            let mut claimant = Claimant::new(&second.claims, Some(self.list()), &second.fork.region);
-            owned = (0..2).take_while(|&item| claimant.claim(item, item + 1, || self.answer())).count();
-        });
-        assert_eq!(boundary, owned, "an item has run twice or not at all");
-        owned
-    }
-
-    fn join_as(&self, is_leaf: bool, first: impl FnOnce(&Second)) -> (Ran, usize) {
         // SAFETY: the parent outlives the region, which stays in its box. Nothing waits in it, so it needs no `end`.
         let region = unsafe { Region::strand(&self.region, &Env::EMPTY) };
         let second = Second {
@@ -122,9 +100,6 @@ impl Owner {
                 Some(self.list()),
             ),
             runs: Data::new(0),
-            is_leaf,
-            claims: Claims::new(),
-            boundary: Data::new(0),
         };
         let memory = Box::new(UnsafeCell::new(ManuallyDrop::new(second)));
         let pointer = memory.get().cast::<Second>();
@@ -135,7 +110,7 @@ impl Owner {
         if unsafe { self.list().push(pointer.cast()) } {
             self.answer();
         }
-        first(second);
+        first(&second.fork);
         // SAFETY: the first side has popped whatever it pushed.
         if unsafe { self.list().pop(&second.fork) } {
             self.answer();
@@ -153,7 +128,7 @@ impl Owner {
             Ran::Stolen
         };
         assert_eq!(second.runs.get(), 1);
-        let boundary = second.boundary.get() as usize;
+
         // SAFETY: the second side has ended, so this is the last use of the fork, which has a latch if it was queued.
         unsafe {
             if ran != Ran::NeverQueued {
@@ -162,7 +137,7 @@ impl Owner {
             pointer.drop_in_place();
         }
         self.ended.borrow_mut().push(memory);
-        (ran, boundary)
+        ran
     }
 }
 
@@ -350,35 +325,6 @@ fn without_the_fence_every_fork_is_queued() {
             steal(&owner);
         };
         race_joins(&owner, || owner.join(|_| ()), &[&thief])
-    });
-}
-
-#[test]
-fn a_leaf_that_is_taken_runs_each_item_once() {
-    check_outcomes(4, [0, 1, 2], || {
-        let owner = Owner::warmed_up();
-        assert!(!owner.region.is_cancelled());
-        race_joins(&owner, || owner.leaf(), &[&|| take(&owner)])
-    });
-}
-
-#[test]
-fn without_the_fence_a_leaf_that_is_stolen_runs_each_item_once() {
-    check_outcomes(4, [0, 1, 2], || {
-        asymmetric_fence::set_support(Support::Absent);
-        let owner = Owner::warmed_up();
-        race_joins(&owner, || owner.leaf(), &[&|| steal(&owner)])
-    });
-}
-
-/// The thief would sleep for good after its take, unless the owner wakes it.
-#[test]
-fn a_request_that_is_put_off_after_a_take_wakes_the_thief() {
-    check_outcomes(5, [false, true], || {
-        let (owner, is_woken) = (Owner::warmed_up(), Cell::new(false));
-        race(|| assert!(owner.forks.put_off_request(|| is_woken.set(true))), &[&|| take(&owner)]);
-        assert_eq!(owner.list().may_hide_forks(), is_woken.get());
-        is_woken.get()
     });
 }
 

@@ -20,11 +20,6 @@ mod channel;
 #[path = "../context/mod.rs"]
 mod context;
 #[allow(dead_code)]
-#[path = "../parallel"]
-mod parallel {
-    pub(crate) mod claims;
-}
-#[allow(dead_code)]
 #[path = "../runtime"]
 mod runtime {
     pub(crate) mod idle {

@@ -1,203 +1,364 @@
-//! Items that are made of other items.
+//! The iterators that are made of other iterators.
 
-use std::ops::Range;
-use std::{iter, slice};
+use super::driver::{Plan, Run};
+use super::merge::Needs;
+use super::plumbing::{self, Consumer, Producer, opaque};
+use super::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 
-use super::items::{Items, PartUser, Sealed};
-use super::part::{Part, SliceMut, SlicePart};
+/// An adaptor that only wraps each run's items in one of std's, or changes the plan.
+pub trait Stage<T>: Send + Sync {
+    type Item: Send;
+    /// What a runner keeps from one run to the next.
+    type State: Default;
 
-/// The slice in pieces of `size` elements. The last may be shorter.
-///
-/// ```
-/// use marline::parallel::{chunks, map};
-///
-/// assert_eq!(map(chunks(&[1, 2, 3, 4, 5], 2), |pair| pair.iter().sum::<i32>()), [3, 7, 5]);
-/// ```
-///
-/// # Panics
-/// If `size` is zero.
-#[track_caller]
-pub fn chunks<T: Sync>(slice: &[T], size: usize) -> impl Items<Item = &[T]> {
-    assert!(size > 0, "the chunk size is 0, and the least is 1");
-    Chunks { slice, size }
-}
+    const YIELD: Yield;
 
-/// As [`chunks`], for pieces that can be changed.
-///
-/// ```
-/// use marline::parallel::{chunks_mut, enumerate, for_each};
-///
-/// let mut pixels = vec![0; 64 * 64];
-/// for_each(enumerate(chunks_mut(&mut pixels, 64)), |(y, row)| row.fill(y));
-/// assert_eq!(pixels[64 * 9], 9);
-/// ```
-///
-/// # Panics
-/// If `size` is zero.
-#[track_caller]
-pub fn chunks_mut<T: Send>(slice: &mut [T], size: usize) -> impl Items<Item = &mut [T]> {
-    assert!(size > 0, "the chunk size is 0, and the least is 1");
-    Chunks { slice: SliceMut::new(slice), size }
-}
+    fn apply(&self, state: &mut Self::State, items: impl Iterator<Item = T>) -> impl Iterator<Item = Self::Item>;
 
-/// The items of `a` and `b` in pairs, as many as the shorter has. A loop drops the others before it begins.
-///
-/// ```
-/// use marline::parallel::{for_each, zip};
-///
-/// let (mut positions, speeds) = ([0.0, 1.0], [2.0, 3.0, 4.0]);
-/// for_each(zip(&mut positions, &speeds), |(position, speed)| *position += speed);
-/// assert_eq!(positions, [2.0, 4.0]);
-/// ```
-pub fn zip<A: Items, B: Items>(a: A, b: B) -> impl Items<Item = (A::Item, B::Item)> {
-    Zip(a, b)
-}
-
-/// Each item with its index.
-///
-/// ```
-/// use marline::parallel::{enumerate, map};
-///
-/// assert_eq!(map(enumerate(&["a", "b"]), |(index, name)| format!("{index}{name}")), ["0a", "1b"]);
-/// ```
-pub fn enumerate<I: Items>(items: I) -> impl Items<Item = (usize, I::Item)> {
-    Zip(0..usize::MAX, items)
-}
-
-struct Chunks<S> {
-    slice: S,
-    size: usize,
-}
-
-impl<'a, T> IntoIterator for Chunks<&'a [T]> {
-    type Item = &'a [T];
-    type IntoIter = slice::Chunks<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.slice.chunks(self.size)
+    #[inline]
+    fn change<'a>(&self, plan: Plan<'a>) -> Plan<'a> {
+        plan
     }
 }
 
-impl<'a, T: Send> IntoIterator for Chunks<SliceMut<'a, T>> {
-    type Item = &'a mut [T];
-    type IntoIter = slice::ChunksMut<'a, T>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.slice.into_slice().chunks_mut(self.size)
-    }
+/// How many items a stage makes of one.
+#[derive(Clone, Copy, Debug)]
+pub enum Yield {
+    One,
+    AtMostOne,
+    Any,
 }
 
-impl<S: SlicePart> Sealed for Chunks<S>
-where
-    Chunks<S>: IntoIterator<Item = S::Slice>,
-{
-    fn with_part<U: PartUser<Self::Item>>(self, user: U) -> U::Output {
-        user.call(self)
-    }
-}
+/// A stage whose yield is one.
+pub trait KeepsIndices {}
 
-// SAFETY: it only passes `take` on to the slice.
-unsafe impl<S: SlicePart> Part for Chunks<S> {
-    type Item = S::Slice;
+/// A stage, with the iterator or producer that comes before it, or with the consumer that comes after it.
+#[derive(Clone)]
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct Staged<I, S>(pub(super) I, pub(super) S);
 
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.slice.len().div_ceil(self.size)
-    }
+impl<I: ParallelIterator, S: Stage<I::Item>> ParallelIterator for Staged<I, S> {
+    type Item = S::Item;
 
-    #[inline(always)]
-    unsafe fn take(&self, range: Range<usize>) -> Self {
-        let element = |chunk: usize| chunk.saturating_mul(self.size).min(self.slice.len());
-        // SAFETY: different chunks have different elements, all within the slice.
-        Chunks { slice: unsafe { self.slice.take(element(range.start)..element(range.end)) }, size: self.size }
-    }
+    const IS_INDEXED: bool = I::IS_INDEXED && matches!(S::YIELD, Yield::One);
 
-    #[inline(always)]
-    fn into_item(self) -> S::Slice {
-        self.slice.into_slice()
-    }
-}
-
-/// Two collections, or two parts of the same length.
-struct Zip<A, B>(A, B);
-
-impl<A: IntoIterator, B: IntoIterator> IntoIterator for Zip<A, B> {
-    type Item = (A::Item, B::Item);
-    type IntoIter = iter::Zip<A::IntoIter, B::IntoIter>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        iter::zip(self.0, self.1)
-    }
-}
-
-impl<A: Sealed, B: Sealed> Sealed for Zip<A, B> {
-    fn with_part<U: PartUser<Self::Item>>(self, user: U) -> U::Output {
-        self.0.with_part(WithFirst { second: self.1, user })
-    }
-}
-
-struct WithFirst<B, U> {
-    second: B,
-    user: U,
-}
-
-impl<Item, B: Sealed, U: PartUser<(Item, B::Item)>> PartUser<Item> for WithFirst<B, U> {
-    type Output = U::Output;
-
-    fn call<P: Part<Item = Item>>(self, first: P) -> U::Output {
-        self.second.with_part(WithSecond { first, user: self.user })
-    }
-}
-
-struct WithSecond<A, U> {
-    first: A,
-    user: U,
-}
-
-impl<Item, A: Part, U: PartUser<(A::Item, Item)>> PartUser<Item> for WithSecond<A, U> {
-    type Output = U::Output;
-
-    fn call<P: Part<Item = Item>>(self, second: P) -> U::Output {
-        let len = self.first.len().min(second.len());
-        let pairs = Zip(truncate(self.first, len), truncate(second, len));
-        self.user.call(pairs)
-    }
-}
-
-fn truncate<P: Part>(part: P, len: usize) -> P {
-    if part.len() == len {
-        return part;
-    }
-    let (kept, excess) = part.split(len);
-    drop(excess);
-    kept
-}
-
-// SAFETY: the two parts have the same length, and it only passes `take` on to them.
-unsafe impl<A: Part, B: Part> Part for Zip<A, B> {
-    type Item = (A::Item, B::Item);
-
-    const HAS_RANDOM_ACCESS: bool = A::HAS_RANDOM_ACCESS && B::HAS_RANDOM_ACCESS;
-
-    #[inline(always)]
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    #[inline(always)]
-    unsafe fn take(&self, range: Range<usize>) -> Self {
-        // SAFETY: the caller's promises hold for both parts.
-        unsafe { Zip(self.0.take(range.clone()), self.1.take(range)) }
-    }
-
-    #[inline(always)]
-    fn into_item(self) -> Self::Item {
-        (self.0.into_item(), self.1.into_item())
+    #[inline]
+    fn known_len(&self) -> usize {
+        self.0.known_len()
     }
 
     #[inline]
-    fn split(self, at: usize) -> (Self, Self) {
-        let (first, second) = (self.0.split(at), self.1.split(at));
-        (Zip(first.0, second.0), Zip(first.1, second.1))
+    fn drive<C: Consumer<S::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+        self.0.drive(self.1.change(plan), &Staged(consumer, self.1))
     }
 }
+
+impl<I: IndexedParallelIterator, S: Stage<I::Item> + KeepsIndices> IndexedParallelIterator for Staged<I, S> {
+    #[inline]
+    fn into_producer(self) -> impl Producer<Element = S::Item> {
+        Staged(self.0.into_producer(), self.1)
+    }
+}
+
+impl<P: Producer, S: Stage<P::Element> + KeepsIndices> Producer for Staged<P, S> {
+    type Element = S::Item;
+    type State = (P::State, S::State);
+
+    #[inline]
+    fn length(&self) -> usize {
+        self.0.length()
+    }
+
+    #[inline]
+    fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
+        self.0.open(self.1.change(plan), run_loop);
+    }
+
+    #[inline]
+    unsafe fn items(&self, state: &mut Self::State, start: usize, end: usize) -> impl Iterator<Item = S::Item> {
+        // SAFETY: the caller's contract.
+        self.1.apply(&mut state.1, unsafe { self.0.items(&mut state.0, start, end) })
+    }
+}
+
+impl<T, S: Stage<T>, C: Consumer<S::Item>> Consumer<T> for Staged<&C, S> {
+    type Output = C::Output;
+    type State = (C::State, S::State);
+
+    // Outputs that are kept item by item would group the several results of one item differently.
+    const NEEDS: Needs = Needs {
+        is_bulky: C::NEEDS.is_bulky || (C::NEEDS.fixed_grouping && matches!(S::YIELD, Yield::Any)),
+        ..C::NEEDS
+    };
+
+    #[inline]
+    fn consume(
+        &self,
+        state: &mut Self::State,
+        run: &Run<'_>,
+        before: Option<C::Output>,
+        items: impl Iterator<Item = T>,
+    ) -> Option<C::Output> {
+        let items = self.1.apply(&mut state.1, items);
+        if const { C::NEEDS.may_end_early && matches!(S::YIELD, Yield::Any) } {
+            self.0.consume(&mut state.0, run, before, plumbing::while_wanted(run, items))
+        } else {
+            self.0.consume(&mut state.0, run, before, items)
+        }
+    }
+
+    #[inline]
+    fn merge(&self, left: C::Output, right: C::Output) -> C::Output {
+        self.0.merge(left, right)
+    }
+
+    #[inline]
+    fn is_final(output: &C::Output) -> bool {
+        C::is_final(output)
+    }
+}
+
+/// Defines stages that have no state, each from what it does to an iterator.
+macro_rules! stages {
+    ($($name:ident<$($field:ident)?> [$($generics:tt)*] $from:ty => $yield:ident $to:ty, |$f:pat_param, $items:ident| $apply:expr;)*) => {$(
+        #[derive(Clone, Copy)]
+        pub struct $name<$($field)?>($(pub(super) $field)?);
+
+        impl<$($generics)*> Stage<$from> for $name<$($field)?> {
+            type Item = $to;
+            type State = ();
+
+            const YIELD: Yield = Yield::$yield;
+
+            #[inline]
+            fn apply(&self, (): &mut (), $items: impl Iterator<Item = $from>) -> impl Iterator<Item = $to> {
+                let $f = self;
+                $apply
+            }
+        }
+
+        opaque!($name<$($field)?>);
+    )*};
+}
+
+stages! {
+    Map<F> [T, R: Send, F: Fn(T) -> R + Send + Sync] T => One R, |Map(f), items| items.map(f);
+    Cloned<> ['a, T: Clone + Send + 'a] &'a T => One T, |_, items| items.cloned();
+    Filter<F> [T: Send, F: Fn(&T) -> bool + Send + Sync] T => AtMostOne T, |Filter(f), items| items.filter(f);
+    FilterMap<F> [T, R: Send, F: Fn(T) -> Option<R> + Send + Sync]
+        T => AtMostOne R, |FilterMap(f), items| items.filter_map(f);
+    FlatMapIter<F> [T, R: IntoIterator<Item: Send>, F: Fn(T) -> R + Send + Sync]
+        T => Any R::Item, |FlatMapIter(f), items| items.flat_map(f);
+}
+
+impl<F> KeepsIndices for Map<F> {}
+impl KeepsIndices for Cloned {}
+impl<N, F> KeepsIndices for MapInit<N, F> {}
+impl KeepsIndices for Tuning {}
+
+#[derive(Clone)]
+pub struct MapInit<N, F>(pub(super) N, pub(super) F);
+
+impl<T, S, R: Send, N: Fn() -> S + Send + Sync, F: Fn(&mut S, T) -> R + Send + Sync> Stage<T> for MapInit<N, F> {
+    type Item = R;
+    type State = Option<S>;
+
+    const YIELD: Yield = Yield::One;
+
+    #[inline]
+    fn apply(&self, state: &mut Option<S>, items: impl Iterator<Item = T>) -> impl Iterator<Item = R> {
+        let state = state.get_or_insert_with(&self.0);
+        items.map(move |item| self.1(state, item))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Tuning {
+    Limit(usize),
+    MinLen(usize),
+}
+
+impl<T: Send> Stage<T> for Tuning {
+    type Item = T;
+    type State = ();
+
+    const YIELD: Yield = Yield::One;
+
+    #[inline]
+    fn apply(&self, (): &mut (), items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        items
+    }
+
+    #[inline]
+    fn change<'a>(&self, plan: Plan<'a>) -> Plan<'a> {
+        match *self {
+            Tuning::Limit(limit) => Plan { limit: Some(plan.limit.unwrap_or(limit).min(limit)), ..plan },
+            Tuning::MinLen(len) => Plan { min_len: plan.min_len.max(len), ..plan },
+        }
+    }
+}
+
+/// Two iterators, or their producers.
+#[derive(Clone)]
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct Zip<A, B>(pub(super) A, pub(super) B);
+
+impl<A: IndexedParallelIterator, B: IndexedParallelIterator> ParallelIterator for Zip<A, B> {
+    type Item = (A::Item, B::Item);
+
+    const IS_INDEXED: bool = true;
+
+    #[inline]
+    fn known_len(&self) -> usize {
+        self.0.known_len().min(self.1.known_len())
+    }
+
+    #[inline]
+    fn drive<C: Consumer<Self::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+        plumbing::drive(self.into_producer(), plan, consumer)
+    }
+}
+
+impl<A: IndexedParallelIterator, B: IndexedParallelIterator> IndexedParallelIterator for Zip<A, B> {
+    #[inline]
+    fn into_producer(self) -> impl Producer<Element = Self::Item> {
+        Zip(self.0.into_producer(), self.1.into_producer())
+    }
+}
+
+impl<A: Producer, B: Producer> Producer for Zip<A, B> {
+    type Element = (A::Element, B::Element);
+    type State = (A::State, B::State);
+
+    #[inline]
+    fn length(&self) -> usize {
+        self.0.length().min(self.1.length())
+    }
+
+    #[inline]
+    fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
+        self.0.open(plan, &mut |plan| self.1.open(plan, run_loop));
+    }
+
+    #[inline]
+    unsafe fn items(&self, state: &mut Self::State, start: usize, end: usize) -> impl Iterator<Item = Self::Element> {
+        // SAFETY: the caller's contract, and neither is shorter than the two together.
+        unsafe { self.0.items(&mut state.0, start, end).zip(self.1.items(&mut state.1, start, end)) }
+    }
+}
+
+/// A closure, with the iterator that comes before it or the consumer that comes after it.
+#[derive(Clone)]
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct FlatMap<I, F>(pub(super) I, pub(super) F);
+
+impl<I: ParallelIterator, R: IntoParallelIterator, F: Fn(I::Item) -> R + Send + Sync> ParallelIterator
+    for FlatMap<I, F>
+{
+    type Item = R::Item;
+
+    fn drive<C: Consumer<R::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+        self.0.drive(plan, &FlatMap(consumer, self.1))
+    }
+}
+
+impl<T, R: IntoParallelIterator, F: Fn(T) -> R + Sync, C: Consumer<R::Item>> Consumer<T> for FlatMap<&C, F> {
+    type Output = C::Output;
+    type State = ();
+
+    const NEEDS: Needs = C::NEEDS;
+
+    fn consume(
+        &self,
+        (): &mut (),
+        run: &Run<'_>,
+        mut output: Option<C::Output>,
+        items: impl Iterator<Item = T>,
+    ) -> Option<C::Output> {
+        for item in items {
+            output = self.0.merge_any(output, self.1(item).into_par_iter().drive(run.inner_plan(), self.0));
+            if output.as_ref().is_some_and(C::is_final) {
+                break;
+            }
+        }
+        output
+    }
+
+    fn merge(&self, left: C::Output, right: C::Output) -> C::Output {
+        self.0.merge(left, right)
+    }
+
+    fn is_final(output: &C::Output) -> bool {
+        C::is_final(output)
+    }
+}
+
+#[derive(Clone)]
+#[must_use = "an iterator does nothing until it is consumed"]
+pub struct Fold<I, N, F> {
+    pub(super) base: I,
+    pub(super) identity: N,
+    pub(super) step: F,
+}
+
+impl<I: ParallelIterator, A: Send, N, F> ParallelIterator for Fold<I, N, F>
+where
+    N: Fn() -> A + Send + Sync,
+    F: Fn(A, I::Item) -> A + Send + Sync,
+{
+    type Item = A;
+
+    fn drive<C: Consumer<A>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+        let folder = Fold { base: (consumer, Run::apart(&plan)), identity: self.identity, step: self.step };
+        let all = self.base.drive(plan, &folder).unwrap_or_else(|| folder.begin());
+        close(&folder.base, all)
+    }
+}
+
+/// What the next consumer has made of the earlier accumulators, and the last one. That is boxed, as it may be large.
+type Folded<O, A> = (Option<O>, Box<A>);
+
+impl<I, A, N: Fn() -> A, F> Fold<I, N, F> {
+    #[inline(never)]
+    fn begin<O>(&self) -> Folded<O, A> {
+        (None, Box::new((self.identity)()))
+    }
+}
+
+#[inline(never)]
+fn close<A, C: Consumer<A>>((next, run): &(&C, Run<'_>), (before, last): Folded<C::Output, A>) -> Option<C::Output> {
+    if before.as_ref().is_some_and(C::is_final) {
+        return before;
+    }
+    next.consume(&mut Default::default(), run, before, std::iter::once(*last))
+}
+
+impl<T, A: Send, C: Consumer<A>, N, F> Consumer<T> for Fold<(&C, Run<'_>), N, F>
+where
+    N: Fn() -> A + Sync,
+    F: Fn(A, T) -> A + Sync,
+{
+    type Output = Folded<C::Output, A>;
+    type State = ();
+
+    const NEEDS: Needs = Needs { is_bulky: true, ..Needs::NONE };
+
+    #[inline]
+    fn consume(
+        &self,
+        (): &mut (),
+        _: &Run<'_>,
+        before: Option<Self::Output>,
+        items: impl Iterator<Item = T>,
+    ) -> Option<Self::Output> {
+        let (earlier, mut accumulator) = before.unwrap_or_else(|| self.begin());
+        *accumulator = items.fold(*accumulator, &self.step);
+        Some((earlier, accumulator))
+    }
+
+    fn merge(&self, left: Self::Output, (between, last): Self::Output) -> Self::Output {
+        (self.base.0.merge_any(close(&self.base, left), between), last)
+    }
+}
+
+opaque!(Staged<I, S>, MapInit<N, F>, Zip<A, B>, FlatMap<I, F>, Fold<I, N, F>);

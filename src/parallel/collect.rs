@@ -1,105 +1,160 @@
-//! Writing each item's result straight to its place in a vector.
+//! The collections that a loop can make.
 
-use std::mem::MaybeUninit;
-use std::ops::ControlFlow::{Break, Continue};
-use std::ops::Range;
-use std::ptr;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, LinkedList, VecDeque};
+use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 
-use super::driver::Call;
-use super::feed::{Consumer, Feed};
-use super::items::PartUser;
-use super::part::Part;
+use super::consumers::Gather;
+use super::driver::{Plan, Run};
+use super::merge::Needs;
+use super::plumbing::Consumer;
+use super::{IntoParallelIterator, ParallelIterator, owned};
 
-/// A loop whose closure gets each index and item, and gives a result or else stops its leaf. The output is `None`
-/// unless every item has given a result.
-pub(super) struct Collect<'a, F>(pub(super) Call<'a>, pub(super) F);
+/// What [`collect`](ParallelIterator::collect) can make: a `String`, any of std's collections, or a `Result` or
+/// `Option` of one. The result is what std's `collect` would give, so of two equal keys a map has the later value.
+///
+/// ```
+/// use marline::prelude::*;
+///
+/// struct Total(u64);
+///
+/// impl FromParallelIterator<u64> for Total {
+///     fn from_par_iter<I: IntoParallelIterator<Item = u64>>(items: I) -> Total {
+///         Total(items.into_par_iter().sum())
+///     }
+/// }
+/// let total: Option<Total> = ["1", "2"].par_iter().map(|text| text.parse().ok()).collect();
+/// assert_eq!(total.unwrap().0, 3);
+/// ```
+pub trait FromParallelIterator<T: Send> {
+    /// Runs the loop over `items`.
+    #[track_caller]
+    fn from_par_iter<I: IntoParallelIterator<Item = T>>(items: I) -> Self;
+}
 
-impl<Item, R: Send, F: Fn(usize, Item) -> Option<R> + Sync> PartUser<Item> for Collect<'_, F> {
-    type Output = Option<Vec<R>>;
+/// The items in order, with each stretch that one runner has had in a `B` of its own.
+#[track_caller]
+pub(super) fn gather<B: Default + Extend<I::Item> + Send, I: ParallelIterator>(items: I) -> Vec<B> {
+    items.drive(Plan::new(), &Gather(PhantomData)).unwrap_or_default()
+}
 
-    #[inline]
-    fn call<P: Part<Item = Item>>(self, part: P) -> Option<Vec<R>> {
-        let (len, mut results) = (part.len(), Vec::with_capacity(part.len()));
-        let writer = Writer { slots: Slots(results.as_mut_ptr()), f: self.1 };
-        let mut filled = self.0.run(part, &writer, |filled| filled);
-        if filled.len() < len {
-            return None;
+impl<T: Send> FromParallelIterator<T> for Vec<T> {
+    fn from_par_iter<I: IntoParallelIterator<Item = T>>(items: I) -> Vec<T> {
+        if I::Iter::IS_INDEXED {
+            owned::collect_in_place(items.into_par_iter(), Plan::new())
+        } else {
+            concatenate(gather(items.into_par_iter()))
         }
-        filled.range = 0..0;
-        // SAFETY: every slot has been filled, and `filled` has given its values up.
-        unsafe { results.set_len(len) };
-        drop(filled);
-        Some(results)
     }
 }
 
-/// The memory of an empty vector, which has room for the result of every item.
-struct Slots<R>(*mut R);
-
-// SAFETY: each thread only moves values into or out of slots of its own.
-unsafe impl<R: Send> Sync for Slots<R> {}
-// SAFETY: as above.
-unsafe impl<R: Send> Send for Slots<R> {}
-
-/// Owns the results in some consecutive slots.
-struct Filled<R> {
-    slots: Slots<R>,
-    range: Range<usize>,
+fn concatenate<T>(stretches: Vec<Vec<T>>) -> Vec<T> {
+    let len: usize = stretches.iter().map(Vec::len).sum();
+    let mut stretches = stretches.into_iter();
+    let mut all = stretches.next().unwrap_or_default();
+    all.reserve_exact(len - all.len());
+    stretches.for_each(|mut stretch| all.append(&mut stretch));
+    all
 }
 
-impl<R> Filled<R> {
-    fn len(&self) -> usize {
-        self.range.end - self.range.start
+impl<T: Send> FromParallelIterator<T> for String
+where
+    String: Extend<T>,
+{
+    fn from_par_iter<I: IntoParallelIterator<Item = T>>(items: I) -> String {
+        gather::<String, _>(items.into_par_iter()).concat()
     }
 }
 
-impl<R> Drop for Filled<R> {
+impl FromParallelIterator<()> for () {
+    fn from_par_iter<I: IntoParallelIterator<Item = ()>>(items: I) {
+        items.into_par_iter().for_each(drop);
+    }
+}
+
+macro_rules! through_vec {
+    ($([$($generics:tt)*] $item:ty => $collection:ty;)*) => {$(
+        impl<$($generics)*> FromParallelIterator<$item> for $collection {
+            fn from_par_iter<I: IntoParallelIterator<Item = $item>>(items: I) -> Self {
+                Vec::from_par_iter(items).into_iter().collect()
+            }
+        }
+    )*};
+}
+
+through_vec! {
+    [T: Send] T => Box<[T]>;
+    [T: Send] T => VecDeque<T>;
+    [T: Send] T => LinkedList<T>;
+    [T: Ord + Send] T => BinaryHeap<T>;
+    [T: Ord + Send] T => BTreeSet<T>;
+    [K: Ord + Send, V: Send] (K, V) => BTreeMap<K, V>;
+    [T: Eq + Hash + Send, S: BuildHasher + Default] T => HashSet<T, S>;
+    [K: Eq + Hash + Send, V: Send, S: BuildHasher + Default] (K, V) => HashMap<K, V, S>;
+}
+
+impl<T: Send, E: Send, C: FromParallelIterator<T>> FromParallelIterator<Result<T, E>> for Result<C, E> {
+    fn from_par_iter<I: IntoParallelIterator<Item = Result<T, E>>>(items: I) -> Result<C, E> {
+        let mut error = None;
+        let collection = C::from_par_iter(UntilError(items.into_par_iter(), &mut error));
+        error.map_or(Ok(collection), Err)
+    }
+}
+
+impl<T: Send, C: FromParallelIterator<T>> FromParallelIterator<Option<T>> for Option<C> {
+    fn from_par_iter<I: IntoParallelIterator<Item = Option<T>>>(items: I) -> Option<C> {
+        items.into_par_iter().map(|item| item.ok_or(())).collect::<Result<C, ()>>().ok()
+    }
+}
+
+/// The values of some results. If there is an error, it has no output at all, and keeps the earliest error.
+struct UntilError<'a, I, E>(I, &'a mut Option<E>);
+
+impl<T: Send, E: Send, I: ParallelIterator<Item = Result<T, E>>> ParallelIterator for UntilError<'_, I, E> {
+    type Item = T;
+
+    const IS_INDEXED: bool = I::IS_INDEXED;
+
+    fn known_len(&self) -> usize {
+        self.0.known_len()
+    }
+
+    fn drive<C: Consumer<T>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+        self.0.drive(plan, &Values(consumer))?.map_err(|error| *self.1 = Some(error)).ok()
+    }
+}
+
+struct Values<'a, C>(&'a C);
+
+impl<T, E: Send, C: Consumer<T>> Consumer<Result<T, E>> for Values<'_, C> {
+    type Output = Result<C::Output, E>;
+    type State = C::State;
+
+    const NEEDS: Needs = Needs { may_end_early: true, ..C::NEEDS };
+
     #[inline]
-    fn drop(&mut self) {
-        // SAFETY: these slots have been filled, and the vector outlasts the loop.
-        unsafe { ptr::slice_from_raw_parts_mut(self.slots.0.add(self.range.start), self.len()).drop_in_place() };
-    }
-}
-
-struct Writer<R, F> {
-    slots: Slots<R>,
-    f: F,
-}
-
-impl<Item, R: Send, F: Fn(usize, Item) -> Option<R> + Sync> Consumer<Item> for Writer<R, F> {
-    type Output = Filled<R>;
-
-    #[inline]
-    fn empty(&self) -> Filled<R> {
-        Filled { slots: Slots(self.slots.0), range: 0..0 }
-    }
-
-    #[inline]
-    fn consume(&self, before: Filled<R>, feed: &mut impl Feed<Item = Item>) -> Filled<R> {
-        let Some(first) = feed.next_index() else { return before };
-        let (slots, f) = (self.slots.0.cast::<MaybeUninit<R>>(), &self.f);
-        // SAFETY: a feed names each index of the loop at most once.
-        let slot = move |index: usize| unsafe { &mut *slots.add(index) };
-        let write = move |mut filled: Filled<R>, slot: &mut MaybeUninit<R>, item| {
-            let Some(result) = f(filled.range.end, item) else { return Break(filled) };
-            slot.write(result);
-            filled.range.end += 1;
-            Continue(filled)
+    fn consume(
+        &self,
+        state: &mut C::State,
+        run: &Run<'_>,
+        before: Option<Self::Output>,
+        items: impl Iterator<Item = Result<T, E>>,
+    ) -> Option<Self::Output> {
+        let (before, mut error) = match before.transpose() {
+            Ok(before) => (before, None),
+            Err(error) => return Some(Err(error)),
         };
-        let none_yet = Filled { slots: Slots(self.slots.0), range: first..first };
-        let filled = feed.fold(usize::MAX, none_yet, slot, write);
-        self.merge(before, filled)
+        let values = items.map_while(|item| item.map_err(|first| error = Some(first)).ok());
+        let output = self.0.consume(state, run, before, values);
+        error.map(Err).or(output.map(Ok))
     }
 
-    /// There is a gap only in a loop that has ended early, which has no use for any result.
+    fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output {
+        if <Self as Consumer<Result<T, E>>>::is_final(&left) { left } else { Ok(self.0.merge(left?, right?)) }
+    }
+
     #[inline]
-    fn merge(&self, mut left: Filled<R>, mut right: Filled<R>) -> Filled<R> {
-        if left.range.is_empty() {
-            return right;
-        }
-        if left.range.end == right.range.start {
-            left.range.end = std::mem::take(&mut right.range).end;
-        }
-        left
+    fn is_final(output: &Self::Output) -> bool {
+        output.as_ref().map_or(true, C::is_final)
     }
 }

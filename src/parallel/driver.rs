@@ -1,362 +1,346 @@
-//! Dividing a loop among the workers that want a share, which every form of loop does in the same way.
+//! Sharing a loop among a bounded number of runners. This knows only indices, so it is compiled once.
 //!
-//! A loop begins as one leaf (see `leaf`). When an idle worker asks for work, or an item waits, the leaf stops. What it
-//! has left is halved by `join`, and each half begins as a leaf again.
+//! A loop is cut into about a thousand *blocks*. A *runner* claims a *run* of one block or a few, has the items of that
+//! run one after another, and claims again. The caller is the first runner. Each runner offers two more as the second
+//! sides of `join`s, until the loop's limit is reached, so one starts whenever a worker is free or an item waits.
+//!
+//! The unclaimed blocks are ranges. The first runners, about one for each worker, own a range each: they claim from its
+//! front, and when it is empty they take over the back half of the longest. So they seldom touch the same cache line,
+//! and their outputs are few and long. The other runners start only while items wait, and claim from the front of the
+//! earliest range. A loop that is short, has a limit or may end early is all one range, so its blocks start in order.
+//!
+//! A range that is not empty has an owner, who is running an earlier block. So the earliest unfinished item is always
+//! running, which is why an item may wait for an earlier one.
 
-use std::sync::atomic::AtomicBool;
+use std::ops::{ControlFlow, Range};
+use std::panic::Location;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use super::brief;
-use super::early_exit::EarlyExit;
-use super::feed::{Consumer, Handover, Lone};
-use super::leaf::{self, Grouped, Leaf, Owner};
-use super::pace::{LoopPace, Pace};
-use super::part::Part;
-use super::throttle::Throttle;
-use crate::base::BiasedLock;
-use crate::context::{self, Env, LockQueues, cancel, strand};
+use crossbeam_utils::CachePadded;
+
+use crate::base::{Defer, SpinLock};
+use crate::context::{self, Region, cancel};
 use crate::fiber::StackSize;
-use crate::runtime::{self, ForkList};
-use crate::task::{join_at, join_on_demand, stack};
+use crate::runtime::{self, LoopWatch, Runtime, Worker};
+use crate::task::{join_helper, stack};
 use crate::wait::Site;
 
-/// What every form of loop passes to the driver.
-#[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+/// The fewest blocks of a loop that has as many items. This bounds both the imbalance and the delay of a cancellation.
+const BLOCKS: usize = 1000;
+/// How many items may be in flight for each worker, unless a limit is given.
+const RUNNERS_PER_WORKER: usize = 4;
+/// The longest block of a loop that may end early, and so may be endless.
+const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
+/// A claim costs as much as a hundred vectorised items. So a runner that finds a short loop's blocks cheap claims as
+/// many as take this long, with at most this many items.
+const CHEAP_RUN: (Duration, usize) = (Duration::from_micros(2), 256);
+/// How much longer a run may be than the last, which is all that the runner has seen of the items' cost.
+const RUN_GROWTH: usize = 16;
+/// How many regions may nest on a thread's own stack, whose size is not known, before a loop moves off it.
+const DEEPEST_ON_THREAD_STACK: usize = 16;
+
+/// What the adaptors of an iterator ask of its loop.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan<'a> {
     pub(super) site: Site,
-    pub(super) exit: Option<&'a EarlyExit>,
-    /// Whether the early items matter most (see `in_order`).
-    pub(super) is_in_order: bool,
+    pub(super) limit: Option<usize>,
+    pub(super) min_len: usize,
+    /// The run that this loop is part of, under `flat_map`.
+    pub(super) outer: Option<&'a Run<'a>>,
 }
 
-impl<'a> Call<'a> {
-    #[inline]
+impl Plan<'_> {
     #[track_caller]
-    pub(super) fn new(exit: Option<&'a EarlyExit>) -> Call<'a> {
-        Call { site: std::panic::Location::caller(), exit, is_in_order: false }
+    pub(super) fn new() -> Self {
+        Plan { site: Location::caller(), limit: None, min_len: 1, outer: None }
     }
 
-    /// Runs the loop, and then calls `finish` with its output. Neither sees the caller's task-locals.
-    pub(super) fn run<P: Part, C: Consumer<P::Item>, R, F: FnOnce(C::Output) -> R>(
-        self,
-        part: P,
-        consumer: &C,
-        finish: F,
-    ) -> R {
-        match context::with_current(|caller| new_stack_size(caller.env())) {
-            None => self.run_here(part, consumer, finish),
-            Some(size) => stack::on_new_stack(size, || self.run_here(part, consumer, finish)),
-        }
+    /// False once a loop around this one has no more use for it.
+    pub(super) fn is_wanted(&self) -> bool {
+        std::iter::successors(self.outer, |run| run.plan.outer).all(Run::is_wanted)
     }
 
-    fn run_here<P: Part, C: Consumer<P::Item>, R, F: FnOnce(C::Output) -> R>(
-        self,
-        part: P,
-        consumer: &C,
-        finish: F,
-    ) -> R {
-        cancel::checkpoint();
-        let result = context::with_current(|caller| {
-            let kind = Self::run_here::<P, C, R, F> as fn(_, _, _, _) -> _ as usize;
-            let _brief = (may_be_wanted() && may_group()).then(|| brief::keep_if_brief(kind, part.len()));
-            let queues = LockQueues::inside(caller.env().lock_queues);
-            let driver = Driver { consumer, call: self, throttle: Throttle::new(&queues), pace: LoopPace::default() };
-            strand::run(caller, &Env { lock_queues: Some(&queues), ..*caller.env() }, |_| {
-                finish(driver.enter(consumer.empty(), 0, part, |driver, before, first, part| {
-                    if self.is_in_order {
-                        driver.lead_in_order(before, first, part)
-                    } else {
-                        driver.lead(before, first, part)
-                    }
-                }))
-            })
-        });
-        cancel::checkpoint();
+    /// How many items may be in flight.
+    pub(super) fn runners(&self) -> usize {
+        self.limit.unwrap_or_else(|| RUNNERS_PER_WORKER * runtime::with_current(count_workers))
+    }
+}
+
+pub(super) fn count_workers(runtime: &Runtime) -> usize {
+    runtime.workers.len().max(1)
+}
+
+/// Neighbouring items that one runner has claimed.
+#[derive(Clone, Debug)]
+pub struct Run<'a> {
+    pub(super) items: Range<usize>,
+    pub(super) plan: &'a Plan<'a>,
+    end: &'a AtomicUsize,
+}
+
+impl<'a> Run<'a> {
+    /// For items that have no indices, and whose source sees to an early end by itself.
+    pub(super) fn apart(plan: &'a Plan<'a>) -> Run<'a> {
+        static NO_END: AtomicUsize = AtomicUsize::new(usize::MAX);
+        Run { items: 0..0, plan, end: &NO_END }
+    }
+
+    /// False once an earlier item has ended the loop.
+    #[inline]
+    pub(super) fn is_wanted(&self) -> bool {
+        self.items.start < self.end.load(Relaxed)
+    }
+
+    /// Skips every later item. It is not for a run that is [`apart`](Run::apart).
+    pub(super) fn end_loop(&self) {
+        self.end.fetch_min(self.items.start, Relaxed);
+    }
+
+    /// The plan for a loop inside one of these items. A limit counts the items of both loops together.
+    pub(super) fn inner_plan(&'a self) -> Plan<'a> {
+        Plan { site: self.plan.site, limit: self.plan.limit.and(Some(1)), min_len: 1, outer: Some(self) }
+    }
+}
+
+/// Blocks that nobody has claimed.
+struct Unclaimed {
+    blocks: SpinLock<Range<usize>>,
+    /// A copy of their number, for runners that are choosing a range.
+    len: AtomicUsize,
+}
+
+impl Unclaimed {
+    fn new(blocks: Range<usize>) -> Unclaimed {
+        Unclaimed { len: AtomicUsize::new(blocks.len()), blocks: SpinLock::new(blocks) }
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    #[inline]
+    fn change<R>(&self, change: impl FnOnce(&mut Range<usize>) -> R) -> R {
+        let mut blocks = self.blocks.lock();
+        let result = change(&mut blocks);
+        self.len.store(blocks.len(), Relaxed);
         result
     }
-}
 
-/// How many loops may nest on a thread's own stack, whose size is not known.
-const MOST_NESTED_ON_THREAD_STACK: usize = 8;
-
-/// The size of the stack that a loop moves to, if it begins inside another with under half of its own left.
-#[inline]
-fn new_stack_size(env: &Env<'_>) -> Option<StackSize> {
-    let outer_loop = env.lock_queues?;
-    match env.stack.zip(env.remaining_stack()) {
-        Some((stack, left)) => (left < (stack.top - stack.limit) / 2).then(|| StackSize::or_panic(stack.size)),
-        None => outer_loop.outwards().nth(MOST_NESTED_ON_THREAD_STACK - 1).map(|_| stack::default_size()),
-    }
-}
-
-/// Whether some items were to be shared as soon as an idle worker asked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Sharing {
-    OnRequest,
-    PutOff,
-}
-
-/// In each method, `before` is the output of some items just before the part, and `first` is the part's place.
-pub(super) struct Driver<'a, C> {
-    pub(super) consumer: &'a C,
-    pub(super) call: Call<'a>,
-    throttle: Throttle<'a>,
-    pace: LoopPace,
-}
-
-impl<C> Driver<'_, C> {
-    /// Begins a part that may run beside the items before it, unless the loop has ended early.
+    /// Claims up to the next multiple of `stride`, which is a power of two.
     #[inline]
-    pub(super) fn enter<P: Part>(
-        &self,
-        before: C::Output,
-        first: usize,
-        part: P,
-        run: impl FnOnce(&Self, C::Output, usize, P) -> C::Output,
-    ) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        if part.len() == 0 {
-            return before;
-        }
-        let run = || {
-            cancel::checkpoint();
-            self.throttle.admit(first, self.call.site);
-            run(self, before, first, part)
+    fn take_front(&self, stride: usize) -> Option<Range<usize>> {
+        let take = |blocks: &mut Range<usize>| {
+            let end = (blocks.start | (stride - 1)).saturating_add(1).min(blocks.end);
+            std::mem::replace(&mut blocks.start, end)..end
         };
-        match self.call.exit {
-            None => run(),
-            Some(exit) => exit.run_part(first, run).unwrap_or_else(|| self.consumer.empty()),
-        }
+        (self.len() > 0).then(|| self.change(take)).filter(|run| !run.is_empty())
     }
 
-    /// Runs the whole loop. Even a lone item needs a `join`, to have task-locals of its own.
-    pub(super) fn lead<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        if part.len() > 1 {
-            self.run(before, first, part)
+    /// Cuts at the roundest number near the middle, so that a reduction has few partial results to keep.
+    fn take_back_half(&self) -> Range<usize> {
+        self.change(|blocks| {
+            let alignment = 1 << (blocks.len() / 4).max(1).ilog2();
+            let middle = blocks.start + blocks.len() / 2;
+            let middle = (middle + alignment / 2) / alignment * alignment;
+            middle..std::mem::replace(&mut blocks.end, middle)
+        })
+    }
+}
+
+pub(super) struct Loop<'a> {
+    plan: Plan<'a>,
+    len: usize,
+    /// How many items a block has. The last may have fewer or, for the sake of `min_len`, more.
+    pub(super) block_len: usize,
+    blocks: usize,
+    /// The most blocks in a run. It is a power of two.
+    longest_run: usize,
+    runners: usize,
+    /// How many runners own a range.
+    owners: usize,
+    /// The first item that is no longer wanted.
+    end: AtomicUsize,
+    watch: LoopWatch<'a>,
+    helpers_started: AtomicUsize,
+    helpers_ranges: OnceLock<Box<[CachePadded<Unclaimed>]>>,
+    callers_range: CachePadded<Unclaimed>,
+}
+
+impl<'a> Loop<'a> {
+    /// `len` is not zero.
+    pub(super) fn new(runtime: &'a Runtime, plan: Plan<'a>, len: usize, may_end_early: bool) -> Loop<'a> {
+        let workers = count_workers(runtime);
+        let even = match plan.limit {
+            Some(limit) if limit > BLOCKS => len / limit,
+            _ => len / BLOCKS,
+        };
+        let even = if may_end_early { even.min(LONGEST_SEARCH_BLOCK) } else { even };
+        // A vectorised loop has no slow tail if its length is round.
+        let block_len = if even > 64 { even / 64 * 64 } else { even }.max(plan.min_len);
+        let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
+        let blocks = blocks.max(1);
+        let limit = plan.limit.unwrap_or(RUNNERS_PER_WORKER * workers);
+        // A simulation must not depend on the real clock. And the shortest loops cannot repay a look at it.
+        let longest_run = if blocks < 2 * RUN_GROWTH || runtime.is_simulated() {
+            1
         } else {
-            join_at(self.call.site, || self.run(before, first, part), || ()).0
+            (CHEAP_RUN.1 / block_len).min(blocks / limit.max(RUNNERS_PER_WORKER * workers)).max(1)
+        };
+        Loop {
+            plan,
+            len,
+            block_len,
+            blocks,
+            longest_run: 1 << longest_run.ilog2(),
+            runners: limit.min(blocks),
+            // The caller may be no worker.
+            owners: if may_end_early || plan.limit.is_some() || blocks <= limit { 1 } else { workers + 1 },
+            end: AtomicUsize::new(usize::MAX),
+            watch: LoopWatch::new(runtime, plan.site, limit, block_len > 1),
+            helpers_started: AtomicUsize::new(0),
+            helpers_ranges: OnceLock::new(),
+            callers_range: CachePadded::new(Unclaimed::new(0..blocks)),
         }
     }
 
-    /// Runs a part that is not empty.
+    /// Calls `work` once for each runner that starts, and returns when all have ended.
+    pub(super) fn run(&self, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
+        let _stop_watch = Defer(|| self.watch.stop());
+        if self.runners == 1 {
+            self.watch_for_stall();
+        }
+        let lead = || self.run_runner(Some(&self.callers_range), work);
+        let share = || join_helper(self.plan.site, &lead, &|| self.help(self.runners - 1, work));
+        match context::with_current(new_stack_size) {
+            None => share(),
+            Some(size) => stack::on_new_stack(size, share),
+        }
+    }
+
+    fn watch_for_stall(&self) {
+        if self.len > self.runners {
+            // SAFETY: this is called during `run`, which stops the watch on every way out.
+            unsafe { self.watch.start() };
+        }
+    }
+
+    /// Becomes a runner, and offers the rest of these many `runners`.
+    fn help(&self, runners: usize, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
+        if runners == 0 || self.watch.is_drained() {
+            return;
+        }
+        self.watch_for_stall();
+        let index = self.helpers_started.fetch_add(1, Relaxed);
+        let new_ranges = || (1..self.owners).map(|_| CachePadded::new(Unclaimed::new(0..0))).collect();
+        let own = self.helpers_ranges.get_or_init(new_ranges).get(index).map(|range| &**range);
+        let run = || self.run_runner(own, work);
+        let offer = |runners: usize, meanwhile: &dyn Fn()| match runners {
+            0 => meanwhile(),
+            _ => join_helper(self.plan.site, meanwhile, &|| self.help(runners, work)),
+        };
+        offer(runners / 2, &|| offer((runners - 1) / 2, &run));
+    }
+
+    fn run_runner(&self, own: Option<&Unclaimed>, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
+        // The cancellation that follows a panic reaches the other runners only as their `join`s end, one by one.
+        let stop_others = Defer(|| self.end.store(0, Relaxed));
+        work(&mut Runner { shared: self, own, stride: 1, is_learning: self.longest_run > 1, run_began: None });
+        std::mem::forget(stop_others);
+        self.watch.note_drained();
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = &Unclaimed> {
+        let helpers = self.helpers_ranges.get().map_or(&[][..], |ranges| ranges);
+        let in_use = helpers.len().min(self.helpers_started.load(Relaxed));
+        [&self.callers_range].into_iter().chain(&helpers[..in_use]).map(|range| &**range)
+    }
+
     #[inline]
-    pub(super) fn run<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        // A thief should get half of the items. From a leaf it would get them all.
-        if P::HAS_RANDOM_ACCESS && part.len() > 1 && !may_be_wanted() {
-            self.run_leaf(before, first, part, Sharing::OnRequest)
+    pub(super) fn first_item_of(&self, block: usize) -> usize {
+        if block >= self.blocks { self.len } else { block * self.block_len }
+    }
+}
+
+/// The size of the stack that a loop moves to, if the one that it is on may be running out.
+fn new_stack_size(region: &Region) -> Option<StackSize> {
+    if let Some((stack, left)) = region.env().stack.zip(region.env().remaining_stack()) {
+        return (left < (stack.top - stack.limit) / 2).then(|| StackSize::or_panic(stack.size));
+    }
+    let mut depth = 0;
+    region.walk_up(|_| {
+        depth += 1;
+        if depth > DEEPEST_ON_THREAD_STACK {
+            ControlFlow::Break(stack::default_size())
         } else {
-            self.halve_unless_brief(before, first, part)
+            ControlFlow::Continue(())
+        }
+    })
+}
+
+pub(super) struct Runner<'a> {
+    shared: &'a Loop<'a>,
+    own: Option<&'a Unclaimed>,
+    /// How many blocks it claims at a time. It is a power of two.
+    stride: usize,
+    /// Whether the stride is still growing.
+    is_learning: bool,
+    run_began: Option<Instant>,
+}
+
+impl<'a> Runner<'a> {
+    /// Claims a run, and gives the number of its first block too. Only an item that is skipped makes a cancellation
+    /// unwind, so a loop that is complete delivers its result.
+    pub(super) fn next(&mut self) -> Option<(usize, Run<'a>)> {
+        if self.is_learning {
+            self.learn_stride();
+        }
+        Worker::give_turn_if_due();
+        let (shared, blocks) = (self.shared, self.claim()?);
+        let items = shared.first_item_of(blocks.start)..shared.first_item_of(blocks.end);
+        let run = Run { items, plan: &shared.plan, end: &shared.end };
+        // A loop that can end early has one range, so what is left of it is later still. After a panic nothing matters.
+        if !(run.is_wanted() && shared.plan.is_wanted()) {
+            return None;
+        }
+        cancel::checkpoint();
+        Some((blocks.start, run))
+    }
+
+    fn learn_stride(&mut self) {
+        let now = Instant::now();
+        let Some(began) = self.run_began.replace(now) else { return };
+        let affordable = CHEAP_RUN.0.as_nanos() as u64 / ((now - began).as_nanos() as u64).max(1);
+        let growth = (affordable as usize).clamp(1, RUN_GROWTH);
+        self.stride = self.shared.longest_run.min(self.stride << growth.ilog2());
+        self.is_learning = growth == RUN_GROWTH && self.stride < self.shared.longest_run;
+        if growth > 1 {
+            self.shared.watch.note_long_runs();
         }
     }
 
-    fn halve_unless_brief<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        let is_brief = P::HAS_RANDOM_ACCESS && part.len() > 1 && self.pace.is_brief(part.len());
-        match is_brief.then(brief::keep_alone).flatten() {
-            Some(_alone) => self.run_leaf(before, first, part, Sharing::PutOff),
-            None => self.halve(before, first, part),
-        }
-    }
-
-    #[inline(never)]
-    fn halve<P: Part>(&self, before: C::Output, first: usize, part: P) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        if part.len() == 1 {
-            return self.run_item(before, first, part);
-        }
-        let middle = middle_of(first, part.len());
-        let ((left, right), handover) = (part.split(middle - first), Handover::new(self.consumer));
-        let ((), right) = join_at(
-            self.call.site,
-            || handover.put(self.run(before, first, left)),
-            || self.enter(handover.take(), middle, right, Self::run),
-        );
-        handover.merge_with(right)
-    }
-
-    #[inline(never)]
-    fn run_item<P: Part>(&self, before: C::Output, index: usize, part: P) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        // SAFETY: the driver keeps each part together with its place.
-        let output = self.consumer.consume(before, &mut unsafe { Lone::new(index, part) });
-        self.throttle.note_progress();
-        output
-    }
-
-    #[inline]
-    fn run_leaf<P: Part>(&self, before: C::Output, first: usize, part: P, sharing: Sharing) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        match self.join_leaf(before, first, part, sharing) {
-            (output, Some(rest)) => self.run_rest(output, rest, sharing),
-            (output, None) => output,
-        }
-    }
-
-    /// If the owner has stopped by the time that the rest is begun, that is given back, and runs once this `join` has
-    /// left the stack. Otherwise a loop whose every item stops its leaf would nest twice as deep.
-    #[inline(never)]
-    fn join_leaf<P: Part>(
-        &self,
-        before: C::Output,
-        first: usize,
-        part: P,
-        sharing: Sharing,
-    ) -> (C::Output, Option<(usize, P)>)
-    where
-        C: Consumer<P::Item>,
-    {
-        let (len, leaf, has_stopped) = (part.len(), Leaf::new(first, part), AtomicBool::new(false));
-        // SAFETY: the rest goes to the second side of this `join`, and the owner is made in the first.
-        let rest = unsafe { leaf.rest() };
-        let own = || {
-            // SAFETY: as above.
-            let output = unsafe { self.own(before, &leaf, len) };
-            has_stopped.store(true, Relaxed);
-            output
-        };
-        let run_rest = || match rest.into_part() {
-            rest if has_stopped.load(Relaxed) => Err(rest),
-            rest => Ok(self.run_rest(self.consumer.empty(), rest, sharing)),
-        };
-        match join_at(self.call.site, own, run_rest) {
-            (output, Ok(rest)) => (self.consumer.merge(output, rest), None),
-            (output, Err(rest)) => (output, Some(rest).filter(|(_, part)| part.len() > 0)),
-        }
-    }
-
-    #[inline]
-    fn run_rest<P: Part>(&self, before: C::Output, (first, part): (usize, P), sharing: Sharing) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        // Items that were to run in one go have not, so they are not what they seemed.
-        if sharing == Sharing::PutOff && part.len() > 0 {
-            self.pace.forget();
-        }
-        // Halving at least every other time bounds the depth of the recursion.
-        let run = |this: &Self, before, first, part| match sharing {
-            Sharing::OnRequest => this.halve_unless_brief(before, first, part),
-            Sharing::PutOff => this.halve(before, first, part),
-        };
-        self.enter(before, first, part, run)
-    }
-
-    /// Runs the items of a leaf singly, until it stops or they have proved cheap.
-    ///
-    /// # Safety
-    /// As for [`Owner::new`].
-    #[inline(never)]
-    unsafe fn own<P: Part>(&self, mut output: C::Output, leaf: &Leaf<P>, len: usize) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        // SAFETY: the references end with this call, and the caller vouches for the rest.
-        let (forks, mut owner) = unsafe {
-            let forks = ForkList::current();
-            (forks, Owner::new(leaf, context::current(), forks))
-        };
-        let mut pace = Pace::new(len, &self.pace, || forks.is_some() && may_group());
-        while pace.group() == 1 {
-            owner.begin_stretch(pace.stretch());
-            output = self.consumer.consume(output, &mut owner);
-            if owner.is_done() {
-                break;
+    fn claim(&self) -> Option<Range<usize>> {
+        loop {
+            if let Some(blocks) = self.own.and_then(|own| own.take_front(self.stride)) {
+                return Some(blocks);
             }
-            pace.end_stretch();
-        }
-        if !owner.is_done() {
-            // SAFETY: this is the only call for this leaf.
-            output = unsafe { self.own_in_groups(output, leaf, owner, pace) };
-        }
-        self.throttle.note_progress();
-        output
-    }
-
-    /// Goes on with a leaf in groups, until it stops or its items have become slow.
-    ///
-    /// # Safety
-    /// Called at most once for a leaf.
-    #[inline(never)]
-    unsafe fn own_in_groups<P: Part>(
-        &self,
-        mut output: C::Output,
-        leaf: &Leaf<P>,
-        mut owner: Owner<'_, P>,
-        mut pace: Pace<'_>,
-    ) -> C::Output
-    where
-        C: Consumer<P::Item>,
-    {
-        // SAFETY: the second side runs only after the first has ended or has queued it.
-        let (rest, handover) = (unsafe { leaf.rest_of_group() }, Handover::new(self.consumer));
-        let run_groups = |fork: &context::Region, queue_rest: &dyn Fn()| {
-            while pace.group() > 1 {
-                owner.begin_stretch(pace.stretch());
-                // SAFETY: the fork is that of this `join`, which has the rest of the group.
-                let mut feed = unsafe { Grouped::new(&mut owner, pace.group(), fork, queue_rest) };
-                output = self.consumer.consume(output, &mut feed);
-                if owner.is_done() {
-                    break;
+            let others = self.shared.ranges().filter(|range| range.len() > 0);
+            match self.own {
+                Some(own) => {
+                    let half = others.max_by_key(|range| range.len())?.take_back_half();
+                    own.change(|blocks| *blocks = half);
                 }
-                leaf::attend_if_unbiased();
-                pace.end_stretch();
+                None => {
+                    let is_alone = self.shared.owners == 1;
+                    let earliest = others.min_by_key(|range| if is_alone { 0 } else { range.blocks.lock().start })?;
+                    if let Some(blocks) = earliest.take_front(self.stride) {
+                        return Some(blocks);
+                    }
+                }
             }
-            handover.put(output);
-        };
-        let ((), rest) = join_on_demand(self.call.site, run_groups, || {
-            self.run_rest(handover.take(), rest.into_part(), Sharing::PutOff)
-        });
-        handover.merge_with(rest)
-    }
-}
-
-/// Whether the attention flag is set, on a system where that can mean that an idle worker wants forks.
-#[inline]
-fn may_be_wanted() -> bool {
-    // SAFETY: the reference ends with this call.
-    unsafe { ForkList::current() }.is_some_and(ForkList::needs_attention) && BiasedLock::can_be_biased()
-}
-
-/// Under a simulation the real clock must not decide anything. Under `isolate` a wait would not release a group.
-fn may_group() -> bool {
-    !context::is_isolated() && !runtime::with_current(|runtime| runtime.is_simulated())
-}
-
-/// Where to halve `len` items, of which there are at least two: at the roundest index in their middle half.
-///
-/// `map_reduce` combines its items in aligned blocks, and has to keep those of a divided block for later.
-fn middle_of(first: usize, len: usize) -> usize {
-    let margin = len.div_ceil(4);
-    let (lowest, highest) = (first + margin, first + len - margin);
-    highest & (usize::MAX << ((lowest - 1) ^ highest).ilog2())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::middle_of;
-
-    #[test]
-    fn the_middle_is_round_and_leaves_a_quarter_on_each_side() {
-        assert_eq!([(0, 2), (5, 3), (0, 1000), (33, 967)].map(|(first, len)| middle_of(first, len)), [1, 6, 512, 512]);
-        for (first, len) in (0..70).flat_map(|first| (2..70).map(move |len| (first, len))).chain([(0, usize::MAX)]) {
-            let left = middle_of(first, len) - first;
-            assert!(left.min(len - left) >= len.div_ceil(4), "{first} {len}");
         }
     }
 }

@@ -1,19 +1,23 @@
-//! rayon's indexed iterators as items, through the `plumbing` that it offers for the purpose.
+//! rayon's indexed iterators as ours, through the `plumbing` that it offers for the purpose.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rayon::iter::IndexedParallelIterator;
-use rayon::iter::plumbing::{Producer, ProducerCallback};
+use rayon::iter::IndexedParallelIterator as RayonIterator;
+use rayon::iter::plumbing::{Producer as RayonProducer, ProducerCallback};
 
-use super::items::{Items, PartUser, Sealed};
-use super::part::Part;
+use super::driver::Plan;
+use super::plumbing::{Consumer, Producer, sources};
+use crate::base::SpinLock;
+use crate::sync::Mutex;
 
 /// The items of one of rayon's indexed iterators, and so of any crate that makes such, as ndarray does. It needs the
 /// feature `rayon`.
 ///
 /// The closures of its adaptors run as part of the items, on marline's workers, and may wait. This starts no thread of
-/// rayon's, though an adaptor that runs a loop of its own does, as `skip` does. Its items are never grouped, so each
-/// costs some tens of nanoseconds: where the work is smaller than that, go over rows or `par_chunks`.
+/// rayon's, though an adaptor that runs a loop of its own does, as `skip` does. A `with_min_len` is respected. Each item
+/// costs a call that is not inlined.
 ///
 /// ```
 /// use marline::parallel::{from_rayon, map};
@@ -25,84 +29,107 @@ use super::part::Part;
 ///
 /// # Panics
 /// A loop over the result panics if the iterator has more or fewer items than it reports.
-pub fn from_rayon<I: IndexedParallelIterator>(iter: I) -> impl Items<Item = I::Item> {
-    FromRayon(iter)
+pub fn from_rayon<I: RayonIterator>(iter: I) -> FromRayon<I> {
+    FromRayon { len: iter.len(), iter: SpinLock::new(Some(iter)), cutter: AtomicPtr::default() }
 }
 
-struct FromRayon<I>(I);
-
-impl<I: IndexedParallelIterator> IntoIterator for FromRayon<I> {
-    type Item = I::Item;
-    type IntoIter = std::vec::IntoIter<I::Item>;
-
-    /// A producer exists only during a callback, so a serial iterator has to collect the items first.
-    fn into_iter(self) -> Self::IntoIter {
-        struct Collect;
-        impl<T> ProducerCallback<T> for Collect {
-            type Output = Vec<T>;
-
-            fn callback<P: Producer<Item = T>>(self, producer: P) -> Vec<T> {
-                producer.into_iter().collect()
-            }
-        }
-        self.0.with_producer(Collect).into_iter()
-    }
-}
-
-impl<I: IndexedParallelIterator> Sealed for FromRayon<I> {
-    fn with_part<U: PartUser<I::Item>>(self, user: U) -> U::Output {
-        let len = self.0.len();
-        self.0.with_producer(WithProducer { len, user })
-    }
-}
-
-struct WithProducer<U> {
+/// rayon lends a producer, of a type that has no name, only to a callback. So the loop runs inside that.
+pub struct FromRayon<I: RayonIterator> {
     len: usize,
-    user: U,
+    iter: SpinLock<Option<I>>,
+    /// Points to a `&dyn Cutter` during `open`.
+    cutter: AtomicPtr<()>,
 }
 
-impl<T, U: PartUser<T>> ProducerCallback<T> for WithProducer<U> {
-    type Output = U::Output;
-
-    fn callback<P: Producer<Item = T>>(self, producer: P) -> U::Output {
-        if self.len > 0 {
-            return self.user.call(Produced { producer, len: self.len });
-        }
-        let (producer, excess) = producer.split_at(0);
-        assert!(excess.into_iter().next().is_none(), "a rayon iterator has more items than it reports");
-        self.user.call(Produced { producer, len: 0 })
+impl<I: RayonIterator> std::fmt::Debug for FromRayon<I> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FromRayon").field("len", &self.len).finish_non_exhaustive()
     }
 }
 
-/// The length is kept apart from the producer, which is safe code and so may be wrong about it.
-struct Produced<P> {
-    producer: P,
-    len: usize,
+trait Cutter<T>: Sync {
+    fn cut(&self, start: usize, end: usize) -> Box<dyn Iterator<Item = T> + '_>;
 }
 
-// SAFETY: a part of length one gives one item or panics, and `take` is never called.
-unsafe impl<P: Producer> Part for Produced<P> {
-    type Item = P::Item;
+/// What is left of a producer, as pieces with their ends, by their starts.
+impl<P: RayonProducer> Cutter<P::Item> for Mutex<BTreeMap<usize, (usize, P)>> {
+    fn cut(&self, start: usize, end: usize) -> Box<dyn Iterator<Item = P::Item> + '_> {
+        let mut pieces = self.lock();
+        // A split that has panicked has lost its piece, and is about to cancel the loop.
+        let first = pieces.range(..=start).next_back().filter(|(_, piece)| piece.0 >= end).map(|(&first, _)| first);
+        let Some((first, (last, mut piece))) = first.and_then(|first| pieces.remove_entry(&first)) else {
+            crate::context::cancel::throw()
+        };
+        if end < last {
+            let (wanted, after) = piece.split_at(end - first);
+            pieces.insert(end, (last, after));
+            piece = wanted;
+        }
+        if first < start {
+            let (before, wanted) = piece.split_at(start - first);
+            pieces.insert(first, (start, before));
+            piece = wanted;
+        }
+        drop(pieces);
+        Box::new(piece.into_iter())
+    }
+}
 
-    const HAS_RANDOM_ACCESS: bool = false;
+impl<I: RayonIterator> FromRayon<I> {
+    /// # Safety
+    /// The result is got and used during `open`.
+    unsafe fn cutter<'a>(&'a self) -> &'a dyn Cutter<I::Item> {
+        // SAFETY: the cutter lasts until `open` returns.
+        unsafe { *self.cutter.load(Relaxed).cast::<&'a dyn Cutter<I::Item>>() }
+    }
+}
 
-    fn len(&self) -> usize {
+const TOO_MANY: &str = "a rayon iterator has more items than it reports";
+
+impl<I: RayonIterator> Producer for FromRayon<I> {
+    type Element = I::Item;
+    type State = ();
+
+    fn length(&self) -> usize {
         self.len
     }
 
-    unsafe fn take(&self, _: Range<usize>) -> Self {
-        unreachable!("a producer has no random access")
+    fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
+        let iter = self.iter.lock().take().expect("an iterator is in one loop");
+        iter.with_producer(Open { source: self, plan, run_loop });
     }
 
-    fn into_item(self) -> P::Item {
-        let mut items = self.producer.into_iter();
-        let item = items.next().expect("a rayon iterator has fewer items than it reports");
-        assert!(items.next().is_none(), "a rayon iterator has more items than it reports");
-        item
-    }
-
-    fn split(self, at: usize) -> (Self, Self) {
-        let (left, right) = self.producer.split_at(at);
-        (Produced { producer: left, len: at }, Produced { producer: right, len: self.len - at })
+    unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = I::Item> {
+        // SAFETY: the caller's contract.
+        let mut items = unsafe { self.cutter() }.cut(start, end);
+        (start..end).map(move |index| {
+            let item = items.next().expect("a rayon iterator has fewer items than it reports");
+            assert!(index + 1 < end || items.next().is_none(), "{TOO_MANY}");
+            item
+        })
     }
 }
+
+struct Open<'a, 'b, I: RayonIterator> {
+    source: &'a FromRayon<I>,
+    plan: Plan<'b>,
+    run_loop: &'a mut dyn FnMut(Plan<'_>),
+}
+
+impl<I: RayonIterator> ProducerCallback<I::Item> for Open<'_, '_, I> {
+    type Output = ();
+
+    fn callback<P: RayonProducer<Item = I::Item>>(self, producer: P) {
+        if self.source.len == 0 {
+            assert!(producer.into_iter().next().is_none(), "{TOO_MANY}");
+            return (self.run_loop)(self.plan);
+        }
+        let min_len = self.plan.min_len.max(producer.min_len());
+        let pieces = Mutex::new(BTreeMap::from([(0, (self.source.len, producer))]));
+        let cutter: &dyn Cutter<I::Item> = &pieces;
+        self.source.cutter.store((&raw const cutter).cast_mut().cast(), Relaxed);
+        (self.run_loop)(Plan { min_len, ..self.plan });
+    }
+}
+
+sources!([I: RayonIterator] FromRayon<I>;);

@@ -1,80 +1,69 @@
 //! Loops whose items run in parallel.
 //!
+//! [`marline::prelude`](crate::prelude) brings in the iterators, which have rayon's names. The functions here are short
+//! forms that need no prelude.
+//!
 //! ```
-//! use marline::parallel;
+//! use marline::prelude::*;
 //!
-//! let mut lengths = parallel::map(&["fiber", "task", "thread"], |word| word.len());
-//! parallel::for_each(&mut lengths, |length| *length *= 2);
-//! assert_eq!(parallel::map_reduce(lengths, |length| length, usize::max), Some(12));
+//! let words = ["fiber", "task", "thread"];
+//! assert_eq!(words.par_iter().map(|word| word.len()).filter(|len| *len > 4).sum::<usize>(), 11);
+//! assert_eq!(marline::parallel::map(&words, |word| word.len()), [5, 4, 6]);
 //! ```
 //!
-//! The [`Items`] run in order until a worker is free or an item waits, and what is left is then halved by
-//! [`join`](crate::join). So there is no chunk size to choose, and an item may wait for anything, any other item
-//! included.
+//! # What runs when
 //!
-//! The closures are part of the calling task, and each item has its own [`task_local!`](crate::task_local)s. Every loop
-//! waits for its items and is a cancellation point. If the caller is cancelled or a closure panics, the running items
-//! are cancelled, the rest are skipped, and the call unwinds once every item and result has been dropped.
+//! A loop is cut into about a thousand *blocks*, whose items run one after another. The caller works on them, and so
+//! does every worker that is free, so there is no chunk size to choose. Blocks of items that have just taken
+//! nanoseconds each are joined into runs of up to 256 items.
 //!
-//! A loop may run other tasks on the calling thread, even if no item waits. So it must not be called with a lock from
-//! `std` held, except under [`isolate`](crate::task::isolate).
+//! An item may wait, and another block then starts. At most four items for each worker are in flight, or as many as
+//! [`limit`](ParallelIterator::limit) says. So an item may wait for an earlier one, and for a later one only if the limit
+//! is no less than the length. A loop that hangs for that reason is reported on stderr.
 //!
-//! Loops may nest to any depth. One that begins inside another moves to a new stack if under half of its own is left
-//! or, on a thread's own stack, once eight have nested there.
+//! The closures are part of the calling task. Items that run one after another share their
+//! [`task_local!`](crate::task_local)s, which are not the caller's. A loop may run other tasks on the calling thread,
+//! even if no item waits. So it must not be called with a lock from `std` held, except under
+//! [`isolate`](crate::task::isolate).
 //!
-//! # Cheap items
+//! Loops may nest to any depth. One moves to a new stack if under half of its own is left or, on a thread's own stack,
+//! once about sixteen have nested there. A loop has at most `usize::MAX` items.
 //!
-//! In a loop of 128 items or more, items that have proved to take a few nanoseconds run in *groups*, which the compiler
-//! can vectorise. A group has up to 32 items, or up to 1,024 of those that take under a nanosecond. With debug
-//! assertions, items may be about a hundred times as slow and still count. An item that yields, or has to wait in any
-//! of marline's calls, ends its group. One that computes for long, polls or blocks its thread holds up the rest of its
-//! own group, and no other item. A cancellation from another thread is noticed between groups.
+//! # Ending early
 //!
-//! # Items in flight
+//! An error or a find skips the later items, and lets those that have started finish.
 //!
-//! Items that sleep, or wait for a [`blocking`](crate::blocking) call or an event, all overlap: a loop over a million
-//! of them may have a million in flight. Use [`stream`] for a hard limit.
-//!
-//! Items that queue for a lock, a semaphore, a pool or room in a channel are different. While 32 of them are queued for
-//! the same one, the loop starts no more, unless none of its items is finishing. The queue may then grow by 100 in a
-//! tenth of a second and by 10,000 in a second, in case it is waiting for a later item, and may stay that long.
-//!
-//! Under `panic = "abort"` an error or a find still skips the items that have not started, but ends no wait.
+//! Every loop is a cancellation point. If the caller is cancelled or a closure panics, the running items are cancelled,
+//! and no other run starts. The call unwinds once every item and result has been dropped, unless the cancellation came
+//! too late to cut anything short.
 #![allow(unsafe_code)]
 
 mod adaptors;
-mod brief;
-mod claims;
+mod bridge;
 mod collect;
+mod consumers;
 mod driver;
-mod early_exit;
-mod feed;
-mod fold;
 #[cfg(feature = "rayon")]
 mod from_rayon;
-mod in_order;
-mod items;
-mod leaf;
+mod iter;
+mod merge;
 mod owned;
-mod pace;
-mod part;
-mod reduce;
+mod plumbing;
+mod slice;
 mod sort;
+mod sources;
 mod stream;
-mod throttle;
 
-pub use adaptors::{chunks, chunks_mut, enumerate, zip};
+use std::cmp::Ordering;
+
+pub use bridge::ParallelBridge;
+pub use collect::FromParallelIterator;
 #[cfg(feature = "rayon")]
 pub use from_rayon::from_rayon;
-pub use items::Items;
-pub use sort::{sort_unstable, sort_unstable_by};
+pub use iter::{IndexedParallelIterator, ParallelIterator};
+pub use slice::{ParallelSlice, ParallelSliceMut};
+pub use sources::{IntoParallelIterator, IntoParallelRefIterator, IntoParallelRefMutIterator, Items, Source};
 pub use stream::stream;
-
-use collect::Collect;
-use driver::Call;
-use early_exit::{Earliest, EarlyExit};
-use fold::Fold;
-use reduce::MapReduce;
 
 /// Calls `f` on each item. It may wait, and is a cancellation point.
 ///
@@ -87,8 +76,8 @@ use reduce::MapReduce;
 /// # Panics
 /// If `f` does.
 #[track_caller]
-pub fn for_each<I: Items>(items: I, f: impl Fn(I::Item) + Sync) {
-    map(items, f);
+pub fn for_each<I: Source>(items: I, f: impl Fn(I::Item) + Sync) {
+    items.into_par_iter().for_each(f);
 }
 
 /// What `f` makes of each item, in the order of the items. It may wait, and is a cancellation point.
@@ -100,8 +89,8 @@ pub fn for_each<I: Items>(items: I, f: impl Fn(I::Item) + Sync) {
 /// # Panics
 /// If `f` does, or if the results would take more than `isize::MAX` bytes.
 #[track_caller]
-pub fn map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> R + Sync) -> Vec<R> {
-    items.with_part(Collect(Call::new(None), move |_, item| Some(f(item)))).expect("a loop that returns is complete")
+pub fn map<I: Source, R: Send>(items: I, f: impl Fn(I::Item) -> R + Sync) -> Vec<R> {
+    items.into_par_iter().map(&f).collect()
 }
 
 /// Combines what `map` makes of each item, or gives `None` if there are no items. It may wait, and is a cancellation
@@ -119,12 +108,12 @@ pub fn map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> R + Sync) -> Vec<
 /// # Panics
 /// If `map` or `reduce` does.
 #[track_caller]
-pub fn map_reduce<I: Items, R: Send>(
+pub fn map_reduce<I: Source, R: Send>(
     items: I,
     map: impl Fn(I::Item) -> R + Sync,
     reduce: impl Fn(R, R) -> R + Sync,
 ) -> Option<R> {
-    items.with_part(MapReduce(Call::new(None), map, reduce))
+    items.into_par_iter().map(&map).reduce_with(reduce)
 }
 
 /// As [`for_each`], until `f` gives an error. See [`try_map`].
@@ -137,14 +126,14 @@ pub fn map_reduce<I: Items, R: Send>(
 /// # Panics
 /// If `f` does.
 #[track_caller]
-pub fn try_for_each<I: Items, E: Send>(items: I, f: impl Fn(I::Item) -> Result<(), E> + Sync) -> Result<(), E> {
-    try_map(items, f).map(drop)
+pub fn try_for_each<I: Source, E: Send>(items: I, f: impl Fn(I::Item) -> Result<(), E> + Sync) -> Result<(), E> {
+    items.into_par_iter().try_for_each(f)
 }
 
 /// As [`map`], until `f` gives an error. It may wait, and is a cancellation point.
 ///
-/// An error cancels the other items, those that wait too, and skips those that have not started. The call returns once
-/// all have ended. If several have failed by then, it gives the error of the earliest item among them.
+/// An error skips the later items, and lets those that have started finish. The call gives the error of the earliest
+/// item that has one.
 ///
 /// ```
 /// use marline::parallel::try_map;
@@ -156,22 +145,13 @@ pub fn try_for_each<I: Items, E: Send>(items: I, f: impl Fn(I::Item) -> Result<(
 /// # Panics
 /// If `f` does, or if the results would take more than `isize::MAX` bytes.
 #[track_caller]
-pub fn try_map<I: Items, R: Send, E: Send>(items: I, f: impl Fn(I::Item) -> Result<R, E> + Sync) -> Result<Vec<R>, E> {
-    let (exit, errors) = (EarlyExit::new(), Earliest::new());
-    let fail = |index, error| {
-        let _unused = errors.offer(index, error);
-        exit.end_at(0);
-    };
-    let attempt = move |index, item| f(item).map_err(|error| fail(index, error)).ok();
-    let results = items.with_part(Collect(Call::new(Some(&exit)), attempt));
-    errors.into_inner().map_or_else(|| Ok(results.expect("a loop with no error is complete")), Err)
+pub fn try_map<I: Source, R: Send, E: Send>(items: I, f: impl Fn(I::Item) -> Result<R, E> + Sync) -> Result<Vec<R>, E> {
+    items.into_par_iter().map(&f).collect()
 }
 
 /// The result of the first item, in their order, for which `f` gives one. It may wait, and is a cancellation point.
 ///
-/// A result cancels the items after it, those that wait too. The items before it all run to their end. So that
-/// those are reached, a long loop goes in blocks that double in length, from 16,384 items. A block begins when the
-/// earlier ones have ended, or after a delay in case they are waiting for it.
+/// The items before it all run. Of those after it, the ones that have started finish, and the rest are skipped.
 ///
 /// ```
 /// let root = marline::parallel::find_map(0..usize::MAX, |n| (n.checked_mul(n)? >= 1_000_000).then_some(n));
@@ -181,15 +161,8 @@ pub fn try_map<I: Items, R: Send, E: Send>(items: I, f: impl Fn(I::Item) -> Resu
 /// # Panics
 /// If `f` does, even for an item after the one that is found.
 #[track_caller]
-pub fn find_map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + Sync) -> Option<R> {
-    let (exit, finds) = (EarlyExit::new(), Earliest::new());
-    let note_find = |index: usize, found| {
-        let _unused = finds.offer(index, found);
-        exit.end_at(index + 1);
-    };
-    let look = move |index, item| f(item).map(|found| note_find(index, found)).is_none().then_some(());
-    items.with_part(Collect(Call { is_in_order: true, ..Call::new(Some(&exit)) }, look));
-    finds.into_inner()
+pub fn find_map<I: Source, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + Sync) -> Option<R> {
+    items.into_par_iter().find_map_first(f)
 }
 
 /// The results that `f` gives, in the order of the items. It may wait, and is a cancellation point.
@@ -201,15 +174,8 @@ pub fn find_map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + 
 /// # Panics
 /// If `f` does.
 #[track_caller]
-pub fn filter_map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + Sync) -> Vec<R> {
-    let keep = move |mut kept: Vec<R>, item| {
-        kept.extend(f(item));
-        kept
-    };
-    fold(items, Vec::new, keep, |mut left, mut right| {
-        left.append(&mut right);
-        left
-    })
+pub fn filter_map<I: Source, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> + Sync) -> Vec<R> {
+    items.into_par_iter().filter_map(&f).collect()
 }
 
 /// Folds runs of neighbouring items into accumulators, and merges those in order. It may wait, and is a cancellation
@@ -232,11 +198,97 @@ pub fn filter_map<I: Items, R: Send>(items: I, f: impl Fn(I::Item) -> Option<R> 
 /// # Panics
 /// If `init`, `step` or `merge` does.
 #[track_caller]
-pub fn fold<I: Items, A: Send>(
+pub fn fold<I: Source, A: Send>(
     items: I,
     init: impl Fn() -> A + Sync,
     step: impl Fn(A, I::Item) -> A + Sync,
     merge: impl Fn(A, A) -> A + Sync,
 ) -> A {
-    items.with_part(Fold { call: Call::new(None), init, step, merge })
+    items.into_par_iter().fold(&init, &step).reduce(&init, merge)
+}
+
+/// The slice in pieces of `size` elements. The last may be shorter.
+///
+/// ```
+/// use marline::parallel::{chunks, map};
+///
+/// assert_eq!(map(chunks(&[1, 2, 3, 4, 5], 2), |pair| pair.iter().sum::<i32>()), [3, 7, 5]);
+/// ```
+///
+/// # Panics
+/// If `size` is zero.
+#[track_caller]
+pub fn chunks<T: Sync>(slice: &[T], size: usize) -> impl Items<Item = &[T]> {
+    slice.par_chunks(size)
+}
+
+/// As [`chunks`], for pieces that can be changed.
+///
+/// ```
+/// use marline::parallel::{chunks_mut, enumerate, for_each};
+///
+/// let mut pixels = vec![0; 64 * 64];
+/// for_each(enumerate(chunks_mut(&mut pixels, 64)), |(y, row)| row.fill(y));
+/// assert_eq!(pixels[64 * 9], 9);
+/// ```
+///
+/// # Panics
+/// If `size` is zero.
+#[track_caller]
+pub fn chunks_mut<T: Send>(slice: &mut [T], size: usize) -> impl Items<Item = &mut [T]> {
+    slice.par_chunks_mut(size)
+}
+
+/// The items of `a` and `b` in pairs, as many as the shorter has.
+///
+/// ```
+/// use marline::parallel::{for_each, zip};
+///
+/// let (mut positions, speeds) = ([0.0, 1.0], [2.0, 3.0, 4.0]);
+/// for_each(zip(&mut positions, &speeds), |(position, speed)| *position += speed);
+/// assert_eq!(positions, [2.0, 4.0]);
+/// ```
+pub fn zip<A: Items, B: Items>(a: A, b: B) -> impl Items<Item = (A::Item, B::Item)> {
+    a.into_par_iter().zip(b)
+}
+
+/// Each item with its index.
+///
+/// ```
+/// use marline::parallel::{enumerate, map};
+///
+/// assert_eq!(map(enumerate(&["a", "b"]), |(index, name)| format!("{index}{name}")), ["0a", "1b"]);
+/// ```
+pub fn enumerate<I: Items>(items: I) -> impl Items<Item = (usize, I::Item)> {
+    items.into_par_iter().enumerate()
+}
+
+/// Sorts in parallel, and not keeping the order of equal elements. See [`sort_unstable_by`].
+///
+/// ```
+/// let mut words = ["task", "fiber", "thread"];
+/// marline::parallel::sort_unstable(&mut words);
+/// assert_eq!(words, ["fiber", "task", "thread"]);
+/// ```
+///
+/// # Panics
+/// If `cmp` does. It may if `cmp` is not a total order.
+#[track_caller]
+pub fn sort_unstable<T: Ord + Send>(slice: &mut [T]) {
+    slice.par_sort_unstable();
+}
+
+/// Sorts in parallel, as [`ParallelSliceMut`] describes. It may wait, and is a cancellation point.
+///
+/// ```
+/// let mut depths = [0.5, -1.0, 2.0];
+/// marline::parallel::sort_unstable_by(&mut depths, |a, b| f64::total_cmp(b, a));
+/// assert_eq!(depths, [2.0, 0.5, -1.0]);
+/// ```
+///
+/// # Panics
+/// If `compare` does. It may if `compare` is not a total order.
+#[track_caller]
+pub fn sort_unstable_by<T: Send>(slice: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
+    slice.par_sort_unstable_by(compare);
 }

@@ -1,22 +1,28 @@
 //! A loop over any iterator, with a limit on the items in flight and results in order.
-#![forbid(unsafe_code)]
+//!
+//! The caller reads the iterator and feeds the sink. While it waits inside `next`, a *stand-in* feeds the sink: a second
+//! fiber on the same thread, which runs as part of the caller.
 
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard};
 
-use crate::base::{Defer, IgnorePoison};
-use crate::context::{self, strand};
-use crate::sync::Event;
+use crate::base::{Defer, SpinLock};
+use crate::context::unwind::{self, Cancellation, Payload};
+use crate::context::{self, Env, Region, cancel};
+use crate::runtime::{self, Worker};
+use crate::sync::{Event, Mutex};
 use crate::task::{Scope, checkpoint, scope};
 
 /// Calls `f` on the items of any iterator in parallel, and gives the results to `sink` in order. It may wait, and is a
 /// cancellation point.
 ///
 /// Items start in order. At most `limit` are in flight, from their `next` until `sink` has returned, so the iterator
-/// may be endless. An error from `sink` cancels the items in flight, and is returned once they have ended.
+/// may be endless. An error from `sink` skips the items that have not started and cancels a `next` that is waiting. It
+/// is returned once the other items have finished.
 ///
-/// The iterator and `sink` run on the calling task, so neither has to be `Send`. Finished results go to `sink` before
-/// each `next`, but a `next` that waits holds `sink` up meanwhile. Each call of `f` is a task of a [`scope`].
+/// The iterator and `sink` run on the calling thread, so neither has to be `Send`. Finished results go to `sink` before
+/// each `next`, and while `next` is in one of marline's waits, unless the call is inside an effect handler, a generator
+/// or a fiber of your own. The calls of `f` are made by the tasks of a [`scope`].
 ///
 /// ```
 /// use std::fmt::Write;
@@ -38,39 +44,191 @@ pub fn stream<I: IntoIterator<Item: Send>, R: Send, E>(
     mut sink: impl FnMut(R) -> Result<(), E>,
 ) -> Result<(), E> {
     assert!(limit > 0, "the limit of a stream is 0, and the least is 1");
-    let (window, mut items) = (Window::new(f), items.into_iter().fuse());
-    let outcome = scope(|scope| {
-        let mut in_flight = 0;
-        let outcome = loop {
+    let (mut items, mut error) = (items.into_iter(), None);
+    let sink = &mut |result| sink(result).map_err(|failure| error = Some(failure)).is_ok();
+    run(&mut || items.next(), limit, &f, sink);
+    error.map_or(Ok(()), Err)
+}
+
+#[track_caller]
+fn run<T: Send, R: Send>(
+    next: &mut dyn FnMut() -> Option<T>,
+    limit: usize,
+    f: &(dyn Fn(T) -> R + Sync),
+    sink: &mut dyn FnMut(R) -> bool,
+) {
+    let window = Window { f, state: SpinLock::default(), for_caller: Event::auto(), for_stand_in: Event::auto() };
+    let outlet = Outlet { window: &window, sink: Mutex::new(sink), in_flight: Cell::new(0), end: RefCell::new(None) };
+    // A stack that can be suspended by its own code may leave a stand-in running for good.
+    let may_have_stand_in = context::with_current(|region| {
+        let stacks = [region, region.strand_root()].map(|it| it.env().stack.map(std::ptr::from_ref));
+        region.handlers().is_null() && stacks[0] == stacks[1]
+    });
+    let mut run = || unwind::catch(|| scope(|scope| outlet.feed(scope, next, limit, may_have_stand_in))).err();
+    let thrown = cancel::shield_if_unwinding(|| {
+        // SAFETY: only `switch_to` could leave this stack, and then the thread cannot end this call before it is back.
+        if may_have_stand_in { unsafe { runtime::with_fibers(run) } } else { run() }
+    });
+    match (outlet.end.take(), thrown) {
+        (Some(End::Thrown(payload)), other) => {
+            cancel::discard(other);
+            unwind::resume(payload)
+        }
+        (Some(End::Done), Some(payload)) if Cancellation::of(&payload).is_some_and(|it| it.target().is_none()) => {}
+        (_, Some(payload)) => unwind::resume(payload),
+        (Some(End::Lost), None) => {
             checkpoint();
-            match window.take_oldest() {
-                Oldest::Finished(result) => match sink(result) {
-                    Ok(()) => in_flight -= 1,
-                    Err(error) => break Some(Err(error)),
-                },
-                Oldest::Lost => break None,
-                Oldest::Pending => match (in_flight < limit).then(|| items.next()).flatten() {
-                    Some(item) => {
-                        window.add(item, scope);
-                        in_flight += 1;
+            panic!("the task of an item of this stream was cancelled, so its result is missing")
+        }
+        (_, None) => {}
+    }
+}
+
+enum End {
+    /// Every result has gone to the sink, or the sink has failed.
+    Done,
+    Lost,
+    /// The sink has unwound in the stand-in.
+    Thrown(Payload),
+}
+
+/// The side of a stream that stays on the caller's thread.
+struct Outlet<'a, T, R> {
+    window: &'a Window<'a, T, R>,
+    /// Gives false if it has failed. The lock is one of ours, since the sink may wait.
+    sink: Mutex<&'a mut dyn FnMut(R) -> bool>,
+    in_flight: Cell<usize>,
+    end: RefCell<Option<End>>,
+}
+
+impl<T: Send, R: Send> Outlet<'_, T, R> {
+    fn has_ended(&self) -> bool {
+        self.end.borrow().is_some()
+    }
+
+    /// The caller's work.
+    fn feed<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        next: &mut dyn FnMut() -> Option<T>,
+        limit: usize,
+        may_have_stand_in: bool,
+    ) {
+        // The caller cancels the outer region to end the stand-in's wait, which cancels the inner one to end the caller's.
+        context::nest(|sinking| {
+            context::nest(|reading| {
+                let mut stand_in = None;
+                let read = unwind::catch(|| {
+                    self.read(scope, next, limit, || {
+                        if may_have_stand_in && stand_in.is_none() {
+                            // SAFETY: it is waited for below, before the regions end.
+                            stand_in = Some(unsafe { scope.spawn_here(|| self.stand_in(sinking, reading)) });
+                        }
+                    })
+                });
+                let thrown = read.err().filter(|payload| !cancel::stops_at(payload, reading, sinking));
+                if thrown.is_some() {
+                    sinking.cancel();
+                }
+                self.window.close();
+                if let Some(stand_in) = stand_in.flatten() {
+                    cancel::shield(|| drop(stand_in.join()));
+                }
+                if !matches!(*self.end.borrow(), None | Some(End::Done)) {
+                    scope.cancel();
+                }
+                if let Some(payload) = thrown {
+                    unwind::resume(payload)
+                }
+            });
+        });
+    }
+
+    fn read<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        next: &mut dyn FnMut() -> Option<T>,
+        limit: usize,
+        mut before_next: impl FnMut(),
+    ) {
+        let mut has_more = true;
+        loop {
+            self.drain();
+            if self.has_ended() {
+                return;
+            }
+            if has_more && self.in_flight.get() < limit {
+                checkpoint();
+                if self.in_flight.get() > 0 {
+                    before_next();
+                }
+                if !self.window.begin_reading() {
+                    continue;
+                }
+                let item = next();
+                has_more = item.is_some();
+                self.in_flight.update(|count| count + usize::from(has_more));
+                self.window.end_reading(item, scope);
+            } else if self.in_flight.get() > 0 {
+                self.window.for_caller.wait();
+            } else {
+                self.end.replace(Some(End::Done));
+            }
+        }
+    }
+
+    /// Gives the sink the results that are ready.
+    fn drain(&self) {
+        let mut sink = self.sink.lock();
+        while !self.has_ended() {
+            let end = match self.window.take_oldest() {
+                Oldest::Pending => return,
+                Oldest::Lost => End::Lost,
+                Oldest::Finished(result) => {
+                    checkpoint();
+                    if sink(result) {
+                        self.in_flight.update(|count| count - 1);
+                        continue;
                     }
-                    None if in_flight == 0 => return Some(Ok(())),
-                    None => window.wait_for_oldest(),
-                },
+                    End::Done
+                }
+            };
+            self.end.replace(Some(end));
+        }
+    }
+
+    fn stand_in(&self, sinking: &Region, reading: &Region) {
+        let serve = |_: &Region| {
+            while !self.has_ended() && self.window.wait_as_stand_in() {
+                self.drain();
             }
         };
-        scope.cancel();
-        outcome
-    });
-    outcome.expect("the task of an item of this stream was cancelled, so its result is missing")
+        let outcome = context::with_current(|own| {
+            let Env { stack, hooks, panics_outside, record, .. } = *own.env();
+            let env = Env { stack, hooks, panics_outside, record, ..*sinking.env() };
+            // SAFETY: this is the thread of that region's strand, and the caller waits for this task inside the region.
+            unwind::catch(|| unsafe { Region::nested(sinking, &env).enter_and_end(serve) })
+        });
+        if let Err(payload) = outcome {
+            if Cancellation::of(&payload).is_some_and(|it| it.target().is_none()) && sinking.is_cancelled() {
+                return;
+            }
+            self.end.replace(Some(End::Thrown(payload)));
+        }
+        if self.has_ended() {
+            self.window.close();
+            reading.cancel();
+        }
+    }
 }
 
 /// The items in flight.
-struct Window<T, R, F> {
-    f: F,
-    state: Mutex<State<T, R>>,
-    /// Signalled when the oldest item has finished, or any has been lost.
-    has_news: Event,
+struct Window<'a, T, R> {
+    f: &'a (dyn Fn(T) -> R + Sync),
+    state: SpinLock<State<T, R>>,
+    /// Signalled when the oldest item has finished, or any has been lost: the second if the caller is in `next`.
+    for_caller: Event,
+    for_stand_in: Event,
 }
 
 struct State<T, R> {
@@ -84,6 +242,16 @@ struct State<T, R> {
     taken: usize,
     /// A task has ended without a result.
     has_lost_item: bool,
+    is_reading: bool,
+    /// No more items start.
+    is_closed: bool,
+}
+
+impl<T, R> Default for State<T, R> {
+    fn default() -> Self {
+        let (unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed) = Default::default();
+        State { unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed }
+    }
 }
 
 enum Oldest<R> {
@@ -92,21 +260,18 @@ enum Oldest<R> {
     Lost,
 }
 
-impl<T: Send, R: Send, F: Fn(T) -> R + Sync> Window<T, R, F> {
-    fn new(f: F) -> Self {
-        let (unstarted, results) = Default::default();
-        let state = State { unstarted, spare_tasks: 0, results, taken: 0, has_lost_item: false };
-        Window { f, state: Mutex::new(state), has_news: Event::auto() }
+impl<T: Send, R: Send> Window<'_, T, R> {
+    /// False if there is something for the sink first.
+    fn begin_reading(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_reading = !state.has_lost_item && !matches!(state.results.front(), Some(Some(_)));
+        state.is_reading
     }
 
-    fn state(&self) -> MutexGuard<'_, State<T, R>> {
-        self.state.lock().ignore_poison()
-    }
-
-    #[track_caller]
-    fn add<'scope>(&'scope self, item: T, scope: &'scope Scope<'scope, '_>) {
-        let mut state = self.state();
-        state.unstarted.push_back(item);
+    fn end_reading<'scope>(&'scope self, item: Option<T>, scope: &'scope Scope<'scope, '_>) {
+        let mut state = self.state.lock();
+        state.is_reading = false;
+        state.unstarted.extend(item);
         if state.spare_tasks >= state.unstarted.len() {
             return;
         }
@@ -114,36 +279,45 @@ impl<T: Send, R: Send, F: Fn(T) -> R + Sync> Window<T, R, F> {
         drop(state);
         // This is made outside the task, so that it also reports a task that is dropped before it starts.
         let report_loss = Defer(|| {
-            self.state().has_lost_item = true;
-            self.has_news.signal();
+            self.state.lock().has_lost_item = true;
+            self.for_caller.signal();
+            self.for_stand_in.signal();
         });
         scope.spawn(move || {
-            self.run_oldest(1);
+            self.run_items();
             std::mem::forget(report_loss);
         });
     }
 
-    /// Runs the oldest item that has not started, on behalf of this many `tasks`. False if there is none.
-    fn run_oldest(&self, tasks: usize) -> bool {
-        let mut state = self.state();
-        state.spare_tasks -= tasks;
-        let Some(item) = state.unstarted.pop_front() else { return false };
-        let number = state.taken.wrapping_add(state.results.len());
-        state.results.push_back(None);
-        drop(state);
-        let result = (self.f)(item);
-        let mut state = self.state();
-        let place = number.wrapping_sub(state.taken);
-        state.results[place] = Some(result);
-        drop(state);
-        if place == 0 {
-            self.has_news.signal();
+    /// Runs the oldest item that has not started, and goes on with others while this thread has nothing else to do.
+    fn run_items(&self) {
+        let mut state = self.state.lock();
+        state.spare_tasks -= 1;
+        while !state.is_closed
+            && let Some(item) = state.unstarted.pop_front()
+        {
+            let number = state.taken.wrapping_add(state.results.len());
+            state.results.push_back(None);
+            drop(state);
+            let result = (self.f)(item);
+            let goes_on = !context::with_current(Region::is_cancelled) && Worker::is_alone();
+            state = self.state.lock();
+            let place = number.wrapping_sub(state.taken);
+            state.results[place] = Some(result);
+            if place == 0 {
+                let event = if state.is_reading { &self.for_stand_in } else { &self.for_caller };
+                drop(state);
+                event.signal();
+                state = self.state.lock();
+            }
+            if !goes_on {
+                return;
+            }
         }
-        true
     }
 
     fn take_oldest(&self) -> Oldest<R> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.has_lost_item {
             return Oldest::Lost;
         }
@@ -154,13 +328,19 @@ impl<T: Send, R: Send, F: Fn(T) -> R + Sync> Window<T, R, F> {
         Oldest::Finished(result)
     }
 
-    /// It may return early.
-    #[track_caller]
-    fn wait_for_oldest(&self) {
-        // An isolated thread runs no task while it waits, and there may be no other thread.
-        let run_in_place = || context::with_current(|caller| strand::run(caller, caller.env(), |_| self.run_oldest(0)));
-        if !(context::is_isolated() && self.state().results.is_empty() && run_in_place()) {
-            self.has_news.wait();
+    /// Waits until there may be a result while the caller is in `next`. False once the stream is closed.
+    fn wait_as_stand_in(&self) -> bool {
+        loop {
+            self.for_stand_in.wait();
+            let state = self.state.lock();
+            if state.is_closed || state.is_reading {
+                return !state.is_closed;
+            }
         }
+    }
+
+    fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.for_stand_in.signal();
     }
 }

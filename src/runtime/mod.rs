@@ -66,12 +66,12 @@ pub(crate) mod workerless;
 
 pub(crate) use blocking::Call;
 pub(crate) use fork::refuse_foreign_origin;
-pub(crate) use inspect::{Activity, Moment, Observed, Observer, ParkedWait, TaskRecord};
+pub(crate) use inspect::{Activity, HeldLoop, LoopWatch, Moment, Observed, Observer, ParkedWait, TaskRecord};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};
 pub(crate) use memory::chunks;
-pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
+pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, Offer, TaskGroup};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub(crate) use worker::{ServeResult, Worker};
+pub(crate) use worker::{ServeResult, Worker, with_fibers};

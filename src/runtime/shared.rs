@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use super::blocking::BlockingPool;
 use super::dedicated::DedicatedThreads;
 
-use super::inspect::Observer;
+use super::inspect::{Observer, WatchedLoops};
 use super::lifecycle::{
     CancelRoots, Config, HelperThreads, Role, Starter, TaskCount, Threads, UsableCores, WorkerList,
 };
@@ -67,6 +67,7 @@ pub(crate) struct Runtime {
     pub(crate) tasks: TaskCount,
     pub(crate) cancel_roots: CachePadded<CancelRoots>,
     pub(crate) blocking: BlockingPool,
+    pub(crate) loops: CachePadded<WatchedLoops>,
     pub(super) stacks: Arc<StackSupply>,
     pub(super) timer: Arc<TimerThread>,
     pub(super) threads: Threads,
@@ -109,6 +110,7 @@ impl Runtime {
             tasks: TaskCount::new(Arc::clone(&workers)),
             cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
             cancelled_waits: CancelledWaits::default(),
+            loops: CachePadded::default(),
             sweep_chore: Chore::new({
                 let this = this.clone();
                 move |now| sweep::end_period(&this, now)

@@ -10,7 +10,7 @@ use crate::context::spans::Inherited;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Worker, isolate};
+use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Offer, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
 
 /// One closure of a `join`, whose result takes its place. Dropping this drops neither.
@@ -105,21 +105,22 @@ pub(super) struct ForkOps {
     job: JobOps,
     side: SideOps,
     side_offset: usize,
+    /// The closure is that of a `join_helper`: it gives `()`, and needs no drop.
+    is_helper: bool,
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
-    pub(super) const OPS: ForkOps = ForkOps {
-        job: JobOps { settle_if_cancelled, ..JobOps::new(run_queued) },
-        side: Side::<B, R>::OPS,
-        side_offset: offset_of!(Self, side),
-    };
+    pub(super) const fn ops(is_helper: bool) -> ForkOps {
+        let job = JobOps { settle_if_cancelled, ..JobOps::new(run_queued) };
+        ForkOps { job, side: Side::<B, R>::OPS, side_offset: offset_of!(Self, side), is_helper }
+    }
 
     /// # Safety
-    /// The result stays where it is, inside `parent`, until its fork has been ended.
+    /// `ops` is from [`Second::ops`]. The result stays where it is, inside `parent`, until its fork has been ended.
     #[inline(always)]
-    pub(super) unsafe fn new(parent: &Region, list: &ForkList, closure: B) -> Self {
+    pub(super) unsafe fn new(ops: &'static ForkOps, parent: &Region, list: &ForkList, closure: B) -> Self {
         // SAFETY: the caller's contract.
-        let header = unsafe { Header::new(&Self::OPS, parent, Some(list), None) };
+        let header = unsafe { Header::new(ops, parent, Some(list), None) };
         Second { header: UnsafeCell::new(MaybeUninit::new(header)), side: Side::new(closure) }
     }
 
@@ -159,11 +160,11 @@ impl Header {
     ///
     /// # Safety
     /// This points to the whole of a [`Second`].
-    unsafe fn side(this: *const Header) -> (*mut (), &'static SideOps) {
+    unsafe fn side(this: *const Header) -> (*mut (), &'static ForkOps) {
         // SAFETY: a fork's job has the operations of a `ForkOps`, whose provenance `new` has exposed.
         unsafe {
             let ops: &ForkOps = &*ptr::with_exposed_provenance(ptr::from_ref((*this).fork.job.ops).addr());
-            (this.byte_add(ops.side_offset).cast_mut().cast(), &ops.side)
+            (this.byte_add(ops.side_offset).cast_mut().cast(), ops)
         }
     }
 }
@@ -185,7 +186,9 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             }
         }
     });
-    cancel::checkpoint();
+    if !ops.is_helper {
+        cancel::checkpoint();
+    }
     let span = Inherited::current();
     let run_with = |list: Option<&ForkList>, offer: &dyn Fn(), withdraw: &dyn Fn()| {
         has_begun.set(true);
@@ -210,13 +213,25 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             Some(list) => {
                 run_with(Some(list), &|| answer_if(list.push(second.cast())), &|| answer_if(list.pop(&(*second).fork)));
             }
+            None if ops.is_helper && !context::is_isolated() => with_queue(&|enqueue| {
+                let offer = Offer::new();
+                let withdraw = || {
+                    if offer.take().is_some() {
+                        (&raw mut (*second.cast_mut()).outcome).write(MaybeUninit::new(Cell::new(Ok(()))));
+                        Latch::count_down((*second).fork.latch(), 1);
+                    }
+                };
+                run_with(None, &|| enqueue(offer.wrap(Fork::into_job(second.cast()))), &withdraw);
+            }),
             None => with_queue(&|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())), &|| ())),
         }
     });
 }
 
+type Enqueue<'a> = &'a dyn Fn(JobRef);
+
 /// Calls `f` with a way to queue a job, which is sure to be run for as long as `f` lasts.
-fn with_queue(f: &dyn Fn(&dyn Fn(JobRef))) {
+fn with_queue(f: &dyn Fn(Enqueue<'_>)) {
     let priority = context::with_current(|region| region.env().priority);
     runtime::with_current(|runtime| {
         if let Some(isolated) = isolate::queue_for_children(runtime) {
@@ -288,7 +303,7 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
         }
         Err(failure) => failure,
     };
-    let second = second.map(|()| Value { address: side, drop: ops.drop_result });
+    let second = second.map(|()| Value { address: side, drop: ops.side.drop_result });
     rethrow([failure_of(first.map_err(Some)), failure_of(second)])
 }
 
@@ -299,13 +314,13 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
 unsafe fn call(this: *const Header, root: &Region) -> Outcome {
     // SAFETY: the caller's contract. The span is on the stack of the `join`.
     let ((side, ops), span) = unsafe { (Header::side(this), (*this).span.map(|span| span.as_ref())) };
-    let outcome = if root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
+    let outcome = if !ops.is_helper && root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
         // SAFETY: this is the closure's only use.
-        cancel::run_destructors(&mut || unsafe { (ops.drop_closure)(side) });
+        cancel::run_destructors(&mut || unsafe { (ops.side.drop_closure)(side) });
         Err(None)
     } else {
         // SAFETY: as above.
-        let mut call = || unsafe { (ops.call)(side) };
+        let mut call = || unsafe { (ops.side.call)(side) };
         unwind::catch(|| if let Some(span) = span { span.run(&mut call) } else { call() }).map_err(Some)
     };
     if outcome.is_err() {
@@ -342,8 +357,9 @@ unsafe fn run_queued(job: NonNull<Job>) {
 /// The job is a fork that is in a queue.
 unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
     // SAFETY: the `join` stays until the job has run.
-    let region = unsafe { &job.cast::<Fork>().as_ref().region };
-    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
+    let (region, (_, ops)) = unsafe { (&job.cast::<Fork>().as_ref().region, Header::side(job.cast().as_ptr())) };
+    // A helper would run the user's code, on a thread that is meant only to discard.
+    let is_cancelled = cfg!(panic = "unwind") && !ops.is_helper && region.observe_cancellation();
     if is_cancelled {
         region.cancel();
     }

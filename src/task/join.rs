@@ -14,7 +14,7 @@ use std::mem::MaybeUninit;
 use std::panic::Location;
 use std::ptr;
 
-use super::fork::{self, Second, Side};
+use super::fork::{self, ForkOps, Second, Side};
 use crate::base::Defer;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, cancel, spans};
@@ -58,8 +58,7 @@ where
 }
 
 /// As [`join`], with the line that a dump gives for its wait.
-// Out of line, so that the closures are inlined here and a recursion's leaves need no frame.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn join_at<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA + Send,
@@ -67,13 +66,31 @@ where
     RA: Send,
     RB: Send,
 {
+    join_as::<false, A, B, RA, RB>(site, a, b)
+}
+
+/// As [`join`], where `helper` only takes a share of the work of `own`. So it need not run once `own` has ended, and
+/// only the two themselves can tell whether a cancellation has left anything undone.
+pub(crate) fn join_helper(site: Site, own: &dyn Fn(), helper: &(dyn Fn() + Sync)) {
+    join_as::<true, _, _, (), ()>(site, own, helper);
+}
+
+// Out of line, so that the closures are inlined here and a recursion's leaves need no frame.
+#[inline(never)]
+fn join_as<const IS_HELPER: bool, A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
+where
+    A: FnOnce() -> RA,
+    B: FnOnce() -> RB + Send,
+    RB: Send,
+{
+    let ops = const { &Second::<B, RB>::ops(IS_HELPER) };
     // SAFETY: the references end with this call.
     let (forks, parent) = unsafe { (ForkList::current(), context::current()) };
     let is_plain = || parent.is_known_uncancelled() && !std::thread::panicking() && !spans::are_tracked();
-    let Some(forks) = forks.filter(|_| is_plain()) else { return join_with_care(site, a, b) };
+    let Some(forks) = forks.filter(|_| is_plain()) else { return join_with_care(site, ops, a, b) };
 
     // SAFETY: `second` stays where it is, and every way out of this function ends its fork.
-    let second = unsafe { Second::new(parent, forks, b) };
+    let second = unsafe { Second::new(ops, parent, forks, b) };
     // SAFETY: it has just been made with one.
     let fork = unsafe { second.fork() };
     // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
@@ -125,7 +142,7 @@ unsafe fn finish<B, RA, RB>(second: &Second<B, RB>, site: Site, first: Result<RA
 /// For a thread that has no list of forks, and for a caller that may be cancelled, unwinding or inside a span.
 #[cold]
 #[inline(never)]
-fn join_with_care<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
+fn join_with_care<A, B, RA, RB>(site: Site, ops: &'static ForkOps, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
     B: FnOnce() -> RB + Send,
@@ -134,37 +151,7 @@ where
     let (first, second) = (Side::new(a), Second::unforked(b));
     // SAFETY: both are new, and stay where they are. If `run` returns, both results are there.
     unsafe {
-        fork::run(
-            site,
-            (ptr::from_ref(&first).cast(), &Side::<A, RA>::OPS),
-            (&raw const second).cast(),
-            &Second::<B, RB>::OPS,
-        );
+        fork::run(site, (ptr::from_ref(&first).cast(), &Side::<A, RA>::OPS), (&raw const second).cast(), ops);
         (first.take_result(), second.side.take_result())
     }
-}
-
-/// As [`join`], but nobody else can take the second closure until the first has called the function that it is given.
-pub(crate) fn join_on_demand<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
-where
-    A: FnOnce(&context::Region, &dyn Fn()) -> RA,
-    B: FnOnce() -> RB + Send,
-    RB: Send,
-{
-    let b = spans::inherit(b);
-    cancel::apart_from_panics(|| {
-        // SAFETY: `second` stays where it is, and nothing unwinds between its queueing and `finish`.
-        unsafe {
-            let (parent, worker) = (context::current(), Worker::current());
-            let second = Second::new(parent, ForkList::current().expect("the thread has a list of forks"), b);
-            let region = &second.fork().region;
-            let queue = || {
-                if !region.is_fork_queued() {
-                    worker.push(crate::runtime::Fork::into_job((&raw const second).cast()), parent.env().priority);
-                }
-            };
-            context::set_current(region);
-            finish(&second, site, unwind::catch(|| a(region, &queue)))
-        }
-    })
 }

@@ -79,7 +79,7 @@ pub use error::{JoinError, TimedOut};
 pub use handle::{JoinHandle, ScopedJoinHandle};
 pub use identity::{Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
-pub(crate) use join::{join_at, join_on_demand};
+pub(crate) use join::{join_at, join_helper};
 pub use local::LocalKey;
 pub use on_cancel::{is_cancellation, on_cancel};
 pub(crate) use scope::scope_on;

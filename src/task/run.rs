@@ -223,7 +223,6 @@ impl<'a> Runner<'a> {
             vars: vars.as_deref(),
             priority: self.header().state.priority(),
             interruptible: self.group().and_then(|group| group.children().env().interruptible),
-            lock_queues: self.group().and_then(|group| group.children().env().lock_queues),
             needs_cancel_root: false,
             ..Env::EMPTY
         };

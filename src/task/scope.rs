@@ -185,6 +185,20 @@ impl<'scope> Scope<'scope, '_> {
         })
     }
 
+    /// Starts a task on the calling thread, if that is a worker of the scope's scheduler.
+    ///
+    /// # Safety
+    /// The caller joins the task before anything that `f` borrows ends.
+    pub(crate) unsafe fn spawn_here(&'scope self, f: impl FnOnce() + Copy) -> Option<ScopedJoinHandle<'scope, ()>> {
+        let options = SpawnOptions { site: self.group.site(), ..SpawnOptions::inherited() };
+        let is_worker = Worker::with_current(|worker| worker.is_some_and(|worker| worker.serves(self.runtime)));
+        let span = spans::Inherited::current();
+        let f = move || if let Some(span) = span { span.run(&mut move || f()) } else { f() };
+        // SAFETY: the closure runs on this thread or not at all, and the caller vouches for its lifetime.
+        let spawn = || unsafe { cell::spawn(self.runtime, Some(&self.group), Place::Here, options, f) };
+        is_worker.then(|| ScopedJoinHandle::new(spawn()))
+    }
+
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
     #[inline(always)]
     pub(crate) fn spawn_named(&'scope self, name: &'scope Arc<str>, f: impl FnOnce() + Send + 'scope) {

@@ -5,8 +5,8 @@ use std::ops::{Deref, DerefMut};
 use super::list::{Entry, WaitList};
 use super::park::{new_waiter, park};
 use super::{Miss, Wait};
-use crate::base::{Id, SpinGuard, SpinLock};
-use crate::context;
+use crate::base::{SpinGuard, SpinLock};
+
 use crate::shim::const_fn;
 use crate::wake::{Outcome, Waiter, WakeList};
 
@@ -25,14 +25,6 @@ pub(crate) struct QueueGuard<'a, S, T = (), const LISTS: usize = 1> {
     // These two are dropped in this order.
     inner: SpinGuard<'a, Inner<S, T, LISTS>>,
     wakes: WakeList,
-}
-
-/// Tells a parallel loop that the caller, if it is one of its items, has joined or left the queue for a lock.
-#[inline(always)]
-fn count_loop_item(wait: &Wait<'_>, queue: Id, change: isize) {
-    if wait.reason.is_contention() {
-        context::with_current(|region| _ = region.env().lock_queues.inspect(|queues| queues.add(queue, change)));
-    }
 }
 
 /// A wait that was not notified. The lock is held again, since one waiter's leaving may let those behind it go.
@@ -126,10 +118,8 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         unsafe { self.list_mut(list).push(&entry) };
         drop(self);
         other.unlock();
-        count_loop_item(wait, Id::of(queue), 1);
         // SAFETY: the waiter is new.
         let outcome = unsafe { park(&waiter, wait) };
-        count_loop_item(wait, Id::of(queue), -1);
         let Err(why) = outcome else { return Ok(entry.payload.into_inner()) };
         let mut locked = queue.lock();
         // SAFETY: the entry was put in this list.

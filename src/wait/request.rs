@@ -61,8 +61,6 @@ pub(crate) enum Reason {
     Scope,
     Join,
     AllTasks,
-    /// The rest of a parallel loop is held back, since many of its items are queued for a lock.
-    LoopItems,
     /// A long computation has stepped aside for the other fibers of its thread.
     TimeSlice,
     /// A thread's own stack, waiting for the scheduler to be done with the thread.
@@ -79,12 +77,6 @@ impl Reason {
     #[inline(always)]
     pub(crate) fn is_served_in_order(self) -> bool {
         matches!(self, Reason::Semaphore | Reason::Pool)
-    }
-
-    /// Whether the wait is for a turn at something, so that more waiters would only make the queue longer.
-    #[inline(always)]
-    pub(crate) fn is_contention(self) -> bool {
-        self.is_lock() || self.is_served_in_order() || self == Reason::Send
     }
 
     /// Whether the waiter has handed out work of its own, and is likely to have it back soon.
@@ -116,7 +108,6 @@ impl Reason {
             Reason::Scope => "waiting for a scope",
             Reason::Join => "waiting for a join",
             Reason::AllTasks => "waiting for all tasks",
-            Reason::LoopItems => "waiting for a loop's queued items",
             Reason::TimeSlice => "stepping aside",
             Reason::Shutdown => "waiting for the shutdown",
         }
@@ -127,7 +118,7 @@ impl Reason {
     #[inline(always)]
     pub(crate) fn is_wait_for_other_tasks(self) -> bool {
         use Reason::*;
-        matches!(self, JoinHandle | Scope | Join | AllTasks | LoopItems | TimeSlice | Shutdown)
+        matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
     }
 }
 

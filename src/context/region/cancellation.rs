@@ -64,20 +64,6 @@ fn epoch_of(value: u64) -> &'static AtomicU64 {
     &EPOCHS[(value % EPOCH_COUNT) as usize]
 }
 
-/// See [`Region::epoch_check`]. Once it has failed, the caller asks the region, and makes a new one.
-#[derive(Clone, Copy)]
-pub(crate) struct EpochCheck {
-    epoch: &'static AtomicU64,
-    uncancelled_at: u64,
-}
-
-impl EpochCheck {
-    #[inline(always)]
-    pub(crate) fn holds(self) -> bool {
-        self.uncancelled_at == self.epoch.load(Acquire)
-    }
-}
-
 /// A value that is never current, of the next epoch in turn.
 pub(super) fn stale_for_new_tree() -> u64 {
     1 + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1)
@@ -108,7 +94,6 @@ impl Region {
     /// As [`Region::cancel`], for a caller that has a lock to release before the waiters are woken.
     pub(crate) fn cancel_into(&self, wakes: &WakeList) {
         // A loop's item may be cancelling its own loop.
-        crate::context::item_group::interrupt();
         // The lock is held until the epoch has advanced, so that `observe_latest_cancellation` can wait for that.
         let locked = self.lock();
         self.state.fetch_or(CANCELLED_HERE, Release);
@@ -151,14 +136,8 @@ impl Region {
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
     #[inline(always)]
     pub(crate) fn is_known_uncancelled(&self) -> bool {
-        self.epoch_check().holds()
-    }
-
-    /// [`Region::is_known_uncancelled`] in a form that takes one load, for a caller that asks again and again.
-    #[inline(always)]
-    pub(crate) fn epoch_check(&self) -> EpochCheck {
         let uncancelled_at = self.uncancelled_at.load(Relaxed);
-        EpochCheck { epoch: epoch_of(uncancelled_at), uncancelled_at }
+        uncancelled_at == epoch_of(uncancelled_at).load(Acquire)
     }
 
     /// Whether a cancellation reaches this region. This is for the library's own use, and leaves no trace.

@@ -5,7 +5,6 @@ use std::ptr::NonNull;
 
 use super::Region;
 use crate::base::{Id, Priority};
-use crate::context::LockQueues;
 use crate::context::switch_hooks::Hooks;
 use crate::context::vars::{Binding, Vars};
 use crate::sys::StackBounds;
@@ -93,8 +92,6 @@ pub(crate) struct Env<'a> {
     pub(crate) vars: Option<&'a VarScope<'a>>,
     /// The region of the innermost `on_cancel`, whose hook may cut this code's work short without its knowing.
     pub(crate) interruptible: Option<&'a Region>,
-    /// The counts of the innermost parallel loop that this code is an item of.
-    pub(crate) lock_queues: Option<&'a LockQueues<'a>>,
     pub(crate) priority: Priority,
     /// Whether a scope opened here must register with its scheduler, for `cancel_all` to reach its children. There is
     /// no need inside an ordinary task, which `cancel_all` reaches anyway, or under a shield, which it must not pass.
@@ -111,7 +108,6 @@ impl Env<'_> {
         scheduler: None,
         vars: None,
         interruptible: None,
-        lock_queues: None,
         priority: Priority::Normal,
         needs_cancel_root: true,
     };

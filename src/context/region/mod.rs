@@ -14,7 +14,6 @@ use std::ops::ControlFlow;
 use std::ptr;
 use std::rc::Rc;
 
-pub(crate) use cancellation::EpochCheck;
 pub(crate) use env::{Env, SchedulerRef, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
@@ -417,7 +416,6 @@ impl Region {
 
     /// The task-locals of the running strand, made on first use. `None` on a bare thread.
     pub(super) fn locals() -> Option<Rc<Locals>> {
-        super::item_group::interrupt();
         with_current(|region| {
             let root = Some(region.strand_root()).filter(|_| !region.is_on_bare_thread())?;
             // SAFETY: only the strand's own thread uses the field, and no other reference to it is alive.

@@ -2,11 +2,13 @@
 
 #[cfg(feature = "backtrace")]
 mod backtrace;
+mod loops;
 mod observer;
 mod registry;
 
 #[cfg(feature = "backtrace")]
 pub(super) use backtrace::{BacktraceRequests, TaskBacktrace};
+pub(crate) use loops::{HeldLoop, LoopWatch, WatchedLoops};
 pub(crate) use observer::{Moment, Observed, Observer};
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub(super) use registry::{FiberEntry, FiberRegistry, RegistryOwner};

@@ -13,9 +13,7 @@
 //! [`Mode::Eager`], where the next few forks are queued at once and wake a sleeper. Where a biased lock cannot work,
 //! every list stays eager.
 //!
-//! An owner that expects to be done in microseconds may *put off* a request (see `parallel::brief`). An idle worker
-//! then sleeps for a short while, and takes the forks only if the owner has put off no further request since.
-//!
+
 //! Model: `models::forks`.
 
 use std::cell::{Cell, UnsafeCell};
@@ -39,10 +37,7 @@ enum Mode {
     Private,
     /// As `Private`, and an idle worker has asked for them.
     Requested,
-    /// As `Requested`, and the owner has cleared its attention flag without answering.
-    PutOff,
-    /// As `PutOff`, and an idle worker has gone to sleep for a short while to see whether that lasts.
-    Watched,
+
     /// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
     Eager,
 }
@@ -190,19 +185,6 @@ impl ForkList {
         is_first
     }
 
-    /// For a worker that is about to sleep. If this gives true, it may leave the forks alone, but must soon look again.
-    pub(crate) fn watch(&self) -> bool {
-        let change = |from: Mode, to: Mode| {
-            self.is(from) && self.mode.compare_exchange(from as u8, to as u8, Relaxed, Relaxed).is_ok()
-        };
-        change(Mode::Watched, Mode::Requested);
-        change(Mode::PutOff, Mode::Watched)
-    }
-
-    pub(crate) fn is_put_off(&self) -> bool {
-        self.is(Mode::Watched) || self.is(Mode::PutOff)
-    }
-
     /// Whether the owner has queued its forks since it was asked to.
     pub(crate) fn has_answered(&self) -> bool {
         self.is(Mode::Private)
@@ -290,31 +272,6 @@ impl ForkOwner {
             locked.keep_request();
         }
         queued
-    }
-
-    /// Clears the attention flag, and keeps the next forks private although they are wanted. A thief will take them if
-    /// they last, so `wake_thief` is called if all may be asleep for good.
-    ///
-    /// It does nothing and gives false if there are private forks already, or if no thief could take them.
-    pub(crate) fn put_off_request(&self, wake_thief: impl FnOnce()) -> bool {
-        // SAFETY: a fork in the list lasts until the owner pops it.
-        let newest = unsafe { self.list.owner.newest.load(Relaxed).as_ref() };
-        if newest.is_some_and(|fork| !fork.region.is_fork_queued()) || !BiasedLock::can_be_biased() {
-            return false;
-        }
-        // SAFETY: this is the owner.
-        let mut locked = unsafe { self.list.lock().lock_as_owner() };
-        locked.clear_request();
-        let was_eager = self.list.is(Mode::Eager);
-        // Idle workers poll the mode, so a needless store would cost a cache miss.
-        if !self.list.is(Mode::PutOff) {
-            self.list.set(Mode::PutOff);
-        }
-        drop(locked);
-        if was_eager {
-            wake_thief();
-        }
-        true
     }
 
     /// Queues the forks of a fiber that is about to be suspended, and leaves the list empty for the next one. Says

@@ -3,7 +3,10 @@
 use std::num::NonZero;
 use std::ptr::NonNull;
 
+use std::sync::Arc;
+
 use super::group::GroupPtr;
+use crate::base::SpinLock;
 
 /// The first field of anything that can be queued: a task, or the second side of a `join`.
 pub(crate) struct Job {
@@ -117,5 +120,50 @@ impl JobRef {
         }
         static JOBS: Jobs = Jobs([job(0), job(1), job(2), job(3)]);
         (JobRef(NonNull::from(&JOBS.0[number])), &JOBS.0[number])
+    }
+}
+
+/// A job that its maker can take back from any queue. It is queued through an entry that outlasts it.
+#[repr(C)]
+pub(crate) struct Offer {
+    entry: Job,
+    job: SpinLock<Option<JobRef>>,
+}
+
+// SAFETY: the entry has no group, and never changes.
+unsafe impl Send for Offer {}
+// SAFETY: as above.
+unsafe impl Sync for Offer {}
+
+impl Offer {
+    /// An entry owns one count of the `Arc`.
+    const OPS: JobOps = JobOps {
+        // SAFETY: the job is an offer, and the caller is a worker that uses up the entry.
+        run: |entry| unsafe {
+            let job = Arc::from_raw(entry.cast::<Offer>().as_ptr()).take();
+            if let Some(job) = job {
+                job.run();
+            }
+        },
+        // SAFETY: the job is an offer, which the entry keeps alive.
+        is_claimed: |entry| unsafe { entry.cast::<Offer>().as_ref() }.job.lock().is_none(),
+        settle_if_cancelled: |_| false,
+        // SAFETY: the job is an offer, and this uses up the entry.
+        release: |entry| unsafe { Arc::decrement_strong_count(entry.cast::<Offer>().as_ptr()) },
+    };
+
+    pub(crate) fn new() -> Arc<Offer> {
+        Arc::new(Offer { entry: Job { ops: &Offer::OPS, group: None }, job: SpinLock::new(None) })
+    }
+
+    /// The entry to queue in place of `job`.
+    pub(crate) fn wrap(self: &Arc<Offer>, job: JobRef) -> JobRef {
+        *self.job.lock() = Some(job);
+        JobRef(NonNull::new(Arc::into_raw(Arc::clone(self)).cast_mut()).expect("an `Arc` is not null").cast())
+    }
+
+    /// The job, unless a worker has started it.
+    pub(crate) fn take(&self) -> Option<JobRef> {
+        self.job.lock().take()
     }
 }

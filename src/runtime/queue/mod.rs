@@ -37,7 +37,7 @@ pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
 pub(super) use handle::{QueueHandle, QueueOwner};
 pub(crate) use isolated::IsolatedJobs;
-pub(crate) use job::{Job, JobOps, JobRef};
+pub(crate) use job::{Job, JobOps, JobRef, Offer};
 pub(super) use local::{LocalQueues, Source};
 pub(super) use placement::Tenure;
 pub(crate) use shared::GuestKind;

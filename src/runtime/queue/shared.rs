@@ -24,6 +24,8 @@ pub(crate) enum GuestKind {
     Entered,
     /// A thread that waits for all tasks, and meanwhile runs those that would otherwise have no thread.
     Standby,
+    /// A thread that runs only the tasks that it pins to itself.
+    Apart,
 }
 
 pub(crate) struct SharedQueues {
@@ -240,6 +242,9 @@ impl SharedQueues {
     }
 
     pub(in crate::runtime) fn add_guest(&self, guest: Arc<QueueHandle>, kind: GuestKind) {
+        if kind == GuestKind::Apart {
+            return;
+        }
         self.change_guests(|guests| {
             let index = if kind == GuestKind::Entered { guests.entered } else { guests.handles.len() };
             guests.handles.insert(index, guest);

@@ -140,7 +140,6 @@ impl Worker {
     #[inline(always)]
     pub(super) fn queue_private_work(&self) {
         self.queues.flush_forks();
-        context::item_group::release();
     }
 
     /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding.

@@ -106,8 +106,7 @@ impl Worker {
         if is_searcher {
             self.queues.sleep(now, deadline, has_other_work);
         } else {
-            let has_job =
-                || self.queues.can_start_job() || (reserved_until.is_some() && self.queues.obtain_forks(false));
+            let has_job = || self.queues.can_start_job() || (reserved_until.is_some() && self.queues.obtain_forks());
             self.shared.mailbox.sleep(deadline, || has_other_work() || (has_stack && has_job()));
         }
         self.report_want_of_stacks(now, has_stack);

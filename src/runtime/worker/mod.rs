@@ -31,7 +31,7 @@ use std::{io, ptr};
 use dispatch::Ticks;
 use fibers::Fiber;
 pub(super) use service::Guest;
-pub(crate) use service::ServeResult;
+pub(crate) use service::{ServeResult, with_fibers};
 use stack_trim::StackTrimmer;
 
 use super::Runtime;

@@ -107,6 +107,21 @@ impl Guest {
     }
 }
 
+/// Runs `f` where tasks of the current scheduler can be pinned to the calling thread, and run while `f` waits. A thread
+/// that is no worker becomes a guest for that, if it can. An isolated one does so by itself.
+///
+/// # Safety
+/// `f` is not suspended, other than by a wait.
+pub(crate) unsafe fn with_fibers<R>(f: impl FnOnce() -> R) -> R {
+    crate::runtime::with_current(|runtime| {
+        let is_plain = CURRENT.get().is_null() && !context::is_isolated();
+        let kind = if runtime.workers.len() == 0 { GuestKind::Standby } else { GuestKind::Apart };
+        // SAFETY: the guest leaves with this call.
+        let _guest = is_plain.then(|| unsafe { Guest::arrive(runtime, kind) });
+        f()
+    })
+}
+
 impl Worker {
     /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended.
     ///

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::Worker;
 use super::dispatch::RunningStack::InUse;
 use crate::context::{self, Priority};
+use crate::runtime::ForkList;
 use crate::wait::{self, Reason, Site};
 
 /// How many calls that could wait are made between two looks for other fibers, while there are none.
@@ -66,23 +67,26 @@ impl Worker {
 
     fn answer_attention(&self) {
         self.queues.answer_fork_request();
-        context::item_group::release();
         self.attend_to_others();
     }
 
-    /// As [`Worker::answer_current_attention`], but the forks that come next stay private, unless they last so long
-    /// that a thief takes them. Says whether that was possible. The caller then ends with
-    /// [`Worker::request_attention`].
-    pub(crate) fn put_off_fork_request(&self) -> bool {
-        let is_put_off = self.queues.put_off_fork_request();
-        if is_put_off {
-            self.attend_to_others();
+    /// What a `join` does for the other fibers and workers, for code that computes and makes no `join`s.
+    #[inline]
+    pub(crate) fn give_turn_if_due() {
+        // SAFETY: the reference ends with this call.
+        match unsafe { ForkList::current() }.filter(|forks| forks.needs_attention()) {
+            Some(forks) if forks.may_hide_forks() => Worker::answer_current_attention(),
+            // The flag stays set while forks are queued at once, and there is no need to take its lock.
+            Some(_) => Worker::with_current(|worker| worker.map_or((), Worker::attend_to_others)),
+            None => {}
         }
-        is_put_off
     }
 
-    pub(crate) fn request_attention(&self) {
-        self.shared.mailbox.attention().request();
+    /// Whether the running fiber holds up no other by going on.
+    pub(crate) fn is_alone() -> bool {
+        Worker::with_current(|worker| {
+            worker.is_some_and(|it| !it.others_are_waiting() && it.counters.timers.get() == 0 && it.may_step_aside())
+        })
     }
 
     fn attend_to_others(&self) {

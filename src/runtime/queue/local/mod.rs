@@ -341,9 +341,6 @@ impl LocalQueues {
     }
 }
 
-/// How long a worker sleeps before it looks again at one that has put off its request for forks.
-const WATCH_PERIOD: std::time::Duration = std::time::Duration::from_micros(100);
-
 /// Searching and sleeping: see `idle::sleepers`.
 impl LocalQueues {
     pub(in crate::runtime) fn sleepers(&self) -> &Sleepers {
@@ -366,13 +363,13 @@ impl LocalQueues {
         let (shared, next_look) = (&*self.shared, Placement::next_look(&self.shared, now));
         self.forget_empty_victims();
         self.own.sleep_slot.set_load(self.own.handle.residents.total());
-        let watch_until = self.watch_forks().then(|| now + WATCH_PERIOD);
-        let deadline = [deadline, next_look, watch_until].into_iter().flatten().min();
+
+        let deadline = [deadline, next_look].into_iter().flatten().min();
         shared.sleepers.sleep(&self.own.sleep_slot, deadline, || {
             has_other_work()
                 || self.can_start_job()
                 || (next_look.is_none() && shared.has_deferred_jobs())
-                || self.obtain_forks(watch_until.is_some())
+                || self.obtain_forks()
         });
     }
 }

@@ -100,12 +100,6 @@ impl LocalQueues {
         }
     }
 
-    /// Clears the attention flag without offering the next forks, if that is possible. See
-    /// `ForkOwner::put_off_request`.
-    pub(in crate::runtime) fn put_off_fork_request(&self) -> bool {
-        self.has_thieves && self.own.forks.put_off_request(|| self.notify_thieves())
-    }
-
     /// Queues the forks of the running fiber, which is about to be suspended.
     #[inline(always)]
     pub(in crate::runtime) fn flush_forks(&self) {
@@ -133,22 +127,9 @@ impl LocalQueues {
         }
     }
 
-    /// For a worker that is about to sleep. Says whether it should do so only briefly, because some worker has put off
-    /// a request.
-    pub(super) fn watch_forks(&self) -> bool {
-        let mut is_watching = false;
-        self.any_other(usize::MAX, |other| {
-            is_watching |= other.forks.watch();
-            false
-        });
-        is_watching
-    }
-
-    /// For a worker that is about to sleep. False means that every other worker will queue its next fork by itself,
-    /// except those that this one will soon look at again, if it `is_watching`.
-    pub(in crate::runtime) fn obtain_forks(&self, is_watching: bool) -> bool {
-        let mut lists = self.lists_that_hide_forks();
-        lists.retain(|list| !(is_watching && list.is_put_off()));
+    /// For a worker that is about to sleep. False means that every other worker will queue its next fork by itself.
+    pub(in crate::runtime) fn obtain_forks(&self) -> bool {
+        let lists = self.lists_that_hide_forks();
         // Taking forks interrupts every core, so the owners first get the time to reach their next `join`.
         let has_asked = lists.iter().filter(|list| list.request()).count() > 0;
         let is_answered = || lists.iter().any(|list| list.has_answered());

@@ -1,0 +1,149 @@
+//! What a loop can make of its items.
+
+use std::convert::Infallible;
+use std::iter::{self, Product, Sum};
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+
+use super::driver::Run;
+use super::merge::Needs;
+use super::plumbing::Consumer;
+
+/// Implements [`Consumer`] with no state, from what it does with a run's items and with two outputs.
+macro_rules! consumers {
+    ($(impl[$($generics:tt)*] $consumer:ty: $item:ty => $output:ty {
+        $needs:expr, |$this:pat_param, $before:pat_param, $items:pat_param| $consume:expr,
+        |$same:pat_param, $left:pat_param, $right:pat_param| $merge:expr $(, $($extra:item)+)?
+    })*) => {$(
+        impl<$($generics)*> Consumer<$item> for $consumer {
+            type Output = $output;
+            type State = ();
+
+            const NEEDS: Needs = $needs;
+
+            #[inline]
+            fn consume(
+                &self,
+                (): &mut (),
+                _: &Run<'_>,
+                $before: Option<$output>,
+                $items: impl Iterator<Item = $item>,
+            ) -> Option<$output> {
+                let $this = self;
+                $consume
+            }
+
+            #[inline]
+            fn merge(&self, $left: $output, $right: $output) -> $output {
+                let $same = self;
+                $merge
+            }
+
+            $($($extra)+)?
+        }
+    )*};
+}
+
+pub(super) struct ForEach<F>(pub(super) F);
+pub(super) struct Count;
+pub(super) struct FindMap<F>(pub(super) F);
+/// `IS_FIXED` says that the grouping may matter.
+pub(super) struct Reduce<F, const IS_FIXED: bool>(pub(super) F);
+pub(super) struct Add<S>(pub(super) PhantomData<fn() -> S>);
+pub(super) struct Multiply<P>(pub(super) PhantomData<fn() -> P>);
+/// Collects each stretch of items in a `B` of its own.
+pub(super) struct Gather<B>(pub(super) PhantomData<fn() -> B>);
+
+consumers! {
+    impl[T, F: Fn(T) + Sync] ForEach<F>: T => Infallible {
+        Needs::NONE,
+        |ForEach(f), _, items| {
+            items.for_each(f);
+            None
+        },
+        |_, left, _| left
+    }
+
+    impl[T] Count: T => usize {
+        Needs::NONE,
+        |_, before, items| Some(before.unwrap_or(0) + items.count()),
+        |_, left, right| left + right
+    }
+
+    impl[T, R: Send, F: Fn(T) -> Option<R> + Sync] FindMap<F>: T => R {
+        Needs { may_end_early: true, ..Needs::NONE },
+        |FindMap(f), before, mut items| before.or_else(|| items.find_map(f)),
+        |_, left, _| left,
+        #[inline]
+        fn is_final(_: &R) -> bool {
+            true
+        }
+    }
+
+    impl[T: Send, F: Fn(T, T) -> T + Sync, const IS_FIXED: bool] Reduce<F, IS_FIXED>: T => T {
+        Needs::to_combine::<T>(IS_FIXED),
+        |Reduce(op), before, mut items| {
+            let first = before.or_else(|| items.next())?;
+            Some(items.fold(first, op))
+        },
+        |Reduce(op), left, right| op(left, right)
+    }
+
+    // A sum that goes on takes its items one at a time, so that the grouping is that of one long call of `sum`.
+    impl[T, S: Sum<T> + Sum + Send] Add<S>: T => S {
+        Needs::to_combine::<S>(true),
+        |this, before, items| Some(match before {
+            None => items.sum(),
+            Some(sum) => items.fold(sum, |sum, item| Consumer::<T>::merge(this, sum, iter::once(item).sum())),
+        }),
+        |_, left, right| iter::once(left).chain(iter::once(right)).sum()
+    }
+
+    impl[T, P: Product<T> + Product + Send] Multiply<P>: T => P {
+        Needs::to_combine::<P>(true),
+        |this, before, items| Some(match before {
+            None => items.product(),
+            Some(so_far) => items.fold(so_far, |so_far, item| Consumer::<T>::merge(this, so_far, iter::once(item).product())),
+        }),
+        |_, left, right| iter::once(left).chain(iter::once(right)).product()
+    }
+
+    impl[T, B: Default + Extend<T> + Send] Gather<B>: T => Vec<B> {
+        Needs::NONE,
+        |_, before, items| {
+            let mut stretches = before.unwrap_or_else(|| vec![B::default()]);
+            stretches.last_mut().expect("a run has begun each list").extend(items);
+            Some(stretches)
+        },
+        |_, mut left, mut right| {
+            left.append(&mut right);
+            left
+        }
+    }
+}
+
+/// What a closure of `try_for_each` may give.
+pub trait Try: Send {
+    const SUCCESS: Self;
+
+    fn is_success(&self) -> bool;
+}
+
+macro_rules! tries {
+    ($([$($generics:tt)*] $outcome:ty: $($success:ident)::+;)*) => {$(
+        impl<$($generics)*> Try for $outcome {
+            const SUCCESS: Self = $($success)::+(());
+
+            #[inline]
+            fn is_success(&self) -> bool {
+                matches!(self, $($success)::+(()))
+            }
+        }
+    )*};
+}
+
+tries! {
+    [E: Send] Result<(), E>: Ok;
+    [] Option<()>: Some;
+    [B: Send] ControlFlow<B>: ControlFlow::Continue;
+}
