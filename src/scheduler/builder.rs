@@ -166,7 +166,7 @@ impl Builder {
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
     /// No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        runtime::start(self.config).map(|runtime| Scheduler(Handle(runtime)))
+        Ok(Scheduler { handle: Handle(runtime::start(self.config)?), was_built_in_panic: std::thread::panicking() })
     }
 
     /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any

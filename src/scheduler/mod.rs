@@ -43,7 +43,11 @@ use crate::task::{self, JoinHandle};
 /// assert_eq!(scheduler.spawn(move || a + b).join()?, 3);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Scheduler(Handle);
+pub struct Scheduler {
+    handle: Handle,
+    /// A destructor may build and drop a scheduler during a panic, which is then not the cause of that drop.
+    was_built_in_panic: bool,
+}
 
 impl Scheduler {
     /// A scheduler with a worker for each usable core, or as many as a positive `MARLINE_WORKERS` says.
@@ -58,7 +62,7 @@ impl Scheduler {
 
     /// A handle that may outlive this borrow.
     pub fn handle(&self) -> Handle {
-        self.0.clone()
+        self.handle.clone()
     }
 }
 
@@ -66,13 +70,13 @@ impl Deref for Scheduler {
     type Target = Handle;
 
     fn deref(&self) -> &Handle {
-        &self.0
+        &self.handle
     }
 }
 
 impl Drop for Scheduler {
     fn drop(&mut self) {
-        shutdown::shut_down(&self.0, std::thread::panicking());
+        shutdown::shut_down(&self.handle, std::thread::panicking() && !self.was_built_in_panic);
     }
 }
 

@@ -145,6 +145,23 @@ fn a_spawn_that_races_the_drop_either_runs_or_joins_as_cancelled() {
 }
 
 #[test]
+fn a_scheduler_that_a_destructor_builds_and_drops_during_a_panic_finishes_its_tasks() {
+    watchdog(|| {
+        let mut task = None;
+        let flush = || {
+            // With no workers, the task cannot start before the drop.
+            let scheduler = Scheduler::builder().workers(0).build().unwrap();
+            task = Some(scheduler.spawn(|| 7));
+        };
+        panic_message(|| {
+            let _flush = OnDrop::new(flush);
+            throw("owner")
+        });
+        assert_eq!(task.unwrap().join().unwrap(), 7);
+    });
+}
+
+#[test]
 fn a_drop_by_a_panic_cancels_the_tasks_and_names_those_that_keep_it_waiting() {
     const LONG: Duration = Duration::from_millis(4500);
     let variants = [(1, LONG), (2, BRIEF)];
