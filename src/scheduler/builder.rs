@@ -23,9 +23,9 @@ pub struct Builder {
 
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
-    /// [entered](Handle::enter), whenever its main task waits, and on a plain thread that joins one of them. A task never
-    /// changes thread, so either call returns only once every task that has started there has finished. For any other
-    /// waiter, such as one that has a timeout, a new thread runs them.
+    /// [entered](Handle::enter), whenever its main task waits. A task never changes thread, so `enter` returns only
+    /// once every task that has started there has finished. If any other thread waits for a task, a new thread runs
+    /// tasks until that one, and all that it has started meanwhile, have finished.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
         self

@@ -5,7 +5,6 @@
 
 use std::ptr::NonNull;
 
-use super::Task;
 use super::header::Header;
 use crate::base::Id;
 use crate::context::{self, Priority};
@@ -121,19 +120,6 @@ pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>) {
             }
         });
     }
-}
-
-/// For a guest of `runtime` that is about to wait for a task: starts that before any other, if it may run here.
-pub(super) fn run_first(task: &Task, runtime: &Runtime) {
-    Worker::with_current(|worker| {
-        if let Some(worker) = worker.filter(|worker| worker.serves(runtime) && !runtime.is_simulated())
-            && task.header().home() == Some(Id::of(runtime))
-// SAFETY: the caller has a reference, and the task is queued for any thread of this scheduler.
-            && let Some(job) = unsafe { duplicate(task.pointer()) }
-        {
-            worker.pin(job, Priority::High);
-        }
-    });
 }
 
 /// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use super::{Task, queued};
+use super::Task;
 use crate::context::{self, Region, cancel, strand, unwind};
 use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, at_ordinary_priority, workerless};
 use crate::wait::{Deadline, Reason, Wait, WaitQueue};
@@ -14,21 +14,21 @@ use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 #[track_caller]
 pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {
     let mut stranded = if workerless::may_exist() { stranded(tasks) } else { Vec::new() };
-    // A task that starts on this thread keeps it until the task ends, so the wait could not be cut short.
-    let may_serve = || {
-        wait.deadline == Deadline::Never
+    // A task that starts on this thread keeps it until the task ends, which may be long after the wait. Only a
+    // simulation takes that risk, since it has to stay on one thread, and reports the deadlock.
+    let may_serve = |(scheduler, _): &mut (Handle, _)| {
+        scheduler.0.is_simulated()
+            && wait.deadline == Deadline::Never
             && !context::with_current(Region::is_cancellable)
             && !context::is_isolated()
             && Worker::with_current(|worker| worker.is_none())
     };
-    let own = stranded.pop_if(|_| may_serve());
+    let own = stranded.pop_if(may_serve);
     stranded.into_iter().for_each(start_standby_thread);
-    let Some((scheduler, tasks)) = own else { return f() };
-    standing_by(&scheduler.0, &|| {
-        // For the same reason, no other task starts unless these wait.
-        tasks.iter().for_each(|task| queued::run_first(task, &scheduler.0));
-        f();
-    });
+    match own {
+        Some((scheduler, _)) => standing_by(&scheduler.0, f),
+        None => f(),
+    }
 }
 
 /// For a poll of a task's handle, after which the executor may sleep until the task has finished.

@@ -23,16 +23,15 @@ fn a_stack_is_as_large_as_rust_min_stack_says() {
 }
 
 #[test]
-fn with_no_workers_a_plain_thread_runs_the_task_that_it_joins_and_those_that_it_needs() {
+fn with_no_workers_a_plain_thread_joins_a_task_though_others_have_started_and_go_on() {
     with_scheduler(0, |scheduler| {
-        let unrelated = scheduler.spawn(forever);
-        assert_eq!(scheduler.spawn(this_thread).join().unwrap(), this_thread());
-        unrelated.cancel();
-
         let (sender, receiver) = bounded(0);
-        scheduler.spawn(move || sender.send(7));
-        assert_eq!(scheduler.spawn(move || receiver.recv()).join().unwrap(), Ok(7));
-        assert_eq!(at(Place::Main).spawn_on(&scheduler, this_thread).join().unwrap(), this_thread());
+        let service = scheduler.spawn(move || receiver.iter().sum::<u32>());
+        let request = sender.clone();
+        scheduler.spawn(move || request.send(7)).join().unwrap().unwrap();
+        at(Place::Main).spawn_on(&scheduler, || ()).join().unwrap();
+        drop(sender);
+        assert_eq!(service.join().unwrap(), 7);
     });
 }
 
