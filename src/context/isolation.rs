@@ -52,7 +52,8 @@ pub(crate) fn shut_out_others() {
     });
 }
 
-/// From now on the waits of the innermost isolation run its children. `set_up` is dropped when the isolation ends.
+/// From now on the waits of the innermost isolation run its children. When it ends, `set_up` passes to the isolation
+/// around it if that has none, and is otherwise dropped.
 pub(crate) fn admit_children(set_up: Box<dyn Any>) {
     with_isolation(|isolation| _ = isolation.expect("the thread is isolated").children.set(Cell::new(Some(set_up))));
 }
@@ -66,9 +67,19 @@ pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
     let isolation = Isolation::default();
     let outer = INNERMOST.with(|innermost| innermost.replace(&isolation));
     let _end = Defer(|| {
-        // Taking down what the children needed may have to wait for the last of them.
-        INNERMOST.with(|innermost| innermost.set(ptr::null()));
-        drop(isolation.children.get().and_then(Cell::take));
+        let children = isolation.children.get().and_then(Cell::take);
+        // What has started here and not ended is not shut out by the isolation around this one, whose waits must
+        // therefore run it.
+        INNERMOST.with(|innermost| innermost.set(outer));
+        let is_heir = |outer: &Isolation| outer.shut_out.get().is_some() && outer.children.get().is_none();
+        match children {
+            Some(children) if with_isolation(|outer| outer.is_some_and(is_heir)) => admit_children(children),
+            children => {
+                // Taking down what the children needed may have to wait for the last of them.
+                INNERMOST.with(|innermost| innermost.set(ptr::null()));
+                drop(children);
+            }
+        }
         if let Some(shut_out) = isolation.shut_out.get().and_then(Cell::take) {
             ReadyQueue::open_current(shut_out);
         }

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
 use std::thread::{self, ThreadId};
 
-use marline::sync::{Barrier, Event};
-use marline::task::{self, Builder, Place, isolate};
+use marline::channel::bounded;
+use marline::sync::{Barrier, Event, Semaphore};
+use marline::task::{self, Builder, Place, Task, isolate};
 use marline::{JoinHandle, Scheduler, join, parallel, scope, sleep};
 
 use crate::common::{each_pool, watchdog, with_pool};
@@ -221,5 +222,28 @@ fn a_tree_of_children_needs_few_stacks_and_no_thread() {
         assert_eq!(scheduler.run(|| isolate(|| leaves(12, &most_stacks))), 1 << 12);
         // Breadth first, it would take over a thousand.
         assert!(most_stacks.into_inner() <= 100);
+    });
+}
+
+#[test]
+fn a_task_that_an_inner_isolation_has_started_goes_on_in_the_outer_one() {
+    with_pool(1, |scheduler| {
+        let start_inside = |task: Task| assert_eq!(isolate(|| task::wait_all(&[task], BRIEF)), 0);
+        scheduler.run(|| {
+            let semaphore = Arc::new(Semaphore::new(1));
+            isolate(|| {
+                let (permit, shared) = (semaphore.acquire(), semaphore.clone());
+                start_inside(task::spawn_local(move || drop(shared.acquire())).task());
+                drop(permit);
+                drop(semaphore.acquire());
+            });
+            isolate(|| {
+                let (sender, receiver) = bounded(1);
+                let left = task::spawn_local(move || receiver.recv());
+                start_inside(left.task());
+                sender.send(7).unwrap();
+                assert_eq!(left.join().unwrap(), Ok(7));
+            });
+        });
     });
 }
