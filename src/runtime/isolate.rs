@@ -62,6 +62,17 @@ pub(crate) fn queue_for_children(runtime: &Runtime) -> Option<Arc<IsolatedJobs>>
     if context::is_isolated() { find_or_open(runtime) } else { None }
 }
 
+/// As [`queue_for_children`], for a scope. One in an effect computation may stay open after the isolation. Outside a
+/// task the thread is no worker by then, and could not go on with the children, so they go to the workers.
+#[inline(always)]
+pub(crate) fn queue_for_scope(runtime: &Runtime) -> Option<Arc<IsolatedJobs>> {
+    #[cold]
+    fn may_outlast_guest(runtime: &Runtime) -> bool {
+        runtime.workers.len() > 0 && context::with_current(|it| it.env().task.is_none() && it.may_be_suspended())
+    }
+    if !context::is_isolated() || may_outlast_guest(runtime) { None } else { queue_for_children(runtime) }
+}
+
 /// Lets the thread's worker go back to its other jobs when this is dropped.
 struct IsolatedWorker {
     outer: Option<Arc<IsolatedJobs>>,

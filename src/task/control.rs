@@ -123,7 +123,10 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
                 region.cancel();
                 unwind::catch(f)
             }
-            Deadline::At(deadline) => runtime::cancelling_at(deadline, region, || unwind::catch(f))?,
+            Deadline::At(deadline) => {
+                region.note_timeout();
+                runtime::cancelling_at(deadline, region, || unwind::catch(f))?
+            }
         };
         Ok(match result {
             Ok(value) if !region.was_cancellation_observed() => Ok(Ok(value)),
@@ -168,6 +171,13 @@ pub fn exit() -> ! {
 /// - A task of the same scheduler that it joins, or gives to [`wait_all`](super::wait_all) or
 ///   [`wait_any`](super::wait_any), runs on this thread if nobody has started it and its [`Place`](super::Place) allows.
 /// - No lock, permit, loan, signal or buffered message stays with a task that it shuts out of this thread.
+///
+/// A task never changes thread, and a thread that is in no task has to finish those that start on it before `isolate`
+/// returns. So what could outlast the call is left to the workers:
+///
+/// - On a thread that is not a worker, a task whose wait may end first: one that has a time limit, is under a
+///   [`timeout`], is for any of several, or polls the handle as a future.
+/// - Outside a task, the children of a scope that a generator or another [computation](crate::effect) opens.
 ///
 /// A wait for a task that is shut out never ends, and is [reported](crate::scheduler::Builder::on_stall).
 ///

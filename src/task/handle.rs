@@ -73,7 +73,7 @@ impl<T> JoinHandle<T> {
             let wait = Wait::begin(Reason::JoinHandle);
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
-            self.hasten();
+            self.hasten(false);
             standby::for_tasks(slice::from_ref(&self.borrowed_task()), &wait, &|| _ = header.wait(&wait));
         }
         // SAFETY: the task has finished.
@@ -93,11 +93,11 @@ impl<T> JoinHandle<T> {
 
     /// For a caller that is about to wait for the task.
     #[track_caller]
-    fn hasten(&self) {
+    fn hasten(&self, may_give_up: bool) {
         // SAFETY: the handle has a reference.
         unsafe {
             queued::lend_priority(self.pointer());
-            queued::run_here_if_isolated(self.pointer());
+            queued::run_here_if_isolated(self.pointer(), may_give_up);
         }
     }
 
@@ -171,7 +171,7 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.hasten();
+        self.hasten(true);
         standby::for_polled_task(&self.borrowed_task());
         if let Some(joiners) = self.header().joiners() {
             // Wakers are cloned and dropped outside the lock.

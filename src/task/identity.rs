@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::header::Header;
 use super::{queued, standby};
 use crate::context;
-use crate::wait::{self, Arm, QueueArm, Reason, Wait};
+use crate::wait::{self, Arm, Deadline, QueueArm, Reason, Wait};
 
 /// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -83,9 +83,9 @@ impl Task {
         self.0
     }
 
-    fn hasten(&self) {
+    fn hasten(&self, may_give_up: bool) {
         // SAFETY: this has a reference.
-        unsafe { queued::run_here_if_isolated(self.0) }
+        unsafe { queued::run_here_if_isolated(self.0, may_give_up) }
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -176,7 +176,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     }
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
-        tasks.iter().for_each(Task::hasten);
+        tasks.iter().for_each(|task| task.hasten(tasks.len() > 1 || wait.deadline != Deadline::Never));
         standby::for_tasks(tasks, &wait, &|| {
             let joiners = tasks.iter().map(|task| task.header().joiners());
             let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
@@ -200,13 +200,13 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
 pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
-    tasks.iter().for_each(Task::hasten);
+    tasks.iter().for_each(|task| task.hasten(wait.deadline != Deadline::Never));
     standby::for_tasks(tasks, &wait, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
     tasks.iter().filter(|task| task.is_finished()).count()
 }
 
 #[track_caller]
 fn refuse_endless_wait(wait: &Wait, needs: impl FnOnce(&Task) -> bool) {
-    let is_endless = wait.deadline == wait::Deadline::Never && current().is_some_and(|me| needs(&me));
+    let is_endless = wait.deadline == Deadline::Never && current().is_some_and(|me| needs(&me));
     assert!(!is_endless, "a task cannot wait for itself to finish");
 }

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use super::header::Header;
 use crate::base::Id;
-use crate::context::{self, Priority};
+use crate::context::{self, Priority, Region};
 use crate::runtime::{self, Job, JobOps, JobRef, Runtime, TaskGroup, Worker, isolate};
 
 /// The operations of a task whose cell is run by `run`.
@@ -96,15 +96,25 @@ pub(super) fn has_moved_to_workers(task: &Header) -> bool {
 /// An isolated thread starts no unrelated task, and every other thread may be blocked by a lock that it holds. So it
 /// takes a task that it is about to wait for, if the task has not started and may run on this thread.
 ///
+/// A thread of the user's cannot leave a task that has started on it, and the task may be waiting for what that thread
+/// does next. So it leaves the task to the workers if it `may_give_up` its wait, or a `timeout` may end that.
+///
 /// # Safety
 /// The caller has a reference.
 #[inline(always)]
-pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>) {
+pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>, may_give_up: bool) {
     #[cold]
-    unsafe fn take(task: NonNull<Header>, runtime: &Runtime) {
+    unsafe fn take(task: NonNull<Header>, runtime: &Runtime, may_give_up: bool) {
         // SAFETY: the caller has a reference.
         let Some(home) = unsafe { task.as_ref() }.home() else { return };
-        if (home == Id::of(runtime) || Worker::with_current(|worker| worker.is_some_and(|it| it.has_inbox(home))))
+        let may_take = |worker: Option<&Worker>| {
+            if home != Id::of(runtime) {
+                return worker.is_some_and(|it| it.has_inbox(home));
+            }
+            worker.is_some_and(Worker::is_for_any_task)
+                || !(may_give_up || context::with_current(Region::is_under_timeout))
+        };
+        if Worker::with_current(may_take)
             && let Some(isolated) = isolate::queue_for_children(runtime)
             // SAFETY: the task is queued for this thread, or for any of the scheduler that this thread serves.
             && let Some(job) = unsafe { duplicate(task) }
@@ -116,7 +126,7 @@ pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>) {
         runtime::with_started(|runtime| {
             if let Some(runtime) = runtime {
                 // SAFETY: the caller has a reference.
-                unsafe { take(task, runtime) };
+                unsafe { take(task, runtime, may_give_up) };
             }
         });
     }

@@ -136,7 +136,7 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
         let job = job_for(home);
         if isolated.is_some() {
             // SAFETY: the job has a reference.
-            unsafe { queued::run_here_if_isolated(task) };
+            unsafe { queued::run_here_if_isolated(task, false) };
         }
         job
     };

@@ -117,7 +117,7 @@ fn run_and_wait(
     site: Site,
     f: Body<'_, '_>,
 ) -> Failures {
-    let isolated = isolate::queue_for_children(runtime);
+    let isolated = isolate::queue_for_scope(runtime);
     cancel_root.unwrap_or(body).with_child(|children| {
         let group = TaskGroup::new(body, cancel_root, children, isolated.as_deref(), site);
         let scope = Scope { group, runtime, _invariant: PhantomData };

@@ -60,6 +60,8 @@ const FORK_STARTED: u32 = 1 << 13;
 const CLEANUP: u32 = 1 << 14;
 /// User code at or below this region has seen a cancellation that came from this region or from above it.
 const TOLD: u32 = 1 << 15;
+/// The region of a `timeout` that may expire.
+const TIMED: u32 = 1 << 16;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -252,6 +254,28 @@ impl Region {
 
     pub(crate) fn isolates(&self) -> bool {
         self.has(ISOLATES)
+    }
+
+    pub(crate) fn note_timeout(&self) {
+        self.state.fetch_or(TIMED, Relaxed);
+    }
+
+    /// Whether a `timeout` can end a wait in this region.
+    pub(crate) fn is_under_timeout(&self) -> bool {
+        self.is_below(TIMED, |region| region.has(SHIELD))
+    }
+
+    /// Whether this region is in an effect computation that can be suspended within the innermost `isolate`.
+    pub(crate) fn may_be_suspended(&self) -> bool {
+        self.is_below(MOVABLE, |region| region.isolates() || region.strand.is_null())
+    }
+
+    /// Whether a region from this one up to the first that `is_last` has `flag`.
+    fn is_below(&self, flag: u32, is_last: impl Fn(&Region) -> bool) -> bool {
+        let visit = |it: &Region| {
+            if it.has(flag) || is_last(it) { ControlFlow::Break(it.has(flag)) } else { ControlFlow::Continue(()) }
+        };
+        self.walk_up(visit) == Some(true)
     }
 
     /// Lends `f` a child of this region without entering it, to be the parent of other strands.

@@ -190,6 +190,11 @@ impl Worker {
         self.role == Role::Background
     }
 
+    /// Whether it is this thread's business to run any of the scheduler's tasks, however long they last.
+    pub(crate) fn is_for_any_task(&self) -> bool {
+        matches!(self.role, Role::Pool(_) | Role::Background) || self.runtime.workers.len() == 0
+    }
+
     /// Whether the running code is on the stack that a dedicated thread was given for its task.
     pub(crate) fn is_on_dedicated_stack(&self) -> bool {
         matches!(self.role, Role::Dedicated { .. })

@@ -1,8 +1,10 @@
 //! An isolated task holds a std lock and forks. Its children may wait, though every other worker is stuck on that lock.
 
+use std::pin::Pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Once};
+use std::task::{Context, Waker};
 use std::thread::{self, ThreadId};
 
 use marline::channel::bounded;
@@ -10,7 +12,7 @@ use marline::sync::{Barrier, Event, Semaphore};
 use marline::task::{self, Builder, Place, Task, isolate};
 use marline::{JoinHandle, Scheduler, join, parallel, scope, sleep};
 
-use crate::common::{each_pool, watchdog, with_pool};
+use crate::common::{each_pool, watchdog, with_pool, with_scheduler};
 use crate::support::*;
 
 type Child<'a> = &'a (dyn Fn() + Sync);
@@ -244,6 +246,49 @@ fn a_task_that_an_inner_isolation_has_started_goes_on_in_the_outer_one() {
                 sender.send(7).unwrap();
                 assert_eq!(left.join().unwrap(), Ok(7));
             });
+        });
+    });
+}
+
+#[test]
+fn a_thread_that_is_no_worker_is_not_kept_by_a_task_that_it_has_stopped_waiting_for() {
+    let waits: [fn(JoinHandle<()>); 5] = [
+        |task| assert_eq!(task::wait_all(&[task.task()], BRIEF), 0),
+        |task| assert_eq!(task::wait_any(&[task.task()], BRIEF), None),
+        |task| assert!(task::timeout(BRIEF, || task.join()).is_err()),
+        |task| assert!(task::timeout(BRIEF, || in_task(|| task.join())).is_err()),
+        |mut task| {
+            assert!(Pin::new(&mut task).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            sleep(BRIEF);
+        },
+    ];
+    with_scheduler(1, |scheduler| {
+        let _busy = occupy(&scheduler, Builder::new());
+        for wait in waits {
+            let stop = Arc::new(Event::manual());
+            let test = || {
+                let stop = stop.clone();
+                isolate(|| wait(marline::spawn(move || stop.wait())));
+            };
+            scheduler.enter(|| (test(), marline::blocking(test)));
+            stop.signal();
+        }
+    });
+}
+
+#[test]
+fn a_generator_that_it_steps_may_keep_a_scope_open_with_a_child_that_has_started() {
+    super::everywhere(|| {
+        marline::effect::scope(|effects| {
+            let mut numbers = effects.generate(|out| {
+                let (sender, receiver) = bounded(0);
+                scope(|s| {
+                    s.spawn(move || (0..3).try_for_each(|number| sender.send(number)));
+                    receiver.iter().for_each(|number| out.emit(number));
+                });
+            });
+            assert_eq!(isolate(|| numbers.next()), Some(0));
+            assert_eq!(Vec::from_iter(numbers), [1, 2]);
         });
     });
 }
