@@ -5,7 +5,7 @@ use std::io;
 
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Region, cancel, spans, strand};
-use crate::runtime::{self, Runtime, Worker};
+use crate::runtime::{self, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
 
 crate::task_var! {
@@ -21,7 +21,7 @@ thread_local! {
 /// `f` may borrow. It is in no task, but sees the caller's scheduler, [variables](crate::task_var) and cancellation.
 /// A cancellation point: if `f` has not begun, it is skipped. Once it has, its result is returned, unless `f` has been
 /// told of the cancellation or the hook of an [`on_cancel`](super::on_cancel) around the call may have cut it short.
-/// Directly inside another `blocking`, `f` is simply called.
+/// Directly inside another `blocking`, `f` is simply called. Under [`isolate`](super::isolate), `f` is isolated too.
 ///
 /// While [the pool](crate::scheduler::Builder::max_blocking_threads) is full, calls queue. So `f` may wait for a task
 /// that also calls `blocking` only if a thread will be free, or if `f` spawned that task and let it inherit variables.
@@ -80,12 +80,13 @@ fn call<T: Send>(
     wait: &Wait<'_>,
     f: impl FnOnce() -> T + Send,
 ) -> io::Result<Option<Result<T, Payload>>> {
-    let level = level();
+    // The caller's worker can run nothing for `f`, and the others may all be isolated too, or stuck behind its lock.
+    let (level, is_isolated) = (level(), context::is_isolated());
     context::with_current(|caller| {
         let run = || {
             run_pooled(runtime, caller, level, || {
                 cancel::checkpoint();
-                f()
+                if is_isolated { isolate::run(f) } else { f() }
             })
         };
         let _open = runtime.tasks.keep_open().ok_or_else(|| io::Error::other("its scheduler has been dropped"))?;

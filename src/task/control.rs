@@ -167,7 +167,8 @@ pub fn exit() -> ! {
 ///
 /// - The children of its scopes, the sides of its joins and the items of its loops run on this thread, since another
 ///   worker could be stuck behind a task that wants that lock. They may wait for one another. To compute in parallel
-///   under such a lock, take the lock inside [`blocking`](super::blocking) instead.
+///   under such a lock, take the lock inside [`blocking`](super::blocking), and call that outside `isolate`: the
+///   closure of a `blocking` inside it is isolated too, on its own thread.
 /// - A task of the same scheduler that it joins, or gives to [`wait_all`](super::wait_all) or
 ///   [`wait_any`](super::wait_any), runs on this thread if nobody has started it and its [`Place`](super::Place) allows.
 /// - No lock, permit, loan, signal or buffered message stays with a task that it shuts out of this thread.

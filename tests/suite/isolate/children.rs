@@ -292,3 +292,15 @@ fn a_generator_that_it_steps_may_keep_a_scope_open_with_a_child_that_has_started
         });
     });
 }
+
+#[test]
+fn its_blocking_call_may_fork_though_no_worker_is_free() {
+    with_pool(1, |scheduler| {
+        let finished = Counter::new();
+        for (_, fork) in FORKS {
+            scheduler.run(|| isolate(|| marline::blocking(|| fork(&|| _ = finished.bump()))));
+        }
+        assert_eq!(finished.get(), 2 * FORKS.len());
+        assert_eq!(scheduler.run(|| isolate(|| marline::blocking(|| marline::spawn(|| 7).join()))).unwrap(), 7);
+    });
+}
