@@ -225,7 +225,8 @@ impl Runtime {
 
     /// Whether there is a job that any worker could start.
     pub(crate) fn has_queued_jobs(&self) -> bool {
-        self.queues.has_any_stealable()
+        // Moving a job would make a simulation unrepeatable.
+        if self.is_simulated() { self.queues.has_any_stealable() } else { self.queues.has_unclaimed_job() }
     }
 
     /// Ends and joins every thread. No task may be left.

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use marline::sync::{Event, Mutex};
-use marline::task::{self, Builder};
+use marline::task::{self, Builder, Priority};
 use marline::{Scheduler, channel, parallel};
 
 use crate::common::watchdog;
@@ -94,6 +94,23 @@ fn a_callback_may_panic_cancel_everything_or_drop_the_scheduler() {
     });
 }
 
+#[test]
+fn reports_a_blocked_worker_that_has_a_task_or_a_fork_queued() {
+    let programs: [fn(Receiver<()>); 2] = [
+        |gate| _ = (marline::spawn(|| ()), gate.recv()),
+        // The wait queues the fork, and the pinned task starts before it.
+        |gate| _ = marline::join(move || task::spawn_local(move || gate.recv()).join(), || ()),
+    ];
+    watchdog(|| {
+        for program in programs {
+            let ((scheduler, reports), (release, gate)) = (watched(1, BRIEF), mpsc::channel());
+            scheduler.spawn(move || program(gate));
+            assert!(reports.iter().any(|report| report.contains("while tasks are queued")));
+            drop(release);
+        }
+    });
+}
+
 /// Long enough that a busy machine does not look like a stall.
 const AFTER: Duration = Duration::from_millis(400);
 
@@ -106,7 +123,7 @@ fn for_a_while(mut step: impl FnMut()) {
 
 #[test]
 fn healthy_programs_are_not_reported() {
-    let programs: [(&str, fn()); 8] = [
+    let programs: [(&str, fn()); 11] = [
         ("sleeping", || marline::sleep(2 * AFTER)),
         ("blocking", || marline::blocking(|| thread::sleep(2 * AFTER))),
         ("under a timeout", || _ = task::timeout(2 * AFTER, || Event::manual().wait())),
@@ -138,6 +155,14 @@ fn healthy_programs_are_not_reported() {
                 })
             });
             receiver.iter().for_each(drop);
+        }),
+        ("joining under isolate", || task::isolate(|| marline::spawn(|| marline::sleep(2 * AFTER)).join().unwrap())),
+        ("joining a pinned task so", || {
+            task::isolate(|| task::spawn_local(|| marline::sleep(2 * AFTER)).join().unwrap())
+        }),
+        ("lending a priority", || {
+            let lend = || with_priority(Priority::Normal).spawn(|| thread::sleep(2 * AFTER)).join().unwrap();
+            with_priority(Priority::High).spawn(lend).join().unwrap();
         }),
         ("nothing", || ()),
     ];

@@ -147,7 +147,7 @@ impl WorkerList {
                 + worker.counters.ended.get(),
             is_idle: worker.mailbox.is_idle(),
             is_shut: worker.mailbox.is_shut(),
-            has_pinned_jobs: worker.queues.has_pinned_jobs(),
+            has_pinned_jobs: worker.queues.has_unclaimed_pinned_job(),
             waits_for_others: worker.counters.parked_for_others.get(),
             cpu_clock: worker.cpu_clock.get().copied().flatten(),
         };

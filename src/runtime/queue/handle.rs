@@ -37,9 +37,9 @@ impl QueueHandle {
         self.forks.may_hide_forks() || priorities.iter().any(|&priority| !self.stealers[priority].is_empty())
     }
 
-    /// Whether there is a job that no other thread may start.
-    pub(in crate::runtime) fn has_pinned_jobs(&self) -> bool {
-        !self.pinned.is_empty()
+    /// Whether there is a job that has not started, and that no other thread may start.
+    pub(in crate::runtime) fn has_unclaimed_pinned_job(&self) -> bool {
+        self.pinned.has_unclaimed()
     }
 
     /// A hint that this worker would start a job of this priority at once.

@@ -55,6 +55,10 @@ impl Inbox {
         })
     }
 
+    pub(super) fn has_unclaimed(&self) -> bool {
+        !self.is_empty() && self.jobs.lock().iter().flatten().any(|job| !job.is_claimed())
+    }
+
     /// Takes the job at `index`, and disturbs the order of the rest.
     pub(in crate::runtime) fn swap_remove(&self, priority: Priority, index: usize) -> Option<JobRef> {
         self.take(|jobs| jobs[priority as usize].swap_remove_back(index))

@@ -211,6 +211,31 @@ impl SharedQueues {
         PRIORITIES.into_iter().any(|priority| self.has_stealable(priority))
     }
 
+    /// Whether one of those entries is for a job that has not started. An entry can be read only by taking it, so this
+    /// gives up the useless ones that it meets, and may move one job from a deque to the injector.
+    pub(in crate::runtime) fn has_unclaimed_job(&self) -> bool {
+        PRIORITIES.into_iter().any(|priority| {
+            let keep = |job: JobRef| {
+                let is_claimed = job.is_claimed();
+                if is_claimed {
+                    job.release()
+                } else {
+                    self.inject(job, priority)
+                }
+                !is_claimed
+            };
+            let (injector, deferred) = (&self.injectors[priority], &self.deferred[priority]);
+            deferred.remove_all(&JobRef::is_claimed).into_iter().for_each(JobRef::release);
+            // The injector keeps its order only if all of it goes round.
+            let injected = (0..injector.len()).map_while(|_| steal_with(|| injector.steal()));
+            let in_deque =
+                |it: &Arc<QueueHandle>| std::iter::from_fn(|| steal_with(|| it.stealers[priority].steal())).any(keep);
+            !deferred.is_empty()
+                || injected.map(keep).filter(|&is_kept| is_kept).count() > 0
+                || self.with_thieves(|all| all.iter().any(in_deque))
+        })
+    }
+
     /// Takes out the cancelled jobs. A deque can be read only by emptying it, so the rest of each go to the injector.
     /// The deques of guests are left alone, since the injector may have no thread to serve it.
     pub(in crate::runtime) fn take_cancelled(&self) -> Vec<JobRef> {

@@ -228,7 +228,7 @@ impl LocalQueues {
 
     #[inline(always)]
     pub(in crate::runtime) fn has_pinned_jobs(&self) -> bool {
-        self.own.handle.has_pinned_jobs()
+        !self.own.handle.pinned.is_empty()
     }
 
     /// Whether a `Normal` job has come from another thread, for this worker or for any.
