@@ -79,10 +79,6 @@ impl Task {
         ManuallyDrop::new(Task(header))
     }
 
-    pub(super) fn pointer(&self) -> NonNull<Header> {
-        self.0
-    }
-
     fn hasten(&self, may_give_up: bool) {
         // SAFETY: this has a reference.
         unsafe { queued::run_here_if_isolated(self.0, may_give_up) }
