@@ -1,9 +1,9 @@
 //! Throwing and catching, and whether the running code is unwinding. A throw out of a destructor that runs during a
 //! panic aborts the process, so no cancellation is thrown there.
 //!
-//! std counts panics for each thread. A stack that is left in the middle of unwinding therefore *hides* its panics until
-//! it is back (see `sys::panic_count`), and `thread::panicking` is true of the running stack alone. Where they cannot be
-//! hidden, every stack of the thread counts as unwinding meanwhile.
+//! std counts panics for each thread. A stack that is left in the middle of unwinding therefore *hides* its panics
+//! until it is back (see `sys::panic_count`), and `thread::panicking` is true of the running stack alone. Where they
+//! cannot be hidden, every stack of the thread counts as unwinding meanwhile.
 
 use std::any::Any;
 pub(crate) use std::panic::resume_unwind as resume;

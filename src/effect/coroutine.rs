@@ -150,7 +150,8 @@ impl Coroutine {
     pub(super) unsafe fn resume_slowly(&self) -> usize {
         let is_panicking = thread::panicking();
         let resume = |current: &Region| {
-            // SAFETY: the caller's contract. The current region encloses the switch, after which an anchored root is parked.
+            // SAFETY: the caller's contract. The current region encloses the switch, after which an anchored root is
+            // parked.
             unsafe { self.region.move_under(current) };
             if self.region.is_shared() && current.observe_latest_cancellation() {
                 self.cancel_for_good();
@@ -162,7 +163,8 @@ impl Coroutine {
             }
             // The computation is not unwinding, yet a handler outside must not suspend it together with its stepper.
             let seal = HandlerLink::sealing(Seal::Unwinding, current.handlers());
-            // SAFETY: this is the current region, which has handlers and so is not the outermost. The seal outlives the call.
+            // SAFETY: this is the current region, which has handlers and so is not the outermost. The seal outlives the
+            // call.
             unsafe { current.with_handlers(&seal, switch) }
         };
         cancel::apart_from_panics(|| switch_hooks::keeping_spans(|| context::with_current(resume)))

@@ -160,7 +160,8 @@ impl Runtime {
         region.env().scheduler.map(|scheduler| unsafe { scheduler.get() })
     }
 
-    /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a `fork`.
+    /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a
+    /// `fork`.
     #[inline(always)]
     pub(super) fn with_explicit<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
         context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))

@@ -56,7 +56,8 @@ impl Builder {
     }
 
     /// How much stack every task may use, at most 1 GiB. Less than 64 KiB is raised to that. The default is that of
-    /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the pages that a task touches take memory.
+    /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the
+    /// pages that a task touches take memory.
     pub fn stack_size(mut self, bytes: usize) -> Builder {
         self.config.stack_size = bytes;
         self
@@ -140,8 +141,8 @@ impl Builder {
     ///
     /// It takes a dump five times in each `after`, or less often if there are very many tasks.
     ///
-    /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves out
-    /// the last kind, and a thread that is computing.
+    /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves
+    /// out the last kind, and a thread that is computing.
     pub fn on_stall(mut self, after: Duration, report: impl Fn(&Dump) + Send + Sync + 'static) -> Builder {
         self.config.on_stall = Some((after, Arc::new(report)));
         self

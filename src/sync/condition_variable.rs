@@ -42,8 +42,8 @@ impl ConditionVariable {
         }
     }
 
-    /// Wakes the earliest waiter, if there is one. If an [`isolate`](crate::task::isolate) keeps that task from running, the
-    /// next is woken too. Never waits.
+    /// Wakes the earliest waiter, if there is one. If an [`isolate`](crate::task::isolate) keeps that task from
+    /// running, the next is woken too. Never waits.
     pub fn notify_one(&self) {
         self.pass_on(&mut self.waiters.lock(), 0, &mut ());
     }

@@ -170,7 +170,8 @@ pub fn exit() -> ! {
 ///   under such a lock, take the lock inside [`blocking`](super::blocking), and call that outside `isolate`: the
 ///   closure of a `blocking` inside it is isolated too, on its own thread.
 /// - A task of the same scheduler that it joins, or gives to [`wait_all`](super::wait_all) or
-///   [`wait_any`](super::wait_any), runs on this thread if nobody has started it and its [`Place`](super::Place) allows.
+///   [`wait_any`](super::wait_any), runs on this thread if nobody has started it and its [`Place`](super::Place)
+///   allows.
 /// - No lock, permit, loan, signal or buffered message stays with a task that it shuts out of this thread.
 ///
 /// A task never changes thread, and a thread that is in no task has to finish those that start on it before `isolate`

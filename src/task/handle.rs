@@ -52,8 +52,8 @@ impl<T> JoinHandle<T> {
         unsafe { self.pointer().as_ref() }
     }
 
-    /// Waits for the task to finish, and gives its result. A cancellation point, unless the task has a result to give by
-    /// then; the task runs on.
+    /// Waits for the task to finish, and gives its result. A cancellation point, unless the task has a result to give
+    /// by then; the task runs on.
     ///
     /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority). If its scheduler has
     /// [no workers](crate::scheduler::Builder::workers), some thread runs that scheduler's tasks meanwhile.

@@ -16,8 +16,8 @@
 //! # Cancellation
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:
-//! any wait, [`yield_now`], [`checkpoint`], or the start of a [`join`] or [`scope`]. So its destructors run and its locks
-//! are released, and the panic hook is not called. As any unwinding does, it poisons the locks from `std` that it
+//! any wait, [`yield_now`], [`checkpoint`], or the start of a [`join`] or [`scope`]. So its destructors run and its
+//! locks are released, and the panic hook is not called. As any unwinding does, it poisons the locks from `std` that it
 //! holds. Taking a lock is no cancellation point, and nor is a wait made while unwinding or under a [`shield`]. A
 //! destructor that runs on the ordinary way out is not unwinding, so clean-up that must finish shields its waits.
 //!
@@ -25,14 +25,14 @@
 //! [`scope`] and both sides of a [`join`], but not tasks from `spawn`.
 //!
 //! A result that is complete is delivered, and the cancellation arrives at the next point. So a [`blocking`] call, a
-//! `join`, a `scope`, a loop or a graph unwinds only if some part of it was skipped, or was told of the cancellation: at
-//! a cancellation point, or by [`is_cancelled`].
+//! `join`, a `scope`, a loop or a graph unwinds only if some part of it was skipped, or was told of the cancellation:
+//! at a cancellation point, or by [`is_cancelled`].
 //!
 //! # Waiting while unwinding
 //!
-//! A destructor or a panic hook may wait, and the thread runs other tasks meanwhile. `thread::panicking` is true for the
-//! task that is unwinding and for no other, nor for its scopes' children or the sides of its joins. A [`timeout`] that
-//! such a destructor opens works as usual.
+//! A destructor or a panic hook may wait, and the thread runs other tasks meanwhile. `thread::panicking` is true for
+//! the task that is unwinding and for no other, nor for its scopes' children or the sides of its joins. A [`timeout`]
+//! that such a destructor opens works as usual.
 //!
 //! With MSVC, or if the system refuses the helper thread that this takes, `thread::panicking` is true for every task of
 //! the thread meanwhile, and no cancellation reaches a wait or a construct that begins in that time.

@@ -8,8 +8,8 @@ use crate::context::{self, Region, cancel, strand, unwind};
 use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, at_ordinary_priority, workerless};
 use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 
-/// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread runs
-/// the tasks of that scheduler meanwhile.
+/// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread
+/// runs the tasks of that scheduler meanwhile.
 #[inline]
 #[track_caller]
 pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {

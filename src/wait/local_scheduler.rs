@@ -64,8 +64,8 @@ impl LocalScheduler {
     /// Has the waits of this thread go to `scheduler`, or with none, park the thread.
     ///
     /// # Safety
-    /// The scheduler stays where it is until another call replaces it. Its `suspend` may be called until then, and no wait
-    /// that has begun under it goes on afterwards.
+    /// The scheduler stays where it is until another call replaces it. Its `suspend` may be called until then, and no
+    /// wait that has begun under it goes on afterwards.
     pub(crate) unsafe fn set_current(scheduler: Option<&LocalScheduler>) {
         CURRENT.with(|current| current.set(scheduler.map_or(ptr::null(), ptr::from_ref)));
         // SAFETY: the queue is a field of the scheduler.

@@ -66,7 +66,8 @@ impl ReadyQueue {
         unsafe { ReadyQueue::current().as_ref() }.map(f)
     }
 
-    /// Shuts out the calling thread's waiters, if it has a queue, until the result goes to [`ReadyQueue::open_current`].
+    /// Shuts out the calling thread's waiters, if it has a queue, until the result goes to
+    /// [`ReadyQueue::open_current`].
     pub(crate) fn shut_current() -> Option<ShutOut> {
         ReadyQueue::if_current(|queue| {
             queue.last_isolation.set(queue.last_isolation.get() + 1);

@@ -239,8 +239,8 @@ impl Region {
         self.count_cancelled_upward() > 0
     }
 
-    /// How many regions there are from this one up to the outermost that a cancellation has reached, or to the first that
-    /// has seen it.
+    /// How many regions there are from this one up to the outermost that a cancellation has reached, or to the first
+    /// that has seen it.
     fn count_cancelled_upward(&self) -> usize {
         let (mut walked, mut covered) = (0, 0);
         self.walk_up(|region| {

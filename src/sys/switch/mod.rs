@@ -70,8 +70,8 @@ impl Context {
     /// that it passed. A new context ignores the word.
     ///
     /// # Safety
-    /// `to` is `self`; or it is new or was saved on this thread, and has not been resumed since. It may have been saved on
-    /// another thread if none of its frames relies on its thread.
+    /// `to` is `self`; or it is new or was saved on this thread, and has not been resumed since. It may have been saved
+    /// on another thread if none of its frames relies on its thread.
     #[inline(always)]
     pub(crate) unsafe fn switch(&self, to: *const Context, word: usize) -> usize {
         // SAFETY: the caller's contract.
