@@ -52,8 +52,8 @@ pub(crate) fn queue_for_children(runtime: &Runtime) -> Option<Arc<IsolatedJobs>>
             let is_worker = Worker::with_current(|worker| worker.is_some());
             // SAFETY: the guest leaves when an isolation around this call ends, and nothing inside that can outlast it
             // but the guest's own fibers.
-            let guest =
-                if is_worker { None } else { Some(unsafe { Guest::arrive(runtime, GuestKind::Standby) }.ok()?) };
+            let arrive = || unsafe { Guest::arrive(runtime, GuestKind::Standby) };
+            let guest = if is_worker { None } else { Some(arrive().ok()?) };
             let outer = Worker::with_current(|worker| worker.expect("the thread is a worker").isolate());
             context::admit_children(Box::new(IsolatedWorker { outer, _guest: guest }));
         }

@@ -109,6 +109,7 @@ struct Bank {
 }
 
 #[derive(Default)]
+#[allow(clippy::vec_box, reason = "a token that has been thrown must not move")]
 struct Stock {
     thrown: Vec<Box<Token>>,
     finished: Vec<Box<Token>>,
@@ -288,6 +289,7 @@ unsafe impl Send for Token {}
 
 impl Token {
     /// Their memory is never freed.
+    #[allow(clippy::vec_box, reason = "a token that has been thrown must not move")]
     fn make_all() -> io::Result<Vec<Box<Token>>> {
         let mapping = Mapping::new(TOKENS * (GUARD + STACK))?;
         let make = |index| {

@@ -12,8 +12,9 @@ use crate::support::*;
 
 /// The last part of a construct's work, during which the cancellation comes.
 type Work<'a> = &'a (dyn Fn() -> u32 + Sync);
+type Construct = fn(Work) -> u32;
 
-const CONSTRUCTS: &[(&str, fn(Work) -> u32)] = &[
+const CONSTRUCTS: &[(&str, Construct)] = &[
     ("blocking", |work| blocking(work)),
     ("blocking in blocking", |work| blocking(|| blocking(work))),
     ("join", |work| {
@@ -43,7 +44,7 @@ fn run_graph(work: Work, limit: Option<usize>) -> u32 {
     let first = graph.node("first", |_| ());
     let last = graph.node("last", |_| work());
     graph.edge(first, last);
-    limit.into_iter().for_each(|limit| _ = graph.limit(limit));
+    limit.into_iter().for_each(|limit| graph.limit(limit));
     *graph.build().unwrap().run(&()).unwrap().get(last)
 }
 

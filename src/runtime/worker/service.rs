@@ -137,8 +137,8 @@ impl Worker {
         // no report.
         let _ = raw::prepare_thread();
         let queues = Arc::new(SharedQueues::new([], Sleepers::new()));
-        // SAFETY: the guest leaves with this call.
         runtime.run_own_thread(|| {
+            // SAFETY: the guest leaves with this call.
             _ = unsafe { Guest::visit(runtime, queues, role, GuestKind::Standby) }.service.run(body)
         });
     }

@@ -216,7 +216,8 @@ fn a_tree_of_children_needs_few_stacks_and_no_thread() {
             return 1;
         }
         let half = || leaves(depth - 1, most_stacks);
-        let (a, b) = if depth % 2 == 0 { join(half, half) } else { scope(|s| (s.spawn(half).join().unwrap(), half())) };
+        let (a, b) =
+            if depth.is_multiple_of(2) { join(half, half) } else { scope(|s| (s.spawn(half).join().unwrap(), half())) };
         a + b
     }
     with_pool(2, |scheduler| {
