@@ -50,16 +50,27 @@ pub(crate) fn queue_for_children(runtime: &Runtime) -> Option<Arc<IsolatedJobs>>
         if context::holds_thread() {
             context::shut_out_others();
             let is_worker = Worker::with_current(|worker| worker.is_some());
-            // SAFETY: the guest leaves when the innermost isolation ends, and nothing inside that can outlast it but the
-            // guest's own fibers.
-            let guest =
-                if is_worker { None } else { Some(unsafe { Guest::arrive(runtime, GuestKind::Standby) }.ok()?) };
+            // SAFETY: the guest leaves when an isolation around this call ends, and nothing inside that can outlast it
+            // but the guest's own fibers.
+            let arrive = || unsafe { Guest::arrive(runtime, GuestKind::Standby) };
+            let guest = if is_worker { None } else { Some(arrive().ok()?) };
             let outer = Worker::with_current(|worker| worker.expect("the thread is a worker").isolate());
             context::admit_children(Box::new(IsolatedWorker { outer, _guest: guest }));
         }
         Worker::with_current(|worker| worker?.isolated_jobs())
     }
     if context::is_isolated() { find_or_open(runtime) } else { None }
+}
+
+/// As [`queue_for_children`], for a scope. One in an effect computation may stay open after the isolation. Outside a
+/// task the thread is no worker by then, and could not go on with the children, so they go to the workers.
+#[inline(always)]
+pub(crate) fn queue_for_scope(runtime: &Runtime) -> Option<Arc<IsolatedJobs>> {
+    #[cold]
+    fn may_outlast_guest(runtime: &Runtime) -> bool {
+        runtime.workers.len() > 0 && context::with_current(|it| it.env().task.is_none() && it.may_be_suspended())
+    }
+    if !context::is_isolated() || may_outlast_guest(runtime) { None } else { queue_for_children(runtime) }
 }
 
 /// Lets the thread's worker go back to its other jobs when this is dropped.

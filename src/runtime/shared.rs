@@ -162,7 +162,8 @@ impl Runtime {
         region.env().scheduler.map(|scheduler| unsafe { scheduler.get() })
     }
 
-    /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a `fork`.
+    /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a
+    /// `fork`.
     #[inline(always)]
     pub(super) fn with_explicit<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
         context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))
@@ -227,7 +228,8 @@ impl Runtime {
 
     /// Whether there is a job that any worker could start.
     pub(crate) fn has_queued_jobs(&self) -> bool {
-        self.queues.has_any_stealable()
+        // Moving a job would make a simulation unrepeatable.
+        if self.is_simulated() { self.queues.has_any_stealable() } else { self.queues.has_unclaimed_job() }
     }
 
     /// Ends and joins every thread. No task may be left.

@@ -23,9 +23,9 @@ pub struct Builder {
 
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
-    /// [entered](Handle::enter), whenever its main task waits, and on a plain thread that joins one of them. A task never
-    /// changes thread, so either call returns only once every task that has started there has finished. For any other
-    /// waiter, such as one that has a timeout, a new thread runs them.
+    /// [entered](Handle::enter), whenever its main task waits. A task never changes thread, so `enter` returns only
+    /// once every task that has started there has finished. If any other thread waits for a task, a new thread runs
+    /// tasks until that one, and all that it has started meanwhile, have finished.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
         self
@@ -56,7 +56,8 @@ impl Builder {
     }
 
     /// How much stack every task may use, at most 1 GiB. Less than 64 KiB is raised to that. The default is that of
-    /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the pages that a task touches take memory.
+    /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the
+    /// pages that a task touches take memory.
     pub fn stack_size(mut self, bytes: usize) -> Builder {
         self.config.stack_size = bytes;
         self
@@ -140,8 +141,8 @@ impl Builder {
     ///
     /// It takes a dump five times in each `after`, or less often if there are very many tasks.
     ///
-    /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves out
-    /// the last kind, and a thread that is computing.
+    /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves
+    /// out the last kind, and a thread that is computing.
     pub fn on_stall(mut self, after: Duration, report: impl Fn(&Dump) + Send + Sync + 'static) -> Builder {
         self.config.on_stall = Some((after, Arc::new(report)));
         self
@@ -166,7 +167,7 @@ impl Builder {
     /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
     /// No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        runtime::start(self.config).map(|runtime| Scheduler(Handle(runtime)))
+        Ok(Scheduler { handle: Handle(runtime::start(self.config)?), was_built_in_panic: std::thread::panicking() })
     }
 
     /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any

@@ -1,15 +1,18 @@
 //! An isolated task holds a std lock and forks. Its children may wait, though every other worker is stuck on that lock.
 
+use std::pin::Pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, Once};
+use std::sync::{Arc, Mutex, Once};
+use std::task::{Context, Waker};
 use std::thread::{self, ThreadId};
 
-use marline::sync::{Barrier, Event};
-use marline::task::{self, Builder, Place, isolate};
+use marline::channel::bounded;
+use marline::sync::{Barrier, Event, Semaphore};
+use marline::task::{self, Builder, Place, Task, isolate};
 use marline::{JoinHandle, Scheduler, join, parallel, scope, sleep};
 
-use crate::common::{each_pool, watchdog, with_pool};
+use crate::common::{each_pool, watchdog, with_pool, with_scheduler};
 use crate::support::*;
 
 type Child<'a> = &'a (dyn Fn() + Sync);
@@ -213,7 +216,8 @@ fn a_tree_of_children_needs_few_stacks_and_no_thread() {
             return 1;
         }
         let half = || leaves(depth - 1, most_stacks);
-        let (a, b) = if depth % 2 == 0 { join(half, half) } else { scope(|s| (s.spawn(half).join().unwrap(), half())) };
+        let (a, b) =
+            if depth.is_multiple_of(2) { join(half, half) } else { scope(|s| (s.spawn(half).join().unwrap(), half())) };
         a + b
     }
     with_pool(2, |scheduler| {
@@ -221,5 +225,83 @@ fn a_tree_of_children_needs_few_stacks_and_no_thread() {
         assert_eq!(scheduler.run(|| isolate(|| leaves(12, &most_stacks))), 1 << 12);
         // Breadth first, it would take over a thousand.
         assert!(most_stacks.into_inner() <= 100);
+    });
+}
+
+#[test]
+fn a_task_that_an_inner_isolation_has_started_goes_on_in_the_outer_one() {
+    with_pool(1, |scheduler| {
+        let start_inside = |task: Task| assert_eq!(isolate(|| task::wait_all(&[task], BRIEF)), 0);
+        scheduler.run(|| {
+            let semaphore = Arc::new(Semaphore::new(1));
+            isolate(|| {
+                let (permit, shared) = (semaphore.acquire(), semaphore.clone());
+                start_inside(task::spawn_local(move || drop(shared.acquire())).task());
+                drop(permit);
+                drop(semaphore.acquire());
+            });
+            isolate(|| {
+                let (sender, receiver) = bounded(1);
+                let left = task::spawn_local(move || receiver.recv());
+                start_inside(left.task());
+                sender.send(7).unwrap();
+                assert_eq!(left.join().unwrap(), Ok(7));
+            });
+        });
+    });
+}
+
+#[test]
+fn a_thread_that_is_no_worker_is_not_kept_by_a_task_that_it_has_stopped_waiting_for() {
+    let waits: [fn(JoinHandle<()>); 5] = [
+        |task| assert_eq!(task::wait_all(&[task.task()], BRIEF), 0),
+        |task| assert_eq!(task::wait_any(&[task.task()], BRIEF), None),
+        |task| assert!(task::timeout(BRIEF, || task.join()).is_err()),
+        |task| assert!(task::timeout(BRIEF, || in_task(|| task.join())).is_err()),
+        |mut task| {
+            assert!(Pin::new(&mut task).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            sleep(BRIEF);
+        },
+    ];
+    with_scheduler(1, |scheduler| {
+        let _busy = occupy(&scheduler, Builder::new());
+        for wait in waits {
+            let stop = Arc::new(Event::manual());
+            let test = || {
+                let stop = stop.clone();
+                isolate(|| wait(marline::spawn(move || stop.wait())));
+            };
+            scheduler.enter(|| (test(), marline::blocking(test)));
+            stop.signal();
+        }
+    });
+}
+
+#[test]
+fn a_generator_that_it_steps_may_keep_a_scope_open_with_a_child_that_has_started() {
+    super::everywhere(|| {
+        marline::effect::scope(|effects| {
+            let mut numbers = effects.generate(|out| {
+                let (sender, receiver) = bounded(0);
+                scope(|s| {
+                    s.spawn(move || (0..3).try_for_each(|number| sender.send(number)));
+                    receiver.iter().for_each(|number| out.emit(number));
+                });
+            });
+            assert_eq!(isolate(|| numbers.next()), Some(0));
+            assert_eq!(Vec::from_iter(numbers), [1, 2]);
+        });
+    });
+}
+
+#[test]
+fn its_blocking_call_may_fork_though_no_worker_is_free() {
+    with_pool(1, |scheduler| {
+        let finished = Counter::new();
+        for (_, fork) in FORKS {
+            scheduler.run(|| isolate(|| marline::blocking(|| fork(&|| _ = finished.bump()))));
+        }
+        assert_eq!(finished.get(), 2 * FORKS.len());
+        assert_eq!(scheduler.run(|| isolate(|| marline::blocking(|| marline::spawn(|| 7).join()))).unwrap(), 7);
     });
 }
