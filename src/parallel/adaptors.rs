@@ -352,7 +352,7 @@ where
         items: impl Iterator<Item = T>,
     ) -> Option<Self::Output> {
         let (earlier, mut accumulator) = before.unwrap_or_else(|| self.begin());
-        *accumulator = items.fold(*accumulator, &self.step);
+        *accumulator = items.fold(*accumulator, |accumulator, item| (self.step)(accumulator, item));
         Some((earlier, accumulator))
     }
 

@@ -111,8 +111,11 @@ consumers! {
     impl[T, B: Default + Extend<T> + Send] Gather<B>: T => Vec<B> {
         Needs::NONE,
         |_, before, items| {
-            let mut stretches = before.unwrap_or_else(|| vec![B::default()]);
-            stretches.last_mut().expect("a run has begun each list").extend(items);
+            let mut stretches = before.unwrap_or_default();
+            // It is taken out, so that the compiler can keep it in registers.
+            let mut last = stretches.pop().unwrap_or_default();
+            items.for_each(|item| last.extend([item]));
+            stretches.push(last);
             Some(stretches)
         },
         |_, mut left, mut right| {

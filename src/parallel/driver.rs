@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use super::merge::Needs;
 use crate::base::{Defer, SpinLock};
 use crate::context::{self, Region, cancel};
 use crate::fiber::StackSize;
@@ -126,7 +127,7 @@ impl Unclaimed {
     fn change<R>(&self, change: impl FnOnce(&mut Range<usize>) -> R) -> R {
         let mut blocks = self.blocks.lock();
         let result = change(&mut blocks);
-        self.len.store(blocks.len(), Relaxed);
+        self.len.store(blocks.end - blocks.start, Relaxed);
         result
     }
 
@@ -137,7 +138,7 @@ impl Unclaimed {
             let end = (blocks.start | (stride - 1)).saturating_add(1).min(blocks.end);
             std::mem::replace(&mut blocks.start, end)..end
         };
-        (self.len() > 0).then(|| self.change(take)).filter(|run| !run.is_empty())
+        Some(self.change(take)).filter(|run| !run.is_empty())
     }
 
     /// Cuts at the roundest number near the middle, so that a reduction has few partial results to keep.
@@ -152,11 +153,14 @@ impl Unclaimed {
 }
 
 pub(super) struct Loop<'a> {
-    plan: Plan<'a>,
+    plan: &'a Plan<'a>,
     len: usize,
     /// How many items a block has. The last may have fewer or, for the sake of `min_len`, more.
-    pub(super) block_len: usize,
+    block_len: usize,
     blocks: usize,
+    /// The binary logarithm of the number of blocks in a cell, if the outputs have a fixed grouping (see `merge`). No
+    /// run leaves its cell.
+    pub(super) cell_log2: Option<u32>,
     /// The most blocks in a run. It is a power of two.
     longest_run: usize,
     runners: usize,
@@ -172,33 +176,43 @@ pub(super) struct Loop<'a> {
 
 impl<'a> Loop<'a> {
     /// `len` is not zero.
-    pub(super) fn new(runtime: &'a Runtime, plan: Plan<'a>, len: usize, may_end_early: bool) -> Loop<'a> {
+    #[inline]
+    pub(super) fn new(runtime: &'a Runtime, plan: &'a Plan<'a>, len: usize, needs: Needs) -> Loop<'a> {
         let workers = count_workers(runtime);
         let even = match plan.limit {
             Some(limit) if limit > BLOCKS => len / limit,
             _ => len / BLOCKS,
         };
-        let even = if may_end_early { even.min(LONGEST_SEARCH_BLOCK) } else { even };
+        let even = if needs.may_end_early { even.min(LONGEST_SEARCH_BLOCK) } else { even };
         // A vectorised loop has no slow tail if its length is round.
         let block_len = if even > 64 { even / 64 * 64 } else { even }.max(plan.min_len);
         let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
         let blocks = blocks.max(1);
         let limit = plan.limit.unwrap_or(RUNNERS_PER_WORKER * workers);
+        // Under a limit the runners take turns at the blocks, so nearly every item of a longer cell would be kept apart.
+        let cell_log2 = match needs.is_bulky || plan.limit.is_some() || plan.min_len > 1 {
+            true => 0,
+            false if blocks < 2 * RUN_GROWTH => blocks.next_power_of_two().ilog2(),
+            false => (CHEAP_RUN.1 / block_len).clamp(1, blocks / 2).ilog2(),
+        };
+        let cell_log2 = needs.fixed_grouping.then_some(cell_log2);
         // A simulation must not depend on the real clock. And the shortest loops cannot repay a look at it.
         let longest_run = if blocks < 2 * RUN_GROWTH || runtime.is_simulated() {
             1
         } else {
-            (CHEAP_RUN.1 / block_len).min(blocks / limit.max(RUNNERS_PER_WORKER * workers)).max(1)
+            let longest = cell_log2.map_or(CHEAP_RUN.1 / block_len, |log2| 1 << log2);
+            longest.min(blocks / plan.limit.unwrap_or(2 * workers)).max(1)
         };
         Loop {
             plan,
             len,
             block_len,
             blocks,
+            cell_log2,
             longest_run: 1 << longest_run.ilog2(),
             runners: limit.min(blocks),
             // The caller may be no worker.
-            owners: if may_end_early || plan.limit.is_some() || blocks <= limit { 1 } else { workers + 1 },
+            owners: if needs.may_end_early || plan.limit.is_some() || blocks <= limit { 1 } else { workers + 1 },
             end: AtomicUsize::new(usize::MAX),
             watch: LoopWatch::new(runtime, plan.site, limit, block_len > 1),
             helpers_started: AtomicUsize::new(0),
@@ -208,6 +222,7 @@ impl<'a> Loop<'a> {
     }
 
     /// Calls `work` once for each runner that starts, and returns when all have ended.
+    #[inline]
     pub(super) fn run(&self, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
         let _stop_watch = Defer(|| self.watch.stop());
         if self.runners == 1 {
@@ -229,6 +244,7 @@ impl<'a> Loop<'a> {
     }
 
     /// Becomes a runner, and offers the rest of these many `runners`.
+    #[inline]
     fn help(&self, runners: usize, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
         if runners == 0 || self.watch.is_drained() {
             return;
@@ -248,7 +264,18 @@ impl<'a> Loop<'a> {
     fn run_runner(&self, own: Option<&Unclaimed>, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
         // The cancellation that follows a panic reaches the other runners only as their `join`s end, one by one.
         let stop_others = Defer(|| self.end.store(0, Relaxed));
-        work(&mut Runner { shared: self, own, stride: 1, is_learning: self.longest_run > 1, run_began: None });
+        let (run, is_learning) = (Run { items: 0..0, plan: self.plan, end: &self.end }, self.longest_run > 1);
+        work(&mut Runner {
+            shared: self,
+            own,
+            run,
+            block: 0,
+            done: 0,
+            stop: 0,
+            stride: 1,
+            is_learning,
+            run_began: None,
+        });
         std::mem::forget(stop_others);
         self.watch.note_drained();
     }
@@ -282,8 +309,15 @@ fn new_stack_size(region: &Region) -> Option<StackSize> {
 }
 
 pub(super) struct Runner<'a> {
-    shared: &'a Loop<'a>,
+    pub(super) shared: &'a Loop<'a>,
     own: Option<&'a Unclaimed>,
+    /// The latest claim. It is empty once nothing is left.
+    pub(super) run: Run<'a>,
+    /// The first block of that run.
+    pub(super) block: usize,
+    /// The end of the items that have been done, and the item at which [`Runner::go_on`] stops.
+    pub(super) done: usize,
+    pub(super) stop: usize,
     /// How many blocks it claims at a time. It is a power of two.
     stride: usize,
     /// Whether the stride is still growing.
@@ -291,25 +325,35 @@ pub(super) struct Runner<'a> {
     run_began: Option<Instant>,
 }
 
-impl<'a> Runner<'a> {
-    /// Claims a run, and gives the number of its first block too. Only an item that is skipped makes a cancellation
-    /// unwind, so a loop that is complete delivers its result.
-    pub(super) fn next(&mut self) -> Option<(usize, Run<'a>)> {
+impl Runner<'_> {
+    /// Ends a run, and claims the next unless this one has reached `stop`. Says whether that follows without a gap.
+    #[inline]
+    pub(super) fn go_on(&mut self) -> bool {
+        self.done = self.run.items.end;
+        self.done != self.stop && self.claim() && self.run.items.start == self.done
+    }
+
+    /// Says whether there is another run. Only an item that is skipped makes a cancellation unwind, so a loop that is
+    /// complete delivers its result.
+    pub(super) fn claim(&mut self) -> bool {
         if self.is_learning {
             self.learn_stride();
         }
         Worker::give_turn_if_due();
-        let (shared, blocks) = (self.shared, self.claim()?);
-        let items = shared.first_item_of(blocks.start)..shared.first_item_of(blocks.end);
-        let run = Run { items, plan: &shared.plan, end: &shared.end };
+        let shared = self.shared;
+        let blocks = self.own.and_then(|own| own.take_front(self.stride)).unwrap_or_else(|| self.claim_elsewhere());
+        self.block = blocks.start;
+        self.run.items = blocks.start * shared.block_len..shared.first_item_of(blocks.end);
         // A loop that can end early has one range, so what is left of it is later still. After a panic nothing matters.
-        if !(run.is_wanted() && shared.plan.is_wanted()) {
-            return None;
+        if blocks.is_empty() || !self.run.is_wanted() || (shared.plan.outer.is_some() && !shared.plan.is_wanted()) {
+            self.run.items = 0..0;
+            return false;
         }
         cancel::checkpoint();
-        Some((blocks.start, run))
+        true
     }
 
+    #[inline(never)]
     fn learn_stride(&mut self) {
         let now = Instant::now();
         let Some(began) = self.run_began.replace(now) else { return };
@@ -322,24 +366,26 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn claim(&self) -> Option<Range<usize>> {
+    /// Gives an empty range if nothing is left.
+    #[inline(never)]
+    fn claim_elsewhere(&self) -> Range<usize> {
+        if self.shared.owners == 1 || self.shared.helpers_ranges.get().is_none() {
+            let only = Some(&*self.shared.callers_range).filter(|_| self.own.is_none());
+            return only.and_then(|range| range.take_front(self.stride)).unwrap_or_default();
+        }
         loop {
-            if let Some(blocks) = self.own.and_then(|own| own.take_front(self.stride)) {
-                return Some(blocks);
-            }
             let others = self.shared.ranges().filter(|range| range.len() > 0);
-            match self.own {
-                Some(own) => {
-                    let half = others.max_by_key(|range| range.len())?.take_back_half();
+            let range = match self.own {
+                Some(own) => others.max_by_key(|range| range.len()).map(|longest| {
+                    let half = longest.take_back_half();
                     own.change(|blocks| *blocks = half);
-                }
-                None => {
-                    let is_alone = self.shared.owners == 1;
-                    let earliest = others.min_by_key(|range| if is_alone { 0 } else { range.blocks.lock().start })?;
-                    if let Some(blocks) = earliest.take_front(self.stride) {
-                        return Some(blocks);
-                    }
-                }
+                    own
+                }),
+                None => others.min_by_key(|range| range.blocks.lock().start),
+            };
+            let Some(range) = range else { return 0..0 };
+            if let Some(blocks) = range.take_front(self.stride) {
+                return blocks;
             }
         }
     }

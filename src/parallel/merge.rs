@@ -6,15 +6,11 @@
 //! folded from left to right, and the cells are merged in a fixed binary tree. A runner that begins in the middle of a
 //! cell keeps the output of each item apart, until the start of the cell is at hand.
 
-use std::ops::Range;
-
-use super::driver::{Loop, Plan, Run, Runner};
+use super::driver::{Loop, Plan, Runner};
 use crate::base::SpinLock;
 use crate::context::cancel;
 use crate::runtime;
 
-/// The longest cell that is more than a block. Each cell costs a call and a merge, and may have to be kept as items.
-const CELL_LEN: usize = 256;
 /// How many of the latest pieces are searched for one to merge with.
 const PIECES_SEARCHED: usize = 256;
 
@@ -29,8 +25,8 @@ pub struct Needs {
     pub(super) is_bulky: bool,
 }
 
-/// Adds the items of a run to the output of those just before it, if there is any.
-pub(super) type Step<'a, O> = &'a mut dyn FnMut(&Run<'_>, &mut Option<O>);
+/// Makes an output of a runner's run, and of those that it [goes on](Runner::go_on) to.
+pub(super) type Step<'a, O> = &'a mut dyn FnMut(&mut Runner<'_>) -> Option<O>;
 
 /// A loop's items and their consumer, with all types erased but that of the output.
 pub(super) trait Body<O>: Sync {
@@ -77,68 +73,36 @@ impl Span {
     }
 }
 
-/// How a loop's runs are cut into the spans that go to its step.
-struct Cells<'a> {
-    shared: &'a Loop<'a>,
-    /// The binary logarithm of the number of blocks in a cell. `None` if the grouping does not matter.
-    blocks_log2: Option<u32>,
-}
-
-impl<'a> Cells<'a> {
-    fn new(shared: &'a Loop<'a>, plan: &Plan<'_>, needs: Needs) -> Cells<'a> {
-        // Under a limit the runners take turns at the blocks, so nearly every item would have to be kept.
-        let may_keep_items = !needs.is_bulky && plan.limit.is_none() && plan.min_len == 1;
-        let blocks = if may_keep_items { (CELL_LEN / shared.block_len).max(1) } else { 1 };
-        Cells { shared, blocks_log2: needs.fixed_grouping.then(|| blocks.ilog2()) }
-    }
-
-    /// The span that ends with the first part of `items`, which are in the cell of `block`. It begins where `open`, the
-    /// runner's last span, does if the same output is to go on. Moves `block` on when its cell ends.
-    fn next_span(&self, open: Option<Span>, block: &mut usize, items: &Range<usize>) -> Span {
-        let before = open.filter(|open| open.end == items.start);
-        let Some(blocks_log2) = self.blocks_log2 else {
-            return Span { start: before.map_or(items.start, |it| it.start), end: items.end, shape: Shape::Free };
+impl Runner<'_> {
+    /// Prepares for the step that has the latest run, or its next item alone. `rest` is the end of a run that is being
+    /// had item by item. Gives the shape that the output has if it reaches `stop`, and the one that it has otherwise.
+    #[inline]
+    fn begin_span(&mut self, rest: &mut usize) -> [Shape; 2] {
+        let Some(cell_log2) = self.shared.cell_log2 else {
+            self.stop = usize::MAX;
+            return [Shape::Free; 2];
         };
-        let cell = *block >> blocks_log2;
-        let [start, cell_end] = [cell, cell + 1].map(|cell| self.shared.first_item_of(cell << blocks_log2));
-        let has_head = items.start == start || before.is_some_and(|it| it.shape == Shape::Head { cell });
-        let end = if has_head { items.end.min(cell_end) } else { items.start + 1 };
-        if end == cell_end {
-            *block = (cell + 1) << blocks_log2;
+        let cell = self.block >> cell_log2;
+        self.stop = self.shared.first_item_of((cell + 1) << cell_log2);
+        if self.block == cell << cell_log2 {
+            return [Shape::Node { place: cell, height: 0 }, Shape::Head { cell }];
         }
-        match has_head {
-            true if end == cell_end => Span { start, end, shape: Shape::Node { place: cell, height: 0 } },
-            true => Span { start, end, shape: Shape::Head { cell } },
-            false => Span { start: items.start, end, shape: Shape::Item { ends_cell: end == cell_end } },
-        }
+        let next = self.run.items.start + 1;
+        let ends_cell = next == self.stop;
+        (*rest, self.run.items.end, self.stop) = (self.run.items.end, next, next);
+        [Shape::Item { ends_cell }; 2]
     }
 
-    /// Does all that one runner claims, and gives the span of the output that is still open.
-    fn run(&self, runner: &mut Runner<'_>, work: &mut dyn RunnerWork) -> Option<Span> {
-        let mut open: Option<Span> = None;
-        while let Some((mut block, mut run)) = runner.next() {
-            let end = run.items.end;
-            while run.items.start < end {
-                let span = self.next_span(open, &mut block, &run.items);
-                if let Some(last) = open.replace(span).filter(|last| last.start != span.start) {
-                    work.close(last, last.end != span.start);
-                }
-                run.items.end = span.end;
-                work.step(&run);
-                run.items = span.end..end;
-            }
+    /// Says whether anything is left, and leaves that as the latest run.
+    #[inline]
+    fn end_span(&mut self, rest: usize) -> bool {
+        if self.done < rest {
+            self.run.items = self.done..rest;
+        } else if self.done == self.stop {
+            self.claim();
         }
-        open
+        !self.run.items.is_empty()
     }
-}
-
-/// The part of a runner's work that depends on the type of the output.
-trait RunnerWork {
-    /// Adds the items of a run to the open output.
-    fn step(&mut self, run: &Run<'_>);
-
-    /// Puts the open output away, as that of `span`. `has_moved` says that the next span is not its neighbour.
-    fn close(&mut self, span: Span, has_moved: bool);
 }
 
 type Piece<O> = (Span, Option<O>);
@@ -157,8 +121,35 @@ impl<O> Merger<'_, O> {
         }
     }
 
+    /// Does all that one runner claims. Gives the output if that is the whole loop, and otherwise hands it in.
+    #[inline]
+    fn work(&self, runner: &mut Runner<'_>, step: Step<'_, O>, len: usize) -> Option<Option<O>> {
+        let mut pieces = Vec::new();
+        loop {
+            let (start, mut rest) = (runner.run.items.start, 0);
+            let [complete, partial] = runner.begin_span(&mut rest);
+            let output = step(runner);
+            let span =
+                Span { start, end: runner.done, shape: if runner.done == runner.stop { complete } else { partial } };
+            let piece = if pieces.is_empty() { (span, output) } else { self.absorb(&mut pieces, (span, output)) };
+            if piece.0.end - piece.0.start == len {
+                return Some(piece.1);
+            }
+            if piece.1.is_some() || span.shape != Shape::Free || self.is_bulky {
+                pieces.push(piece);
+            }
+            let has_more = runner.end_span(rest);
+            if !pieces.is_empty() && (!has_more || (self.is_bulky && runner.run.items.start != span.end)) {
+                self.hand_in(&mut pieces);
+            }
+            if !has_more {
+                return None;
+            }
+        }
+    }
+
     /// Merges into `piece` all that can be merged from the end of `earlier`.
-    #[inline(never)]
+    #[inline]
     fn absorb(&self, earlier: &mut Vec<Piece<O>>, mut piece: Piece<O>) -> Piece<O> {
         while let Some(span) = earlier.last().and_then(|(last, _)| last.join(piece.0)) {
             piece = (span, self.merge(earlier.pop().and_then(|(_, output)| output), piece.1));
@@ -190,6 +181,9 @@ impl<O> Merger<'_, O> {
     #[inline(never)]
     fn finish(&self) -> Option<O> {
         let (mut pieces, mut merged) = (std::mem::take(&mut *self.handed_in.lock()), Vec::new());
+        if pieces.len() <= 1 {
+            return pieces.pop()?.1;
+        }
         for at in in_order(&mut pieces.iter().map(|(span, _)| span.start)) {
             let piece = self.absorb(&mut merged, (pieces[at].0, pieces[at].1.take()));
             merged.push(piece);
@@ -205,60 +199,27 @@ fn in_order(keys: &mut dyn Iterator<Item = usize>) -> impl Iterator<Item = usize
     keys.into_iter().map(|(_, at)| at)
 }
 
-struct Outputs<'a, O> {
-    merger: &'a Merger<'a, O>,
-    step: Step<'a, O>,
-    open: Option<O>,
-    closed: Vec<Piece<O>>,
-}
-
-impl<O> RunnerWork for Outputs<'_, O> {
-    fn step(&mut self, run: &Run<'_>) {
-        (self.step)(run, &mut self.open);
-    }
-
-    fn close(&mut self, span: Span, has_moved: bool) {
-        if self.open.is_some() || span.shape != Shape::Free || self.merger.is_bulky {
-            let piece = self.merger.absorb(&mut self.closed, (span, self.open.take()));
-            self.closed.push(piece);
-        }
-        if has_moved && self.merger.is_bulky {
-            self.merger.hand_in(&mut self.closed);
-        }
-    }
-}
-
 /// Runs a loop of `len` items, and gives their output if they have any.
 #[inline(never)]
-pub(super) fn run<O: Send>(plan: Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
+pub(super) fn run<O: Send>(plan: &Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
     let merger = Merger { body, is_bulky: needs.is_bulky, handed_in: SpinLock::default() };
     // A loop that one runner has had alone allocates nothing.
     let whole = SpinLock::new(None);
-    share(plan, len, needs, &|cells, runner| {
-        body.with_step(&mut |step| {
-            let mut outputs = Outputs { merger: &merger, step, open: None, closed: Vec::new() };
-            match cells.run(runner, &mut outputs) {
-                Some(span) if span.end - span.start == len => *whole.lock() = outputs.open,
-                Some(span) => {
-                    outputs.close(span, false);
-                    if !outputs.closed.is_empty() {
-                        merger.hand_in(&mut outputs.closed);
-                    }
+    share(plan, len, needs, &|runner| {
+        if runner.claim() {
+            body.with_step(&mut |step| {
+                if let Some(output) = merger.work(runner, step, len) {
+                    *whole.lock() = Some(output);
                 }
-                None => {}
-            }
-        });
+            });
+        }
     });
-    whole.into_inner().or_else(|| merger.finish())
+    whole.into_inner().unwrap_or_else(|| merger.finish())
 }
 
-fn share(plan: Plan<'_>, len: usize, needs: Needs, work: &(dyn Fn(&Cells<'_>, &mut Runner<'_>) + Sync)) {
+fn share(plan: &Plan<'_>, len: usize, needs: Needs, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
     cancel::checkpoint();
     if len > 0 {
-        runtime::with_current(|runtime| {
-            let shared = Loop::new(runtime, plan, len, needs.may_end_early);
-            let cells = Cells::new(&shared, &plan, needs);
-            shared.run(&|runner| work(&cells, runner));
-        });
+        runtime::with_current(|runtime| Loop::new(runtime, plan, len, needs).run(work));
     }
 }

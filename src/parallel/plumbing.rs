@@ -82,7 +82,7 @@ pub(super) fn drive<P: Producer, C: Consumer<P::Element>>(
 ) -> Option<C::Output> {
     let (pipeline, mut output) = (Pipeline { producer, consumer }, None);
     let len = pipeline.producer.length();
-    pipeline.producer.open(plan, &mut |plan| output = merge::run(plan, len, C::NEEDS, &pipeline));
+    pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, &pipeline));
     output
 }
 
@@ -93,18 +93,25 @@ struct Pipeline<'a, P, C> {
 }
 
 impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C> {
-    fn with_step(&self, runner: &mut dyn FnMut(Step<'_, C::Output>)) {
+    fn with_step(&self, with_runner: &mut dyn FnMut(Step<'_, C::Output>)) {
         let (mut producer_state, mut state) = Default::default();
-        runner(&mut |run, output| {
-            // SAFETY: the pipeline is in one loop, of the producer's length, which has each item in one run.
-            let items = unsafe { self.producer.items(&mut producer_state, run.items.start, run.items.end) };
-            if C::NEEDS.may_end_early {
-                *output = self.consumer.consume(&mut state, run, output.take(), while_wanted(run, items));
-                if output.as_ref().is_some_and(C::is_final) {
-                    run.end_loop();
+        with_runner(&mut |runner| {
+            let mut output = None;
+            loop {
+                let run = &runner.run;
+                // SAFETY: the pipeline is in one loop, of the producer's length, which has each item in one run.
+                let items = unsafe { self.producer.items(&mut producer_state, run.items.start, run.items.end) };
+                if C::NEEDS.may_end_early {
+                    output = self.consumer.consume(&mut state, run, output, while_wanted(run, items));
+                    if output.as_ref().is_some_and(C::is_final) {
+                        run.end_loop();
+                    }
+                } else {
+                    output = self.consumer.consume(&mut state, run, output, items);
                 }
-            } else {
-                *output = self.consumer.consume(&mut state, run, output.take(), items);
+                if !runner.go_on() {
+                    return output;
+                }
             }
         });
     }

@@ -186,9 +186,7 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             }
         }
     });
-    if !ops.is_helper {
-        cancel::checkpoint();
-    }
+
     let span = Inherited::current();
     let run_with = |list: Option<&ForkList>, offer: &dyn Fn(), withdraw: &dyn Fn()| {
         has_begun.set(true);

@@ -23,9 +23,9 @@ use crate::wait::Site;
 
 /// Runs `a` and `b`, in parallel if a worker is free, and gives both results. Either may wait for the other.
 ///
-/// `a` runs on the calling thread. Both are part of the calling task, but each has its own
-/// [`task_local!`](crate::task_local)s. It begins with a [`checkpoint`](super::checkpoint). If a later cancellation
-/// skips or stops either closure, `join` unwinds once both have ended. Outside a task it costs as much as a spawn.
+/// `a` always runs, on the calling thread. Both are part of the calling task, but each has its own
+/// [`task_local!`](crate::task_local)s. If a cancellation skips `b` or stops either closure, `join` unwinds once both
+/// have ended. Outside a task it costs as much as a spawn.
 ///
 /// `b` may never run: it is dropped if it has not started when `a` panics or the caller is cancelled. And `join` may
 /// run other tasks on the calling thread, even if neither closure waits. So it must not be called with a lock from

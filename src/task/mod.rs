@@ -16,7 +16,7 @@
 //! # Cancellation
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:
-//! any wait, [`yield_now`], [`checkpoint`], or the start of a [`join`] or [`scope`]. So its destructors run and its
+//! any wait, [`yield_now`], [`checkpoint`], or a [`join`] or [`scope`]. So its destructors run and its
 //! locks are released, and the panic hook is not called. As any unwinding does, it poisons the locks from `std` that it
 //! holds. Taking a lock is no cancellation point, and nor is a wait made while unwinding or under a [`shield`]. A
 //! destructor that runs on the ordinary way out is not unwinding, so clean-up that must finish shields its waits.

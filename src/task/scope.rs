@@ -33,9 +33,9 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 
 /// Runs `f`, which may spawn tasks that borrow, and waits for all of them.
 ///
-/// It begins with a [`checkpoint`](super::checkpoint), and `f` runs on the calling thread. The wait is never cut short:
-/// if the caller is cancelled, so are the children. If that skips or stops any of them, `scope` unwinds once they have
-/// all ended. Otherwise it returns as usual.
+/// `f` always runs, on the calling thread. The wait is never cut short: if the caller is cancelled, so are the children.
+/// If that skips or stops any of them, or came before the call, `scope` unwinds once they have all ended. Otherwise it
+/// returns as usual.
 ///
 /// ```
 /// let mut rows = vec![vec![0u8; 1024]; 64];
@@ -66,7 +66,6 @@ pub(crate) fn scope_on<'env, R>(
     runtime: Option<&Runtime>,
     f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R,
 ) -> R {
-    cancel::checkpoint();
     let (mut f, mut value) = (Some(f), None);
     let outcome = run(runtime, Location::caller(), &mut |scope| value = f.take().map(|f| f(scope)));
     match (outcome, value) {
@@ -99,9 +98,13 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
             (outcome, _) => outcome,
         }
     };
-    let mut run_and_check = |runtime: &Runtime, body: &Region| match run_in(runtime, body) {
-        (None, None) => (unwind::catch(|| cancel::checkpoint_if_cut_short(body)).err(), None),
-        failures => failures,
+    let mut run_and_check = |runtime: &Runtime, body: &Region| {
+        let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
+        let check = || if was_cancelled { cancel::checkpoint() } else { cancel::checkpoint_if_cut_short(body) };
+        match run_in(runtime, body) {
+            (None, None) => (unwind::catch(check).err(), None),
+            failures => failures,
+        }
     };
     runtime::with_chosen(chosen, |runtime| {
         cancel::shield_if_unwinding(|| context::nest(|it| run_and_check(runtime, it)))

@@ -125,7 +125,7 @@ impl Program {
     /// Runs a construct whose parts meet no cancellation point, while a cancellation is on its way. If every part has
     /// run, the result is complete and has to come out.
     pub fn deliver(&mut self) {
-        let (construct, work, parts) = (self.rng.below(4), self.moment() / 2, 2);
+        let (construct, work, parts) = (self.rng.below(5), self.moment() / 2, 2);
         let (ran, delivered) = (Tally::default(), Tally::default());
         let part = || {
             spin_for(work);
@@ -136,6 +136,7 @@ impl Program {
                 0 => marline::blocking(|| (0..parts).for_each(|_| part())),
                 1 => _ = marline::join(part, part),
                 2 => marline::scope(|s| (0..parts).for_each(|_| _ = s.spawn(part))),
+                3 => marline::parallel::for_each(0..2, |_| part()),
                 _ => {
                     let mut graph = marline::Dag::<()>::builder();
                     let first = graph.node("first", |_| part());

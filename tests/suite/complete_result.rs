@@ -33,6 +33,16 @@ const CONSTRUCTS: &[(&str, Construct)] = &[
             work()
         })
     }),
+    ("a loop", |work| marline::parallel::map(0..1, |_| work())[0]),
+    ("a loop whose last item ends last", |work| {
+        let others = marline::sync::WaitGroup::new(99);
+        marline::parallel::map_reduce(
+            0..100,
+            |n| if n < 99 { (others.done(), 0).1 } else { (others.wait(), work()).1 },
+            u32::max,
+        )
+        .unwrap()
+    }),
     ("a graph", |work| run_graph(work, None)),
     ("a graph with a limit", |work| run_graph(work, Some(1))),
     ("isolate", |work| task::isolate(|| join(|| (), work).1)),
@@ -196,6 +206,20 @@ fn a_cancelled_recursion_of_joins_stops_at_once() {
     each_pool(|scheduler| {
         let reached = Counter::new();
         assert!(in_task(|| leaves(50, &reached)).unwrap_err().is_cancelled());
-        assert!(scheduler.workers() > 1 || reached.get() <= 102, "{}", reached.get());
+        // The leaf that cancels is number 101. Its sibling may follow, and the first leaf of the next `join`.
+        assert!(scheduler.workers() > 1 || reached.get() <= 103, "{}", reached.get());
+    });
+}
+
+/// Such a closure may be where the caller makes the guard that cleans up.
+#[test]
+fn the_callers_own_closure_runs_though_it_has_been_cancelled() {
+    each_pool(|_| {
+        let constructs: [fn(&Flag); 2] = [|ran| scope(|_| ran.set()), |ran| join(|| ran.set(), || ()).0];
+        for construct in constructs {
+            let ran = Flag::default();
+            let outcome = in_task(|| (task::current().unwrap().cancel(), construct(&ran)));
+            assert!(outcome.unwrap_err().is_cancelled() && ran.is_set());
+        }
     });
 }

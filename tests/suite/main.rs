@@ -45,8 +45,9 @@ mod panic_hook;
 mod panicking_messages;
 mod panics;
 mod parallel;
+mod parallel_blocks;
 mod parallel_forms;
-mod parallel_groups;
+mod parallel_iterators;
 mod parallel_random;
 #[cfg(feature = "rayon")]
 mod parallel_rayon;

@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use marline::parallel::{for_each, map, map_reduce};
+use marline::prelude::*;
 use marline::sync::{Event, WaitGroup};
 use marline::task::{self, timeout};
 use marline::{scope, sleep, spawn};
@@ -67,22 +68,38 @@ fn reduce_gets_neighbours_in_order_and_always_in_the_same_groups() {
 }
 
 #[test]
-fn an_item_may_wait_for_any_other() {
-    const LEN: usize = 100;
+fn an_item_may_wait_for_any_other_if_the_limit_is_the_length() {
     each_pool(|_| {
-        for awaited in [|n| n + 1, |n: usize| n.wrapping_sub(1), |n| if n == 0 { LEN - 1 } else { LEN }] {
-            let done = [(); LEN].map(|()| Event::manual());
-            for_each(0..LEN, |n| {
-                done.get(awaited(n)).map(Event::wait);
+        for len in [100, 2500] {
+            for awaited in [|n, _| n + 1, |n: usize, _| n.wrapping_sub(1), |n, len| if n == 0 { len - 1 } else { len }]
+            {
+                let done = Vec::from_iter((0..len).map(|_| Event::manual()));
+                (0..len).into_par_iter().limit(len).for_each(|n| {
+                    done.get(awaited(n, len)).map(Event::wait);
+                    done[n].signal();
+                });
+                assert!(done.iter().all(Event::is_signalled));
+            }
+        }
+        let everyone = WaitGroup::new(4);
+        for_each(0..4, |_| {
+            everyone.done();
+            everyone.wait();
+        });
+    });
+}
+
+#[test]
+fn an_item_may_wait_for_an_earlier_one() {
+    each_pool(|_| {
+        for (len, back) in [(100, 1), (100, 7), (5000, 1), (5000, 900)] {
+            let done = Vec::from_iter((0..len).map(|_| Event::manual()));
+            for_each(0..len, |n| {
+                done.get(n.wrapping_sub(back)).map(Event::wait);
                 done[n].signal();
             });
             assert!(done.iter().all(Event::is_signalled));
         }
-        let everyone = WaitGroup::new(LEN);
-        for_each(0..LEN, |_| {
-            everyone.done();
-            everyone.wait();
-        });
     });
 }
 
@@ -137,7 +154,8 @@ fn a_panic_in_reduce_or_in_an_items_destructor_leaves_through_the_call() {
 fn a_panic_cancels_the_items_that_wait() {
     each_pool(|_| {
         let never = Event::manual();
-        assert_eq!(panic_message(|| for_each(0..50, |n| if n == 31 { throw("one") } else { never.wait() })), "one");
+        let item = |n| if n == 31 { throw("one") } else { never.wait() };
+        assert_eq!(panic_message(|| (0..50).into_par_iter().limit(50).for_each(item)), "one");
     });
 }
 
@@ -158,30 +176,36 @@ fn cancellation_drops_every_item_and_result_once() {
 
 #[test]
 fn a_cancelled_loop_stops_though_its_items_never_wait() {
-    each_pool(|_| assert!(timeout(BRIEF, || for_each(0..usize::MAX, drop)).is_err()));
+    each_pool(|_| assert!(timeout(BRIEF, || for_each(0..100_000, |_| spin_for(Duration::from_micros(200)))).is_err()));
 }
 
 #[test]
-fn a_loop_that_was_cancelled_never_returns() {
+fn a_cancellation_unwinds_a_loop_only_if_it_skips_an_item() {
     with_pool(1, |_| {
         assert!(timeout(Duration::ZERO, || for_each(0..0, drop)).is_err());
-        for len in [1, 2, 9] {
-            let cancel_in_last = move |n| _ = (n == len - 1).then(|| task::current().unwrap().cancel());
-            assert!(spawn(move || map(0..len, cancel_in_last)).join().unwrap_err().is_cancelled());
+        for len in [2, 9, 900] {
+            let cancel_at = |at| move |n| _ = (n == at).then(|| task::current().unwrap().cancel());
+            assert!(spawn(move || map(0..len, cancel_at(0))).join().unwrap_err().is_cancelled());
+            assert_eq!(spawn(move || map(0..len, cancel_at(len - 1)).len()).join().unwrap(), len);
         }
     });
 }
 
 #[test]
-fn each_item_has_its_own_locals_and_the_callers_task() {
-    marline::task_local! { static VISITS: Cell<u32> = Cell::new(0); }
+fn items_have_the_callers_task_and_share_locals_only_with_those_that_have_ended() {
+    marline::task_local! { static IS_IN_USE: Cell<bool> = Cell::new(false); }
     each_pool(|_| {
-        let (caller, visit) = (task::current(), || VISITS.with(|it| it.replace(it.get() + 1)));
-        visit();
-        for len in [1, 2, 33] {
-            assert_eq!(map(0..len, |_| (visit(), task::current() == caller)), vec![(0, true); len]);
+        let (caller, set_use) = (task::current(), |yes| IS_IN_USE.with(|it| it.replace(yes)));
+        let item = |n: usize| {
+            let was_in_use = set_use(true);
+            n.is_multiple_of(3).then(task::yield_now);
+            (was_in_use, set_use(false), task::current() == caller)
+        };
+        set_use(true);
+        for len in [1, 2, 33, 3000] {
+            assert_eq!(map(0..len, item), vec![(false, true, true); len]);
         }
-        assert_eq!(visit(), 1);
+        assert!(set_use(false));
     });
 }
 

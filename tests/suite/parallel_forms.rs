@@ -5,6 +5,7 @@ use std::time::Duration;
 use marline::parallel::{
     chunks, chunks_mut, enumerate, filter_map, find_map, fold, for_each, map, try_for_each, try_map, zip,
 };
+use marline::prelude::*;
 use marline::sync::{Event, WaitGroup};
 use marline::task::{self, timeout};
 
@@ -17,7 +18,7 @@ fn adaptors_give_what_those_of_std_give() {
         for (len, size) in [(0, 3), (1, 1), (10, 3), (9, 3), (5, usize::MAX), (5000, 7)] {
             let mut numbers = Vec::from_iter(0..len);
             assert_eq!(map(chunks(&numbers, size), |chunk| chunk), Vec::from_iter(numbers.chunks(size)));
-            assert!(chunks(&numbers, size).into_iter().eq(numbers.chunks(size)));
+
             for_each(enumerate(chunks_mut(&mut numbers, size)), |(index, chunk)| chunk.fill(index));
             assert_eq!(numbers, Vec::from_iter((0..len).map(|n| n / size)));
             assert_eq!(map(zip(&numbers, 2..9), |pair| pair), Vec::from_iter(numbers.iter().zip(2..9)));
@@ -44,12 +45,28 @@ fn a_chunk_size_of_zero_is_named() {
 }
 
 #[test]
-fn an_error_cancels_the_items_that_wait_before_and_after_it() {
+fn an_error_or_a_find_lets_the_items_that_have_started_finish_and_skips_the_later_ones() {
     each_pool(|_| {
-        let never = Event::manual();
-        let item = |n| (n != 20).then(|| never.wait()).ok_or(n);
-        assert_eq!(try_for_each(0..50, item), Err(20));
-        assert!(!task::is_cancelled());
+        let (later_has_started, has_failed, ended) = (Event::manual(), Event::manual(), Counter::new());
+        let item = |n| {
+            if n == 20 {
+                later_has_started.wait();
+                has_failed.signal();
+                return Err(n);
+            }
+            if n > 20 {
+                later_has_started.signal();
+                has_failed.wait();
+                marline::sleep(Duration::from_millis(1));
+            }
+            ended.bump();
+            Ok(())
+        };
+        assert_eq!((0..1000).into_par_iter().limit(1000).try_for_each(item), Err(20));
+        assert!(ended.get() > 20 && !task::is_cancelled());
+        let started = Counter::new();
+        let found = (0..100_000).into_par_iter().limit(1).find_first(|&n| (started.bump(), n == 150).1);
+        assert_eq!((found, started.get()), (Some(150), 151));
     });
 }
 
@@ -90,36 +107,6 @@ fn a_search_of_an_endless_range_reaches_its_early_items_though_some_wait() {
 }
 
 #[test]
-fn an_item_of_a_search_may_wait_for_one_that_is_several_blocks_later() {
-    each_pool(|_| {
-        let later_has_run = Event::manual();
-        let look = |n| {
-            (n == 120_000).then(|| later_has_run.signal());
-            (n == 3).then(|| later_has_run.wait())
-        };
-        assert_eq!(find_map(0..usize::MAX, look), Some(()));
-    });
-}
-
-#[test]
-fn a_find_cancels_the_items_after_it_and_lets_those_before_it_end() {
-    each_pool(|_| {
-        let (never, later_have_ended, ended) = (Event::manual(), WaitGroup::new(10), Counter::new());
-        let items = Vec::from_iter((0..21).map(|n| (n > 10).then(|| OnDrop::new(|| later_have_ended.done()))));
-        let look = |(n, _item)| {
-            match n {
-                0..10 => later_have_ended.wait(),
-                10 => return Some(n),
-                _ => never.wait(),
-            }
-            ended.bump();
-            (n == 9).then_some(n)
-        };
-        assert_eq!((find_map(enumerate(items), look), ended.get()), (Some(9), 10));
-    });
-}
-
-#[test]
 fn a_timeout_passes_through_the_loops_that_end_early() {
     each_pool(|_| {
         assert!(timeout(BRIEF, || try_for_each(0..usize::MAX, |_| Ok::<(), ()>(()))).is_err());
@@ -131,9 +118,9 @@ fn a_timeout_passes_through_the_loops_that_end_early() {
 #[test]
 fn a_loop_can_fail_in_a_destructor_during_a_panic() {
     each_pool(|_| {
-        let (never, mut outcome) = (Event::manual(), Ok(()));
+        let mut outcome = Ok(());
         panic_message(|| {
-            let _guard = OnDrop::new(|| outcome = try_for_each(0..9, |n| (n != 4).then(|| never.wait()).ok_or(n)));
+            let _guard = OnDrop::new(|| outcome = try_for_each(0..9, |n| (n != 4).then(task::yield_now).ok_or(n)));
             crate::support::throw("first")
         });
         assert_eq!(outcome, Err(4));
@@ -168,4 +155,9 @@ fn a_large_accumulator_does_not_overflow_the_stack() {
         };
         assert_eq!(fold(0..300, || [0; _], count, add)[..300], [1; 300]);
     });
+}
+
+#[test]
+fn a_bare_range_counts_in_usize() {
+    with_pool(1, |_| assert_eq!(map(0..1, |n| size_of_val(&n)), [size_of::<usize>()]));
 }

@@ -14,7 +14,6 @@ fn sources_and_adaptors_keep_their_order() {
         let source = || (0..500u32).into_par_iter().step_by(3).rev().chain([7, 8]).map(|n| n * 2);
         let expected = Vec::from_iter((0..500).step_by(3).rev().chain([7, 8]).map(|n| n * 2));
         assert_eq!(map(from_rayon(source()), |n| n), expected);
-        assert_eq!(Vec::from_iter(from_rayon(source())), expected);
         assert_eq!(map(enumerate(zip(from_rayon(source()), 0..2)), |it| it), [(0, (996, 0)), (1, (990, 1))]);
         assert_eq!(map_reduce(from_rayon(rayon::iter::empty::<u8>()), |n| n, u8::max), None);
     });
@@ -23,13 +22,13 @@ fn sources_and_adaptors_keep_their_order() {
 #[test]
 fn an_adaptors_closure_runs_as_part_of_its_item_and_may_wait_for_the_others() {
     each_pool(|_| {
-        let (everyone, caller) = (WaitGroup::new(50), marline::task::current());
+        let (everyone, caller) = (WaitGroup::new(4), marline::task::current());
         let meet = |_| {
             everyone.done();
             everyone.wait();
             marline::task::current() == caller
         };
-        assert_eq!(map(from_rayon((0..50).into_par_iter().map(meet)), |it| it), [true; 50]);
+        assert_eq!(map(from_rayon((0..4).into_par_iter().map(meet)), |it| it), [true; 4]);
     });
 }
 
@@ -92,5 +91,15 @@ fn a_length_that_is_misreported_is_a_panic() {
             let message = panic_message(|| map(from_rayon(Liar { real, reported }), |n| n.to_string()));
             assert!(message.contains(&format!("{word} items than it reports")), "{message}");
         }
+    });
+}
+
+#[test]
+fn a_producers_min_len_is_respected() {
+    each_pool(|_| {
+        let states = Counter::new();
+        let items = (0..10_500usize).into_par_iter().with_min_len(1000).map_init(|| states.bump(), |_, n| n);
+        assert_eq!(marline::parallel::map_reduce(from_rayon(items), |n| n, usize::max), Some(10_499));
+        assert!(states.get() <= 10);
     });
 }

@@ -8,8 +8,8 @@ use marline::parallel::stream;
 use marline::sync::{Event, WaitGroup};
 use marline::task::{self, timeout};
 
-use crate::common::{each_pool, panic_message, with_pool};
-use crate::support::{BRIEF, Counter, throw, until};
+use crate::common::{each_pool, panic_message, watchdog, with_pool};
+use crate::support::{BRIEF, Counter, forever, throw, until};
 
 fn discard<T>(_: T) -> Result<(), Infallible> {
     Ok(())
@@ -63,7 +63,7 @@ fn finished_results_go_to_the_sink_before_each_next() {
         // Each `next` lasts until the item before it has finished, so the one before that is in the sink by then.
         let items = (0..20).inspect(|&n: &usize| {
             assert!(sunk.get() >= n.saturating_sub(1));
-            until(|| scheduler.metrics().live == 0);
+            until(|| scheduler.metrics().live <= u64::from(n > 0) as _);
         });
         assert_eq!(stream(items, 100, |n| n, |_| discard(sunk.replace(sunk.get() + 1))), Ok(()));
         assert_eq!(sunk.get(), 20);
@@ -71,11 +71,11 @@ fn finished_results_go_to_the_sink_before_each_next() {
 }
 
 #[test]
-fn an_error_a_panic_or_a_timeout_cancels_the_items_that_wait() {
+fn a_panic_or_a_timeout_cancels_the_items_that_wait() {
     each_pool(|_| {
         let never = Event::manual();
         let item = |n| _ = (n > 0).then(|| never.wait());
-        assert_eq!(stream(0.., 8, item, |()| Err(1)), Err(1));
+
         assert_eq!(panic_message(|| stream(0.., 8, item, |()| -> Result<(), ()> { throw("sink") })), "sink");
         assert_eq!(panic_message(|| stream((0..).inspect(|&n| assert!(n < 5, "next")), 8, item, discard)), "next");
         assert_eq!(panic_message(|| stream(0.., 8, |n| if n == 5 { throw("f") } else { item(n) }, discard)), "f");
@@ -103,4 +103,60 @@ fn it_runs_under_isolate() {
 #[test]
 fn a_limit_of_zero_is_named() {
     assert!(panic_message(|| stream(0..1, 0, drop, discard)).contains("limit of a stream is 0"));
+}
+
+#[test]
+fn an_error_lets_the_items_that_have_started_finish() {
+    each_pool(|_| {
+        let (second_has_started, has_failed, ended) = (Event::manual(), Event::manual(), Counter::new());
+        let item = |n| {
+            if n == 0 {
+                second_has_started.wait()
+            } else {
+                (second_has_started.signal(), has_failed.wait()).0
+            }
+            task::yield_now();
+            ended.bump();
+        };
+        assert_eq!(stream(0.., 2, item, |()| Err(has_failed.signal())), Err(()));
+        assert_eq!(ended.get(), 2);
+    });
+}
+
+/// Runs `test` as a main task, in a task, under `isolate` and on a plain thread.
+fn from_everywhere(test: fn()) {
+    each_pool(|_| {
+        test();
+        marline::spawn(test).join().unwrap();
+        task::isolate(test);
+    });
+    watchdog(test);
+}
+
+#[test]
+fn a_result_reaches_the_sink_while_next_waits() {
+    marline::task_local! { static SUNK: Cell<u32> = Cell::new(0); }
+    from_everywhere(|| {
+        let ((requests, source), caller) = (marline::channel::unbounded(), task::current());
+        let mut requests = Some(requests).inspect(|it| it.send(0).unwrap());
+        SUNK.with(|it| it.set(0));
+        let ask_again = |n| {
+            assert!(SUNK.with(|it| it.replace(n + 1)) == n && task::current() == caller);
+            task::yield_now();
+            discard(if n < 30 { requests.as_ref().unwrap().send(n + 1).unwrap() } else { requests = None })
+        };
+        assert_eq!(stream(source, 8, |n| n, ask_again), Ok(()));
+        assert_eq!(SUNK.with(Cell::get), 31);
+    });
+}
+
+#[test]
+fn a_sink_that_fails_ends_a_next_that_waits() {
+    from_everywhere(|| {
+        let items = || [1].into_iter().chain(std::iter::from_fn(|| (forever(), None).1));
+        assert_eq!(stream(items(), 8, |n| n, Err), Err(1));
+        assert_eq!(panic_message(|| stream(items(), 8, |n| n, |_| -> Result<(), ()> { throw("sink") })), "sink");
+        assert!(timeout(BRIEF, || stream(items(), 8, |n| n, |_| discard(forever()))).is_err());
+        assert!(!task::is_cancelled());
+    });
 }
