@@ -75,15 +75,16 @@ impl Sleepers {
 
     #[cold]
     fn wake_one(&self) {
+        self.wake_if(|| self.nobody_is_looking());
+    }
+
+    fn wake_if(&self, is_needed: impl FnOnce() -> bool) -> bool {
         let mut slots = self.slots.lock();
-        if !self.nobody_is_looking() {
-            return;
-        }
-        let woken = slots.pop().map(|(_, slot)| slot).inspect(|slot| self.turn_into_searcher(slot));
+        let Some((_, slot)) = slots.pop_if(|_| is_needed()) else { return false };
+        self.turn_into_searcher(&slot);
         drop(slots);
-        if let Some(slot) = woken {
-            slot.mailbox.unpark();
-        }
+        slot.mailbox.unpark();
+        true
     }
 
     /// Turns a sleeper, just taken off the list, into a searcher.
@@ -92,9 +93,23 @@ impl Sleepers {
         self.counts.fetch_sub(SLEEPING - SEARCHING, SeqCst);
     }
 
-    /// Counts the caller as searching, and says how many others are.
-    pub(crate) fn start_search(&self) -> usize {
-        self.counts.fetch_add(SEARCHING, SeqCst) % SLEEPING
+    /// Wakes a sleeper even if others are searching, for work that is spreading. False if none was asleep.
+    pub(crate) fn wake_another(&self) -> bool {
+        self.has_sleepers() && self.wake_if(|| true)
+    }
+
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.counts.load(Relaxed) >= SLEEPING
+    }
+
+    /// How many workers are searching or sleeping.
+    pub(crate) fn idle(&self) -> usize {
+        let counts = self.counts.load(Relaxed);
+        counts / SLEEPING + counts % SLEEPING
+    }
+
+    pub(crate) fn start_search(&self) {
+        self.counts.fetch_add(SEARCHING, SeqCst);
     }
 
     pub(crate) fn stop_search(&self, work_is_left: impl FnOnce() -> bool) {

@@ -1,43 +1,41 @@
 //! How long an idle worker searches before it sleeps.
 //!
-//! A short sleep suggests that a longer search would have saved a wake. But a search can also be what holds the work
-//! up, when whoever brings it needs this core. So each full search that fails doubles the wait for the next one.
+//! A search that is about as short as a sleep's system calls is free. Any more has to be earned by working, so a light
+//! load costs little, and workers that have shared a loop are still awake for the next. A worker that is alone saves up
+//! for a whole search: its work comes from another thread, which may first have to wake.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-const FULL: Duration = Duration::from_micros(50);
-const SHORT_SLEEP: Duration = Duration::from_micros(200);
-const LONGEST_PENALTY: u8 = 127;
+pub(in crate::runtime) const FREE_SEARCH: Duration = Duration::from_micros(3);
+const MOST_SAVED: Duration = Duration::from_micros(60);
 
-#[derive(Default)]
 pub(in crate::runtime) struct SpinBudget {
-    budget: Cell<Duration>,
-    /// How many short sleeps must pass before the next full search.
-    skips: Cell<u8>,
-    /// What `skips` becomes if that search fails.
-    penalty: Cell<u8>,
+    saved: Cell<Duration>,
+    busy_since: Cell<Instant>,
 }
 
 impl SpinBudget {
-    pub(in crate::runtime) fn get(&self) -> Duration {
-        self.budget.get()
+    pub(in crate::runtime) fn new(now: Instant) -> SpinBudget {
+        SpinBudget { saved: Cell::default(), busy_since: Cell::new(now) }
     }
 
-    /// Work came during a search.
-    pub(in crate::runtime) fn note_success(&self) {
-        self.penalty.set(self.penalty.get() / 2);
+    /// Adds half of the time for which the worker has been busy.
+    pub(in crate::runtime) fn note_idle(&self, now: Instant) {
+        self.saved.set(MOST_SAVED.min(self.saved.get() + (now - self.busy_since.get()) / 2));
     }
 
-    pub(in crate::runtime) fn note_sleep(&self, searched: Duration, slept: Duration) {
-        if slept >= SHORT_SLEEP {
-            return self.budget.set(self.get() / 4);
-        }
-        if searched == FULL {
-            self.skips.set(self.penalty.replace((2 * self.penalty.get() + 1).min(LONGEST_PENALTY)));
-        }
-        let skips = self.skips.replace(self.skips.get().saturating_sub(1));
-        self.budget.set(if skips == 0 { FULL } else { Duration::ZERO });
+    pub(in crate::runtime) fn note_busy(&self, now: Instant) {
+        self.busy_since.set(now);
+    }
+
+    pub(in crate::runtime) fn allowance(&self, others_are_busy: bool) -> Duration {
+        let saved = self.saved.get();
+        FREE_SEARCH + if others_are_busy || saved == MOST_SAVED { saved } else { Duration::ZERO }
+    }
+
+    pub(in crate::runtime) fn spend(&self, searched: Duration) {
+        self.saved.set(self.saved.get().saturating_sub(searched.saturating_sub(FREE_SEARCH)));
     }
 }
 
@@ -45,29 +43,38 @@ impl SpinBudget {
 mod tests {
     use super::*;
 
-    /// How many of `rounds` idle spells begin with a full search, if none of them finds work.
-    fn vain_searches(budget: &SpinBudget, rounds: usize) -> usize {
-        let mut searches = 0;
-        for _ in 0..rounds {
-            searches += usize::from(budget.get() == FULL);
-            budget.note_sleep(budget.get(), SHORT_SLEEP / 10);
+    /// The share of its time that a worker searches, if it works for 10 µs after each gap.
+    fn share_searching(gap: Duration, others_are_busy: bool) -> f64 {
+        let (start, mut searched) = (Instant::now(), Duration::ZERO);
+        let (budget, mut now) = (SpinBudget::new(start), start);
+        for _ in 0..1000 {
+            now += Duration::from_micros(10);
+            budget.note_idle(now);
+            let search = budget.allowance(others_are_busy).min(gap);
+            budget.spend(search);
+            (searched, now) = (searched + search, now + gap);
+            budget.note_busy(now);
         }
-        searches
+        searched.div_duration_f64(now - start)
     }
 
     #[test]
-    fn searches_that_fail_grow_rare_but_never_stop() {
-        let budget = SpinBudget::default();
-        assert_eq!(vain_searches(&budget, 128), 7);
-        assert_eq!(vain_searches(&budget, 1280), 10);
+    fn a_light_load_earns_little() {
+        assert!([false, true].iter().all(|&others| share_searching(Duration::from_micros(90), others) <= 0.08));
     }
 
     #[test]
-    fn searches_that_succeed_lift_the_penalty() {
-        let budget = SpinBudget::default();
-        vain_searches(&budget, 256);
-        assert_eq!(budget.get(), FULL);
-        (0..7).for_each(|_| budget.note_success());
-        assert_eq!(vain_searches(&budget, 2), 2);
+    fn short_gaps_are_searched_through() {
+        assert_eq!(share_searching(Duration::from_micros(6), true), 6.0 / 16.0);
+    }
+
+    #[test]
+    fn a_worker_that_is_alone_saves_up_for_a_whole_search() {
+        let start = Instant::now();
+        let budget = SpinBudget::new(start);
+        budget.note_idle(start + MOST_SAVED);
+        assert_eq!(budget.allowance(false), FREE_SEARCH);
+        budget.note_idle(start + MOST_SAVED);
+        assert_eq!(budget.allowance(false), FREE_SEARCH + MOST_SAVED);
     }
 }

@@ -6,11 +6,8 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
 use crate::base::{PRIORITIES, fatal, spin_until, warn};
+use crate::runtime::idle::FREE_SEARCH;
 
-/// An idle spell that a wake ends within this time suggests that the next wait should poll before it parks.
-const QUICK_WAKE: Duration = Duration::from_micros(3);
-/// How many workers may spin beside one that begins to. More would not find a job any sooner.
-const MOST_OTHER_SEARCHERS: usize = 3;
 /// How often a worker that can get no stack tries again.
 const STACK_RETRY: Duration = Duration::from_millis(10);
 
@@ -28,11 +25,12 @@ impl Worker {
         self.queues.note_no_forks();
         self.runtime.tasks.notify_if_drained();
         let sleepers = self.queues.sleepers();
-        let most_other_searchers = MOST_OTHER_SEARCHERS.min(self.runtime.workers.len() / 2);
-        let (mut is_searcher, since) = (false, Instant::now());
+        let (mut is_searcher, mut has_slept, since) = (false, false, Instant::now());
+        self.spin_budget.note_idle(since);
+        let mut now = since;
         let next = loop {
             let has_stack = self.stacks.is_available();
-            let mut spin = self.spin_budget.get();
+
             let reserved_until = self.queues.reserved_until(Instant::now);
             if reserved_until.is_none() {
                 PRIORITIES.into_iter().for_each(|priority| self.turns.note_served(priority));
@@ -41,46 +39,48 @@ impl Worker {
             // them.
             let can_start_jobs = has_stack && self.shares_work() && reserved_until.is_none();
             match (is_searcher, can_start_jobs) {
-                (false, true) if sleepers.start_search() > most_other_searchers => spin = Duration::ZERO,
+                (false, true) => sleepers.start_search(),
                 (true, false) => sleepers.stop_search(|| true),
                 _ => {}
             }
             is_searcher = can_start_jobs;
-            if let Some(next) = self.search(spin) {
+            let others_are_busy = sleepers.idle() < self.runtime.workers.len();
+            let began = now;
+            let next = self.search(began, self.spin_budget.allowance(others_are_busy), &mut now);
+            self.spin_budget.spend(now - began);
+            if let Some(next) = next {
                 break next;
             }
             self.answer_backtrace_requests();
-            self.spin_budget.note_sleep(spin, self.sleep(has_stack, is_searcher, reserved_until));
+            self.sleep(now, has_stack, is_searcher, reserved_until);
+            (has_slept, now) = (true, Instant::now());
         };
+        self.spin_budget.note_busy(now);
         self.ready().leave_idle(if let Next::Resume(waiter) = next { Some(waiter) } else { None });
         self.runtime.watch_for_stalls();
-        self.scheduler.expect_quick_wakes(matches!(next, Next::Resume(_)) && since.elapsed() < QUICK_WAKE);
+        self.scheduler.expect_quick_wakes(matches!(next, Next::Resume(_)) && now - since < FREE_SEARCH);
         if is_searcher {
-            sleepers.stop_search(|| self.queues.may_have_work_for_others());
+            self.queues.stop_search(has_slept && matches!(next, Next::Start(_)));
         }
         next
     }
 
-    /// Looks everywhere at least once, and again until `spin` has passed.
-    fn search(&self, spin: Duration) -> Option<Next> {
-        let mut give_up_at = None;
+    /// Looks everywhere at least once, and again until `spin` has passed since `began`. Keeps `now` up to date.
+    fn search(&self, began: Instant, spin: Duration, now: &mut Instant) -> Option<Next> {
         for round in 0u32.. {
             self.timers.poll();
             if self.has_nothing_left() {
                 self.wake_if_leaving();
             }
             if let Some(next) = self.next_in_order(RunningStack::InUse, true) {
-                if round > 0 {
-                    self.spin_budget.note_success();
-                }
                 return Some(next);
             }
             self.queues.request_forks();
-            let now = Instant::now();
-            if now >= *give_up_at.get_or_insert(now + spin) && !self.queues.is_pausing(now) {
+            *now = Instant::now();
+            if *now >= began + spin && !self.queues.is_pausing(*now) {
                 break;
             }
-            // The worker that would bring work may be waiting for this core.
+            // The thread that would bring work may be waiting for this core.
             if self.runtime.is_oversubscribed {
                 std::thread::yield_now();
             }
@@ -95,9 +95,8 @@ impl Worker {
         !self.leaving.get().is_null() && self.counters.fibers.get() == 0 && !self.queues.has_pinned_jobs()
     }
 
-    /// Sleeps once, and says for how long.
-    fn sleep(&self, has_stack: bool, is_searcher: bool, reserved_until: Option<Instant>) -> Duration {
-        let now = Instant::now();
+    /// Sleeps once.
+    fn sleep(&self, now: Instant, has_stack: bool, is_searcher: bool, reserved_until: Option<Instant>) {
         self.stacks.share_before_sleep();
         let trim_at = self.trim_memory(now);
         let retry_at = (!has_stack).then(|| now + STACK_RETRY);
@@ -111,7 +110,6 @@ impl Worker {
         }
         self.report_want_of_stacks(now, has_stack);
         self.stacks.forget_refusal();
-        now.elapsed()
     }
 
     /// Gives back unused memory, or has that done. Says when to call again.

@@ -26,6 +26,7 @@ mod yielding;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::time::Instant;
 use std::{io, ptr};
 
 use dispatch::Ticks;
@@ -133,7 +134,7 @@ impl Worker {
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),
             stack_trimmer: StackTrimmer::default(),
-            spin_budget: SpinBudget::default(),
+            spin_budget: SpinBudget::new(Instant::now()),
             thread_fiber: Fiber::default(),
             running: Cell::new(ptr::null()),
             leaving: Cell::new(ptr::null()),

@@ -40,6 +40,8 @@ pub(in crate::runtime) struct LocalQueues {
     placement: Placement,
     reservation: Reservation,
     batch: StealBatch,
+    /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
+    extra_wakes: Cell<usize>,
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
     random: Cell<u32>,
@@ -64,6 +66,7 @@ impl LocalQueues {
             placement: Placement::default(),
             reservation: Reservation::default(),
             batch: StealBatch::new(),
+            extra_wakes: Cell::new(0),
             next_victim: Cell::new(index.unwrap_or(0)),
             // An address is a seed that differs from worker to worker.
             random: Cell::new((Arc::as_ptr(&own.handle).addr() >> 4) as u32),
@@ -139,6 +142,17 @@ impl LocalQueues {
     fn notify_thieves(&self) {
         if self.has_thieves {
             self.shared.sleepers.notify_with(|| self.become_victim());
+            if self.extra_wakes.get() > 0 {
+                self.wake_for(self.own.deques[Priority::Normal].len());
+            }
+        }
+    }
+
+    /// Wakes a sleeper for each of this many jobs, while it has extra wakes left.
+    #[cold]
+    fn wake_for(&self, jobs: usize) {
+        for _ in 0..jobs.min(self.extra_wakes.get()) {
+            self.extra_wakes.set(if self.shared.sleepers.wake_another() { self.extra_wakes.get() - 1 } else { 0 });
         }
     }
 
@@ -341,10 +355,23 @@ impl LocalQueues {
     }
 }
 
+/// The branching of the tree in which sleepers are woken.
+const EXTRA_WAKES: usize = 3;
+
 /// Searching and sleeping: see `idle::sleepers`.
 impl LocalQueues {
     pub(in crate::runtime) fn sleepers(&self) -> &Sleepers {
         &self.shared.sleepers
+    }
+
+    /// For a searcher that has found something to do. If it `was_needed`, having been woken and found a job, more
+    /// workers probably are: it wakes a few, for the jobs that it sees now or queues soon.
+    pub(in crate::runtime) fn stop_search(&self, was_needed: bool) {
+        self.extra_wakes.set(if was_needed && self.shared.sleepers.has_sleepers() { EXTRA_WAKES } else { 0 });
+        if self.extra_wakes.get() > 0 {
+            self.wake_for(self.count_jobs_for_others(EXTRA_WAKES));
+        }
+        self.shared.sleepers.stop_search(|| self.may_have_work_for_others());
     }
 
     /// Whether this worker is leaving a queue alone for a moment, and so must not take that for a lack of work.

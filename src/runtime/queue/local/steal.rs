@@ -85,6 +85,20 @@ impl LocalQueues {
         has_stolen
     }
 
+    /// About how many jobs other searchers would find, counted no further than `enough`.
+    pub(super) fn count_jobs_for_others(&self, enough: usize) -> usize {
+        let priorities = self.shared.priorities();
+        let mut jobs: usize =
+            priorities.iter().map(|&it| self.shared.injectors[it].len() + self.own.deques[it].len()).sum();
+        if jobs < enough {
+            self.any_other(Self::SAMPLE_SIZE, |other| {
+                jobs += priorities.iter().map(|&it| other.stealers[it].len()).sum::<usize>();
+                jobs >= enough
+            });
+        }
+        jobs
+    }
+
     /// Whether another searcher might find something to do.
     pub(in crate::runtime) fn may_have_work_for_others(&self) -> bool {
         let priorities = self.shared.priorities();
