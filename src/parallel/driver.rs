@@ -14,15 +14,14 @@
 
 use std::ops::{ControlFlow, Range};
 use std::panic::Location;
-use std::sync::OnceLock;
+
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::CachePadded;
-
 use super::merge::Needs;
-use crate::base::{Defer, SpinLock};
+use super::ranges::Ranges;
+use crate::base::Defer;
 use crate::context::{self, Region, cancel};
 use crate::fiber::StackSize;
 use crate::runtime::{self, LoopWatch, Runtime, Worker};
@@ -106,52 +105,6 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Blocks that nobody has claimed.
-struct Unclaimed {
-    blocks: SpinLock<Range<usize>>,
-    /// A copy of their number, for runners that are choosing a range.
-    len: AtomicUsize,
-}
-
-impl Unclaimed {
-    fn new(blocks: Range<usize>) -> Unclaimed {
-        Unclaimed { len: AtomicUsize::new(blocks.len()), blocks: SpinLock::new(blocks) }
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        self.len.load(Relaxed)
-    }
-
-    #[inline]
-    fn change<R>(&self, change: impl FnOnce(&mut Range<usize>) -> R) -> R {
-        let mut blocks = self.blocks.lock();
-        let result = change(&mut blocks);
-        self.len.store(blocks.end - blocks.start, Relaxed);
-        result
-    }
-
-    /// Claims up to the next multiple of `stride`, which is a power of two.
-    #[inline]
-    fn take_front(&self, stride: usize) -> Option<Range<usize>> {
-        let take = |blocks: &mut Range<usize>| {
-            let end = (blocks.start | (stride - 1)).saturating_add(1).min(blocks.end);
-            std::mem::replace(&mut blocks.start, end)..end
-        };
-        Some(self.change(take)).filter(|run| !run.is_empty())
-    }
-
-    /// Cuts at the roundest number near the middle, so that a reduction has few partial results to keep.
-    fn take_back_half(&self) -> Range<usize> {
-        self.change(|blocks| {
-            let alignment = 1 << (blocks.len() / 4).max(1).ilog2();
-            let middle = blocks.start + blocks.len() / 2;
-            let middle = (middle + alignment / 2) / alignment * alignment;
-            middle..std::mem::replace(&mut blocks.end, middle)
-        })
-    }
-}
-
 pub(super) struct Loop<'a> {
     plan: &'a Plan<'a>,
     len: usize,
@@ -170,8 +123,8 @@ pub(super) struct Loop<'a> {
     end: AtomicUsize,
     watch: LoopWatch<'a>,
     helpers_started: AtomicUsize,
-    helpers_ranges: OnceLock<Box<[CachePadded<Unclaimed>]>>,
-    callers_range: CachePadded<Unclaimed>,
+    ranges: Ranges,
+    runtime: &'a Runtime,
 }
 
 impl<'a> Loop<'a> {
@@ -188,6 +141,7 @@ impl<'a> Loop<'a> {
         let block_len = if even > 64 { even / 64 * 64 } else { even }.max(plan.min_len);
         let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
         let blocks = blocks.max(1);
+
         let limit = plan.limit.unwrap_or(RUNNERS_PER_WORKER * workers);
         // Under a limit the runners take turns at the blocks, so nearly every item of a longer cell would be kept apart.
         let cell_log2 = match needs.is_bulky || plan.limit.is_some() || plan.min_len > 1 {
@@ -216,8 +170,8 @@ impl<'a> Loop<'a> {
             end: AtomicUsize::new(usize::MAX),
             watch: LoopWatch::new(runtime, plan.site, limit, block_len > 1),
             helpers_started: AtomicUsize::new(0),
-            helpers_ranges: OnceLock::new(),
-            callers_range: CachePadded::new(Unclaimed::new(0..blocks)),
+            ranges: Ranges::new(blocks),
+            runtime,
         }
     }
 
@@ -228,7 +182,7 @@ impl<'a> Loop<'a> {
         if self.runners == 1 {
             self.watch_for_stall();
         }
-        let lead = || self.run_runner(Some(&self.callers_range), work);
+        let lead = || self.run_runner(Some(0), work);
         let share = || join_helper(self.plan.site, &lead, &|| self.help(self.runners - 1, work));
         match context::with_current(new_stack_size) {
             None => share(),
@@ -250,9 +204,12 @@ impl<'a> Loop<'a> {
             return;
         }
         self.watch_for_stall();
-        let index = self.helpers_started.fetch_add(1, Relaxed);
-        let new_ranges = || (1..self.owners).map(|_| CachePadded::new(Unclaimed::new(0..0))).collect();
-        let own = self.helpers_ranges.get_or_init(new_ranges).get(index).map(|range| &**range);
+        let mut own = Some(0);
+        if self.owners > 1 {
+            own = Some(self.helpers_started.fetch_add(1, Relaxed) + 1).filter(|&index| index < self.owners);
+            // The caller and the first helper have a part each, and so has every worker that is about to come.
+            self.ranges.deal(self.owners, || self.owners.min(2 + self.runtime.idle_workers()));
+        }
         let run = || self.run_runner(own, work);
         let offer = |runners: usize, meanwhile: &dyn Fn()| match runners {
             0 => meanwhile(),
@@ -261,7 +218,7 @@ impl<'a> Loop<'a> {
         offer(runners / 2, &|| offer((runners - 1) / 2, &run));
     }
 
-    fn run_runner(&self, own: Option<&Unclaimed>, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
+    fn run_runner(&self, own: Option<usize>, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
         // The cancellation that follows a panic reaches the other runners only as their `join`s end, one by one.
         let stop_others = Defer(|| self.end.store(0, Relaxed));
         let (run, is_learning) = (Run { items: 0..0, plan: self.plan, end: &self.end }, self.longest_run > 1);
@@ -278,12 +235,6 @@ impl<'a> Loop<'a> {
         });
         std::mem::forget(stop_others);
         self.watch.note_drained();
-    }
-
-    fn ranges(&self) -> impl Iterator<Item = &Unclaimed> {
-        let helpers = self.helpers_ranges.get().map_or(&[][..], |ranges| ranges);
-        let in_use = helpers.len().min(self.helpers_started.load(Relaxed));
-        [&self.callers_range].into_iter().chain(&helpers[..in_use]).map(|range| &**range)
     }
 
     #[inline]
@@ -310,7 +261,8 @@ fn new_stack_size(region: &Region) -> Option<StackSize> {
 
 pub(super) struct Runner<'a> {
     pub(super) shared: &'a Loop<'a>,
-    own: Option<&'a Unclaimed>,
+    /// The index of its range. If there is only one, every runner has that.
+    own: Option<usize>,
     /// The latest claim. It is empty once nothing is left.
     pub(super) run: Run<'a>,
     /// The first block of that run.
@@ -341,7 +293,10 @@ impl Runner<'_> {
         }
         Worker::give_turn_if_due();
         let shared = self.shared;
-        let blocks = self.own.and_then(|own| own.take_front(self.stride)).unwrap_or_else(|| self.claim_elsewhere());
+        let mut blocks = self.own.map_or(0..0, |own| shared.ranges.take_front(own, self.stride));
+        if blocks.is_empty() && shared.helpers_started.load(Relaxed) > 0 {
+            blocks = self.claim_elsewhere();
+        }
         self.block = blocks.start;
         self.run.items = blocks.start * shared.block_len..shared.first_item_of(blocks.end);
         // A loop that can end early has one range, so what is left of it is later still. After a panic nothing matters.
@@ -369,22 +324,14 @@ impl Runner<'_> {
     /// Gives an empty range if nothing is left.
     #[inline(never)]
     fn claim_elsewhere(&self) -> Range<usize> {
-        if self.shared.owners == 1 || self.shared.helpers_ranges.get().is_none() {
-            let only = Some(&*self.shared.callers_range).filter(|_| self.own.is_none());
-            return only.and_then(|range| range.take_front(self.stride)).unwrap_or_default();
-        }
+        let ranges = &self.shared.ranges;
         loop {
-            let others = self.shared.ranges().filter(|range| range.len() > 0);
-            let range = match self.own {
-                Some(own) => others.max_by_key(|range| range.len()).map(|longest| {
-                    let half = longest.take_back_half();
-                    own.change(|blocks| *blocks = half);
-                    own
-                }),
-                None => others.min_by_key(|range| range.blocks.lock().start),
+            let Some(index) = self.own.map_or_else(|| ranges.earliest(), |own| ranges.refill(own).then_some(own))
+            else {
+                return 0..0;
             };
-            let Some(range) = range else { return 0..0 };
-            if let Some(blocks) = range.take_front(self.stride) {
+            let blocks = ranges.take_front(index, self.stride);
+            if !blocks.is_empty() {
                 return blocks;
             }
         }

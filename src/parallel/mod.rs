@@ -49,6 +49,7 @@ mod iter;
 mod merge;
 mod owned;
 mod plumbing;
+mod ranges;
 mod slice;
 mod sort;
 mod sources;

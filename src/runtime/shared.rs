@@ -207,6 +207,10 @@ impl Runtime {
         self.workers.all().iter().any(|worker| worker.role == Role::Guest)
     }
 
+    pub(crate) fn idle_workers(&self) -> usize {
+        self.queues.idle_workers()
+    }
+
     pub(crate) fn steal_attempts(&self) -> u64 {
         self.workers.sum(|it| &it.steal_attempts)
     }

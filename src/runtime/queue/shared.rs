@@ -209,6 +209,10 @@ impl SharedQueues {
         !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty()) || in_a_deque()
     }
 
+    pub(in crate::runtime) fn idle_workers(&self) -> usize {
+        self.sleepers.idle()
+    }
+
     pub(in crate::runtime) fn has_any_stealable(&self) -> bool {
         PRIORITIES.into_iter().any(|priority| self.has_stealable(priority))
     }
