@@ -136,6 +136,7 @@ impl Builder {
     /// - tasks wait for each other's locks or ends;
     /// - a thread does not switch while tasks that have started or are placed on it are ready;
     /// - every worker is blocked while tasks are queued;
+    /// - nothing runs while a [loop](crate::parallel) holds items back, for which those in flight may be waiting;
     /// - every task waits, and no timer or blocking call is pending. A scheduler that is only waiting for another
     ///   thread looks just the same.
     ///
