@@ -24,9 +24,10 @@ use std::time::{Duration, Instant};
 
 use marline::channel::{self, Receiver, Sender};
 use marline::dag::{Dag, RunError};
+use marline::prelude::*;
 use marline::sync::{Mutex, RwLock};
 use marline::task::{self, Place, Priority};
-use marline::{Scheduler, parallel, scheduler};
+use marline::{Scheduler, scheduler};
 
 const WIDTH: usize = 78;
 const HEIGHT: usize = 22;
@@ -119,7 +120,7 @@ fn play(frames: usize, birds: usize) -> io::Result<()> {
     let mut world = World {
         frame: 0,
         is_last_frame: false,
-        birds: RwLock::new(parallel::map(0..birds, hatch)),
+        birds: RwLock::new((0..birds).into_par_iter().map(hatch).collect()),
         cells: RwLock::new(vec![Vec::new(); WIDTH * HEIGHT]),
         wind: RwLock::default(),
         terrain: RwLock::new([[b'?'; WIDTH]; HEIGHT]),
@@ -186,7 +187,7 @@ fn index_birds(world: &World) {
 
 fn steer_birds(world: &World) {
     let cells = &world.cells.read()[..];
-    parallel::for_each(&mut world.birds.write()[..], |bird| *bird = steer(bird, cells));
+    world.birds.write().par_iter_mut().for_each(|bird| *bird = steer(bird, cells));
 }
 
 fn turn_wind(world: &World) {
@@ -195,7 +196,7 @@ fn turn_wind(world: &World) {
 
 fn move_birds(world: &World) {
     let wind = *world.wind.read();
-    parallel::for_each(&mut world.birds.write()[..], |Bird { at, velocity }| {
+    world.birds.write().par_iter_mut().for_each(|Bird { at, velocity }| {
         *at = [0, 1].map(|axis| (at[axis] + velocity[axis] + wind[axis]).rem_euclid(SIZE[axis]));
     });
 }
