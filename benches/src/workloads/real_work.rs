@@ -3,8 +3,6 @@
 use std::iter;
 use std::time::Instant;
 
-use rayon::prelude::*;
-
 use crate::kernels::{SEED, xorshift};
 use crate::pools::{self, Fork, Marline, Rayon, in_task};
 use crate::{Bench, Figure, Implementation, Pace, Sample, Sweep, Target, Workload};
@@ -63,12 +61,15 @@ fn row_iterations(row: usize, side: usize) -> u64 {
 }
 
 fn marline_mandelbrot(bench: Bench) {
+    use marline::prelude::*;
+
     let (side, scheduler) = (bench.n as usize, pools::marline(bench.workers));
-    let sum = move || marline::parallel::map_reduce(0..side, |row| row_iterations(row, side), |a, b| a + b);
-    bench.wall(|| in_task(&scheduler, sum).unwrap());
+    bench.wall(|| in_task(&scheduler, move || (0..side).into_par_iter().map(|row| row_iterations(row, side)).sum()));
 }
 
 fn rayon_mandelbrot(bench: Bench) {
+    use rayon::prelude::*;
+
     let (side, pool) = (bench.n as usize, pools::rayon(bench.workers));
     bench.wall(|| pool.install(|| (0..side).into_par_iter().map(|row| row_iterations(row, side)).sum()));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use marline::channel::{Select, bounded, unbounded};
 use marline::dag::{self, Dag, Node};
 use marline::effect::{self, Effect, Next, Step, perform};
+use marline::prelude::*;
 use marline::sync::{Event, Monitor, Mutex, Pool, TicketQueue, WaitGroup};
 use marline::task::{self, Builder, Place, Priority, Task};
 use marline::{Scheduler, fiber, parallel, yield_now};
@@ -64,6 +65,9 @@ const IN_A_TASK: &[Row] = &[
     ("parallel::map", ITEMS, |n| time(|| parallel::map(0..n, |item| item))),
     ("parallel::map_reduce", ITEMS, |n| time(|| parallel::map_reduce(0..n, |item| item, usize::max))),
     ("parallel::for_each, items that wait", STACKS, |n| time(|| parallel::for_each(0..n, |_| yield_now()))),
+    ("for_each, items that all wait at once", STACKS, |n| {
+        time(|| (0..n).into_par_iter().limit(n).for_each(|_| yield_now()))
+    }),
     ("blocking, queued calls", STACKS / 4, |n| {
         let scheduler = Scheduler::builder().workers(1).max_blocking_threads(1).build().unwrap();
         time(|| {
