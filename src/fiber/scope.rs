@@ -161,6 +161,7 @@ impl<'scope> Scope<'scope, '_> {
         let fiber = unsafe { self.state.fibers.push(FiberState::new(&*self.state.region)).as_ref() };
         // SAFETY: the region is new. With no handlers, no `perform` can leave the fiber.
         unsafe { fiber.region.set_handlers(ptr::null()) };
+        fiber.region.mark_switching();
         Fiber { scope: &self.state, fiber, _invariant: PhantomData }
     }
 

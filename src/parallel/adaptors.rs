@@ -309,31 +309,38 @@ where
     type Item = A;
 
     fn drive<C: Consumer<A>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
-        let folder = Fold { base: (consumer, Run::apart(&plan)), identity: self.identity, step: self.step };
-        let all = self.base.drive(plan, &folder).unwrap_or_else(|| folder.begin());
+        let folder = Fold { base: (consumer, plan), identity: self.identity, step: self.step };
+        let all = self.base.drive(plan, &folder).unwrap_or_else(|| folder.begin(plan.limit));
         close(&folder.base, all)
     }
 }
 
-/// What the next consumer has made of the earlier accumulators, and the last one. That is boxed, as it may be large.
-type Folded<O, A> = (Option<O>, Box<A>);
+pub struct Folded<O, A> {
+    /// What the next consumer has made of the earlier accumulators.
+    before: Option<O>,
+    /// It is boxed, as it may be large.
+    last: Box<A>,
+    /// The limit for any loop that the next consumer runs.
+    inner_limit: Option<usize>,
+}
 
 impl<I, A, N: Fn() -> A, F> Fold<I, N, F> {
     #[inline(never)]
-    fn begin<O>(&self) -> Folded<O, A> {
-        (None, Box::new((self.identity)()))
+    fn begin<O>(&self, inner_limit: Option<usize>) -> Folded<O, A> {
+        Folded { before: None, last: Box::new((self.identity)()), inner_limit }
     }
 }
 
 #[inline(never)]
-fn close<A, C: Consumer<A>>((next, run): &(&C, Run<'_>), (before, last): Folded<C::Output, A>) -> Option<C::Output> {
+fn close<A, C: Consumer<A>>((next, plan): &(&C, Plan<'_>), folded: Folded<C::Output, A>) -> Option<C::Output> {
+    let Folded { before, last, inner_limit } = folded;
     if before.as_ref().is_some_and(C::is_final) {
         return before;
     }
-    next.consume(&mut Default::default(), run, before, std::iter::once(*last))
+    next.consume(&mut Default::default(), &Run::apart(plan, inner_limit), before, std::iter::once(*last))
 }
 
-impl<T, A: Send, C: Consumer<A>, N, F> Consumer<T> for Fold<(&C, Run<'_>), N, F>
+impl<T, A: Send, C: Consumer<A>, N, F> Consumer<T> for Fold<(&C, Plan<'_>), N, F>
 where
     N: Fn() -> A + Sync,
     F: Fn(A, T) -> A + Sync,
@@ -347,18 +354,18 @@ where
     fn consume(
         &self,
         (): &mut (),
-        _: &Run<'_>,
+        run: &Run<'_>,
         before: Option<Self::Output>,
         items: impl Iterator<Item = T>,
     ) -> Option<Self::Output> {
-        let (earlier, mut accumulator) = before.unwrap_or_else(|| self.begin());
-        *accumulator = items.fold(*accumulator, |accumulator, item| (self.step)(accumulator, item));
-        Some((earlier, accumulator))
+        let mut folded = before.unwrap_or_else(|| self.begin(run.inner_limit));
+        *folded.last = items.fold(*folded.last, |accumulator, item| (self.step)(accumulator, item));
+        Some(folded)
     }
 
-    fn merge(&self, left: Self::Output, (between, last): Self::Output) -> Self::Output {
-        (self.base.0.merge_any(close(&self.base, left), between), last)
+    fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output {
+        Folded { before: self.base.0.merge_any(close(&self.base, left), right.before), ..right }
     }
 }
 
-opaque!(Staged<I, S>, MapInit<N, F>, Zip<A, B>, FlatMap<I, F>, Fold<I, N, F>);
+opaque!(Staged<I, S>, MapInit<N, F>, Zip<A, B>, FlatMap<I, F>, Fold<I, N, F>, Folded<O, A>);

@@ -1,16 +1,17 @@
 //! A loop over any iterator, whose runners take turns at its `next`.
 
-use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
+use std::iter;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::driver::{Plan, Run};
+use super::driver::{Feed, Plan, Run};
 use super::merge::Needs;
 use super::plumbing::{Consumer, opaque};
 use super::{IntoParallelIterator, ParallelIterator};
 use crate::context::cancel;
 use crate::runtime::Worker;
 use crate::sync::Mutex;
+use crate::task::yield_now;
 
 /// Gives [`par_bridge`](Self::par_bridge) to std's iterators.
 pub trait ParallelBridge: Iterator<Item: Send> + Send + Sized {
@@ -41,31 +42,66 @@ impl<I: Iterator<Item: Send> + Send> ParallelIterator for Bridge<I> {
 
     /// It runs a loop that has one item for each runner, in which that runner takes all that it can get.
     fn drive<C: Consumer<I::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
-        let source = Mutex::new(Shared { items: self.0, taken: 0, is_open: true });
-        let takers = Takers { source, has_ended: AtomicBool::new(false), consumer, run: Run::apart(&plan) };
-        (0..plan.runners()).into_par_iter().drive(Plan { min_len: 1, ..plan }, &takers)?.output
+        let source = Mutex::new(Source { items: self.0, taken: 0, is_open: true });
+        let takers = Takers { source, queued: AtomicUsize::new(0), end: AtomicUsize::new(usize::MAX), consumer };
+        (0..plan.runners()).into_par_iter().drive(Plan { min_len: 1, feed: Some(&takers), ..plan }, &takers)?.output
     }
 }
 
-struct Shared<I> {
+struct Source<I> {
     items: I,
-    taken: u64,
+    taken: usize,
     is_open: bool,
 }
 
 struct Takers<'a, I, C> {
     /// The lock is one of ours, since `next` may wait.
-    source: Mutex<Shared<I>>,
-    /// A runner has stopped taking. This is outside the lock, which runners that wait in `next` may hold for long.
-    has_ended: AtomicBool,
+    source: Mutex<Source<I>>,
+    /// How many runners are waiting for that lock.
+    queued: AtomicUsize,
+    /// The number of the first item that is no longer wanted.
+    end: AtomicUsize,
     consumer: &'a C,
-    run: Run<'a>,
+}
+
+impl<I: Iterator, C> Takers<'_, I, C> {
+    /// The next item and its number, if one is left and `is_wanted`.
+    #[inline]
+    fn take(&self, is_wanted: impl FnOnce() -> bool) -> Option<(usize, I::Item)> {
+        Worker::give_turn_if_due();
+        cancel::checkpoint();
+        let mut source = self.source.try_lock().unwrap_or_else(|| {
+            self.queued.fetch_add(1, Relaxed);
+            let source = self.source.lock();
+            self.queued.fetch_sub(1, Relaxed);
+            source
+        });
+        // It stays closed if `next` ends or unwinds.
+        if !(std::mem::take(&mut source.is_open) && is_wanted()) {
+            return None;
+        }
+        let (number, item) = (source.taken, source.items.next()?);
+        (source.is_open, source.taken) = (true, (number + 1).min(usize::MAX - 1));
+        Some((number, item))
+    }
+}
+
+impl<I: Send, C: Sync> Feed for Takers<'_, I, C> {
+    fn wait_for_demand(&self) {
+        while self.source.lock().is_open && self.queued.load(Relaxed) > 0 {
+            yield_now();
+        }
+    }
+
+    fn is_unread(&self) -> bool {
+        self.source.try_lock().is_some_and(|source| source.is_open)
+    }
 }
 
 struct Taken<O> {
     output: Option<O>,
     /// The number of the item that has made the output final, or else the greatest.
-    ended_at: u64,
+    ended_at: usize,
 }
 
 impl<I: Iterator + Send, C: Consumer<I::Item>> Consumer<usize> for Takers<'_, I, C> {
@@ -77,30 +113,30 @@ impl<I: Iterator + Send, C: Consumer<I::Item>> Consumer<usize> for Takers<'_, I,
     fn consume(
         &self,
         state: &mut C::State,
-        run: &Run<'_>,
+        runners: &Run<'_>,
         before: Option<Self::Output>,
         _: impl Iterator<Item = usize>,
     ) -> Option<Self::Output> {
-        let latest = Cell::new(0);
-        let is_wanted = || !self.has_ended.load(Relaxed) && run.plan.is_wanted();
-        let take = || {
-            Worker::give_turn_if_due();
-            cancel::checkpoint();
-            let mut source = self.source.lock();
-            // It stays closed if `next` ends or unwinds.
-            if !std::mem::take(&mut source.is_open) || (C::NEEDS.may_end_early && !is_wanted()) {
-                return None;
+        let (mut run, mut taken) =
+            (Run { end: &self.end, ..runners.clone() }, Taken { output: None, ended_at: usize::MAX });
+        if C::NEEDS.may_end_early {
+            while let Some((number, item)) = self.take(|| self.end.load(Relaxed) == usize::MAX && run.plan.is_wanted())
+            {
+                run.items = number..number + 1;
+                taken.output = self.consumer.consume(state, &run, taken.output, iter::once(item));
+                if taken.output.as_ref().is_some_and(C::is_final) {
+                    run.end_loop();
+                    taken.ended_at = number;
+                    break;
+                }
             }
-            let item = source.items.next()?;
-            (source.is_open, source.taken) = (true, source.taken + 1);
-            latest.set(source.taken);
-            Some(item)
-        };
-        let output = self.consumer.consume(state, &self.run, None, std::iter::from_fn(take));
-        run.end_loop();
-        let is_final = output.as_ref().is_some_and(C::is_final);
-        self.has_ended.store(true, Relaxed);
-        self.merge_any(before, Some(Taken { output, ended_at: if is_final { latest.get() } else { u64::MAX } }))
+        } else {
+            let items = iter::from_fn(|| Some(self.take(|| true)?.1));
+            taken.output = self.consumer.consume(state, &run, None, items);
+        }
+        // No more runners are needed.
+        runners.end_loop();
+        self.merge_any(before, Some(taken))
     }
 
     fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, LinkedList, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::consumers::Gather;
 use super::driver::{Plan, Run};
@@ -72,6 +73,14 @@ impl FromParallelIterator<()> for () {
     }
 }
 
+impl<A: Send, B: Send, FromA: Default + Extend<A>, FromB: Default + Extend<B>> FromParallelIterator<(A, B)>
+    for (FromA, FromB)
+{
+    fn from_par_iter<I: IntoParallelIterator<Item = (A, B)>>(items: I) -> Self {
+        items.into_par_iter().unzip()
+    }
+}
+
 macro_rules! through_vec {
     ($([$($generics:tt)*] $item:ty => $collection:ty;)*) => {$(
         impl<$($generics)*> FromParallelIterator<$item> for $collection {
@@ -84,6 +93,7 @@ macro_rules! through_vec {
 
 through_vec! {
     [T: Send] T => Box<[T]>;
+    [T: Send] T => Arc<[T]>;
     [T: Send] T => VecDeque<T>;
     [T: Send] T => LinkedList<T>;
     [T: Ord + Send] T => BinaryHeap<T>;

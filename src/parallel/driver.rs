@@ -1,7 +1,7 @@
 //! Sharing a loop among a bounded number of runners. This knows only indices, so it is compiled once.
 //!
 //! A loop is cut into about a thousand *blocks*. A *runner* claims a *run* of one block or a few, has the items of that
-//! run one after another, and claims again. The caller is the first runner. Each runner offers two more as the second
+//! run one after another, and claims again. The caller is the first runner. Each runner offers a few more as the second
 //! sides of `join`s, until the loop's limit is reached, so one starts whenever a worker is free or an item waits.
 //!
 //! The unclaimed blocks are ranges. The first runners, about one for each worker, own a range each: they claim from its
@@ -15,8 +15,9 @@
 use std::ops::{ControlFlow, Range};
 use std::panic::Location;
 
-use std::sync::atomic::AtomicUsize;
+use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::merge::Needs;
@@ -24,7 +25,8 @@ use super::ranges::Ranges;
 use crate::base::Defer;
 use crate::context::{self, Region, cancel};
 use crate::fiber::StackSize;
-use crate::runtime::{self, LoopWatch, Runtime, Worker};
+use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
+use crate::sys::CpuClock;
 use crate::task::{join_helper, stack};
 use crate::wait::Site;
 
@@ -32,6 +34,8 @@ use crate::wait::Site;
 const BLOCKS: usize = 1000;
 /// How many items may be in flight for each worker, unless a limit is given.
 const RUNNERS_PER_WORKER: usize = 4;
+/// How many others each runner offers. Sleeping workers are woken in a tree of the same branching.
+const OFFERS: usize = 3;
 /// The longest block of a loop that may end early, and so may be endless.
 const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
 /// A claim costs as much as a hundred vectorised items. So a runner that finds a short loop's blocks cheap claims as
@@ -43,19 +47,29 @@ const RUN_GROWTH: usize = 16;
 const DEEPEST_ON_THREAD_STACK: usize = 16;
 
 /// What the adaptors of an iterator ask of its loop.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Plan<'a> {
     pub(super) site: Site,
     pub(super) limit: Option<usize>,
     pub(super) min_len: usize,
     /// The run that this loop is part of, under `flat_map`.
     pub(super) outer: Option<&'a Run<'a>>,
+    pub(super) feed: Option<&'a dyn Feed>,
+}
+
+/// A source of unknown length, whose loop has one index for each runner.
+pub(super) trait Feed: Sync {
+    /// Waits until another runner would not just queue for an item.
+    fn wait_for_demand(&self);
+
+    /// Whether it has not ended, and nobody is asking it for an item. It does not wait.
+    fn is_unread(&self) -> bool;
 }
 
 impl Plan<'_> {
     #[track_caller]
     pub(super) fn new() -> Self {
-        Plan { site: Location::caller(), limit: None, min_len: 1, outer: None }
+        Plan { site: Location::caller(), limit: None, min_len: 1, outer: None, feed: None }
     }
 
     /// False once a loop around this one has no more use for it.
@@ -78,14 +92,23 @@ pub(super) fn count_workers(runtime: &Runtime) -> usize {
 pub struct Run<'a> {
     pub(super) items: Range<usize>,
     pub(super) plan: &'a Plan<'a>,
-    end: &'a AtomicUsize,
+    /// The first item of the loop that is no longer wanted.
+    pub(super) end: &'a AtomicUsize,
+    /// One runner's share of the loop's limit, if it has been given one.
+    pub(super) inner_limit: Option<usize>,
+}
+
+impl fmt::Debug for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("site", &self.site).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Run<'a> {
-    /// For items that have no indices, and whose source sees to an early end by itself.
-    pub(super) fn apart(plan: &'a Plan<'a>) -> Run<'a> {
+    /// For items that have no indices, and that nothing skips.
+    pub(super) fn apart(plan: &'a Plan<'a>, inner_limit: Option<usize>) -> Run<'a> {
         static NO_END: AtomicUsize = AtomicUsize::new(usize::MAX);
-        Run { items: 0..0, plan, end: &NO_END }
+        Run { items: 0..0, plan, end: &NO_END, inner_limit }
     }
 
     /// False once an earlier item has ended the loop.
@@ -101,7 +124,7 @@ impl<'a> Run<'a> {
 
     /// The plan for a loop inside one of these items. A limit counts the items of both loops together.
     pub(super) fn inner_plan(&'a self) -> Plan<'a> {
-        Plan { site: self.plan.site, limit: self.plan.limit.and(Some(1)), min_len: 1, outer: Some(self) }
+        Plan { site: self.plan.site, limit: self.inner_limit, min_len: 1, outer: Some(self), feed: None }
     }
 }
 
@@ -119,9 +142,14 @@ pub(super) struct Loop<'a> {
     runners: usize,
     /// How many runners own a range.
     owners: usize,
-    /// The first item that is no longer wanted.
     end: AtomicUsize,
-    watch: LoopWatch<'a>,
+    /// Every block has been claimed.
+    is_drained: AtomicBool,
+    /// An item that waits may be holding up others of its own run.
+    has_long_runs: AtomicBool,
+    is_watched: AtomicBool,
+    /// The clock of a caller that is no worker.
+    callers_clock: Option<CpuClock>,
     helpers_started: AtomicUsize,
     ranges: Ranges,
     runtime: &'a Runtime,
@@ -168,7 +196,12 @@ impl<'a> Loop<'a> {
             // The caller may be no worker.
             owners: if needs.may_end_early || plan.limit.is_some() || blocks <= limit { 1 } else { workers + 1 },
             end: AtomicUsize::new(usize::MAX),
-            watch: LoopWatch::new(runtime, plan.site, limit, block_len > 1),
+            is_drained: AtomicBool::new(false),
+            has_long_runs: AtomicBool::new(block_len > 1),
+            is_watched: AtomicBool::new(false),
+            callers_clock: Worker::with_current(
+                |worker| if worker.is_none() { CpuClock::of_this_thread() } else { None },
+            ),
             helpers_started: AtomicUsize::new(0),
             ranges: Ranges::new(blocks),
             runtime,
@@ -178,12 +211,19 @@ impl<'a> Loop<'a> {
     /// Calls `work` once for each runner that starts, and returns when all have ended.
     #[inline]
     pub(super) fn run(&self, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
-        let _stop_watch = Defer(|| self.watch.stop());
+        let _stop_watching = Defer(|| {
+            if self.is_watched.load(Relaxed) {
+                self.runtime.loops.remove(self);
+            }
+        });
         if self.runners == 1 {
             self.watch_for_stall();
         }
-        let lead = || self.run_runner(Some(0), work);
-        let share = || join_helper(self.plan.site, &lead, &|| self.help(self.runners - 1, work));
+        let share = |region: &Region| {
+            let team = Team { shared: self, region, work };
+            join_helper(self.plan.site, &|| team.run(Some(0)), &|| team.help(self.runners - 1));
+        };
+        let share = || cancel::apart_from_panics(|| context::nest(share));
         match context::with_current(new_stack_size) {
             None => share(),
             Some(size) => stack::on_new_stack(size, share),
@@ -191,39 +231,75 @@ impl<'a> Loop<'a> {
     }
 
     fn watch_for_stall(&self) {
-        if self.len > self.runners {
-            // SAFETY: this is called during `run`, which stops the watch on every way out.
-            unsafe { self.watch.start() };
+        let may_hold_back = self.len > self.runners || self.plan.feed.is_some();
+        if may_hold_back && !self.is_watched.load(Relaxed) && !self.is_watched.swap(true, Relaxed) {
+            // SAFETY: this is called during `run`, which removes the loop on every way out.
+            unsafe { self.runtime.loops.add(self) };
+            self.runtime.watch_for_stalls();
         }
     }
 
+    #[inline]
+    pub(super) fn first_item_of(&self, block: usize) -> usize {
+        if block >= self.blocks { self.len } else { block * self.block_len }
+    }
+}
+
+impl WatchedLoop for Loop<'_> {
+    fn held(&self) -> Option<HeldLoop> {
+        let has_unstarted = || !self.is_drained.load(Relaxed) || self.has_long_runs.load(Relaxed);
+        let callers_time = self.callers_clock.and_then(CpuClock::read);
+        let held = HeldLoop { site: self.plan.site, limit: self.runners, callers_time };
+        self.plan.feed.map_or_else(has_unstarted, Feed::is_unread).then_some(held)
+    }
+}
+
+/// The runners of a loop.
+struct Team<'a> {
+    shared: &'a Loop<'a>,
+    /// It is around them all.
+    region: &'a Region,
+    work: &'a (dyn Fn(&mut Runner<'_>) + Sync),
+}
+
+impl Team<'_> {
     /// Becomes a runner, and offers the rest of these many `runners`.
     #[inline]
-    fn help(&self, runners: usize, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
-        if runners == 0 || self.watch.is_drained() {
+    fn help(&self, runners: usize) {
+        let shared = self.shared;
+        if runners == 0 || shared.is_drained.load(Relaxed) {
             return;
         }
-        self.watch_for_stall();
         let mut own = Some(0);
-        if self.owners > 1 {
-            own = Some(self.helpers_started.fetch_add(1, Relaxed) + 1).filter(|&index| index < self.owners);
+        if shared.owners > 1 {
+            own = Some(shared.helpers_started.fetch_add(1, Relaxed) + 1).filter(|&index| index < shared.owners);
             // The caller and the first helper have a part each, and so has every worker that is about to come.
-            self.ranges.deal(self.owners, || self.owners.min(2 + self.runtime.idle_workers()));
+            shared.ranges.deal(shared.owners, || shared.owners.min(2 + shared.runtime.idle_workers()));
         }
-        let run = || self.run_runner(own, work);
-        let offer = |runners: usize, meanwhile: &dyn Fn()| match runners {
-            0 => meanwhile(),
-            _ => join_helper(self.plan.site, meanwhile, &|| self.help(runners, work)),
-        };
-        offer(runners / 2, &|| offer((runners - 1) / 2, &run));
+        shared.plan.feed.inspect(|feed| feed.wait_for_demand());
+        self.offer(runners - 1, OFFERS, &|| {
+            shared.watch_for_stall();
+            self.run(own);
+        });
     }
 
-    fn run_runner(&self, own: Option<usize>, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
-        // The cancellation that follows a panic reaches the other runners only as their `join`s end, one by one.
-        let stop_others = Defer(|| self.end.store(0, Relaxed));
-        let (run, is_learning) = (Run { items: 0..0, plan: self.plan, end: &self.end }, self.longest_run > 1);
-        work(&mut Runner {
-            shared: self,
+    /// Offers these many `runners`, in that many `parts`, while it runs `meanwhile`.
+    fn offer(&self, runners: usize, parts: usize, meanwhile: &dyn Fn()) {
+        if runners == 0 {
+            return meanwhile();
+        }
+        let part = runners.div_ceil(parts);
+        join_helper(self.shared.plan.site, &|| self.offer(runners - part, parts - 1, meanwhile), &|| self.help(part));
+    }
+
+    fn run(&self, own: Option<usize>) {
+        // The `join`s would pass a failure on only one by one, each when the runners below it have ended.
+        let (shared, cancel_others) = (self.shared, Defer(|| self.region.cancel()));
+        let inner_limit = shared.plan.limit.map(|limit| limit / shared.runners);
+        let run = Run { items: 0..0, plan: shared.plan, end: &shared.end, inner_limit };
+        let is_learning = shared.longest_run > 1;
+        (self.work)(&mut Runner {
+            shared,
             own,
             run,
             block: 0,
@@ -233,13 +309,16 @@ impl<'a> Loop<'a> {
             is_learning,
             run_began: None,
         });
-        std::mem::forget(stop_others);
-        self.watch.note_drained();
+        std::mem::forget(cancel_others);
+        set_once(&shared.is_drained);
     }
+}
 
-    #[inline]
-    pub(super) fn first_item_of(&self, block: usize) -> usize {
-        if block >= self.blocks { self.len } else { block * self.block_len }
+/// Every runner reads the flag's cache line, which a needless store would take from them.
+#[inline]
+fn set_once(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
     }
 }
 
@@ -299,7 +378,7 @@ impl Runner<'_> {
         }
         self.block = blocks.start;
         self.run.items = blocks.start * shared.block_len..shared.first_item_of(blocks.end);
-        // A loop that can end early has one range, so what is left of it is later still. After a panic nothing matters.
+        // A loop that can end early has one range, so what is left of it is later still.
         if blocks.is_empty() || !self.run.is_wanted() || (shared.plan.outer.is_some() && !shared.plan.is_wanted()) {
             self.run.items = 0..0;
             return false;
@@ -317,7 +396,7 @@ impl Runner<'_> {
         self.stride = self.shared.longest_run.min(self.stride << growth.ilog2());
         self.is_learning = growth == RUN_GROWTH && self.stride < self.shared.longest_run;
         if growth > 1 {
-            self.shared.watch.note_long_runs();
+            set_once(&self.shared.has_long_runs);
         }
     }
 

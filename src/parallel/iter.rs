@@ -44,6 +44,7 @@ pub trait ParallelIterator: Sized + Send {
 
     /// Sets how many items may be in flight, in place of four for each worker: fewer to save memory or descriptors,
     /// more to overlap waits. It holds for the whole chain, wherever it stands, and blocks then start in order.
+    /// Under [`flat_map`](Self::flat_map) it is divided evenly among the outer items that are in flight.
     ///
     /// ```
     /// use marline::prelude::*;
@@ -85,7 +86,8 @@ pub trait ParallelIterator: Sized + Send {
         Staged(self, FilterMap(f))
     }
 
-    /// The items of the parallel iterators that `f` gives. Each is a loop of its own inside this one, so
+    /// The items of the parallel iterators that `f` gives. Each is a loop of its own inside this one, with its own
+    /// four items for each worker unless there is a `limit`. So
     /// [`flat_map_iter`](Self::flat_map_iter) is faster where they are short.
     fn flat_map<F: Fn(Self::Item) -> R + Send + Sync, R: IntoParallelIterator>(self, f: F) -> FlatMap<Self, F> {
         FlatMap(self, f)

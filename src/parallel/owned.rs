@@ -45,6 +45,13 @@ impl<T> Owned<T> {
     }
 }
 
+impl<T: Clone + Sync> Clone for Owned<T> {
+    fn clone(&self) -> Self {
+        // SAFETY: a loop takes the iterator by value, so none has begun and every item is there.
+        Owned::new(unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), self.len) }.to_vec())
+    }
+}
+
 fn mark_taken(words: &[AtomicU64], mut items: Range<usize>) {
     while !items.is_empty() {
         let count = items.len().min(64 - items.start % 64);

@@ -206,3 +206,12 @@ impl<'a, T> ChunksExact<'a, T> {
         self.slice.chunks_exact(self.size).remainder()
     }
 }
+
+impl<T: Send> ChunksExactMut<'_, T> {
+    /// The elements that are in no chunk.
+    pub fn remainder(&mut self) -> &mut [T] {
+        let len = self.slice.length();
+        // SAFETY: no loop has these elements, and the result borrows `self`.
+        unsafe { self.slice.part(len - len % self.size, len) }
+    }
+}

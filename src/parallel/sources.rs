@@ -77,7 +77,7 @@ where
 }
 
 /// What the functions of [`parallel`](super) go over: every parallel iterator, and all that std has which is
-/// [`IntoParallelIterator`].
+/// [`IntoParallelIterator`]. A collection of your own may implement both.
 ///
 /// Of the ranges that exclude their end, only `Range<usize>` is one, so that `0..n` counts in `usize` unless told
 /// otherwise. Call `into_par_iter` on the others.
@@ -157,6 +157,8 @@ conversions! {
     ['a, K: Sync, V: Sync, S] &'a HashMap<K, V, S> => Owned<(&'a K, &'a V)>, Owned::new;
     ['a, K: Sync, V: Send, S] &'a mut HashMap<K, V, S> => Owned<(&'a K, &'a mut V)>, Owned::new;
     [T: Send] Option<T> => Owned<T>, Owned::new;
+    ['a, T: Sync] &'a Option<T> => Owned<&'a T>, Owned::new;
+    ['a, T: Send] &'a mut Option<T> => Owned<&'a mut T>, Owned::new;
     [T: Send, E] Result<T, E> => Owned<T>, Owned::new;
 }
 
@@ -283,7 +285,7 @@ impl<'a, T> IterMut<'a, T> {
     }
 
     /// # Safety
-    /// No element is asked for twice.
+    /// No element is in two results at once.
     #[inline]
     pub(super) unsafe fn part(&self, start: usize, end: usize) -> &'a mut [T] {
         assert!(start <= end && end <= self.0.len());

@@ -11,7 +11,11 @@ use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel};
 use crate::runtime::{self, Worker};
 use crate::sync::{Event, Mutex};
-use crate::task::{Scope, checkpoint, scope};
+use crate::task::{Scope, checkpoint, scope, with_stack};
+
+/// The stack that a sink which is called from a thread's own may be counting on. `with_stack` gives twice what it is
+/// asked for.
+const MAIN_THREAD_STACK: usize = 8 << 20;
 
 /// Calls `f` on the items of any iterator in parallel, and gives the results to `sink` in order. It may wait, and is a
 /// cancellation point.
@@ -22,7 +26,8 @@ use crate::task::{Scope, checkpoint, scope};
 ///
 /// The iterator and `sink` run on the calling thread, so neither has to be `Send`. Finished results go to `sink` before
 /// each `next`, and while `next` is in one of marline's waits, unless the call is inside an effect handler, a generator
-/// or a fiber of your own. The calls of `f` are made by the tasks of a [`scope`].
+/// or a fiber of your own. So `next` must not wait while it has borrowed a `RefCell` that `sink` needs. The calls of
+/// `f` are made by the tasks of a [`scope`], and may share their task-locals.
 ///
 /// ```
 /// use std::fmt::Write;
@@ -60,13 +65,10 @@ fn run<T: Send, R: Send>(
     let window = Window { f, state: SpinLock::default(), for_caller: Event::auto(), for_stand_in: Event::auto() };
     let outlet = Outlet { window: &window, sink: Mutex::new(sink), in_flight: Cell::new(0), end: RefCell::new(None) };
     // A stack that can be suspended by its own code may leave a stand-in running for good.
-    let may_have_stand_in = context::with_current(|region| {
-        let stacks = [region, region.strand_root()].map(|it| it.env().stack.map(std::ptr::from_ref));
-        region.handlers().is_null() && stacks[0] == stacks[1]
-    });
+    let may_have_stand_in = !context::with_current(Region::may_leave_stack);
     let mut run = || unwind::catch(|| scope(|scope| outlet.feed(scope, next, limit, may_have_stand_in))).err();
     let thrown = cancel::shield_if_unwinding(|| {
-        // SAFETY: only `switch_to` could leave this stack, and then the thread cannot end this call before it is back.
+        // SAFETY: only `switch_to` could leave this stack, for a fiber that is made and ended inside this call.
         if may_have_stand_in { unsafe { runtime::with_fibers(run) } } else { run() }
     });
     match (outlet.end.take(), thrown) {
@@ -198,10 +200,16 @@ impl<T: Send, R: Send> Outlet<'_, T, R> {
     }
 
     fn stand_in(&self, sinking: &Region, reading: &Region) {
-        let serve = |_: &Region| {
+        let feed_sink = || {
+            self.drain();
             while !self.has_ended() && self.window.wait_as_stand_in() {
                 self.drain();
             }
+        };
+        let serve = |_: &Region| match self.window.wait_as_stand_in() {
+            true if sinking.env().stack.is_none() => with_stack(MAIN_THREAD_STACK / 2, feed_sink),
+            true => feed_sink(),
+            false => {}
         };
         let outcome = context::with_current(|own| {
             let Env { stack, hooks, panics_outside, record, .. } = *own.env();

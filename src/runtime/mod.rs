@@ -66,7 +66,7 @@ pub(crate) mod workerless;
 
 pub(crate) use blocking::Call;
 pub(crate) use fork::refuse_foreign_origin;
-pub(crate) use inspect::{Activity, HeldLoop, LoopWatch, Moment, Observed, Observer, ParkedWait, TaskRecord};
+pub(crate) use inspect::{Activity, HeldLoop, Moment, Observed, Observer, ParkedWait, TaskRecord, WatchedLoop};
 pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};

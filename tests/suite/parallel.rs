@@ -234,3 +234,18 @@ fn a_short_sleep_ends_while_its_worker_is_inside_a_long_map() {
         assert!(late.iter().filter(|&&late| late).count() > LEN / 2);
     });
 }
+
+#[test]
+fn a_panic_cancels_every_item_before_any_has_to_end() {
+    each_pool(|_| {
+        let (lock, started) = (marline::sync::Mutex::new(()), WaitGroup::new(4));
+        let item = |n| {
+            let _held = (n == 0).then(|| lock.lock());
+            let _needs_lock = (n > 1).then(|| OnDrop::new(|| drop(lock.lock())));
+            started.done();
+            started.wait();
+            if n == 1 { throw("one") } else { sleep(Duration::MAX) }
+        };
+        assert_eq!(panic_message(|| for_each(0..4, item)), "one");
+    });
+}

@@ -148,22 +148,26 @@ fn a_plain_thread_needs_no_worker_to_finish_a_loop() {
 
 #[test]
 fn a_loop_that_its_bound_holds_back_is_reported() {
-    let exits = crate::support::in_children(&[(100, false), (100, true), (LEN, false)], |(len, is_in_task)| {
-        let (report, later_has_run) =
-            (std::sync::Arc::new(std::sync::OnceLock::new()), std::sync::Arc::new(Event::manual()));
-        let (text, release) = (report.clone(), later_has_run.clone());
-        let on_stall = move |dump: &marline::diagnostics::Dump| (text.set(dump.to_string()), release.signal()).1;
-        Scheduler::builder().workers(1).on_stall(Duration::from_millis(50), on_stall).build_default().unwrap();
-        // Of the long loop, one item waits for the next of its own block.
-        let last = if len == LEN { 1 } else { len - 1 };
-        let run = move || for_each(0..len, |n| _ = (n < last).then(|| later_has_run.wait()));
-        if is_in_task {
-            spawn(run).join().unwrap()
-        } else {
-            run()
-        }
-        let report = report.get().unwrap();
-        assert!(report.contains("whose limit is 4, holds items back") && report.contains(file!()), "{report}");
-    });
+    let exits =
+        crate::support::in_children(&[(100, false), (100, true), (LEN, false), (0, true)], |(len, is_in_task)| {
+            let (report, later_has_run) =
+                (std::sync::Arc::new(std::sync::OnceLock::new()), std::sync::Arc::new(Event::manual()));
+            let (text, release) = (report.clone(), later_has_run.clone());
+            let on_stall = move |dump: &marline::diagnostics::Dump| (text.set(dump.to_string()), release.signal()).1;
+            Scheduler::builder().workers(1).on_stall(Duration::from_millis(50), on_stall).build_default().unwrap();
+            // Of the long loop, one item waits for the next of its own block.
+            let item = move |n| _ = (n < if len == LEN { 1 } else { 99 }).then(|| later_has_run.wait());
+            let run = move || if len == 0 { (0..100).par_bridge().for_each(item) } else { for_each(0..len, item) };
+            if is_in_task {
+                spawn(run).join().unwrap()
+            } else {
+                run()
+            }
+            let report = report.get().unwrap();
+            assert!(
+                report.contains("whose limit is 4, may be holding items back") && report.contains(file!()),
+                "{report}"
+            );
+        });
     exits.iter().for_each(crate::common::Exit::assert_finished);
 }

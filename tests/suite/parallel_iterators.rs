@@ -71,6 +71,8 @@ fn the_parts_of_a_slice_are_those_of_std() {
             assert_eq!(ours.par_chunks_exact(size).collect::<Vec<_>>(), Vec::from_iter(std.chunks_exact(size)));
             assert_eq!(ours.par_chunks_exact(size).remainder(), std.chunks_exact(size).remainder());
             assert_eq!(ours.par_windows(size).collect::<Vec<_>>(), Vec::from_iter(std.windows(size)));
+            assert_eq!(ours.par_chunks_exact_mut(size).remainder(), std.chunks_exact(size).remainder());
+            assert_eq!(ours.clone().into_par_iter().clone().collect::<Vec<_>>(), std);
             ours.par_chunks_mut(size).for_each(<[_]>::reverse);
             std.chunks_mut(size).for_each(<[_]>::reverse);
             ours.par_chunks_exact_mut(size).for_each(|chunk| chunk[0] += 1);
@@ -143,6 +145,8 @@ fn a_find_ends_endless_inner_loops_and_an_endless_bridge() {
         let is_wanted = |&(outer, inner): &(u64, u64)| outer == 0 && inner == 70_000;
         let nested = (0..4).into_par_iter().flat_map(|outer| (0..=u64::MAX).into_par_iter().map(move |it| (outer, it)));
         assert_eq!(nested.find_first(is_wanted), Some((0, 70_000)));
+        let bridged = (0..4).par_bridge().flat_map(|outer| (0..=u64::MAX).into_par_iter().map(move |it| (outer, it)));
+        assert_eq!(bridged.find_first(is_wanted), Some((0, 70_000)));
         let serial = (0..4).into_par_iter().flat_map_iter(|outer| (0..).map(move |it| (outer, it)));
         assert_eq!(serial.find_first(is_wanted), Some((0, 70_000)));
         assert_eq!((0..).par_bridge().limit(usize::MAX).find_first(|&n| n >= 5000), Some(5000));
@@ -170,5 +174,27 @@ fn the_traits_serve_as_bounds() {
     with_pool(1, |_| {
         assert_eq!(doubled(numbered(3).zip(5..9).map(|(_, n)| n)).collect::<Vec<_>>(), [10, 12, 14]);
         assert_eq!(marline::parallel::map(doubled([1, 2]), |n| n + 1), [3, 5]);
+    });
+}
+
+#[test]
+fn a_limit_is_divided_among_the_loops_of_a_flat_map() {
+    each_pool(|_| {
+        let everyone = marline::sync::Barrier::new(60);
+        (0..2).into_par_iter().flat_map(|_| 0..30).limit(60).for_each(|_| _ = everyone.wait());
+        let alone = marline::sync::Mutex::new(());
+        let item = |_| alone.try_lock().map(|_held| marline::yield_now()).is_some();
+        assert!((0..9).into_par_iter().limit(1).fold(|| (), |(), _| ()).flat_map(|()| 0..30).all(item));
+    });
+}
+
+#[test]
+fn a_bridge_holds_few_stacks_while_its_source_is_idle() {
+    with_pool(2, |scheduler| {
+        let source = (0..200).inspect(|_| {
+            marline::sleep(std::time::Duration::from_micros(50));
+            assert!(scheduler.metrics().stacks < 100);
+        });
+        assert_eq!(source.par_bridge().limit(usize::MAX).count(), 200);
     });
 }

@@ -129,6 +129,7 @@ fn from_everywhere(test: fn()) {
         test();
         marline::spawn(test).join().unwrap();
         task::isolate(test);
+        task::with_stack(4 << 20, test);
     });
     watchdog(test);
 }

@@ -61,6 +61,8 @@ const CLEANUP: u32 = 1 << 14;
 const TOLD: u32 = 1 << 15;
 /// The region of a `timeout` that may expire.
 const TIMED: u32 = 1 << 16;
+/// It is the region of a fiber of the user's, whose code may switch to another.
+const SWITCHES: u32 = 1 << 17;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -354,6 +356,15 @@ impl Region {
             // SAFETY: a region that another thread could move stays in place while `moves` is held.
             region = unsafe { region.parent() }?;
         }
+    }
+
+    /// Whether the code in this region can leave its stack by itself, through an effect or a switch of fibers.
+    pub(crate) fn may_leave_stack(&self) -> bool {
+        !self.handlers().is_null() || self.is_below(SWITCHES, |region| region.strand.is_null())
+    }
+
+    pub(crate) fn mark_switching(&self) {
+        self.state.fetch_or(SWITCHES, Relaxed);
     }
 
     /// Whether this region is `ancestor`, or is below it.

@@ -8,7 +8,7 @@ mod registry;
 
 #[cfg(feature = "backtrace")]
 pub(super) use backtrace::{BacktraceRequests, TaskBacktrace};
-pub(crate) use loops::{HeldLoop, LoopWatch, WatchedLoops};
+pub(crate) use loops::{HeldLoop, WatchedLoop, WatchedLoops};
 pub(crate) use observer::{Moment, Observed, Observer};
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub(super) use registry::{FiberEntry, FiberRegistry, RegistryOwner};
