@@ -29,6 +29,11 @@ pub enum Priority {
 }
 
 impl Priority {
+    /// The next above this one.
+    pub(crate) fn higher(self) -> Option<Priority> {
+        PRIORITIES.into_iter().rev().find(|priority| priority.outranks(self))
+    }
+
     #[inline(always)]
     pub(crate) fn outranks(self, other: Priority) -> bool {
         (self as u8) < other as u8

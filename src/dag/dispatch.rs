@@ -36,7 +36,10 @@ pub(super) fn run_nodes<C: ?Sized + Sync>(run: &mut Run<'_, C>, plan: &Plan) {
         limiter: Limiter::new(plan),
         here: HereQueue::new(plan.count_here()),
     };
-    let checked = task::scope(|scope| plan.check_places(&run.outputs.shape, scope).map(|()| dispatcher.begin(scope)));
+    let checked = task::scope(|scope| {
+        scope.start_newest_first();
+        plan.check_places(&run.outputs.shape, scope).map(|()| dispatcher.begin(scope))
+    });
     if let Err(reason) = checked {
         panic!("{reason}");
     }

@@ -65,7 +65,10 @@ pub(super) fn run<C: ?Sized + Sync>(
         failures: Mutex::default(),
     };
     match plan {
-        None => task::scope(|scope| run.spread(scope, &Fan::new(shape.roots()))),
+        None => task::scope(|scope| {
+            scope.start_newest_first();
+            run.spread(scope, &Fan::new(shape.roots()))
+        }),
         Some(plan) => dispatch::run_nodes(&mut run, plan),
     }
     if run.outputs.unfinished().next().is_none() {

@@ -176,6 +176,7 @@ impl<T, S, R: Send, N: Fn() -> S + Send + Sync, F: Fn(&mut S, T) -> R + Send + S
 pub enum Tuning {
     Limit(usize),
     MinLen(usize),
+    MaxLen(usize),
 }
 
 impl<T: Send> Stage<T> for Tuning {
@@ -193,6 +194,7 @@ impl<T: Send> Stage<T> for Tuning {
     fn change<'a>(&self, plan: Plan<'a>) -> Plan<'a> {
         match *self {
             Tuning::Limit(limit) => Plan { limit: Some(plan.limit.unwrap_or(limit).min(limit)), ..plan },
+            Tuning::MaxLen(len) => Plan { max_len: plan.max_len.min(len), ..plan },
             Tuning::MinLen(len) => Plan { min_len: plan.min_len.max(len), ..plan },
         }
     }

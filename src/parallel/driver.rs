@@ -29,18 +29,18 @@ use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
 use crate::task::{join_helper, stack};
 use crate::wait::Site;
+use crate::wake::WAKE_BRANCHES;
 
 /// The fewest blocks of a loop that has as many items. This bounds both the imbalance and the delay of a cancellation.
 const BLOCKS: usize = 1000;
 /// How many items may be in flight for each worker, unless a limit is given.
 const RUNNERS_PER_WORKER: usize = 4;
-/// How many others each runner offers. Sleeping workers are woken in a tree of the same branching.
-const OFFERS: usize = 3;
+
 /// The longest block of a loop that may end early, and so may be endless.
 const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
 /// A claim costs as much as a hundred vectorised items. So a runner that finds a short loop's blocks cheap claims as
 /// many as take this long, with at most this many items.
-const CHEAP_RUN: (Duration, usize) = (Duration::from_micros(2), 256);
+const CHEAP_RUN: (Duration, usize) = (Duration::from_micros(if cfg!(debug_assertions) { 30 } else { 2 }), 256);
 /// How much longer a run may be than the last, which is all that the runner has seen of the items' cost.
 const RUN_GROWTH: usize = 16;
 /// How many regions may nest on a thread's own stack, whose size is not known, before a loop moves off it.
@@ -51,7 +51,9 @@ const DEEPEST_ON_THREAD_STACK: usize = 16;
 pub struct Plan<'a> {
     pub(super) site: Site,
     pub(super) limit: Option<usize>,
+    /// Bounds on the length of a block. The first counts for more.
     pub(super) min_len: usize,
+    pub(super) max_len: usize,
     /// The run that this loop is part of, under `flat_map`.
     pub(super) outer: Option<&'a Run<'a>>,
     pub(super) feed: Option<&'a dyn Feed>,
@@ -69,7 +71,7 @@ pub(super) trait Feed: Sync {
 impl Plan<'_> {
     #[track_caller]
     pub(super) fn new() -> Self {
-        Plan { site: Location::caller(), limit: None, min_len: 1, outer: None, feed: None }
+        Plan { site: Location::caller(), limit: None, min_len: 1, max_len: usize::MAX, outer: None, feed: None }
     }
 
     /// False once a loop around this one has no more use for it.
@@ -124,7 +126,14 @@ impl<'a> Run<'a> {
 
     /// The plan for a loop inside one of these items. A limit counts the items of both loops together.
     pub(super) fn inner_plan(&'a self) -> Plan<'a> {
-        Plan { site: self.plan.site, limit: self.inner_limit, min_len: 1, outer: Some(self), feed: None }
+        Plan {
+            site: self.plan.site,
+            limit: self.inner_limit,
+            min_len: 1,
+            max_len: usize::MAX,
+            outer: Some(self),
+            feed: None,
+        }
     }
 }
 
@@ -166,7 +175,7 @@ impl<'a> Loop<'a> {
         };
         let even = if needs.may_end_early { even.min(LONGEST_SEARCH_BLOCK) } else { even };
         // A vectorised loop has no slow tail if its length is round.
-        let block_len = if even > 64 { even / 64 * 64 } else { even }.max(plan.min_len);
+        let block_len = if even > 64 { even / 64 * 64 } else { even }.min(plan.max_len).max(plan.min_len);
         let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
         let blocks = blocks.max(1);
 
@@ -183,7 +192,7 @@ impl<'a> Loop<'a> {
             1
         } else {
             let longest = cell_log2.map_or(CHEAP_RUN.1 / block_len, |log2| 1 << log2);
-            longest.min(blocks / plan.limit.unwrap_or(2 * workers)).max(1)
+            longest.min(plan.max_len / block_len).min(blocks / plan.limit.unwrap_or(2 * workers)).max(1)
         };
         Loop {
             plan,
@@ -277,7 +286,7 @@ impl Team<'_> {
             shared.ranges.deal(shared.owners, || shared.owners.min(2 + shared.runtime.idle_workers()));
         }
         shared.plan.feed.inspect(|feed| feed.wait_for_demand());
-        self.offer(runners - 1, OFFERS, &|| {
+        self.offer(runners - 1, WAKE_BRANCHES, &|| {
             shared.watch_for_stall();
             self.run(own);
         });

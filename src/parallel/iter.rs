@@ -329,4 +329,9 @@ pub trait IndexedParallelIterator: ParallelIterator {
     fn with_min_len(self, len: usize) -> Staged<Self, Tuning> {
         Staged(self, Tuning::MinLen(len))
     }
+
+    /// Makes each block at most this long, for a long loop whose slow items may be neighbours.
+    fn with_max_len(self, len: usize) -> Staged<Self, Tuning> {
+        Staged(self, Tuning::MaxLen(len))
+    }
 }

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use crate::base::IgnorePoison;
 use crate::context::cancel;
+use crate::runtime::Worker;
 use crate::task::Deferred;
 use crate::wait::{Reason, Wait, WaitQueue};
 
@@ -40,7 +45,11 @@ pub struct Ticket {
 }
 
 #[derive(Default)]
-struct Queue(Mutex<Outstanding>);
+struct Queue {
+    outstanding: Mutex<Outstanding>,
+    /// The number of the last ticket to have been called, for those that poll. It wraps round.
+    called: CachePadded<AtomicUsize>,
+}
 
 #[derive(Default)]
 struct Outstanding {
@@ -62,7 +71,7 @@ struct Call {
 
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, Outstanding> {
-        self.0.lock().ignore_poison()
+        self.outstanding.lock().ignore_poison()
     }
 
     /// Removes a ticket, and calls the next if that makes it first.
@@ -70,10 +79,12 @@ impl Queue {
         let mut outstanding = self.lock();
         outstanding.tickets.remove(&number)?;
         let mut next = outstanding.tickets.first_entry().filter(|first| *first.key() > number)?;
+        let called = *next.key();
         let (is_called, call) = (Arc::clone(&next.get().is_called), next.get_mut().on_call.take());
         drop(outstanding);
         let mut is_called = is_called.lock();
         *is_called = true;
+        self.called.store(called as usize, Relaxed);
         is_called.notify_all();
         call
     }
@@ -123,6 +134,11 @@ impl Ticket {
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let wait = Wait::begin_sharing(Reason::Ticket, timeout);
+        // A worker that parked this task would start another, and hold up every later ticket until that ended.
+        let ahead = || (self.number as usize).wrapping_sub(self.queue.called.load(Relaxed));
+        if !timeout.is_zero() && !self.try_wait() {
+            Worker::poll_for_others(ahead);
+        }
         let is_called = self.is_called.lock();
         *is_called || is_called.wait(&wait)
     }

@@ -10,7 +10,7 @@ use crate::context::spans::Inherited;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Offer, Worker, isolate};
+use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
 
 /// One closure of a `join`, whose result takes its place. Dropping this drops neither.
@@ -105,14 +105,12 @@ pub(super) struct ForkOps {
     job: JobOps,
     side: SideOps,
     side_offset: usize,
-    /// The closure is that of a `join_helper`: it gives `()`, and needs no drop.
-    is_helper: bool,
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     pub(super) const fn ops(is_helper: bool) -> ForkOps {
-        let job = JobOps { settle_if_cancelled, ..JobOps::new(run_queued) };
-        ForkOps { job, side: Side::<B, R>::OPS, side_offset: offset_of!(Self, side), is_helper }
+        let job = JobOps { settle_if_cancelled, is_optional: is_helper, ..JobOps::new(run_queued) };
+        ForkOps { job, side: Side::<B, R>::OPS, side_offset: offset_of!(Self, side) }
     }
 
     /// # Safety
@@ -211,16 +209,6 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             Some(list) => {
                 run_with(Some(list), &|| answer_if(list.push(second.cast())), &|| answer_if(list.pop(&(*second).fork)));
             }
-            None if ops.is_helper && !context::is_isolated() => with_queue(&|enqueue| {
-                let offer = Offer::new();
-                let withdraw = || {
-                    if offer.take().is_some() {
-                        (&raw mut (*second.cast_mut()).outcome).write(MaybeUninit::new(Cell::new(Ok(()))));
-                        Latch::count_down((*second).fork.latch(), 1);
-                    }
-                };
-                run_with(None, &|| enqueue(offer.wrap(Fork::into_job(second.cast()))), &withdraw);
-            }),
             None => with_queue(&|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())), &|| ())),
         }
     });
@@ -276,8 +264,9 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
         fork.region.cancel();
     }
     strand::drop_locals_of(&fork.region);
-    let take_back = |worker: Option<&Worker>| worker.is_some_and(|it| it.take_back(&fork.job, parent.env().priority));
-    let second = if !fork.region.is_fork_queued() || Worker::with_current(take_back) {
+    let take_entry = |job: &Job| Worker::with_current(|worker| worker?.take_back(job, parent.env().priority));
+    // SAFETY: the fork has been queued.
+    let second = if !fork.region.is_fork_queued() || unsafe { fork.take_back(take_entry) } {
         // SAFETY: the job was never queued, or has been taken back.
         strand::run(&fork.region, parent.env(), |root| unsafe { call(this, root) })
     } else {
@@ -312,7 +301,7 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
 unsafe fn call(this: *const Header, root: &Region) -> Outcome {
     // SAFETY: the caller's contract. The span is on the stack of the `join`.
     let ((side, ops), span) = unsafe { (Header::side(this), (*this).span.map(|span| span.as_ref())) };
-    let outcome = if !ops.is_helper && root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
+    let outcome = if !ops.job.is_optional && root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
         // SAFETY: this is the closure's only use.
         cancel::run_destructors(&mut || unsafe { (ops.side.drop_closure)(side) });
         Err(None)
@@ -355,9 +344,8 @@ unsafe fn run_queued(job: NonNull<Job>) {
 /// The job is a fork that is in a queue.
 unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
     // SAFETY: the `join` stays until the job has run.
-    let (region, (_, ops)) = unsafe { (&job.cast::<Fork>().as_ref().region, Header::side(job.cast().as_ptr())) };
-    // A helper would run the user's code, on a thread that is meant only to discard.
-    let is_cancelled = cfg!(panic = "unwind") && !ops.is_helper && region.observe_cancellation();
+    let region = unsafe { &job.cast::<Fork>().as_ref().region };
+    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
     if is_cancelled {
         region.cancel();
     }

@@ -19,6 +19,7 @@ pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
             is_claimed: |job| job.cast::<Header>().as_ref().state.is_claimed(),
             settle_if_cancelled: |job| settle_if_cancelled(job.cast().as_ref()),
             release: |job| Header::release(job.cast()),
+            is_optional: false,
         }
     }
 }

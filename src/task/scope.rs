@@ -227,6 +227,11 @@ impl<'scope> Scope<'scope, '_> {
         })
     }
 
+    /// Has each worker start the newest of its tasks first, for a caller that chooses the order by itself.
+    pub(crate) fn start_newest_first(&self) {
+        self.group.start_newest_first();
+    }
+
     /// Whether a task spawned now would never run.
     pub(crate) fn is_cancelled(&self) -> bool {
         self.group.children().is_cancelled()

@@ -131,13 +131,17 @@ impl WakeList {
             let index = chains.iter().position(|it| it.as_ref().is_none_or(|chain| chain.mailbox == mailbox));
             let slot = &mut chains[index.unwrap_or(0)];
             if let Some(chain) = slot.take_if(|chain| chain.mailbox != mailbox || chain.len == WAKES_PER_POST) {
-                post(chain);
+                post(chain).unpark();
             }
             let chain = slot.get_or_insert(Chain { mailbox, latest: ptr::null(), earliest: waiter, len: 0 });
             // SAFETY: the waiter has left this list, so its link is free.
             unsafe { (*waiter).next.set(chain.latest) };
             (chain.latest, chain.len) = (waiter, chain.len + 1);
         }
-        chains.into_iter().map_while(|chain| chain).for_each(post);
+        let mut sleepers = Vec::new();
+        for mailbox in chains.into_iter().map_while(|chain| chain).map(post) {
+            if mailbox.is_asleep() { sleepers.push(mailbox) } else { mailbox.unpark() }
+        }
+        Mailbox::unpark_all(sleepers);
     }
 }

@@ -13,7 +13,10 @@ use super::pending::PendingWakes;
 use crate::base::{BiasedLock, SpinLock};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicPtr};
-use crate::shim::{self, Thread};
+use crate::shim::{self, Arc, Thread};
+
+/// How many sleepers one thread wakes, when there are many to wake.
+pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };
 
 pub(crate) struct Mailbox {
     /// Woken waiters, the latest first.
@@ -22,6 +25,8 @@ pub(crate) struct Mailbox {
     idle: AtomicBool,
     low_priority: AtomicBool,
     thread: SpinLock<Option<Thread>>,
+    /// The sleepers that the owner wakes in its turn, once it has been woken.
+    relay: SpinLock<Vec<Arc<Mailbox>>>,
     pub(super) pending: PendingWakes,
     attention: CachePadded<BiasedLock>,
 }
@@ -34,6 +39,7 @@ impl Mailbox {
             idle: AtomicBool::new(true),
             low_priority: AtomicBool::new(false),
             thread: SpinLock::new(None),
+            relay: SpinLock::default(),
             pending: PendingWakes::new(),
             attention: CachePadded::new(BiasedLock::new()),
         }
@@ -44,7 +50,7 @@ impl Mailbox {
         *self.thread.lock() = Some(shim::current());
     }
 
-    /// Posts a chain of waiters, which links from `latest` to `earliest`.
+    /// Posts a chain of waiters, which links from `latest` to `earliest`. The caller then unparks the owner.
     ///
     /// # Safety
     /// As for [`Waiter::wake`], for each of them, and they belong to this mailbox's owner.
@@ -58,7 +64,7 @@ impl Mailbox {
                 Err(now) => before = now,
             }
         }
-        self.alert();
+        self.attention.request();
     }
 
     /// Makes the owner look for work that has just been published, whether it is computing or asleep.
@@ -69,10 +75,31 @@ impl Mailbox {
 
     /// Ends the owner's sleep, or its attempt to begin one.
     pub(crate) fn unpark(&self) {
-        if self.asleep.swap(false, AcqRel) {
+        self.unpark_if_asleep();
+    }
+
+    fn unpark_if_asleep(&self) -> bool {
+        let was_asleep = self.asleep.swap(false, AcqRel);
+        if was_asleep {
             let thread = self.thread.lock().clone();
             if let Some(thread) = thread {
                 thread.unpark();
+            }
+        }
+        was_asleep
+    }
+
+    /// Unparks the owners of all these, in a tree. Each wake is a system call, so one thread would take long over many.
+    pub(super) fn unpark_all(mut sleepers: Vec<Arc<Mailbox>>) {
+        let mut branches = WAKE_BRANCHES;
+        while let Some(first) = sleepers.pop() {
+            // A thread of low priority may be long in getting a core.
+            let share = if first.low_priority.load(Relaxed) { 0 } else { sleepers.len() / branches };
+            first.relay.lock().extend(sleepers.drain(sleepers.len() - share..));
+            if first.unpark_if_asleep() {
+                branches = (branches - 1).max(1);
+            } else {
+                sleepers.append(&mut first.relay.lock());
             }
         }
     }
@@ -90,6 +117,8 @@ impl Mailbox {
             }
         }
         self.asleep.swap(false, AcqRel);
+        let relay = std::mem::take(&mut *self.relay.lock());
+        Mailbox::unpark_all(relay);
     }
 
     #[inline(always)]

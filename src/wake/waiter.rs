@@ -228,7 +228,7 @@ impl Waiter {
         // is cloned first.
         unsafe {
             match &(*this).target {
-                &Target::Fiber { mailbox, .. } => Waiter::post_chain(mailbox, this, this),
+                &Target::Fiber { mailbox, .. } => Waiter::post_chain(mailbox, this, this).unpark(),
                 Target::Thread { thread, woken } => {
                     ReadyQueue::note_remote_wake();
                     let thread = thread.clone();
@@ -242,13 +242,19 @@ impl Waiter {
 
     /// # Safety
     /// As for [`Mailbox::post`], and `mailbox` is the pointer that the waiters hold.
-    pub(super) unsafe fn post_chain(mailbox: *const Mailbox, latest: *const Waiter, earliest: *const Waiter) {
+    pub(super) unsafe fn post_chain(
+        mailbox: *const Mailbox,
+        latest: *const Waiter,
+        earliest: *const Waiter,
+    ) -> Arc<Mailbox> {
         ReadyQueue::note_remote_wake();
         // SAFETY: the mailbox lasts until the wake is published. Its thread may end right afterwards, so this first
         // takes a reference of its own.
         unsafe {
             Arc::increment_strong_count(mailbox);
-            Arc::from_raw(mailbox).post(latest, earliest);
+            let mailbox = Arc::from_raw(mailbox);
+            mailbox.post(latest, earliest);
+            mailbox
         }
     }
 }

@@ -60,7 +60,7 @@ fn a_cancellation_is_noticed_within_a_thousandth_of_a_loop_of_slow_items() {
         for (len, place) in [(1000, 300), (LEN, 900)] {
             let ran = Counter::new();
             let item = |n| {
-                spin_for(Duration::from_micros(3));
+                spin_for(Duration::from_micros(31));
                 ran.bump();
                 (n == place).then(|| task::current().unwrap().cancel());
             };
@@ -170,4 +170,13 @@ fn a_loop_that_its_bound_holds_back_is_reported() {
             );
         });
     exits.iter().for_each(crate::common::Exit::assert_finished);
+}
+
+#[test]
+fn a_block_is_no_longer_than_max_len() {
+    each_pool(|_| {
+        let second_has_run = Event::manual();
+        let item = |n| if n == 0 { second_has_run.wait() } else { second_has_run.signal() };
+        (0..LEN).into_par_iter().with_max_len(1).limit(2).for_each(|n| _ = (n < 2).then(|| item(n)));
+    });
 }

@@ -95,11 +95,11 @@ impl Sleepers {
 
     /// Wakes a sleeper even if others are searching, for work that is spreading. False if none was asleep.
     pub(crate) fn wake_another(&self) -> bool {
-        self.has_sleepers() && self.wake_if(|| true)
+        self.sleeping() > 0 && self.wake_if(|| true)
     }
 
-    pub(crate) fn has_sleepers(&self) -> bool {
-        self.counts.load(Relaxed) >= SLEEPING
+    pub(crate) fn sleeping(&self) -> usize {
+        self.counts.load(Relaxed) / SLEEPING
     }
 
     /// How many workers are searching or sleeping.

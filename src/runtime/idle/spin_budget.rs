@@ -2,12 +2,13 @@
 //!
 //! A search that is about as short as a sleep's system calls is free. Any more has to be earned by working, so a light
 //! load costs little, and workers that have shared a loop are still awake for the next. A worker that is alone saves up
-//! for a whole search: its work comes from another thread, which may first have to wake.
+//! for a whole search: its work comes from another thread, which may first have to wake. And while most of a pool
+//! is busy, a whole search is free, since those that were asleep at the next broadcast would be late for the one after.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-pub(in crate::runtime) const FREE_SEARCH: Duration = Duration::from_micros(3);
+pub(in crate::runtime) const FREE_SEARCH: Duration = Duration::from_micros(2);
 const MOST_SAVED: Duration = Duration::from_micros(60);
 
 pub(in crate::runtime) struct SpinBudget {
@@ -20,18 +21,19 @@ impl SpinBudget {
         SpinBudget { saved: Cell::default(), busy_since: Cell::new(now) }
     }
 
-    /// Adds half of the time for which the worker has been busy.
+    /// Adds a quarter of the time for which the worker has been busy.
     pub(in crate::runtime) fn note_idle(&self, now: Instant) {
-        self.saved.set(MOST_SAVED.min(self.saved.get() + (now - self.busy_since.get()) / 2));
+        self.saved.set(MOST_SAVED.min(self.saved.get() + (now - self.busy_since.get()) / 4));
     }
 
     pub(in crate::runtime) fn note_busy(&self, now: Instant) {
         self.busy_since.set(now);
     }
 
-    pub(in crate::runtime) fn allowance(&self, others_are_busy: bool) -> Duration {
-        let saved = self.saved.get();
-        FREE_SEARCH + if others_are_busy || saved == MOST_SAVED { saved } else { Duration::ZERO }
+    /// How long to search, given how many other workers are `busy` and how many are `sleeping`.
+    pub(in crate::runtime) fn allowance(&self, busy: usize, sleeping: usize) -> Duration {
+        let saved = if busy > sleeping.max(1) { MOST_SAVED } else { self.saved.get() };
+        FREE_SEARCH + if busy > 0 || saved == MOST_SAVED { saved } else { Duration::ZERO }
     }
 
     pub(in crate::runtime) fn spend(&self, searched: Duration) {
@@ -50,7 +52,7 @@ mod tests {
         for _ in 0..1000 {
             now += Duration::from_micros(10);
             budget.note_idle(now);
-            let search = budget.allowance(others_are_busy).min(gap);
+            let search = budget.allowance(others_are_busy.into(), 8).min(gap);
             budget.spend(search);
             (searched, now) = (searched + search, now + gap);
             budget.note_busy(now);
@@ -60,21 +62,21 @@ mod tests {
 
     #[test]
     fn a_light_load_earns_little() {
-        assert!([false, true].iter().all(|&others| share_searching(Duration::from_micros(90), others) <= 0.08));
+        assert!([false, true].iter().all(|&others| share_searching(Duration::from_micros(90), others) <= 0.045));
     }
 
     #[test]
     fn short_gaps_are_searched_through() {
-        assert_eq!(share_searching(Duration::from_micros(6), true), 6.0 / 16.0);
+        assert_eq!(share_searching(Duration::from_micros(4), true), 4.0 / 14.0);
     }
 
     #[test]
     fn a_worker_that_is_alone_saves_up_for_a_whole_search() {
         let start = Instant::now();
         let budget = SpinBudget::new(start);
-        budget.note_idle(start + MOST_SAVED);
-        assert_eq!(budget.allowance(false), FREE_SEARCH);
-        budget.note_idle(start + MOST_SAVED);
-        assert_eq!(budget.allowance(false), FREE_SEARCH + MOST_SAVED);
+        budget.note_idle(start + 2 * MOST_SAVED);
+        assert_eq!(budget.allowance(0, 0), FREE_SEARCH);
+        budget.note_idle(start + 2 * MOST_SAVED);
+        assert_eq!(budget.allowance(0, 0), FREE_SEARCH + MOST_SAVED);
     }
 }

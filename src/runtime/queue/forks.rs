@@ -22,7 +22,7 @@ use std::ptr::{self, NonNull};
 
 use crossbeam_utils::CachePadded;
 
-use super::job::{Job, JobOps, JobRef};
+use super::job::{Job, JobOps, JobRef, Offer};
 use crate::base::BiasedLock;
 use crate::context::{Priority, Region};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -62,6 +62,8 @@ pub(crate) struct Fork {
     older: *const Fork,
     /// Made when the fork is queued.
     latch: UnsafeCell<MaybeUninit<Latch>>,
+    /// Made then too, if the job is optional.
+    offer: UnsafeCell<MaybeUninit<std::sync::Arc<Offer>>>,
     /// The root of the first closure's strand, and the parent of the second's if that runs apart.
     pub(crate) region: Region,
 }
@@ -74,6 +76,7 @@ impl Fork {
             job: Job { ops, group: None },
             older: list.map_or(ptr::null(), |list| list.owner.newest.load(Relaxed)),
             latch: UnsafeCell::new(MaybeUninit::uninit()),
+            offer: UnsafeCell::new(MaybeUninit::uninit()),
             region,
         }
     }
@@ -85,9 +88,27 @@ impl Fork {
         // SAFETY: the fork is alive, and nobody reads the latch until the region is marked.
         unsafe {
             (*(*this).latch.get()).write(Latch::new());
+            let mut job = JobRef::new(NonNull::new_unchecked(this.cast_mut()).cast());
+            if (*this).job.ops.is_optional {
+                let (offer, entry) = Offer::new(job);
+                (*(*this).offer.get()).write(offer);
+                job = entry;
+            }
             (*this).region.mark_fork_queued();
-            JobRef::new(NonNull::new_unchecked(this.cast_mut()).cast())
+            job
         }
+    }
+
+    /// Takes the job back if nobody has started it, and says whether it has. `take_entry` looks for it in a queue.
+    ///
+    /// # Safety
+    /// The fork has been queued, and this is called once, by its `join`.
+    pub(crate) unsafe fn take_back(&self, take_entry: impl FnOnce(&Job) -> Option<JobRef>) -> bool {
+        if !self.job.ops.is_optional {
+            return take_entry(&self.job).is_some();
+        }
+        // SAFETY: the offer was made when the fork was queued, and this is its only use.
+        unsafe { (*self.offer.get()).assume_init_read() }.revoke(take_entry)
     }
 
     /// Counts the queued job, with a tally of one. It is valid once the region is marked as having a queued fork.

@@ -35,6 +35,8 @@ pub(crate) struct TaskGroup<'r> {
     isolated: Option<&'r IsolatedJobs>,
     site: Site,
     owner_thread: Id,
+    /// Whether siblings should start in the order of their spawning.
+    is_ordered: AtomicBool,
     /// The first panic that no join handle will give to anybody.
     panic: SpinLock<Option<Payload>>,
     /// How many panics are still in their join handles.
@@ -79,6 +81,7 @@ impl<'r> TaskGroup<'r> {
             isolated,
             site,
             owner_thread: context::thread_id(),
+            is_ordered: AtomicBool::new(true),
             panic: SpinLock::new(None),
             unclaimed_panics: AtomicUsize::new(0),
             lost_to_cancel_all: AtomicBool::new(false),
@@ -99,6 +102,15 @@ impl<'r> TaskGroup<'r> {
     #[inline(always)]
     pub(crate) fn isolated(&self) -> Option<&'r IsolatedJobs> {
         self.isolated
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.is_ordered.load(Relaxed)
+    }
+
+    pub(crate) fn start_newest_first(&self) {
+        self.is_ordered.store(false, Relaxed);
     }
 
     /// Where the scope was opened.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam_deque::{Steal, Stealer, Worker as Deque};
+use crossbeam_deque::{Steal, Stealer};
 use crossbeam_utils::CachePadded;
 
+use super::deque::Deque;
 use super::forks::{ForkList, ForkOwner};
 use super::inbox::Inbox;
 use super::placement::Residents;
@@ -25,6 +26,8 @@ pub(in crate::runtime) struct QueueHandle {
     /// Jobs that must run on this thread.
     pub(super) pinned: Inbox,
     pub(super) residents: CachePadded<Residents>,
+    /// The job that it last queued in an empty deque was a task, which its spawner may be about to wait for.
+    pub(super) has_lone_task: AtomicBool,
     /// It is being kept free for a `High` task.
     pub(super) is_reserved: AtomicBool,
     /// This is the guest that runs `Place::Main` tasks.
@@ -53,7 +56,7 @@ impl QueueHandle {
 /// The half that only the worker uses. It can be made on one thread and sent to another.
 pub(in crate::runtime) struct QueueOwner {
     pub(super) handle: Arc<QueueHandle>,
-    pub(super) deques: PerPriority<Deque<JobRef>>,
+    pub(super) deques: PerPriority<Deque>,
     pub(super) forks: ForkOwner,
     pub(super) sleep_slot: Arc<SleepSlot>,
 }
@@ -61,7 +64,7 @@ pub(in crate::runtime) struct QueueOwner {
 impl QueueOwner {
     /// Empty queues, with a new mailbox and counters.
     pub(in crate::runtime) fn new() -> QueueOwner {
-        let (mailbox, deques) = (Arc::new(Mailbox::new()), PerPriority::from_fn(|_| Deque::new_lifo()));
+        let (mailbox, deques) = (Arc::new(Mailbox::new()), PerPriority::from_fn(|_| Deque::new()));
         // SAFETY: the mailbox is new.
         let forks = unsafe { ForkOwner::new(Arc::clone(&mailbox)) };
         let sleep_slot = Arc::new(SleepSlot::new(Arc::clone(&mailbox)));
@@ -72,6 +75,7 @@ impl QueueOwner {
             forks: Arc::clone(forks.list()),
             pinned: Inbox::default(),
             residents: CachePadded::new(Residents::new()),
+            has_lone_task: AtomicBool::new(false),
             is_reserved: AtomicBool::new(false),
             serves_main: AtomicBool::new(false),
         });

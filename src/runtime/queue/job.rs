@@ -26,12 +26,14 @@ pub(crate) struct JobOps {
     pub(crate) settle_if_cancelled: unsafe fn(NonNull<Job>) -> bool,
     /// Gives up an entry that is not the job's only one.
     pub(crate) release: unsafe fn(NonNull<Job>),
+    /// The job is a fork that need not run, and is queued as an [`Offer`].
+    pub(crate) is_optional: bool,
 }
 
 impl JobOps {
     /// For a job that has one entry, and is discarded only when its turn comes.
     pub(crate) const fn new(run: unsafe fn(NonNull<Job>)) -> JobOps {
-        JobOps { run, is_claimed: |_| false, settle_if_cancelled: |_| false, release: |_| () }
+        JobOps { run, is_claimed: |_| false, settle_if_cancelled: |_| false, release: |_| (), is_optional: false }
     }
 }
 
@@ -148,22 +150,28 @@ impl Offer {
         // SAFETY: the job is an offer, which the entry keeps alive.
         is_claimed: |entry| unsafe { entry.cast::<Offer>().as_ref() }.job.lock().is_none(),
         settle_if_cancelled: |_| false,
+        is_optional: false,
         // SAFETY: the job is an offer, and this uses up the entry.
         release: |entry| unsafe { Arc::decrement_strong_count(entry.cast::<Offer>().as_ptr()) },
     };
 
-    pub(crate) fn new() -> Arc<Offer> {
-        Arc::new(Offer { entry: Job { ops: &Offer::OPS, group: None }, job: SpinLock::new(None) })
+    /// The offer, and the entry to queue in place of `job`.
+    pub(super) fn new(job: JobRef) -> (Arc<Offer>, JobRef) {
+        let offer = Arc::new(Offer { entry: Job { ops: &Offer::OPS, group: None }, job: SpinLock::new(Some(job)) });
+        let entry = NonNull::new(Arc::into_raw(Arc::clone(&offer)).cast_mut()).expect("an `Arc` is not null");
+        (offer, JobRef(entry.cast()))
     }
 
-    /// The entry to queue in place of `job`.
-    pub(crate) fn wrap(self: &Arc<Offer>, job: JobRef) -> JobRef {
-        *self.job.lock() = Some(job);
-        JobRef(NonNull::new(Arc::into_raw(Arc::clone(self)).cast_mut()).expect("an `Arc` is not null").cast())
+    /// Takes the job back, unless a worker has started it. `take_entry` may find the entry too.
+    pub(crate) fn revoke(&self, take_entry: impl FnOnce(&Job) -> Option<JobRef>) -> bool {
+        let is_revoked = self.take().is_some();
+        if let Some(entry) = is_revoked.then(|| take_entry(&self.entry)).flatten() {
+            entry.release();
+        }
+        is_revoked
     }
 
-    /// The job, unless a worker has started it.
-    pub(crate) fn take(&self) -> Option<JobRef> {
+    fn take(&self) -> Option<JobRef> {
         self.job.lock().take()
     }
 }

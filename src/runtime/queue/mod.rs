@@ -12,6 +12,7 @@
 //! Each of the others exists once for every priority.
 
 mod deferred;
+mod deque;
 mod forks;
 mod group;
 mod habits;
@@ -37,7 +38,7 @@ pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
 pub(super) use handle::{QueueHandle, QueueOwner};
 pub(crate) use isolated::IsolatedJobs;
-pub(crate) use job::{Job, JobOps, JobRef, Offer};
+pub(crate) use job::{Job, JobOps, JobRef};
 pub(super) use local::{LocalQueues, Source};
 pub(super) use placement::Tenure;
 pub(crate) use shared::GuestKind;
@@ -51,3 +52,4 @@ fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
         *queue = VecDeque::new();
     }
 }
+pub(super) use deque::Parent;

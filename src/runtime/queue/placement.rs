@@ -33,9 +33,7 @@ const PATIENCE: Duration = Duration::from_millis(2);
 const PATIENCE_WITH_BATCH: Duration = Duration::from_millis(12);
 /// How long a job is left for an idle worker, which has been woken and lacks only a core or a stack.
 const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
-/// How long a backlog of jobs that would only join a queue is left for a busy worker. The n-th in a row waits an n-th
-/// of this, so that thousands still start within seconds if the busy worker is waiting for them.
-const PATIENCE_TO_QUEUE: Duration = Duration::from_millis(200);
+
 /// Workers that have more tasks than this in queues no longer take strict turns, each of which costs a wake. They have
 /// had the time to start so many only because the tasks ahead leave them idle.
 const MOST_QUEUED_IN_TURNS: u32 = 64;
@@ -182,8 +180,8 @@ pub(super) struct Placement {
     short_streak: Cell<u32>,
     /// How many more jobs of one kind may start here without another look at the other workers.
     credit: Cell<Option<(Slot, u32)>>,
-    /// How many jobs in a row have started here although a busy worker had fewer tasks in queues.
-    overrides: Cell<u32>,
+    /// The kind of the task that has last spawned one here.
+    spawner: Cell<Option<Kind>>,
     /// When this worker first kept itself free for a task that holds a permit, since a resident last ended here.
     expecting_since: Cell<Option<Instant>>,
 }
@@ -195,17 +193,39 @@ pub(super) type Viewpoint<'a> = (&'a QueueHandle, &'a SharedQueues);
 impl Placement {
     /// Gives back a job that this worker has just taken, unless it defers it.
     #[inline(always)]
-    pub(super) fn admit(&self, (own, shared): Viewpoint<'_>, job: JobRef, priority: Priority) -> Option<JobRef> {
-        if own.residents.total() == 0 { Some(job) } else { self.admit_by_load((own, shared), job, priority) }
+    pub(super) fn admit(
+        &self,
+        (own, shared): Viewpoint<'_>,
+        job: JobRef,
+        priority: Priority,
+        is_own: bool,
+    ) -> Option<JobRef> {
+        if own.residents.total() == 0 {
+            Some(job)
+        } else {
+            self.admit_by_load((own, shared), job, priority, self.spawner.get().filter(|_| is_own))
+        }
     }
 
     #[inline(never)]
-    fn admit_by_load(&self, view @ (own, shared): Viewpoint<'_>, job: JobRef, priority: Priority) -> Option<JobRef> {
+    fn admit_by_load(
+        &self,
+        view @ (own, shared): Viewpoint<'_>,
+        job: JobRef,
+        priority: Priority,
+        parent: Option<Kind>,
+    ) -> Option<JobRef> {
         let kind @ (slot, habit) = shared.habits.find(job.kind());
         if habit == Habit::Short {
             return Some(job);
         }
         self.watched.set(Some(job.kind()));
+        // Each resident may keep one child of a kind, as a partner, if the other workers have enough to do.
+        let count = |slot: Slot| own.residents.by_kind[slot.index()].load(Relaxed);
+        let others_have_work = || shared.sleepers.idle() == 0 || shared.has_stealable(priority);
+        if parent.is_some_and(|parent| count(slot) < count(shared.habits.find(parent).0)) && others_have_work() {
+            return Some(job);
+        }
         if let Some((_, left @ 1..)) = self.credit.take().filter(|&(credited, _)| credited == slot) {
             self.credit.set(Some((slot, left - 1)));
             return Some(job);
@@ -313,35 +333,40 @@ impl Placement {
         // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
         let waits_for_busy = !is_urgent && job.kind.1 != Habit::Mixed && job.waited < PATIENCE;
         let is_batch = !is_urgent && job.backlog > shared.workers.len();
-        let waits_to_queue = is_batch && job.stalled < PATIENCE_TO_QUEUE / (self.overrides.get() + 1);
-        let waits_for_share = is_batch && job.kind.1 == Habit::Waits && job.waited < PATIENCE_WITH_BATCH;
+        let waits_with_batch = is_batch && matches!(job.kind.1, Habit::Waits | Habit::Queues);
         let load_if_awaited = |other: &QueueHandle| {
             let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_at_least(Lag::Slow));
             let is_awaited = if other.is_free_for(job.priority) {
                 !is_slow && job.stalled < if is_urgent { PATIENCE } else { PATIENCE_WITH_IDLE }
             } else {
                 let is_far_behind = own_load.of_kind > 2 * (load.of_kind + 1);
+                let is_owed = if job.kind.1 == Habit::Queues {
+                    load.queued_and_turn < own_load.queued_and_turn && job.stalled < PATIENCE_WITH_BATCH
+                } else {
+                    is_far_behind && job.waited < PATIENCE_WITH_BATCH
+                };
                 (!is_slow && waits_for_busy)
-                    || (waits_to_queue && load.queued_and_turn < own_load.queued_and_turn)
-                    || (waits_for_share && is_far_behind && !other.residents.is_at_least(Lag::Stuck))
+                    || (waits_with_batch && is_owed && !other.residents.is_at_least(Lag::Stuck))
             };
             is_awaited.then_some(load)
         };
-        others(own, shared).filter_map(load_if_awaited).fold(own_load, Load::min)
+        // The counts of residents seldom change, so most workers are ruled out without a cache miss.
+        others(own, shared).fold(own_load, |least, other| match Load::own(other, job.kind) < least {
+            true => load_if_awaited(other).map_or(least, |load| load.min(least)),
+            false => least,
+        })
     }
 
     /// Marks the workers that should have taken the job, so that the next is not kept for them in vain.
     fn give_up_on_laggards(&self, (own, shared): Viewpoint<'_>, job: Candidate, own_load: Load) {
-        let lag = if job.waited < PATIENCE_WITH_BATCH { Lag::Slow } else { Lag::Stuck };
-        let mut has_shorter_queue = false;
+        let waited = if job.kind.1 == Habit::Queues { job.stalled } else { job.waited };
+        let lag = if waited < PATIENCE_WITH_BATCH { Lag::Slow } else { Lag::Stuck };
         for other in others(own, shared) {
             let load = Load::of(other, job.kind);
             if own_load.exceeds(load) && !other.residents.is_at_least(lag) {
                 other.residents.lag.store(lag as u8, Relaxed);
             }
-            has_shorter_queue |= load.queued_and_turn < own_load.queued_and_turn;
         }
-        self.overrides.set(self.overrides.get() + u32::from(has_shorter_queue));
     }
 }
 
@@ -368,7 +393,11 @@ fn oldest(shared: &SharedQueues, priority: Priority, now: Instant) -> impl Itera
 
 /// Wakes an idle worker that may start it for each deferred job, and says whether there was any.
 fn wake_least_loaded((own, shared): Viewpoint<'_>, job: Candidate, least: Load) -> bool {
-    let may_start = |it: &&QueueHandle| it.is_free_for(job.priority) && !Load::of(it, job.kind).exceeds(least);
+    let may_start = |it: &&QueueHandle| {
+        !Load::own(it, job.kind).exceeds(least)
+            && it.is_free_for(job.priority)
+            && !Load::of(it, job.kind).exceeds(least)
+    };
     let woken = others(own, shared).filter(may_start).take(shared.deferred[job.priority].len());
     woken.map(|worker| worker.mailbox.unpark()).count() > 0
 }
@@ -400,11 +429,14 @@ impl Placement {
         self.short_streak.set(0);
     }
 
+    #[inline(always)]
+    pub(super) fn note_spawn(&self, spawner: &Tenure) {
+        self.spawner.set(spawner.kind.get());
+    }
+
     /// Notes the end of a wait in a queue that is served in order.
     pub(super) fn note_left_queue(&self, own: &QueueHandle) {
-        if add(&own.residents.queued, -1) == 0 {
-            self.overrides.set(0);
-        }
+        add(&own.residents.queued, -1);
     }
 
     #[inline(always)]
@@ -440,7 +472,7 @@ mod tests {
     /// Starts a job of this kind on `worker`, which waits if `waits` and otherwise ends. False if it is deferred.
     fn start(placement: &Placement, shared: &SharedQueues, worker: usize, kind: usize, waits: bool) -> bool {
         let view = (&*shared.workers[worker], shared);
-        let Some(job) = placement.admit(view, JobRef::dummy(kind).0, NORMAL) else { return false };
+        let Some(job) = placement.admit(view, JobRef::dummy(kind).0, NORMAL, false) else { return false };
         let tenure = Tenure::of(&job);
         if waits {
             placement.note_wait(view, &tenure, false)

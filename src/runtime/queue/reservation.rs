@@ -2,14 +2,16 @@
 //!
 //! A job that starts on a worker may hold it for long, and the parked task cannot move. So while a `High` task waits
 //! for other tasks or for a blocking call, its worker is *reserved*: it leaves jobs of a lower priority to the others.
-//! The last worker is never reserved, since those jobs may be what the task is waiting for.
+//! So is a worker on which tasks are piling up behind initialisers that run elsewhere. Those jobs may be what the tasks
+//! are waiting for, so the last worker to run out of other things to do ends its reservation.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
+use super::QueueHandle;
 use super::placement::Viewpoint;
-use crate::base::UpdateIf;
 
 /// A task that has waited for this long is not about to resume, and its worker goes back into service.
 const LIMIT: Duration = Duration::from_millis(20);
@@ -32,16 +34,27 @@ impl Reservation {
         self.end.get()
     }
 
-    /// Reserves the worker, unless all the others are reserved.
+    /// Reserves the worker, unless it is the only one.
     pub(super) fn join(&self, (own, shared): Viewpoint<'_>, now: Instant) -> Option<ReservationShare> {
+        if shared.workers.len() == 1 {
+            return None;
+        }
         if self.end().is_none() {
-            let count_in = |reserved| (reserved + 1 < shared.workers.len()).then_some(reserved + 1);
-            shared.reserved.update_if(Relaxed, Relaxed, count_in).ok()?;
+            shared.reserved.fetch_add(1, Relaxed);
             own.is_reserved.store(true, Relaxed);
         }
         self.end.set(Some(now + LIMIT));
         self.waits.set(self.waits.get() + 1);
         Some(ReservationShare(self.serial.get()))
+    }
+
+    /// Whether every other worker is idle and reserved too. The caller has just shown itself as both, so of two workers
+    /// that ask at once, one sees the other.
+    pub(super) fn is_last(&self, (own, shared): Viewpoint<'_>) -> bool {
+        fence(SeqCst);
+        let is_standing_by =
+            |it: &QueueHandle| it.is_reserved.load(Relaxed) && it.mailbox.is_idle() && !it.mailbox.has_mail();
+        shared.workers.iter().all(|it| std::ptr::eq(&**it, own) || is_standing_by(it))
     }
 
     /// Gives up a share, and says whether it was the last.

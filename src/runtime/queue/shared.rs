@@ -97,9 +97,20 @@ impl SharedQueues {
 
     /// Queues a job for any worker, from any thread.
     pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
+        let is_first = self.injectors[priority].is_empty();
         self.injectors[priority].push(job);
         self.note_queued(priority);
         self.sleepers.notify();
+        if is_first {
+            self.alert_if_all_are_busy();
+        }
+    }
+
+    /// Has the workers that are computing look for queued tasks, unless one is idle.
+    pub(super) fn alert_if_all_are_busy(&self) {
+        if self.sleepers.idle() == 0 {
+            self.with_thieves(|all| all.iter().for_each(|worker| worker.mailbox.attention().request()));
+        }
     }
 
     /// The identity of the inbox of the worker with this index, or with none, of the first guest.
@@ -162,6 +173,7 @@ impl SharedQueues {
         }
         if !self.may_have_high_job.load(Relaxed) {
             self.may_have_high_job.store(true, Relaxed);
+            self.alert_if_all_are_busy();
         }
         // A reserved worker is not among the sleepers, since it must not take the wakes that are meant for other jobs.
         if self.reserved.load(Relaxed) != 0 {

@@ -1,8 +1,11 @@
 //! Keeping old jobs and low priorities from starving.
 //!
-//! A worker takes its newest job first, so the oldest might wait for ever. About once a millisecond it therefore gives
+//! A worker goes depth first, so its oldest job might wait for ever. About once a millisecond it therefore gives
 //! the oldest job of some queue a *turn*. Each turn may leave one more parent parked on its children, holding a
 //! stack, so turns grow rarer as such parents pile up.
+//!
+//! A job that starts out of order may go on to compute beside the tasks that were there, which helps nobody. So the more
+//! of those a backlog has added, the longer the next has to wait for *room*. Jobs that end or wait take none.
 //!
 //! A turn also *ages* work that higher priorities keep waiting: one such job starts, and such fibers get to resume.
 
@@ -15,6 +18,7 @@ use crate::context::Priority;
 use crate::wake::ReadyQueue;
 
 const INTERVAL: Duration = Duration::from_millis(1);
+const HELD_UP: Duration = Duration::from_millis(10);
 /// How long work of a higher priority may keep that of a lower one from running.
 const AGEING: Duration = Duration::from_millis(50);
 /// For how long the ready fibers of a priority that has aged then come first.
@@ -23,6 +27,14 @@ const FAVOUR: Duration = Duration::from_millis(1);
 pub(in crate::runtime) struct Turns {
     next: Cell<Instant>,
     count: Cell<usize>,
+    /// When a job last started out of order.
+    last_start: Cell<Instant>,
+    /// How many tasks were computing at the last look, and whether a job has started out of order since.
+    last_look: Cell<(u64, bool)>,
+    /// How many of them such jobs have added.
+    added: Cell<u64>,
+    /// How many tasks the worker had ended in the ordinary way at the last look, and since when that has been so.
+    progress: Cell<(u64, Instant)>,
     /// Since when work of each priority has been waiting behind that of a higher one.
     outranked_since: PerPriority<Cell<Option<Instant>>>,
     /// The priority whose fibers come first, and until when. The time runs from the first of them to resume.
@@ -32,11 +44,48 @@ pub(in crate::runtime) struct Turns {
 impl Turns {
     pub(in crate::runtime) fn new(now: Instant) -> Turns {
         let (count, outranked_since, favoured) = Default::default();
-        Turns { next: Cell::new(now), count, outranked_since, favoured }
+        Turns {
+            next: Cell::new(now),
+            last_start: Cell::new(now),
+            last_look: Cell::default(),
+            added: Cell::new(0),
+            progress: Cell::new((0, now)),
+            count,
+            outranked_since,
+            favoured,
+        }
     }
 
     pub(in crate::runtime) fn is_due(&self, now: Instant) -> bool {
         now >= self.next.get()
+    }
+
+    /// When a job may next start out of order, on a worker where this many tasks are computing.
+    pub(in crate::runtime) fn room_at(&self, computing: u64) -> Instant {
+        let (before, has_started) = self.last_look.replace((computing, false));
+        let added = (self.added.get() + u64::from(has_started && computing > before))
+            .saturating_sub(before.saturating_sub(computing));
+        self.added.set(added);
+        let added = added.min(2) as u32;
+        self.last_start.get() + added.checked_sub(1).map_or(Duration::ZERO, |more| AGEING * 16u32.pow(more))
+    }
+
+    /// When a computation has to step aside for queued tasks of its own priority. It need not while its worker is getting
+    /// through tasks anyway, of which it has `ended` so many.
+    pub(in crate::runtime) fn held_up_at(&self, ended: u64, now: Instant) -> Instant {
+        self.progress.update(|(before, since)| (ended, if ended == before { since } else { now }));
+        self.progress.get().1 + HELD_UP
+    }
+
+    /// Notes the tasks that have ended while a computation stood aside, which do not count as progress.
+    pub(in crate::runtime) fn note_return(&self, ended: u64) {
+        self.progress.update(|(_, since)| (ended, since));
+    }
+
+    /// Notes that a job starts out of order, beside this many tasks that are computing.
+    pub(in crate::runtime) fn note_start(&self, now: Instant, computing: u64) {
+        self.last_start.set(now);
+        self.last_look.set((computing, true));
     }
 
     /// Sets the time of the next turn, for a worker with this many tasks parked on their children.
@@ -131,13 +180,27 @@ mod tests {
     use crate::runtime::queue::SharedQueues;
 
     #[test]
+    fn only_jobs_that_go_on_computing_delay_the_next() {
+        let start = Instant::now();
+        let turns = Turns::new(start);
+        let delay_after_start = |before, after| {
+            turns.room_at(before);
+            turns.note_start(start, before);
+            turns.room_at(after) - start
+        };
+        assert_eq!([delay_after_start(1, 1), delay_after_start(5, 5)], [Duration::ZERO; 2]);
+        assert_eq!([delay_after_start(5, 6), delay_after_start(6, 7)], [AGEING, 16 * AGEING]);
+        assert_eq!(turns.room_at(5), start);
+    }
+
+    #[test]
     fn a_low_job_gets_a_turn_once_it_has_aged() {
         let (mut owners, shared) = SharedQueues::with_workers(1);
         let ready = ReadyQueue::new(owners[0].mailbox().clone());
         let (queues, start) = (LocalQueues::new(owners.remove(0), shared, true, false), Instant::now());
         let (turns, (low, is_low)) = (Turns::new(start), JobRef::dummy(0));
-        queues.push(low, Priority::Low);
-        (1..3).for_each(|number| queues.push(JobRef::dummy(number).0, Priority::High));
+        queues.push(low, Priority::Low, None);
+        (1..3).for_each(|number| queues.push(JobRef::dummy(number).0, Priority::High, None));
         let turn = |now| turns.take(&queues, turns.age((&queues, &ready), Priority::Low, now), Priority::Low).unwrap();
         assert!(!turn(start).is(is_low));
         assert!(turn(start + AGEING).is(is_low));

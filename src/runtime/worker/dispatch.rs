@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use super::Worker;
 use crate::context::{self, Priority, switch_hooks, unwind};
-use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Newest};
+use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Next as Own};
 use crate::runtime::queue::{Job, JobRef, TaskGroup};
 use crate::wait::{self, Reason};
 use crate::wake::Waiter;
@@ -136,21 +136,48 @@ impl Worker {
         self.timers.fire(now);
         let running = self.ready().top_priority().filter(|ready| ready.outranks(running)).unwrap_or(running);
         let parked_parents = self.counters.parked_mid_computation.get();
+        let has_room = now >= self.next_room();
         if self.turns.is_due(now) {
             self.turns.schedule_next(now, parked_parents);
             self.do_upkeep(now);
             let aged = self.turns.age((&self.queues, self.ready()), running, now);
-            return self.with_stack(stack, || self.turns.take(&self.queues, aged, running));
+            let may_take = has_room || aged.is_some();
+            return self
+                .note_turn(now, may_take, || self.with_stack(stack, || self.turns.take(&self.queues, aged, running)));
         }
         // Fibers that keep waking each other would otherwise starve this worker's own deque.
         let sources: &[Source] = if self.ready().is_empty() {
             &[Inboxes, Deferred, Injector]
+        } else if self.queues.has_lone_task() {
+            &[Inboxes, Own, Deferred, Injector]
         } else {
-            &[Inboxes, Deferred, Injector, Newest]
+            &[Inboxes, Deferred, Injector, Own]
         };
         let may_start = |&priority: &Priority| parked_parents <= MAX_PARKED_PARENTS && !running.outranks(priority);
         let priority = self.queues.top_priority().filter(may_start)?;
-        self.with_stack(stack, || self.queues.take(priority, sources))
+        self.note_turn(now, has_room || priority == Priority::High, || {
+            self.with_stack(stack, || self.queues.take(priority, sources))
+        })
+    }
+
+    /// How many of this worker's tasks are in the middle of a computation that it could go on with: those that have
+    /// stepped aside, and, while it has queued jobs, those that may be waiting for them.
+    fn computing(&self) -> u64 {
+        match self.queues.has_own_jobs() {
+            true => self.counters.parked_mid_computation.get(),
+            false => self.counters.fibers.get().saturating_sub(self.counters.parked.get() + 1),
+        }
+    }
+
+    pub(super) fn next_room(&self) -> Instant {
+        self.turns.room_at(self.computing())
+    }
+
+    /// Looks for a job to start out of order, if it `may`.
+    pub(super) fn note_turn(&self, now: Instant, may: bool, take: impl FnOnce() -> Option<JobRef>) -> Option<JobRef> {
+        let job = may.then(take)??;
+        self.turns.note_start(now, self.computing());
+        Some(job)
     }
 
     /// What an idle worker does anyway, and a busy one must do now and then.
@@ -165,11 +192,11 @@ impl Worker {
         }
     }
 
-    /// Takes the second side of a `join` back out of this worker's queues, and says whether it was still there.
-    pub(crate) fn take_back(&self, job: &Job, priority: Priority) -> bool {
+    /// Takes the second side of a `join` back out of this worker's queues, if it is still the newest job there.
+    pub(crate) fn take_back(&self, job: &Job, priority: Priority) -> Option<JobRef> {
         match self.queues.isolated() {
-            Some(isolated) => isolated.pop_child_if(&|it| it.is(job)).is_some(),
-            None => self.queues.pop_if(priority, |it| it.is(job)).is_some(),
+            Some(isolated) => isolated.pop_child_if(&|it| it.is(job)),
+            None => self.queues.pop_if(priority, |it| it.is(job)),
         }
     }
 

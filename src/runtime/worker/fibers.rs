@@ -19,6 +19,9 @@ use crate::sys::Context;
 use crate::wait::{Reason, Site, Wait};
 use crate::wake::Waiter;
 
+/// A worker that has more tasks than this waiting for initialisers leaves new jobs to the others.
+const MOST_AWAITING_ONCE: i64 = 2;
+
 /// A worker's record of one stack. It lives on that stack, except that of the thread's own stack, which is in the
 /// worker.
 #[derive(Default)]
@@ -26,7 +29,7 @@ pub(super) struct Fiber {
     pub(super) entry: FiberEntry,
     pub(super) context: Context,
     /// What placement knows of the job that it is running.
-    tenure: Tenure,
+    pub(super) tenure: Tenure,
     /// That job has not waited at all.
     has_job_never_parked: Cell<bool>,
     pub(super) trim: TrimState,
@@ -121,7 +124,7 @@ impl Worker {
         });
         self.count_parked(me, wait.reason, 1);
         self.scheduler.note_switch();
-        if waiter.priority() == Priority::High || std::thread::panicking() {
+        if waiter.priority() == Priority::High || std::thread::panicking() || self.is_piling_up() {
             self.run_others_with_care(me, waiter, wait, first);
         } else {
             self.run_others(me, first);
@@ -142,12 +145,19 @@ impl Worker {
         self.queues.flush_forks();
     }
 
-    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding.
+    /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
+    #[inline(always)]
+    fn is_piling_up(&self) -> bool {
+        self.awaiting_once.get() > MOST_AWAITING_ONCE
+    }
+
+    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, or one of a pile.
     #[cold]
     #[inline(never)]
     fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority() == Priority::High && wait.reason.is_wait_for_own_work();
-        let reservation = is_due_back.then(|| self.queues.reserve()).flatten();
+
+        let reservation = (is_due_back || self.is_piling_up()).then(|| self.queues.reserve()).flatten();
         let hidden = unwind::hide_panics();
         self.run_others(me, first);
         drop(hidden);
@@ -174,6 +184,7 @@ impl Worker {
     fn count_parked(&self, fiber: &Fiber, reason: Reason, change: i64) {
         if reason.is_lock() || reason == Reason::JoinHandle {
             self.counters.parked_for_others.add(change);
+            self.awaiting_once.update(|count| count + change * i64::from(reason == Reason::Once));
         }
         if ptr::eq(fiber, &self.thread_fiber) {
             return;
@@ -195,6 +206,10 @@ impl Worker {
             fiber.trim.stack.set(stack);
             if fiber.has_job_never_parked.get() {
                 fiber.has_job_never_parked.set(false);
+                // What it has just spawned may be its partner, which would be stolen while ready fibers went first.
+                if self.queues.has_lone_task() {
+                    self.ticks.make_due();
+                }
                 // SAFETY: `run_fiber` removes the fiber before it ends.
                 unsafe { self.stack_trimmer.add(fiber) };
             }

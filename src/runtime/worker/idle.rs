@@ -8,6 +8,9 @@ use super::dispatch::{Next, RunningStack};
 use crate::base::{PRIORITIES, fatal, spin_until, warn};
 use crate::runtime::idle::FREE_SEARCH;
 
+/// A ticket's holder polls for this long, if at most so many tickets for each other worker come before its own.
+const LONGEST_POLL: Duration = Duration::from_micros(200);
+const TASKS_AHEAD_PER_WORKER: usize = 4;
 /// How often a worker that can get no stack tries again.
 const STACK_RETRY: Duration = Duration::from_millis(10);
 
@@ -27,10 +30,13 @@ impl Worker {
         let sleepers = self.queues.sleepers();
         let (mut is_searcher, mut has_slept, since) = (false, false, Instant::now());
         self.spin_budget.note_idle(since);
-        let mut now = since;
+        let (mut now, mut lone_task_seen) = (since, None);
         let next = loop {
             let has_stack = self.stacks.is_available();
 
+            if self.ready().is_empty() {
+                self.queues.end_reservation_if_last();
+            }
             let reserved_until = self.queues.reserved_until(Instant::now);
             if reserved_until.is_none() {
                 PRIORITIES.into_iter().for_each(|priority| self.turns.note_served(priority));
@@ -44,9 +50,14 @@ impl Worker {
                 _ => {}
             }
             is_searcher = can_start_jobs;
-            let others_are_busy = sleepers.idle() < self.runtime.workers.len();
+            let busy = self.runtime.workers.len().saturating_sub(sleepers.idle());
             let began = now;
-            let next = self.search(began, self.spin_budget.allowance(others_are_busy), &mut now);
+            let next = self.search(
+                began,
+                self.spin_budget.allowance(busy, sleepers.sleeping()),
+                &mut now,
+                &mut lone_task_seen,
+            );
             self.spin_budget.spend(now - began);
             if let Some(next) = next {
                 break next;
@@ -65,16 +76,39 @@ impl Worker {
         next
     }
 
+    /// Polls for a while until no task is `ahead` of the running one, if the other workers may be about to finish those
+    /// that are. It gives up when another fiber is ready here.
+    pub(crate) fn poll_for_others(ahead: impl Fn() -> usize) {
+        Worker::with_current(|worker| {
+            let is_near = |it: &&Worker| ahead() < TASKS_AHEAD_PER_WORKER * it.runtime.workers.len().saturating_sub(1);
+            let Some(worker) = worker.filter(is_near).filter(|it| !it.runtime.is_oversubscribed) else { return };
+            let end = Instant::now() + LONGEST_POLL;
+            while !spin_until(iter::repeat_n(1, 16), || ahead() == 0 || !worker.ready().is_empty())
+                && Instant::now() < end
+            {}
+        });
+    }
+
     /// Looks everywhere at least once, and again until `spin` has passed since `began`. Keeps `now` up to date.
-    fn search(&self, began: Instant, spin: Duration, now: &mut Instant) -> Option<Next> {
+    fn search(
+        &self,
+        began: Instant,
+        spin: Duration,
+        now: &mut Instant,
+        lone_task_seen: &mut Option<Instant>,
+    ) -> Option<Next> {
         for round in 0u32.. {
             self.timers.poll();
             if self.has_nothing_left() {
                 self.wake_if_leaving();
             }
-            if let Some(next) = self.next_in_order(RunningStack::InUse, true) {
-                return Some(next);
+            let is_early = lone_task_seen.is_none_or(|at| *now < at + FREE_SEARCH);
+            let (next, has_left_task) =
+                self.queues.taking_lone_tasks(!is_early, || self.next_in_order(RunningStack::InUse, true));
+            if next.is_some() {
+                return next;
             }
+            *lone_task_seen = lone_task_seen.or(has_left_task.then_some(*now));
             self.queues.request_forks();
             *now = Instant::now();
             if *now >= began + spin && !self.queues.is_pausing(*now) {

@@ -41,7 +41,7 @@ use super::idle::SpinBudget;
 use super::inspect::RegistryOwner;
 use super::lifecycle::{Config, LowPriority, Role, WorkerShared};
 use super::memory::WorkerStacks;
-use super::queue::{FinishedChildren, IsolatedJobs, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns};
+use super::queue::{FinishedChildren, IsolatedJobs, JobRef, LocalQueues, Parent, QueueOwner, SharedQueues, Turns};
 use super::simulate::SimulatedQueues;
 use super::time::{TimeSlice, WorkerTimers};
 use crate::base::{Id, PerPriority};
@@ -84,6 +84,8 @@ pub(crate) struct Worker {
     finished_children: FinishedChildren,
     /// The count of retired tasks when [`Worker::report_retired_tasks`] was last called.
     retired_when_reported: Cell<u64>,
+    /// How many of its fibers are waiting for a `Once`.
+    awaiting_once: Cell<i64>,
     timers: WorkerTimers,
     slice: TimeSlice,
     stacks: WorkerStacks,
@@ -130,6 +132,7 @@ impl Worker {
             turns: Turns::new(now),
             finished_children: FinishedChildren::default(),
             retired_when_reported: Cell::new(0),
+            awaiting_once: Cell::new(0),
             timers: WorkerTimers::new(Arc::clone(&counters)),
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),
@@ -222,7 +225,11 @@ impl Worker {
     /// Queues a job for any worker, this one first.
     #[inline(always)]
     pub(crate) fn push(&self, job: JobRef, priority: Priority) {
-        self.queues.push(job, priority);
+        // SAFETY: a scope outlasts its queued children.
+        let is_ordered = job.group().is_none_or(|group| unsafe { group.as_ref() }.is_ordered());
+        let parent = Parent::new(context::with_current(|region| region.env().record), job.group());
+        self.queues.note_spawn(&self.running().tenure);
+        self.queues.push(job, priority, is_ordered.then_some(parent));
     }
 
     /// Whether [`Worker::push`] leads to the workers that start tasks of this priority.

@@ -19,7 +19,8 @@ fn running_priority() -> Priority {
 /// The `wait::OfferTurn` of every worker.
 pub(super) fn offer_turn() -> u8 {
     Worker::with_current(|worker| {
-        let has_company = |it: &&Worker| it.others_are_waiting() || it.counters.timers.get() != 0;
+        let has_company =
+            |it: &&Worker| it.others_are_waiting() || it.tasks_are_waiting() || it.counters.timers.get() != 0;
         let Some(worker) = worker.filter(has_company).filter(|it| it.may_step_aside()) else {
             return CALLS_WHILE_ALONE;
         };
@@ -37,6 +38,10 @@ impl Worker {
         self.timers.poll();
         let priority = running_priority();
         if self.has_ready_rival(priority) || self.scheduler.simulation().is_some() {
+            // Yields may be far apart, so a queued task cannot wait for a number of them.
+            if self.queues.has_waiting_tasks(priority) {
+                self.ticks.make_due();
+            }
             return self.requeue_and_suspend(Reason::Yield, site, None);
         }
         self.queue_private_work();
@@ -96,8 +101,16 @@ impl Worker {
         self.answer_backtrace_requests();
         self.timers.poll();
         self.step_aside_if_due(wait::now);
-        if let Some(due) = if self.others_are_waiting() { Some(self.slice.end()) } else { self.timers.next_deadline() }
-        {
+        let due = if self.others_are_waiting() {
+            Some(self.slice.end())
+        } else {
+            let is_urgent = || running_priority().higher().is_some_and(|it| self.queues.has_waiting_tasks(it));
+            let start_at =
+                || if is_urgent() { self.slice.end() } else { self.slice.end().max(self.turn_for_equals(wait::now())) };
+            let for_task = self.tasks_are_waiting().then(start_at);
+            [for_task, self.timers.next_deadline()].into_iter().flatten().min()
+        };
+        if let Some(due) = due {
             self.slice.request_attention_by(due, wait::now());
         }
     }
@@ -111,14 +124,43 @@ impl Worker {
         !self.ready().is_empty() || self.queues.has_inbox_jobs()
     }
 
+    #[inline]
+    fn tasks_are_waiting(&self) -> bool {
+        self.queues.has_waiting_tasks(running_priority())
+    }
+
+    /// When the running computation next lets a queued task of its own priority start.
+    fn turn_for_equals(&self, now: Instant) -> Instant {
+        self.next_room().max(self.turns.held_up_at(self.counters.ended.get(), now))
+    }
+
     fn step_aside_if_due(&self, now: impl FnOnce() -> Instant) {
-        if self.others_are_waiting() && now() >= self.slice.end() {
-            // The others get a whole slice, and so does this computation once it is back.
-            self.slice.restart(wait::now());
-            let lowest = self.ready().top_priority().filter(|top| top.outranks(running_priority()));
-            let job = self.stacks.reserve_for(|| self.queues.take_from_inboxes(lowest.unwrap_or(running_priority())));
+        if !(self.others_are_waiting() || self.tasks_are_waiting()) {
+            return;
+        }
+        let now = now();
+        if now < self.slice.end() {
+            return;
+        }
+        // The others get a whole slice, and so does this computation once it is back.
+        self.slice.restart(now);
+        let lowest =
+            self.ready().top_priority().filter(|top| top.outranks(running_priority())).unwrap_or(running_priority());
+        let has_room = now >= self.turn_for_equals(now);
+        let job = self.stacks.reserve_for(|| {
+            let pinned = self.queues.take_from_inboxes(lowest);
+            // An idle worker would start a queued task without holding anything up.
+            let is_needed = self.queues.sleepers().idle() == 0;
+            pinned.or_else(|| {
+                self.queues.take_waiting_task(lowest, false).or_else(|| {
+                    self.note_turn(now, has_room && is_needed, || self.queues.take_waiting_task(lowest, true))
+                })
+            })
+        });
+        if job.is_some() || !self.ready().is_empty() {
             self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
             self.slice.restart(wait::now());
+            self.turns.note_return(self.counters.ended.get());
         }
     }
 }

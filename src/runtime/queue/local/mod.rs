@@ -16,10 +16,11 @@ use super::inbox::Inbox;
 use super::placement::{Placement, Tenure, Viewpoint};
 use super::reservation::{Reservation, ReservationShare};
 use super::steal_batch::StealBatch;
-use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, SharedQueues};
+use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, Parent, SharedQueues};
 use crate::base::Id;
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
+use crate::wake::WAKE_BRANCHES;
 
 pub(in crate::runtime) struct LocalQueues {
     own: QueueOwner,
@@ -42,6 +43,7 @@ pub(in crate::runtime) struct LocalQueues {
     batch: StealBatch,
     /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
     extra_wakes: Cell<usize>,
+    lone_tasks: Cell<steal::LoneTasks>,
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
     random: Cell<u32>,
@@ -67,6 +69,7 @@ impl LocalQueues {
             reservation: Reservation::default(),
             batch: StealBatch::new(),
             extra_wakes: Cell::new(0),
+            lone_tasks: Cell::new(steal::LoneTasks::Leave),
             next_victim: Cell::new(index.unwrap_or(0)),
             // An address is a seed that differs from worker to worker.
             random: Cell::new((Arc::as_ptr(&own.handle).addr() >> 4) as u32),
@@ -118,9 +121,14 @@ impl LocalQueues {
 
     /// Queues a job for any worker, this one first.
     #[inline(always)]
-    pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority) {
+    pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority, parent: Option<Parent>) {
         if self.has_deque {
-            self.push_quietly(job, priority);
+            if self.own.deques[priority].push(job, parent) {
+                // If the spawner goes on to compute, it has to find out that a task is waiting.
+                self.own.handle.mailbox.attention().request();
+                self.note_lone_task(true);
+            }
+            self.note_pushed(priority);
             self.notify_thieves();
         } else {
             self.shared.inject(job, priority);
@@ -130,7 +138,20 @@ impl LocalQueues {
     /// Puts a job in this worker's deque, and leaves it to the caller to notify thieves.
     #[inline(always)]
     pub(in crate::runtime) fn push_quietly(&self, job: JobRef, priority: Priority) {
-        self.own.deques[priority].push(job);
+        self.own.deques[priority].push(job, None);
+        self.note_lone_task(false);
+        self.note_pushed(priority);
+    }
+
+    #[inline(always)]
+    fn note_lone_task(&self, is_there: bool) {
+        if self.own.handle.has_lone_task.load(Relaxed) != is_there {
+            self.own.handle.has_lone_task.store(is_there, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn note_pushed(&self, priority: Priority) {
         // `note_queued` sends other workers looking for a `High` job at once, and they look only at victims.
         if priority == Priority::High {
             self.become_victim();
@@ -245,6 +266,34 @@ impl LocalQueues {
         !self.own.handle.pinned.is_empty()
     }
 
+    /// Whether a task of at least the priority `lowest` is queued, which a computation on this worker may be holding up.
+    #[inline]
+    pub(in crate::runtime) fn has_waiting_tasks(&self, lowest: Priority) -> bool {
+        let shared = &*self.shared;
+        let has_task = |&priority: &Priority| {
+            let is_shared = || !(shared.injectors[priority].is_empty() && shared.deferred[priority].is_empty());
+            !lowest.outranks(priority) && self.takes_shared(priority) && (self.has_base(priority) || is_shared())
+        };
+        shared.priorities().iter().any(has_task) || self.may_steal_high_job()
+    }
+
+    pub(in crate::runtime) fn has_own_jobs(&self) -> bool {
+        self.shared.priorities().iter().any(|&priority| !self.own.deques[priority].is_empty())
+    }
+
+    #[inline(always)]
+    pub(in crate::runtime) fn has_lone_task(&self) -> bool {
+        self.own.deques[Priority::Normal].len() == 1 && self.has_base(Priority::Normal)
+    }
+
+    pub(super) fn has_base(&self, priority: Priority) -> bool {
+        self.own.deques[priority].has_base()
+    }
+
+    fn may_steal_high_job(&self) -> bool {
+        self.uses_priorities() && self.shares_work() && self.shared.may_have_high_job.load(Relaxed)
+    }
+
     /// Whether a `Normal` job has come from another thread, for this worker or for any.
     pub(in crate::runtime) fn has_incoming_jobs(&self) -> bool {
         let shared = &*self.shared;
@@ -303,6 +352,11 @@ impl LocalQueues {
         self.placement.note_wait(self.view(), tenure, is_in_order);
     }
 
+    #[inline(always)]
+    pub(in crate::runtime) fn note_spawn(&self, spawner: &Tenure) {
+        self.placement.note_spawn(spawner);
+    }
+
     pub(in crate::runtime) fn note_left_queue(&self) {
         self.placement.note_left_queue(&self.own.handle);
     }
@@ -346,6 +400,13 @@ impl LocalQueues {
         self.lowest_shared.set(self.lowest_shared.get().and(Some(Priority::Low)));
     }
 
+    /// For a worker that is idle.
+    pub(in crate::runtime) fn end_reservation_if_last(&self) {
+        if self.reservation.end().is_some() && self.reservation.is_last(self.view()) {
+            self.end_reservation();
+        }
+    }
+
     /// Ends a reservation whose time is up, and gives the end of one that goes on.
     pub(in crate::runtime) fn reserved_until(&self, now: impl FnOnce() -> Instant) -> Option<Instant> {
         if self.reservation.end().is_some_and(|end| now() >= end) {
@@ -354,9 +415,6 @@ impl LocalQueues {
         self.reservation.end()
     }
 }
-
-/// The branching of the tree in which sleepers are woken.
-const EXTRA_WAKES: usize = 3;
 
 /// Searching and sleeping: see `idle::sleepers`.
 impl LocalQueues {
@@ -367,11 +425,15 @@ impl LocalQueues {
     /// For a searcher that has found something to do. If it `was_needed`, having been woken and found a job, more
     /// workers probably are: it wakes a few, for the jobs that it sees now or queues soon.
     pub(in crate::runtime) fn stop_search(&self, was_needed: bool) {
-        self.extra_wakes.set(if was_needed && self.shared.sleepers.has_sleepers() { EXTRA_WAKES } else { 0 });
+        self.extra_wakes.set(if was_needed && self.shared.sleepers.sleeping() > 0 { WAKE_BRANCHES } else { 0 });
         if self.extra_wakes.get() > 0 {
-            self.wake_for(self.count_jobs_for_others(EXTRA_WAKES));
+            self.wake_for(self.count_jobs_for_others(WAKE_BRANCHES));
         }
         self.shared.sleepers.stop_search(|| self.may_have_work_for_others());
+        // Whoever queued a task while this worker was idle has left it to this one.
+        if self.has_waiting_tasks(Priority::Low) {
+            self.own.handle.mailbox.attention().request();
+        }
     }
 
     /// Whether this worker is leaving a queue alone for a moment, and so must not take that for a lack of work.

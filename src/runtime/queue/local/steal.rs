@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::LocalQueues;
 use crate::base::spin_until;
@@ -11,6 +12,13 @@ use crate::runtime::queue::{ForkList, JobRef, PRIORITIES};
 
 /// How often a worker looks for an answer to its requests before it takes the forks: for a few microseconds in all.
 const LOOKS_FOR_ANSWER: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LoneTasks {
+    Take,
+    Leave,
+    Left,
+}
 
 impl LocalQueues {
     /// How many other workers one round of a search looks at, however many there are.
@@ -65,10 +73,25 @@ impl LocalQueues {
         self.any_other(usize::MAX, |victim| !victim.stealers[priority].is_empty())
     }
 
+    /// Runs a `search` that `does` or does not steal a task which is alone in its deque, and says whether it has left
+    /// one. A worker leaves such a task for a moment, since it may be the partner of its spawner.
+    pub(in crate::runtime) fn taking_lone_tasks<R>(&self, does: bool, search: impl FnOnce() -> R) -> (R, bool) {
+        self.lone_tasks.set(if does { LoneTasks::Take } else { LoneTasks::Leave });
+        (search(), self.lone_tasks.replace(LoneTasks::Leave) == LoneTasks::Left)
+    }
+
     pub(super) fn steal_one(&self, priority: Priority, victims: usize) -> Option<JobRef> {
         let job = self.find_in_others(victims, |victim| {
             let stealer = &victim.stealers[priority];
-            if stealer.is_empty() { None } else { steal_with(|| stealer.steal()) }
+            let leaves_lone = victims != usize::MAX && self.lone_tasks.get() != LoneTasks::Take;
+            match stealer.len() {
+                0 => None,
+                1 if leaves_lone && victim.has_lone_task.load(Relaxed) => {
+                    self.lone_tasks.set(LoneTasks::Left);
+                    None
+                }
+                _ => steal_with(|| stealer.steal()),
+            }
         })?;
         self.own.counters().steals.add(1);
         Some(job)
@@ -79,7 +102,7 @@ impl LocalQueues {
         let own = &self.own.deques[Priority::Normal];
         let has_stolen = self.any_other(Self::SAMPLE_SIZE, |victim| {
             let stealer = &victim.stealers[Priority::Normal];
-            !stealer.is_empty() && stealer.steal_batch_with_limit(own, limit).is_success()
+            !stealer.is_empty() && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success())
         });
         self.own.counters().steals.add(own.len() as i64);
         has_stolen

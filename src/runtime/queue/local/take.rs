@@ -9,16 +9,17 @@ use crate::runtime::queue::JobRef;
 use crate::runtime::queue::handle::steal_with;
 use crate::wait::LocalScheduler;
 
-use Source::{Deferred, Inboxes, Injector, Newest, Sample, Steal};
+use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
 
 /// Somewhere to look for a job.
 #[derive(Clone, Copy)]
 pub(in crate::runtime) enum Source {
     /// What has been pinned to this worker.
     Inboxes,
-    /// The two ends of its own deque.
-    Newest,
+    /// Its own deque: the job that is next in order, the oldest, and the oldest if that is a task.
+    Next,
     Oldest,
+    Base,
     /// What other workers have left for one with a smaller load.
     Deferred,
     Injector,
@@ -31,7 +32,7 @@ impl LocalQueues {
     /// The job to start next while all are `Normal`: from the nearest queue that has one.
     #[inline(always)]
     pub(in crate::runtime) fn next_normal_job(&self, may_steal: bool) -> Option<JobRef> {
-        let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Newest));
+        let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Next));
         near.or_else(|| self.fetch(may_steal))
     }
 
@@ -49,7 +50,7 @@ impl LocalQueues {
         let from = |priority: Priority, sources: &[Source]| {
             if lowest.outranks(priority) { None } else { Some((self.take(priority, sources)?, priority)) }
         };
-        let near = |priority| from(priority, &[Inboxes, Newest, Deferred, Injector]);
+        let near = |priority| from(priority, &[Inboxes, Next, Deferred, Injector]);
         let hinted_high = || {
             let hint = &self.shared.may_have_high_job;
             if !(self.shares_work() && hint.load(Relaxed) && hint.swap(false, Relaxed)) {
@@ -76,6 +77,14 @@ impl LocalQueues {
         sources.iter().find_map(|&source| self.take_from(priority, source))
     }
 
+    /// Takes the task that has waited longest for a computation of the priority `running`, or one that outranks it.
+    pub(in crate::runtime) fn take_waiting_task(&self, running: Priority, may_be_equal: bool) -> Option<JobRef> {
+        let urgent =
+            running.higher().filter(|_| self.uses_priorities()).and_then(|lowest| self.next_job(lowest, false));
+        let equal = || may_be_equal.then(|| self.take(running, &[Deferred, Injector, Source::Base])).flatten();
+        urgent.map(|(job, _)| job).or_else(equal)
+    }
+
     /// Takes the most important job of this worker's inboxes, if it has at least the priority `lowest`.
     pub(in crate::runtime) fn take_from_inboxes(&self, lowest: Priority) -> Option<JobRef> {
         let mut priorities = self.shared.priorities().iter().filter(|&&priority| !lowest.outranks(priority));
@@ -90,13 +99,14 @@ impl LocalQueues {
                 _ if !self.takes_shared(priority) => return None,
                 Deferred if self.shared.deferred[priority].is_empty() => return None,
                 Deferred => return self.placement.take_deferred(self.view(), priority),
-                Newest => self.own.deques[priority].pop(),
-                Source::Oldest => steal_with(|| self.own.handle.stealers[priority].steal()),
+                Next => self.own.deques[priority].pop_next(|| self.notify_thieves()),
+                Source::Base if !self.has_base(priority) => None,
+                Source::Oldest | Source::Base => self.own.deques[priority].pop_oldest(),
                 Injector => self.pop_injector(priority),
                 Steal => self.steal_one(priority, usize::MAX),
                 Sample => self.steal_one(priority, Self::SAMPLE_SIZE),
             }?;
-            if let Some(job) = self.placement.admit(self.view(), job, priority) {
+            if let Some(job) = self.placement.admit(self.view(), job, priority, matches!(source, Next)) {
                 return Some(job);
             }
         }
@@ -140,7 +150,7 @@ impl LocalQueues {
             size @ 2.. if self.may_take_batches && self.fetch_batch(size, may_steal) => {
                 self.batch.note_taken(self.own.deques[NORMAL].len(), Instant::now());
                 self.notify_thieves();
-                self.take(NORMAL, &[Newest])
+                self.take(NORMAL, &[Next])
             }
             _ => {
                 let job = self.take(NORMAL, if may_steal { &[Injector, Sample] } else { &[Injector] })?;
@@ -153,7 +163,7 @@ impl LocalQueues {
     /// Moves up to `limit` jobs into this worker's deque, which is empty. Says whether it found any.
     fn fetch_batch(&self, limit: usize, may_steal: bool) -> bool {
         let (injector, own) = (&self.shared.injectors[Priority::Normal], &self.own.deques[Priority::Normal]);
-        (!injector.is_empty() && injector.steal_batch_with_limit(own, limit).is_success())
+        (!injector.is_empty() && own.fill(|own| injector.steal_batch_with_limit(own, limit).is_success()))
             || (may_steal && self.steal_batch(limit))
     }
 
@@ -173,25 +183,22 @@ impl LocalQueues {
         if inherited != Priority::High && !self.takes_shared(priority) {
             return None;
         }
-        self.placement.admit(self.view(), self.pop_if(priority, is_child)?, priority)
+        let next = self.own.deques[priority].pop_next(|| self.notify_thieves())?;
+        if !is_child(&next) {
+            self.push(next, priority, None);
+            return None;
+        }
+        self.placement.admit(self.view(), next, priority, false)
     }
 
     /// Takes back the newest job of this worker's deque, if it is `wanted`.
     #[inline(always)]
     pub(in crate::runtime) fn pop_if(&self, priority: Priority, wanted: impl Fn(&JobRef) -> bool) -> Option<JobRef> {
-        let newest = self.own.deques[priority].pop()?;
-        if wanted(&newest) {
-            return Some(newest);
-        }
-        self.put_back(priority, newest);
-        None
-    }
-
-    /// A thief may have looked while the job was out of the deque, and gone to sleep, so this notifies again.
-    #[cold]
-    fn put_back(&self, priority: Priority, job: JobRef) {
-        self.push_quietly(job, priority);
-        self.notify_thieves();
+        // A thief may have looked while the job was out of the deque, and gone to sleep.
+        self.own.deques[priority].pop_newest_if(wanted, || {
+            self.note_pushed(priority);
+            self.notify_thieves();
+        })
     }
 
     /// Gives up the entries at the ends of this worker's queues whose jobs have been started through another.
@@ -224,7 +231,7 @@ mod tests {
         let [owner, thief] = two_workers();
         let jobs = [0, 1, 2].map(|number| {
             let (job, identity) = JobRef::dummy(number);
-            owner.push(job, Priority::Normal);
+            owner.push(job, Priority::Normal, None);
             identity
         });
         assert!(next(&thief, false).is_none());
@@ -237,8 +244,8 @@ mod tests {
         let [owner, thief] = two_workers();
         let [(pinned, _), (high, is_high), (normal, is_normal)] = [0, 1, 2].map(JobRef::dummy);
         owner.pin(pinned, Priority::High);
-        owner.push(high, Priority::High);
-        thief.push(normal, Priority::Normal);
+        owner.push(high, Priority::High, None);
+        thief.push(normal, Priority::Normal, None);
         assert!(next(&thief, false).unwrap().is(is_high));
         assert!(next(&thief, true).unwrap().is(is_normal));
         assert!(next(&thief, true).is_none() && owner.has_pinned_jobs());
@@ -247,7 +254,7 @@ mod tests {
     #[test]
     fn priorities_are_forgotten_once_no_such_job_is_queued() {
         let [owner, other] = two_workers();
-        owner.push(JobRef::dummy(0).0, Priority::Low);
+        owner.push(JobRef::dummy(0).0, Priority::Low, None);
         other.do_upkeep();
         assert!(owner.uses_priorities() && next(&owner, false).is_some());
         other.do_upkeep();
@@ -257,7 +264,7 @@ mod tests {
     #[test]
     fn a_reserved_worker_takes_only_high_jobs_and_the_last_is_never_reserved() {
         let [first, last] = two_workers();
-        first.push(JobRef::dummy(0).0, Priority::Normal);
+        first.push(JobRef::dummy(0).0, Priority::Normal, None);
         let share = first.reserve().unwrap();
         assert!(next(&first, true).is_none() && last.reserve().is_none());
         first.unreserve(share);
