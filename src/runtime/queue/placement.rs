@@ -180,8 +180,8 @@ pub(super) struct Placement {
     short_streak: Cell<u32>,
     /// How many more jobs of one kind may start here without another look at the other workers.
     credit: Cell<Option<(Slot, u32)>>,
-    /// The kind of the task that has last spawned one here.
-    spawner: Cell<Option<Kind>>,
+    /// The kinds of the task that has last been spawned here, and of its spawner.
+    last_spawn: Cell<Option<(Kind, Kind)>>,
     /// When this worker first kept itself free for a task that holds a permit, since a resident last ended here.
     expecting_since: Cell<Option<Instant>>,
 }
@@ -200,11 +200,7 @@ impl Placement {
         priority: Priority,
         is_own: bool,
     ) -> Option<JobRef> {
-        if own.residents.total() == 0 {
-            Some(job)
-        } else {
-            self.admit_by_load((own, shared), job, priority, self.spawner.get().filter(|_| is_own))
-        }
+        if own.residents.total() == 0 { Some(job) } else { self.admit_by_load((own, shared), job, priority, is_own) }
     }
 
     #[inline(never)]
@@ -213,17 +209,19 @@ impl Placement {
         view @ (own, shared): Viewpoint<'_>,
         job: JobRef,
         priority: Priority,
-        parent: Option<Kind>,
+        is_own: bool,
     ) -> Option<JobRef> {
         let kind @ (slot, habit) = shared.habits.find(job.kind());
         if habit == Habit::Short {
             return Some(job);
         }
         self.watched.set(Some(job.kind()));
-        // Each resident may keep one child of a kind, as a partner, if the other workers have enough to do.
+        // Each resident may keep a child or two of another kind, as its partners, if the other workers have enough to do.
         let count = |slot: Slot| own.residents.by_kind[slot.index()].load(Relaxed);
         let others_have_work = || shared.sleepers.idle() == 0 || shared.has_stealable(priority);
-        if parent.is_some_and(|parent| count(slot) < count(shared.habits.find(parent).0)) && others_have_work() {
+        let spawn = self.last_spawn.get().filter(|&(child, parent)| is_own && child == job.kind() && child != parent);
+        let parents = spawn.map_or(0, |(_, parent)| count(shared.habits.find(parent).0));
+        if count(slot) < 2 * parents && (parents > 1 || others_have_work()) {
             return Some(job);
         }
         if let Some((_, left @ 1..)) = self.credit.take().filter(|&(credited, _)| credited == slot) {
@@ -430,8 +428,8 @@ impl Placement {
     }
 
     #[inline(always)]
-    pub(super) fn note_spawn(&self, spawner: &Tenure) {
-        self.spawner.set(spawner.kind.get());
+    pub(super) fn note_spawn(&self, job: &JobRef, spawner: &Tenure) {
+        self.last_spawn.set(Some(job.kind()).zip(spawner.kind.get()));
     }
 
     /// Notes the end of a wait in a queue that is served in order.

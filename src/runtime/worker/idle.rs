@@ -108,7 +108,7 @@ impl Worker {
             if next.is_some() {
                 return next;
             }
-            *lone_task_seen = lone_task_seen.or(has_left_task.then_some(*now));
+            *lone_task_seen = lone_task_seen.filter(|_| is_early).or(has_left_task.then_some(*now));
             self.queues.request_forks();
             *now = Instant::now();
             if *now >= began + spin && !self.queues.is_pausing(*now) {

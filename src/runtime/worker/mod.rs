@@ -228,7 +228,7 @@ impl Worker {
         // SAFETY: a scope outlasts its queued children.
         let is_ordered = job.group().is_none_or(|group| unsafe { group.as_ref() }.is_ordered());
         let parent = Parent::new(context::with_current(|region| region.env().record), job.group());
-        self.queues.note_spawn(&self.running().tenure);
+        self.queues.note_spawn(&job, &self.running().tenure);
         self.queues.push(job, priority, is_ordered.then_some(parent));
     }
 

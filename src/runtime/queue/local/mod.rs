@@ -353,8 +353,8 @@ impl LocalQueues {
     }
 
     #[inline(always)]
-    pub(in crate::runtime) fn note_spawn(&self, spawner: &Tenure) {
-        self.placement.note_spawn(spawner);
+    pub(in crate::runtime) fn note_spawn(&self, job: &JobRef, spawner: &Tenure) {
+        self.placement.note_spawn(job, spawner);
     }
 
     pub(in crate::runtime) fn note_left_queue(&self) {

@@ -102,7 +102,8 @@ impl LocalQueues {
         let own = &self.own.deques[Priority::Normal];
         let has_stolen = self.any_other(Self::SAMPLE_SIZE, |victim| {
             let stealer = &victim.stealers[Priority::Normal];
-            !stealer.is_empty() && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success())
+            stealer.len() > usize::from(victim.has_lone_task.load(Relaxed))
+                && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success())
         });
         self.own.counters().steals.add(own.len() as i64);
         has_stolen

@@ -106,7 +106,9 @@ impl LocalQueues {
                 Steal => self.steal_one(priority, usize::MAX),
                 Sample => self.steal_one(priority, Self::SAMPLE_SIZE),
             }?;
-            if let Some(job) = self.placement.admit(self.view(), job, priority, matches!(source, Next)) {
+            if let Some(job) =
+                self.placement.admit(self.view(), job, priority, matches!(source, Next | Source::Oldest | Source::Base))
+            {
                 return Some(job);
             }
         }
@@ -262,12 +264,17 @@ mod tests {
     }
 
     #[test]
-    fn a_reserved_worker_takes_only_high_jobs_and_the_last_is_never_reserved() {
+    fn a_reserved_worker_takes_only_high_jobs_until_every_other_is_idle_and_reserved() {
         let [first, last] = two_workers();
         first.push(JobRef::dummy(0).0, Priority::Normal, None);
         let share = first.reserve().unwrap();
-        assert!(next(&first, true).is_none() && last.reserve().is_none());
+        first.end_reservation_if_last();
+        assert!(next(&first, true).is_none());
+        last.reserve().unwrap();
+        assert!(next(&last, true).is_none());
+        last.end_reservation_if_last();
+        assert!(last.take(Priority::Normal, &[Steal]).is_some());
         first.unreserve(share);
-        assert!(next(&first, true).is_some() && last.reserve().is_some());
+        assert!(first.takes_shared(Priority::Low));
     }
 }
