@@ -146,13 +146,8 @@ impl Worker {
                 .note_turn(now, may_take, || self.with_stack(stack, || self.turns.take(&self.queues, aged, running)));
         }
         // Fibers that keep waking each other would otherwise starve this worker's own deque.
-        let sources: &[Source] = if self.ready().is_empty() {
-            &[Inboxes, Deferred, Injector]
-        } else if self.queues.has_lone_task() {
-            &[Inboxes, Own, Deferred, Injector]
-        } else {
-            &[Inboxes, Deferred, Injector, Own]
-        };
+        let sources: &[Source] =
+            if self.ready().is_empty() { &[Inboxes, Deferred, Injector] } else { &[Inboxes, Deferred, Injector, Own] };
         let may_start = |&priority: &Priority| parked_parents <= MAX_PARKED_PARENTS && !running.outranks(priority);
         let priority = self.queues.top_priority().filter(may_start)?;
         self.note_turn(now, has_room || priority == Priority::High, || {

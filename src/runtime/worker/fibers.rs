@@ -14,7 +14,7 @@ use super::stack_trim::TrimState;
 use crate::context::{self, Env, Priority, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
 use crate::runtime::inspect::{FiberEntry, Moment};
-use crate::runtime::queue::{JobRef, Tenure};
+use crate::runtime::queue::{JobRef, Source, Tenure};
 use crate::sys::Context;
 use crate::wait::{Reason, Site, Wait};
 use crate::wake::Waiter;
@@ -122,7 +122,16 @@ impl Worker {
             // SAFETY: the timer is removed below, after the waiter has been woken.
             unsafe { self.timers.add(deadline, waiter) }
         });
+        // What a task has spawned just before its first wait may be its partner, which would be stolen if ready fibers
+        // went first.
+        let has_partner =
+            first.is_none() && me.has_job_never_parked.get() && self.queues.has_lone_task() && !self.is_instrumented;
         self.count_parked(me, wait.reason, 1);
+        let first = if has_partner && !self.queues.uses_priorities() {
+            self.stacks.reserve_for(|| self.queues.take(Priority::Normal, &[Source::Next])).map(Next::Start)
+        } else {
+            first
+        };
         self.scheduler.note_switch();
         if waiter.priority() == Priority::High || std::thread::panicking() || self.is_piling_up() {
             self.run_others_with_care(me, waiter, wait, first);
@@ -206,10 +215,7 @@ impl Worker {
             fiber.trim.stack.set(stack);
             if fiber.has_job_never_parked.get() {
                 fiber.has_job_never_parked.set(false);
-                // What it has just spawned may be its partner, which would be stolen while ready fibers went first.
-                if self.queues.has_lone_task() {
-                    self.ticks.make_due();
-                }
+
                 // SAFETY: `run_fiber` removes the fiber before it ends.
                 unsafe { self.stack_trimmer.add(fiber) };
             }
