@@ -240,7 +240,7 @@ struct Window<'a, T, R> {
 }
 
 struct State<T, R> {
-    /// A worker starts its newest task first. So a task is not given an item, and takes the oldest when it starts.
+    /// Tasks start only roughly in order. So a task is not given an item, and takes the oldest when it starts.
     unstarted: VecDeque<T>,
     /// How many tasks have been spawned and have not started.
     spare_tasks: usize,

@@ -137,11 +137,13 @@ impl PendingWakes {
     }
 
     /// For a waiter that has resumed.
-    #[cold]
     pub(super) fn remove(&self, waiter: &Waiter) {
         let mut wakes = self.wakes.lock();
         let is_its = |wake: &PendingWake| ptr::eq(wake.waiter, waiter);
-        if wakes.retry.as_ref().is_some_and(is_its) {
+        if wakes.others.front().is_some_and(is_its) {
+            // Fibers mostly resume in the order of their wakes.
+            wakes.others.pop_front();
+        } else if wakes.retry.as_ref().is_some_and(is_its) {
             self.take_retry(&mut wakes);
         } else if let Some(index) = wakes.others.iter().position(is_its) {
             wakes.others.remove(index);

@@ -28,12 +28,14 @@ pub(super) struct Deque {
     above: Cell<usize>,
     /// The parent of the newest of those, and how many it has pushed in a row.
     run: Cell<(Option<Parent>, usize)>,
+    /// Not only forks have been pushed since the deque was last empty.
+    has_had_task: Cell<bool>,
 }
 
 impl Deque {
     pub(super) fn new() -> Deque {
-        let (jobs, (base_parent, above, run)) = (Worker::new_lifo(), Default::default());
-        Deque { oldest: jobs.stealer(), jobs, base_parent, above, run }
+        let (jobs, (base_parent, above, run, has_had_task)) = (Worker::new_lifo(), Default::default());
+        Deque { oldest: jobs.stealer(), jobs, base_parent, above, run, has_had_task }
     }
 
     pub(super) fn stealer(&self) -> Stealer<JobRef> {
@@ -50,16 +52,22 @@ impl Deque {
         self.jobs.is_empty()
     }
 
-    /// Whether the oldest job is sure to be a task, and no fork.
-    pub(super) fn has_base(&self) -> bool {
-        self.len() > self.above.get()
+    #[inline(always)]
+    pub(super) fn may_have_task(&self) -> bool {
+        self.has_had_task.get() && !self.is_empty()
     }
 
-    /// Says whether the job has begun a new base.
+    /// Says whether the deque had no task before.
     #[inline(always)]
-    pub(super) fn push(&self, job: JobRef, parent: Option<Parent>) -> bool {
-        let is_first = self.is_empty();
-        if is_first {
+    pub(super) fn push_task(&self, job: JobRef, parent: Option<Parent>) -> bool {
+        self.push(job, parent);
+        !self.has_had_task.replace(true)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&self, job: JobRef, parent: Option<Parent>) {
+        if self.is_empty() {
+            self.has_had_task.set(false);
             self.base_parent.set(parent);
             self.above.set(0);
         }
@@ -69,13 +77,13 @@ impl Deque {
             self.above.update(|above| above + 1);
         }
         self.jobs.push(job);
-        is_first && parent.is_some()
     }
 
     /// Lets `steal` move jobs into this deque, which is empty.
     pub(super) fn fill(&self, steal: impl FnOnce(&Worker<JobRef>) -> bool) -> bool {
         let has_stolen = steal(&self.jobs);
         self.above.set(self.len());
+        self.has_had_task.set(true);
         has_stolen
     }
 
@@ -140,7 +148,7 @@ mod tests {
     #[test]
     fn the_base_goes_oldest_first_after_all_that_is_above_it() {
         let (deque, parents) = (Deque::new(), [8, 16].map(|word| Some(Parent::new(Id::from_word(word), None))));
-        let push = |number: usize, parent: usize| _ = deque.push(JobRef::dummy(number).0, parents[parent]);
+        let push = |number: usize, parent: usize| deque.push(JobRef::dummy(number).0, parents[parent]);
         let pop = || deque.pop_next(|| ()).and_then(|job| (0..4).find(|&number| job.is(JobRef::dummy(number).1)));
         (0..3).for_each(|number| push(number, 0));
         assert_eq!(pop(), Some(0));

@@ -27,10 +27,10 @@ const FAVOUR: Duration = Duration::from_millis(1);
 pub(in crate::runtime) struct Turns {
     next: Cell<Instant>,
     count: Cell<usize>,
-    /// When a job last started out of order.
+    /// When the last job to start out of order and go on computing did so.
     last_start: Cell<Instant>,
-    /// How many tasks were computing at the last look, and whether a job has started out of order since.
-    last_look: Cell<(u64, bool)>,
+    /// How many tasks were computing at the last look, and when a job has started out of order since.
+    last_look: Cell<(u64, Option<Instant>)>,
     /// How many of them such jobs have added.
     added: Cell<u64>,
     /// How many tasks the worker had ended in the ordinary way at the last look, and since when that has been so.
@@ -62,9 +62,10 @@ impl Turns {
 
     /// When a job may next start out of order, on a worker where this many tasks are computing.
     pub(in crate::runtime) fn room_at(&self, computing: u64) -> Instant {
-        let (before, has_started) = self.last_look.replace((computing, false));
-        let added = (self.added.get() + u64::from(has_started && computing > before))
-            .saturating_sub(before.saturating_sub(computing));
+        let (before, start) = self.last_look.replace((computing, None));
+        let start = start.filter(|_| computing > before);
+        self.last_start.update(|last| start.unwrap_or(last));
+        let added = (self.added.get() + u64::from(start.is_some())).saturating_sub(before.saturating_sub(computing));
         self.added.set(added);
         let added = added.min(2) as u32;
         self.last_start.get() + added.checked_sub(1).map_or(Duration::ZERO, |more| AGEING * 16u32.pow(more))
@@ -84,8 +85,7 @@ impl Turns {
 
     /// Notes that a job starts out of order, beside this many tasks that are computing.
     pub(in crate::runtime) fn note_start(&self, now: Instant, computing: u64) {
-        self.last_start.set(now);
-        self.last_look.set((computing, true));
+        self.last_look.set((computing, Some(now)));
     }
 
     /// Sets the time of the next turn, for a worker with this many tasks parked on their children.
@@ -190,7 +190,8 @@ mod tests {
         };
         assert_eq!([delay_after_start(1, 1), delay_after_start(5, 5)], [Duration::ZERO; 2]);
         assert_eq!([delay_after_start(5, 6), delay_after_start(6, 7)], [AGEING, 16 * AGEING]);
-        assert_eq!(turns.room_at(5), start);
+        turns.note_start(start + 16 * AGEING, 7);
+        assert_eq!([turns.room_at(7), turns.room_at(5)], [start + 16 * AGEING, start]);
     }
 
     #[test]

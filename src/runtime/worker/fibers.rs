@@ -31,7 +31,7 @@ pub(super) struct Fiber {
     /// What placement knows of the job that it is running.
     pub(super) tenure: Tenure,
     /// That job has not waited at all.
-    has_job_never_parked: Cell<bool>,
+    pub(super) has_job_never_parked: Cell<bool>,
     pub(super) trim: TrimState,
 }
 
@@ -122,18 +122,11 @@ impl Worker {
             // SAFETY: the timer is removed below, after the waiter has been woken.
             unsafe { self.timers.add(deadline, waiter) }
         });
-        // What a task has spawned just before its first wait may be its partner, which would be stolen if ready fibers
-        // went first.
-        let has_partner =
-            first.is_none() && me.has_job_never_parked.get() && self.queues.has_lone_task() && !self.is_instrumented;
+        let may_have_partner = first.is_none() && me.has_job_never_parked.get();
         self.count_parked(me, wait.reason, 1);
-        let first = if has_partner && !self.queues.uses_priorities() {
-            self.stacks.reserve_for(|| self.queues.take(Priority::Normal, &[Source::Next])).map(Next::Start)
-        } else {
-            first
-        };
+        let first = if may_have_partner { self.take_partner() } else { first };
         self.scheduler.note_switch();
-        if waiter.priority() == Priority::High || std::thread::panicking() || self.is_piling_up() {
+        if waiter.priority() == Priority::High || std::thread::panicking() || self.is_piling_up(wait) {
             self.run_others_with_care(me, waiter, wait, first);
         } else {
             self.run_others(me, first);
@@ -154,10 +147,22 @@ impl Worker {
         self.queues.flush_forks();
     }
 
+    /// What a task has spawned just before its first wait may be its partner, which would be stolen if the ready fibers
+    /// went first. They do so every other time, or a chain of such tasks would starve them.
+    #[inline(always)]
+    fn take_partner(&self) -> Option<Next> {
+        let is_plain = || !self.is_instrumented && !self.queues.uses_priorities() && self.ready().has_only_normal();
+        if self.has_started_partner.take() || !self.queues.has_lone_task() || !is_plain() {
+            return None;
+        }
+        self.has_started_partner.set(true);
+        self.stacks.reserve_for(|| self.queues.take(Priority::Normal, &[Source::Next])).map(Next::Start)
+    }
+
     /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
     #[inline(always)]
-    fn is_piling_up(&self) -> bool {
-        self.awaiting_once.get() > MOST_AWAITING_ONCE
+    fn is_piling_up(&self, wait: &Wait<'_>) -> bool {
+        wait.reason == Reason::Once && self.awaiting_once.get() > MOST_AWAITING_ONCE
     }
 
     /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, or one of a pile.
@@ -166,7 +171,7 @@ impl Worker {
     fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority() == Priority::High && wait.reason.is_wait_for_own_work();
 
-        let reservation = (is_due_back || self.is_piling_up()).then(|| self.queues.reserve()).flatten();
+        let reservation = (is_due_back || self.is_piling_up(wait)).then(|| self.queues.reserve()).flatten();
         let hidden = unwind::hide_panics();
         self.run_others(me, first);
         drop(hidden);

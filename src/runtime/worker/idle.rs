@@ -119,7 +119,7 @@ impl Worker {
                 std::thread::yield_now();
             }
             // Other workers' queues are left in peace for a moment. This one's own mail is cheap to watch.
-            spin_until(iter::repeat_n(1, 4 << round.min(4)), || !self.ready().is_empty());
+            spin_until(iter::repeat_n(1, 4 << round.min(2)), || !self.ready().is_empty());
         }
         None
     }

@@ -86,6 +86,7 @@ pub(crate) struct Worker {
     retired_when_reported: Cell<u64>,
     /// How many of its fibers are waiting for a `Once`.
     awaiting_once: Cell<i64>,
+    has_started_partner: Cell<bool>,
     timers: WorkerTimers,
     slice: TimeSlice,
     stacks: WorkerStacks,
@@ -133,6 +134,7 @@ impl Worker {
             finished_children: FinishedChildren::default(),
             retired_when_reported: Cell::new(0),
             awaiting_once: Cell::new(0),
+            has_started_partner: Cell::new(false),
             timers: WorkerTimers::new(Arc::clone(&counters)),
             slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),

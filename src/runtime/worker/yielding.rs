@@ -38,8 +38,9 @@ impl Worker {
         self.timers.poll();
         let priority = running_priority();
         if self.has_ready_rival(priority) || self.scheduler.simulation().is_some() {
-            // Yields may be far apart, so a queued task cannot wait for a number of them.
-            if self.queues.has_waiting_tasks(priority) {
+            // Yields may be far apart, so a queued task cannot wait for a number of them. A task's first
+            // yield does not count, or a chain of new tasks would starve the ready ones.
+            if !self.running().has_job_never_parked.get() && self.queues.has_waiting_tasks(priority) {
                 self.ticks.make_due();
             }
             return self.requeue_and_suspend(Reason::Yield, site, None);

@@ -123,7 +123,7 @@ impl LocalQueues {
     #[inline(always)]
     pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority, parent: Option<Parent>) {
         if self.has_deque {
-            if self.own.deques[priority].push(job, parent) {
+            if self.own.deques[priority].push_task(job, parent) {
                 // If the spawner goes on to compute, it has to find out that a task is waiting.
                 self.own.handle.mailbox.attention().request();
                 self.note_lone_task(true);
@@ -272,7 +272,7 @@ impl LocalQueues {
         let shared = &*self.shared;
         let has_task = |&priority: &Priority| {
             let is_shared = || !(shared.injectors[priority].is_empty() && shared.deferred[priority].is_empty());
-            !lowest.outranks(priority) && self.takes_shared(priority) && (self.has_base(priority) || is_shared())
+            !lowest.outranks(priority) && self.takes_shared(priority) && (self.may_have_task(priority) || is_shared())
         };
         shared.priorities().iter().any(has_task) || self.may_steal_high_job()
     }
@@ -283,11 +283,11 @@ impl LocalQueues {
 
     #[inline(always)]
     pub(in crate::runtime) fn has_lone_task(&self) -> bool {
-        self.own.deques[Priority::Normal].len() == 1 && self.has_base(Priority::Normal)
+        self.own.deques[Priority::Normal].len() == 1 && self.may_have_task(Priority::Normal)
     }
 
-    pub(super) fn has_base(&self, priority: Priority) -> bool {
-        self.own.deques[priority].has_base()
+    pub(super) fn may_have_task(&self, priority: Priority) -> bool {
+        self.own.deques[priority].may_have_task()
     }
 
     fn may_steal_high_job(&self) -> bool {

@@ -16,10 +16,10 @@ use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
 pub(in crate::runtime) enum Source {
     /// What has been pinned to this worker.
     Inboxes,
-    /// Its own deque: the job that is next in order, the oldest, and the oldest if that is a task.
+    /// Its own deque: the job that is next in order, the oldest, and the oldest if there may be a task among them.
     Next,
     Oldest,
-    Base,
+    TowardTask,
     /// What other workers have left for one with a smaller load.
     Deferred,
     Injector,
@@ -81,7 +81,7 @@ impl LocalQueues {
     pub(in crate::runtime) fn take_waiting_task(&self, running: Priority, may_be_equal: bool) -> Option<JobRef> {
         let urgent =
             running.higher().filter(|_| self.uses_priorities()).and_then(|lowest| self.next_job(lowest, false));
-        let equal = || may_be_equal.then(|| self.take(running, &[Deferred, Injector, Source::Base])).flatten();
+        let equal = || may_be_equal.then(|| self.take(running, &[Deferred, Injector, Source::TowardTask])).flatten();
         urgent.map(|(job, _)| job).or_else(equal)
     }
 
@@ -100,15 +100,18 @@ impl LocalQueues {
                 Deferred if self.shared.deferred[priority].is_empty() => return None,
                 Deferred => return self.placement.take_deferred(self.view(), priority),
                 Next => self.own.deques[priority].pop_next(|| self.notify_thieves()),
-                Source::Base if !self.has_base(priority) => None,
-                Source::Oldest | Source::Base => self.own.deques[priority].pop_oldest(),
+                Source::TowardTask if !self.may_have_task(priority) => None,
+                Source::Oldest | Source::TowardTask => self.own.deques[priority].pop_oldest(),
                 Injector => self.pop_injector(priority),
                 Steal => self.steal_one(priority, usize::MAX),
                 Sample => self.steal_one(priority, Self::SAMPLE_SIZE),
             }?;
-            if let Some(job) =
-                self.placement.admit(self.view(), job, priority, matches!(source, Next | Source::Oldest | Source::Base))
-            {
+            if let Some(job) = self.placement.admit(
+                self.view(),
+                job,
+                priority,
+                matches!(source, Next | Source::Oldest | Source::TowardTask),
+            ) {
                 return Some(job);
             }
         }
