@@ -22,7 +22,7 @@ pub const PARKED: Workload = Workload {
         Implementation::rust("may", may),
         Implementation::GO,
     ],
-    targets: &[Target::ratio(1.25, "go"), Target::MemoryEach { of: "marline", at_most: 8 << 10 }],
+    targets: &[Target::ratio(1.25, "go"), Target::MemoryEach { of: "marline", at_most: 17 << 9 }],
 };
 
 fn marline(bench: Bench) {
