@@ -1,9 +1,9 @@
 //! The ready nodes of a run that has a limit, and the choice of which starts next.
 //!
-//! Workers take their newest job first, so queueing as many nodes as the limit allows would start the costliest last
-//! whenever workers are fewer. A node is therefore queued only if it outranks those that are queued and have not yet
-//! started, and each node that starts makes way for the next. A node with a place or a priority of its own may wait
-//! long for its thread, so it holds back no other.
+//! A graph's scope has workers take their newest job first, so queueing as many nodes as the limit allows would start
+//! the costliest last whenever workers are fewer. A node is therefore queued only if it outranks those that are queued
+//! and have not yet started, and each node that starts makes way for the next. A node with a place or a priority of its
+//! own may wait long for its thread, so it holds back no other.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -13,6 +13,17 @@
 //! | recurse deeply | [`with_stack`] |
 //! | keep state for each task | [`task_local!`](crate::task_local), [`task_var!`](crate::task_var) |
 //!
+//! # Order
+//!
+//! Tasks that one parent spawns start in about the order of their spawning, and a tree of tasks is walked depth first.
+//! Up to 16 siblings may start in reverse if their worker has older work queued. For a strict order, use a
+//! [`TicketQueue`](crate::sync::TicketQueue).
+//!
+//! A task that is in a [loop](crate::parallel), a [`join`], a `recv` or a [`yield_now`] may *step aside* for a queued
+//! task of its priority or above, which so starts within about 50 ms. It goes on when that task waits, steps aside or
+//! ends, so it must not hold a lock from `std` there, nor may the other block the thread to wait for it. [`Priority`]
+//! has the rules.
+//!
 //! # Cancellation
 //!
 //! A cancelled task that has not started never runs. One that has started unwinds from its next *cancellation point*:

@@ -1,4 +1,4 @@
-//! Lists of claimed waiters. They are linked through the waiters themselves, so nothing is allocated.
+//! Lists of claimed waiters. They are linked through the waiters themselves, so a claim allocates nothing.
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};

@@ -2,6 +2,9 @@
 //!
 //! A sender publishes and then looks at `asleep`; the owner sets `asleep` and then looks for what was published.
 //! Both use a read-modify-write on `asleep`, so whichever comes second sees the first. Model: `models::mailbox`.
+//!
+//! A sender with many sleepers to wake leaves some in the *relay* of one, and then unparks it. The owner empties its
+//! relay at the end of each sleep. If it was no longer asleep, the sender takes back whatever is still there.
 
 use std::ptr;
 use std::time::Instant;

@@ -8,6 +8,9 @@
 //!
 //! The producer queues, fences, and reads the counts. Of its fence and theirs one comes first, so either it sees that
 //! nobody is searching, or they see its job. Model: `models::sleepers`.
+//!
+//! That alone would wake a pool one worker after another. So a worker that was woken and has found a job also wakes a
+//! few more, whoever is searching (`wake_another`). No job relies on those wakes.
 
 use std::time::Instant;
 

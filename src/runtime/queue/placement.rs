@@ -7,13 +7,17 @@
 //! is busy is waited for only briefly. It looks no different from one that the system has preempted, so it is waited
 //! for somewhat longer before it is left with less than half of another's share of a batch.
 //!
+//! A resident may keep up to two children of another kind on its own worker, whatever the load, if the other workers
+//! have enough to do. They are probably its *partners*, and a hand-off within one thread needs no wake.
+//!
 //! Counting by kind keeps two kinds that arrive in turns from each landing on their own half of the workers.
 //!
-//! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different
-//! workers. For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then
-//! with how lately it has started one. The workers thus take turns in a fixed order, and while there is a backlog a
-//! busy one is waited for longer, since the job would only wait anyway. A worker whose last such job has got its permit
-//! and parked expects that job back, and briefly starts no other: the next permit would be stuck behind the first.
+//! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different workers.
+//! For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then with how
+//! lately it has started one. The workers thus take turns in a fixed order, and while there is a backlog a busy one is
+//! waited for as it is for a batch, since the job would only wait anyway. A worker whose last such job has got its
+//! permit and parked expects that job back, and briefly starts no other: the next permit would be stuck behind the
+//! first.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;

@@ -4,6 +4,10 @@
 //! every `join` tests the worker's attention flag. When that is set and the computation has had its *time slice*, it
 //! steps aside. The timer thread sets the flag when a slice ends or a timer of this worker is due.
 //!
+//! It steps aside for ready fibers, for jobs in its inboxes and for queued tasks of a higher priority. For a queued
+//! task of its own priority it does so only if no worker is idle, and `queue::turns` says that the task's time has
+//! come.
+//!
 //! A call that could have waited does the same, but it finds out by the clock, which it reads as seldom as it can.
 
 use std::cell::Cell;

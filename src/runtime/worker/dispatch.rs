@@ -1,9 +1,10 @@
 //! What a worker does next.
 //!
-//! It takes the highest priority first, and within one it works depth first: ready fibers, its inboxes, its own newest
-//! job, the shared queues, and then stealing. Otherwise a tree of tasks would hold a stack for each inner node. That
-//! order alone could starve timers and jobs from outside, so every few dozen dispatches are followed by a *tick*, which
-//! looks at those.
+//! It takes the highest priority first, and within one it works depth first: ready fibers, its inboxes, its own deque
+//! (in the order of `queue::deque`), the shared queues, and then stealing. Otherwise a tree of tasks would hold a stack
+//! for each inner node. That order alone could starve timers and jobs from outside, so every few dozen dispatches are
+//! followed by a *tick*, which looks at those. It starts a job out of order only when there is room (see
+//! `queue::turns`), or the job is `High` or has aged.
 
 use std::cell::Cell;
 use std::ptr::NonNull;

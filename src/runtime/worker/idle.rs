@@ -1,4 +1,6 @@
-//! A worker with nothing to do: it searches for some microseconds, and then sleeps until it is needed.
+//! A worker with nothing to do: it searches for as long as its `SpinBudget` allows, and then sleeps until it is needed.
+//!
+//! At first a search leaves a task that is alone in its deque, since its spawner may be about to wait for it.
 
 use std::iter;
 use std::time::{Duration, Instant};
