@@ -254,8 +254,9 @@ fn headline(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> String {
         Symptom::HeldBack { ref loops, .. } => {
             let lines = loops.iter().map(|HeldLoop { site, limit, .. }| {
                 format!(
-                    "stall: nothing has run for {lasted:.1?} while the loop at {site}, whose limit is {limit}, may be holding items \
-                     back; an item may wait for a later one only if `limit` is no less than the length"
+                    "stall: nothing has run for {lasted:.1?} while the loop at {site}, whose limit is {limit}, may be \
+                     holding items back; an item may wait for a later one only if `limit` is no less than \
+                     the length"
                 )
             });
             lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")

@@ -13,7 +13,7 @@ use crate::context::{Env, Region};
 use crate::harness::{Data, check, check_outcomes, race};
 
 use crate::runtime::queue::forks::{Fork, ForkList, ForkOwner};
-use crate::runtime::queue::job::{Job, JobRef};
+use crate::runtime::queue::job::{Job, JobOps, JobRef, Offer};
 use crate::runtime::run_job;
 use crate::shim::Arc;
 use crate::shim::asymmetric_fence::{self, Support};
@@ -37,6 +37,9 @@ struct Second {
 }
 
 impl Second {
+    const REQUIRED: JobOps = JobOps::new(Second::run_queued);
+    const OPTIONAL: JobOps = JobOps { is_optional: true, ..Second::REQUIRED };
+
     fn call(&self) {
         self.runs.set(self.runs.get() + 1);
     }
@@ -85,22 +88,19 @@ impl Owner {
         self.forks.answer(true, &|job, _| self.deque.lock().push(job));
     }
 
-    fn take_back(&self, job: &Job) -> bool {
-        self.deque.lock().pop_if(|newest| newest.is(job)).is_some()
+    fn take_back(&self, job: &Job) -> Option<JobRef> {
+        self.deque.lock().pop_if(|newest| newest.is(job))
+    }
+
+    fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
+        self.join_as(&Second::REQUIRED, first)
     }
 
     /// The calls of `join_lazily` and `Second::finish`. The first side is given the fork.
-    fn join(&self, first: impl FnOnce(&Fork)) -> Ran {
+    fn join_as(&self, ops: &'static JobOps, first: impl FnOnce(&Fork)) -> Ran {
         // SAFETY: the parent outlives the region, which stays in its box. Nothing waits in it, so it needs no `end`.
         let region = unsafe { Region::strand(&self.region, &Env::EMPTY) };
-        let second = Second {
-            fork: Fork::new(
-                &const { crate::runtime::queue::job::JobOps::new(Second::run_queued) },
-                region,
-                Some(self.list()),
-            ),
-            runs: Data::new(0),
-        };
+        let second = Second { fork: Fork::new(ops, region, Some(self.list())), runs: Data::new(0) };
         let memory = Box::new(UnsafeCell::new(ManuallyDrop::new(second)));
         let pointer = memory.get().cast::<Second>();
         // SAFETY: the reference is not used once the fork has been dropped.
@@ -116,10 +116,12 @@ impl Owner {
             self.answer();
         }
 
+        // SAFETY: this is called once, and only if the fork has been queued.
+        let take_back = || unsafe { second.fork.take_back(|job| self.take_back(job)) };
         let ran = if second.fork.region.is_untouched() {
             second.call();
             Ran::NeverQueued
-        } else if self.take_back(&second.fork.job) {
+        } else if take_back() {
             second.call();
             Ran::TakenBack
         } else {
@@ -200,6 +202,40 @@ fn a_fork_that_is_taken_as_it_is_popped_runs_once() {
     check_outcomes(5, [Ran::NeverQueued, Ran::TakenBack, Ran::Stolen], || {
         let owner = Owner::warmed_up();
         race_joins(&owner, || owner.join(|_| ()), &[&|| take(&owner)])
+    });
+}
+
+/// The thief may hold the entry while the owner revokes the offer and ends the fork.
+#[test]
+fn an_optional_fork_that_is_revoked_as_it_is_stolen_runs_once() {
+    check_outcomes(5, [Ran::TakenBack, Ran::Stolen], || {
+        let (owner, kept, is_kept) = (Owner::eager(), Cell::new(None), Event::manual());
+        // Loom does not see the ordering that std's `Arc` gives to the offer's drop, so that is put off until the end.
+        let keep_offer = |_: &Fork| {
+            // SAFETY: the entry is a pointer to the offer, and owns a count of it.
+            kept.set(Some(unsafe {
+                let offer = std::mem::transmute_copy::<JobRef, *const Offer>(&owner.deque.lock()[0]);
+                std::sync::Arc::increment_strong_count(offer);
+                std::sync::Arc::from_raw(offer)
+            }));
+            is_kept.signal();
+        };
+        let thief = || {
+            is_kept.wait();
+            steal(&owner);
+        };
+        let ran = race_joins(&owner, || owner.join_as(&Second::OPTIONAL, keep_offer), &[&thief]);
+        assert!(kept.take().and_then(std::sync::Arc::into_inner).is_some(), "the entry's count has leaked");
+        ran
+    });
+}
+
+/// The thief makes the offer, and its entry is never in the owner's deque.
+#[test]
+fn an_optional_fork_that_a_thief_queues_runs_once() {
+    check_outcomes(5, [Ran::NeverQueued, Ran::TakenBack, Ran::Stolen], || {
+        let owner = Owner::warmed_up();
+        race_joins(&owner, || owner.join_as(&Second::OPTIONAL, |_| ()), &[&|| take(&owner)])
     });
 }
 

@@ -67,6 +67,40 @@ fn notify_all_reaches_every_fiber_of_two_workers() {
     });
 }
 
+/// Wakes the fibers of two workers at once. If both sleep, the one that was claimed last has to wake the other. That
+/// one calls `before_sleep` first.
+fn wake_two_workers(before_sleep: fn(&Mailbox)) {
+    let resume = |waiter: &Waiter| assert!(ptr::eq(with_ready_queue(next_ready), waiter));
+    as_fiber(&Arc::new(Mailbox::new()), || {
+        let (leaf, mailbox) = (fiber_waiter(), Arc::new(Mailbox::new()));
+        let relay_worker = || {
+            let relay = fiber_waiter();
+            let notifier = || {
+                let wakes = WakeList::new();
+                // SAFETY: the waiters outlast the race.
+                assert!([&leaf, &relay].iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome::notified(0)) }));
+            };
+            let idle = || {
+                before_sleep(&mailbox);
+                resume(&relay);
+            };
+            race(idle, &[&notifier]);
+        };
+        race(|| resume(&leaf), &[&|| as_fiber(&mailbox, relay_worker)]);
+    });
+}
+
+#[test]
+fn a_relay_wakes_the_second_sleeper() {
+    check(2, || wake_two_workers(|_| ()));
+}
+
+/// The first sleeper may be gone before it is given the second, or between that and its own wake.
+#[test]
+fn a_relay_that_wakes_by_itself_loses_nobody() {
+    check(2, || wake_two_workers(|mailbox| mailbox.sleep(Some(shim::now() + SOON), || false)));
+}
+
 /// The other post comes before the chain or after it, and the chain stays whole and in order.
 #[test]
 fn a_chain_of_waiters_is_posted_beside_a_single_one() {

@@ -37,8 +37,6 @@ mod runtime {
         }
     }
 
-    pub(crate) use queue::forks::ForkList;
-
     pub(crate) fn run_job(job: queue::job::JobRef) {
         // SAFETY: the jobs of the models need no worker.
         unsafe { job.run() }
@@ -86,7 +84,7 @@ mod task {
 #[allow(dead_code, unused_imports)]
 #[path = "../wait/mod.rs"]
 mod wait;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../wake/mod.rs"]
 mod wake;
 

@@ -180,7 +180,8 @@ impl<'a> Loop<'a> {
         let blocks = blocks.max(1);
 
         let limit = plan.limit.unwrap_or(RUNNERS_PER_WORKER * workers);
-        // Under a limit the runners take turns at the blocks, so nearly every item of a longer cell would be kept apart.
+        // Under a limit the runners take turns at the blocks, so nearly every item of a longer cell would be kept
+        // apart.
         let cell_log2 = match needs.is_bulky || plan.limit.is_some() || plan.min_len > 1 {
             true => 0,
             false if blocks < 2 * RUN_GROWTH => blocks.next_power_of_two().ilog2(),

@@ -16,8 +16,8 @@ use crate::sync::Mutex;
 /// feature `rayon`.
 ///
 /// The closures of its adaptors run as part of the items, on marline's workers, and may wait. This starts no thread of
-/// rayon's, though an adaptor that runs a loop of its own does, as `skip` does. A `with_min_len` is respected. Each item
-/// costs a call that is not inlined.
+/// rayon's, though an adaptor that runs a loop of its own does, as `skip` does. A `with_min_len` is respected. Each
+/// item costs a call that is not inlined.
 ///
 /// ```
 /// use marline::parallel::{from_rayon, map};

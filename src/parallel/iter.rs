@@ -181,8 +181,8 @@ pub trait ParallelIterator: Sized + Send {
     /// Combines the items, or gives `None` if there are none.
     ///
     /// `op` must be associative, and need not be commutative: its first argument always stands for the items just
-    /// before those of the second. The grouping depends only on the chain and its length, so a sum of floats is the same
-    /// in every run and at every number of workers, unless the chain has a `fold` or a `par_bridge`.
+    /// before those of the second. The grouping depends only on the chain and its length, so a sum of floats is the
+    /// same in every run and at every number of workers, unless the chain has a `fold` or a `par_bridge`.
     #[track_caller]
     fn reduce_with<F: Fn(Self::Item, Self::Item) -> Self::Item + Sync>(self, op: F) -> Option<Self::Item> {
         self.drive(Plan::new(), &Reduce::<F, true>(op))

@@ -18,8 +18,8 @@
 //! nanoseconds each are joined into runs of up to 256 items.
 //!
 //! An item may wait, and another block then starts. At most four items for each worker are in flight, or as many as
-//! [`limit`](ParallelIterator::limit) says. So an item may wait for an earlier one, and for a later one only if the limit
-//! is no less than the length. A loop that hangs for that reason is reported on stderr.
+//! [`limit`](ParallelIterator::limit) says. So an item may wait for an earlier one, and for a later one only if the
+//! limit is no less than the length. A loop that hangs for that reason is reported on stderr.
 //!
 //! The closures are part of the calling task. Items that run one after another share their
 //! [`task_local!`](crate::task_local)s, which are not the caller's. A loop may run other tasks on the calling thread,

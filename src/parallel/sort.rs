@@ -94,8 +94,8 @@ impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
         self.merge(slice, middle);
     }
 
-    /// Merges the sorted runs before and after `middle`. It exchanges the end of the first with the start of the second,
-    /// which leaves two merges that have nothing to do with each other.
+    /// Merges the sorted runs before and after `middle`. It exchanges the end of the first with the start of the
+    /// second, which leaves two merges that have nothing to do with each other.
     fn merge(&self, slice: &mut [T], middle: usize) {
         let (left, right) = slice.split_at(middle);
         let (Some(last), Some(first)) = (left.last(), right.first()) else { return };

@@ -1,7 +1,7 @@
 //! A loop over any iterator, with a limit on the items in flight and results in order.
 //!
-//! The caller reads the iterator and feeds the sink. While it waits inside `next`, a *stand-in* feeds the sink: a second
-//! fiber on the same thread, which runs as part of the caller.
+//! The caller reads the iterator and feeds the sink. While it waits inside `next`, a *stand-in* feeds the sink: a
+//! second fiber on the same thread, which runs as part of the caller.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -116,7 +116,8 @@ impl<T: Send, R: Send> Outlet<'_, T, R> {
         limit: usize,
         may_have_stand_in: bool,
     ) {
-        // The caller cancels the outer region to end the stand-in's wait, which cancels the inner one to end the caller's.
+        // The caller cancels the outer region to end the stand-in's wait, which cancels the inner one to end the
+        // caller's.
         context::nest(|sinking| {
             context::nest(|reading| {
                 let mut stand_in = None;

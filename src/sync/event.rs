@@ -46,14 +46,16 @@ impl Event {
     const_fn! {
         /// An event whose signal releases every waiter, and stays until it is cleared.
         pub fn manual() -> Event {
-            Event { state: WaitQueue::new(Signals { count: 0, retrying: 0 }), seems_signalled: AtomicBool::new(false), clears_itself: false }
+            let state = WaitQueue::new(Signals { count: 0, retrying: 0 });
+            Event { state, seems_signalled: AtomicBool::new(false), clears_itself: false }
         }
     }
 
     const_fn! {
         /// An event whose signal is used up by the one wait that it releases. Signals do not add up.
         pub fn auto() -> Event {
-            Event { state: WaitQueue::new(Signals { count: 0, retrying: 0 }), seems_signalled: AtomicBool::new(false), clears_itself: true }
+            let state = WaitQueue::new(Signals { count: 0, retrying: 0 });
+            Event { state, seems_signalled: AtomicBool::new(false), clears_itself: true }
         }
     }
 

@@ -33,9 +33,9 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 
 /// Runs `f`, which may spawn tasks that borrow, and waits for all of them.
 ///
-/// `f` always runs, on the calling thread. The wait is never cut short: if the caller is cancelled, so are the children.
-/// If that skips or stops any of them, or came before the call, `scope` unwinds once they have all ended. Otherwise it
-/// returns as usual.
+/// `f` always runs, on the calling thread. The wait is never cut short: if the caller is cancelled, so are the
+/// children. If that skips or stops any of them, or came before the call, `scope` unwinds once they have all ended.
+/// Otherwise it returns as usual.
 ///
 /// ```
 /// let mut rows = vec![vec![0u8; 1024]; 64];

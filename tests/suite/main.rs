@@ -40,6 +40,7 @@ mod mutex;
 mod observer;
 mod on_cancel;
 mod once;
+mod order;
 mod order_corners;
 mod overflow;
 mod panic_hook;

@@ -12,7 +12,8 @@ use crate::support::Counter;
 /// Checks that a parallel chain gives what a serial one does.
 macro_rules! agree {
     ($items:expr $(, [$($chain:tt)*])+) => {$(
-        assert_eq!($items.into_par_iter()$($chain)*, IntoIterator::into_iter($items)$($chain)*, "{}", stringify!($($chain)*));
+        let expected = IntoIterator::into_iter($items)$($chain)*;
+        assert_eq!($items.into_par_iter()$($chain)*, expected, "{}", stringify!($($chain)*));
     )+};
 }
 

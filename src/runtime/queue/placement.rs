@@ -220,7 +220,8 @@ impl Placement {
             return Some(job);
         }
         self.watched.set(Some(job.kind()));
-        // Each resident may keep a child or two of another kind, as its partners, if the other workers have enough to do.
+        // Each resident may keep a child or two of another kind, as its partners, if the other workers have enough to
+        // do.
         let count = |slot: Slot| own.residents.by_kind[slot.index()].load(Relaxed);
         let others_have_work = || shared.sleepers.idle() == 0 || shared.has_stealable(priority);
         let spawn = self.last_spawn.get().filter(|&(child, parent)| is_own && child == job.kind() && child != parent);

@@ -4,8 +4,8 @@
 //! the oldest job of some queue a *turn*. Each turn may leave one more parent parked on its children, holding a
 //! stack, so turns grow rarer as such parents pile up.
 //!
-//! A job that starts out of order may go on to compute beside the tasks that were there, which helps nobody. So the more
-//! of those a backlog has added, the longer the next has to wait for *room*. Jobs that end or wait take none.
+//! A job that starts out of order may go on to compute beside the tasks that were there, which helps nobody. So the
+//! more of those a backlog has added, the longer the next has to wait for *room*. Jobs that end or wait take none.
 //!
 //! A turn also *ages* work that higher priorities keep waiting: one such job starts, and such fibers get to resume.
 
@@ -71,8 +71,8 @@ impl Turns {
         self.last_start.get() + added.checked_sub(1).map_or(Duration::ZERO, |more| AGEING * 16u32.pow(more))
     }
 
-    /// When a computation has to step aside for queued tasks of its own priority. It need not while its worker is getting
-    /// through tasks anyway, of which it has `ended` so many.
+    /// When a computation has to step aside for queued tasks of its own priority. It need not while its worker is
+    /// getting through tasks anyway, of which it has `ended` so many.
     pub(in crate::runtime) fn held_up_at(&self, ended: u64, now: Instant) -> Instant {
         self.progress.update(|(before, since)| (ended, if ended == before { since } else { now }));
         self.progress.get().1 + HELD_UP

@@ -266,7 +266,8 @@ impl LocalQueues {
         !self.own.handle.pinned.is_empty()
     }
 
-    /// Whether a task of at least the priority `lowest` is queued, which a computation on this worker may be holding up.
+    /// Whether a task of at least the priority `lowest` is queued, which a computation on this worker may be holding
+    /// up.
     #[inline]
     pub(in crate::runtime) fn has_waiting_tasks(&self, lowest: Priority) -> bool {
         let shared = &*self.shared;
