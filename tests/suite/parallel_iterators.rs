@@ -80,7 +80,7 @@ fn the_parts_of_a_slice_are_those_of_std() {
             std.chunks_exact_mut(size).for_each(|chunk| chunk[0] += 1);
             assert_eq!(ours, std);
         }
-        assert!(panic_message(|| drop([1].par_windows(0))).contains("window size is 0"));
+        assert!(panic_message(|| [1].par_windows(0).count()).contains("window size is 0"));
     });
 }
 

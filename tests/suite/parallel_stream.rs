@@ -118,7 +118,7 @@ fn an_error_lets_the_items_that_have_started_finish() {
             task::yield_now();
             ended.bump();
         };
-        assert_eq!(stream(0.., 2, item, |()| Err(has_failed.signal())), Err(()));
+        assert_eq!(stream(0.., 2, item, |()| (has_failed.signal(), Err(())).1), Err(()));
         assert_eq!(ended.get(), 2);
     });
 }
@@ -144,7 +144,11 @@ fn a_result_reaches_the_sink_while_next_waits() {
         let ask_again = |n| {
             assert!(SUNK.with(|it| it.replace(n + 1)) == n && task::current() == caller);
             task::yield_now();
-            discard(if n < 30 { requests.as_ref().unwrap().send(n + 1).unwrap() } else { requests = None })
+            discard(if n < 30 {
+                requests.as_ref().map(|it| it.send(n + 1).unwrap())
+            } else {
+                requests.take().map(drop)
+            })
         };
         assert_eq!(stream(source, 8, |n| n, ask_again), Ok(()));
         assert_eq!(SUNK.with(Cell::get), 31);
@@ -157,7 +161,7 @@ fn a_sink_that_fails_ends_a_next_that_waits() {
         let items = || [1].into_iter().chain(std::iter::from_fn(|| (forever(), None).1));
         assert_eq!(stream(items(), 8, |n| n, Err), Err(1));
         assert_eq!(panic_message(|| stream(items(), 8, |n| n, |_| -> Result<(), ()> { throw("sink") })), "sink");
-        assert!(timeout(BRIEF, || stream(items(), 8, |n| n, |_| discard(forever()))).is_err());
+        assert!(timeout(BRIEF, || stream(items(), 8, |n| n, |n| (forever(), discard(n)).1)).is_err());
         assert!(!task::is_cancelled());
     });
 }

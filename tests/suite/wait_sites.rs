@@ -202,8 +202,12 @@ fn in_a_dump_of(run: impl FnOnce() + Send, line: u32) {
     let scheduler = marline::scheduler::current();
     let dump = marline::scope(|s| {
         s.spawn(run);
-        until(|| scheduler.dump().to_string().contains("\"second\""));
-        let dump = scheduler.dump().to_string();
+        // The run may have only stepped aside for its second node, and not be in its wait yet.
+        let mut dump = String::new();
+        until(|| {
+            dump = scheduler.dump().to_string();
+            dump.contains("\"second\"") && !dump.contains("stepping aside")
+        });
         s.cancel();
         dump
     });
