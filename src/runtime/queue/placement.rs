@@ -35,6 +35,8 @@ use crate::context::Priority;
 const PATIENCE: Duration = Duration::from_millis(2);
 /// How long a batch is left for a busy worker that is far behind: a few time slices of the system.
 const PATIENCE_WITH_BATCH: Duration = Duration::from_millis(12);
+/// How long a backlog of jobs that would only join a queue is left for a busy worker, once.
+const PATIENCE_TO_QUEUE: Duration = Duration::from_millis(200);
 /// How long a job is left for an idle worker, which has been woken and lacks only a core or a stack.
 const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
 
@@ -344,7 +346,7 @@ impl Placement {
             } else {
                 let is_far_behind = own_load.of_kind > 2 * (load.of_kind + 1);
                 let is_owed = if job.kind.1 == Habit::Queues {
-                    load.queued_and_turn < own_load.queued_and_turn && job.stalled < PATIENCE_WITH_BATCH
+                    load.queued_and_turn < own_load.queued_and_turn && job.stalled < PATIENCE_TO_QUEUE
                 } else {
                     is_far_behind && job.waited < PATIENCE_WITH_BATCH
                 };
@@ -362,8 +364,12 @@ impl Placement {
 
     /// Marks the workers that should have taken the job, so that the next is not kept for them in vain.
     fn give_up_on_laggards(&self, (own, shared): Viewpoint<'_>, job: Candidate, own_load: Load) {
-        let waited = if job.kind.1 == Habit::Queues { job.stalled } else { job.waited };
-        let lag = if waited < PATIENCE_WITH_BATCH { Lag::Slow } else { Lag::Stuck };
+        let is_stuck = if job.kind.1 == Habit::Queues {
+            job.stalled >= PATIENCE_TO_QUEUE
+        } else {
+            job.waited >= PATIENCE_WITH_BATCH
+        };
+        let lag = if is_stuck { Lag::Stuck } else { Lag::Slow };
         for other in others(own, shared) {
             let load = Load::of(other, job.kind);
             if own_load.exceeds(load) && !other.residents.is_at_least(lag) {
