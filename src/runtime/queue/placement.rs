@@ -8,14 +8,15 @@
 //! for somewhat longer before it is left with less than half of another's share of a batch.
 //!
 //! A resident may keep up to two children of another kind on its own worker, whatever the load, if the other workers
-//! have enough to do. They are probably its *partners*, and a hand-off within one thread needs no wake.
+//! have enough to do or it is not the only one of its kind there. They are probably its *partners*, and a hand-off
+//! within one thread needs no wake.
 //!
 //! Counting by kind keeps two kinds that arrive in turns from each landing on their own half of the workers.
 //!
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different workers.
 //! For a kind that queues like that, the load begins with how many tasks a worker has in such queues, and then with how
 //! lately it has started one. The workers thus take turns in a fixed order, and while there is a backlog a busy one is
-//! waited for as it is for a batch, since the job would only wait anyway. A worker whose last such job has got its
+//! waited for longer, since the job would only wait anyway. A worker whose last such job has got its
 //! permit and parked expects that job back, and briefly starts no other: the next permit would be stuck behind the
 //! first.
 
@@ -178,6 +179,17 @@ struct Candidate {
     stalled: Duration,
 }
 
+impl Candidate {
+    /// Whether it has been left for a busy worker for as long as a job of a batch may be.
+    fn is_overdue(&self) -> bool {
+        if self.kind.1 == Habit::Queues {
+            self.stalled >= PATIENCE_TO_QUEUE
+        } else {
+            self.waited >= PATIENCE_WITH_BATCH
+        }
+    }
+}
+
 /// One worker's part in the policy.
 #[derive(Default)]
 pub(super) struct Placement {
@@ -222,8 +234,7 @@ impl Placement {
             return Some(job);
         }
         self.watched.set(Some(job.kind()));
-        // Each resident may keep a child or two of another kind, as its partners, if the other workers have enough to
-        // do.
+        // Each resident may keep a child or two of another kind, as its partners.
         let count = |slot: Slot| own.residents.by_kind[slot.index()].load(Relaxed);
         let others_have_work = || shared.sleepers.idle() == 0 || shared.has_stealable(priority);
         let spawn = self.last_spawn.get().filter(|&(child, parent)| is_own && child == job.kind() && child != parent);
@@ -338,7 +349,7 @@ impl Placement {
         // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
         let waits_for_busy = !is_urgent && job.kind.1 != Habit::Mixed && job.waited < PATIENCE;
         let is_batch = !is_urgent && job.backlog > shared.workers.len();
-        let waits_with_batch = is_batch && matches!(job.kind.1, Habit::Waits | Habit::Queues);
+        let waits_with_batch = is_batch && matches!(job.kind.1, Habit::Waits | Habit::Queues) && !job.is_overdue();
         let load_if_awaited = |other: &QueueHandle| {
             let (load, is_slow) = (Load::of(other, job.kind), other.residents.is_at_least(Lag::Slow));
             let is_awaited = if other.is_free_for(job.priority) {
@@ -346,9 +357,9 @@ impl Placement {
             } else {
                 let is_far_behind = own_load.of_kind > 2 * (load.of_kind + 1);
                 let is_owed = if job.kind.1 == Habit::Queues {
-                    load.queued_and_turn < own_load.queued_and_turn && job.stalled < PATIENCE_TO_QUEUE
+                    load.queued_and_turn < own_load.queued_and_turn
                 } else {
-                    is_far_behind && job.waited < PATIENCE_WITH_BATCH
+                    is_far_behind
                 };
                 (!is_slow && waits_for_busy)
                     || (waits_with_batch && is_owed && !other.residents.is_at_least(Lag::Stuck))
@@ -364,12 +375,7 @@ impl Placement {
 
     /// Marks the workers that should have taken the job, so that the next is not kept for them in vain.
     fn give_up_on_laggards(&self, (own, shared): Viewpoint<'_>, job: Candidate, own_load: Load) {
-        let is_stuck = if job.kind.1 == Habit::Queues {
-            job.stalled >= PATIENCE_TO_QUEUE
-        } else {
-            job.waited >= PATIENCE_WITH_BATCH
-        };
-        let lag = if is_stuck { Lag::Stuck } else { Lag::Slow };
+        let lag = if job.is_overdue() { Lag::Stuck } else { Lag::Slow };
         for other in others(own, shared) {
             let load = Load::of(other, job.kind);
             if own_load.exceeds(load) && !other.residents.is_at_least(lag) {
