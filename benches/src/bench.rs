@@ -29,7 +29,7 @@ pub type Body<'a> = &'a mut dyn FnMut() -> Sample;
 pub struct Bench<'a> {
     /// How many threads may run tasks.
     pub workers: usize,
-    /// The workload's size, from [`Workload::n`](crate::Workload::n).
+    /// The workload's size, from [`Workload::n`](crate::Workload::n) and [`Sweep::growth`](crate::Sweep::growth).
     pub n: u64,
     pub front_end: &'a mut dyn FnMut(Body),
 }

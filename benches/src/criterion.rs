@@ -57,7 +57,7 @@ fn measure(criterion: &mut Criterion, workload: &Workload) {
 
 fn measure_all(criterion: &mut Criterion) {
     for &name in GROUPS {
-        measure(criterion, workloads::ALL.iter().find(|workload| workload.name == name).expect(name));
+        measure(criterion, workloads::all().find(|workload| workload.name == name).expect(name));
     }
 }
 

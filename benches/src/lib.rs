@@ -5,6 +5,7 @@
 //!
 //! ```sh
 //! cargo run --release -- --help    # `compare`: every peer, a process per run, a table and a chart
+//! cargo run --release -- curve     # the same, for the shapes that show scaling with the cores
 //! cargo bench                      # criterion: the Rust libraries, in one process
 //! ```
 //!

@@ -20,7 +20,16 @@ pub fn rayon(workers: usize) -> rayon::ThreadPool {
 }
 
 pub fn tokio(workers: usize) -> Runtime {
-    runtime::Builder::new_multi_thread().worker_threads(workers).build().expect("cannot start tokio")
+    start_tokio(workers, &mut runtime::Builder::new_multi_thread())
+}
+
+/// Timers add to the cost of parking a worker, so only the workloads that need them have them.
+pub fn tokio_with_timers(workers: usize) -> Runtime {
+    start_tokio(workers, runtime::Builder::new_multi_thread().enable_time())
+}
+
+fn start_tokio(workers: usize, builder: &mut runtime::Builder) -> Runtime {
+    builder.worker_threads(workers).build().expect("cannot start tokio")
 }
 
 /// Runs `future` on a worker, which the future of `block_on` is not.

@@ -1,4 +1,4 @@
-//! Counts the empty tasks that ran. A counter per thread keeps the check from being what is measured.
+//! Counts the tasks that ran. A counter per thread keeps the check from being what is measured.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,7 +19,12 @@ thread_local! {
 
 #[inline]
 pub fn hit() {
-    MINE.with(|counter| counter.0.store(counter.0.load(Relaxed) + 1, Relaxed));
+    add(1);
+}
+
+#[inline]
+pub fn add(hits: u64) {
+    MINE.with(|counter| counter.0.store(counter.0.load(Relaxed) + hits, Relaxed));
 }
 
 /// The hits since the last call. The caller must have waited for the tasks that made them.

@@ -6,7 +6,7 @@ use crate::Bench;
 
 pub struct Workload {
     pub name: &'static str,
-    /// One sentence, in which `{n}` stands for the size.
+    /// One sentence, in which `{n}` stands for the size, or for a worker's part of one that grows.
     pub about: &'static str,
     /// The size for a factor, where 1.0 is the standard size and the work grows with the factor.
     pub size: fn(f64) -> f64,
@@ -50,15 +50,24 @@ pub enum Sweep {
     Every,
     TwoOrMore,
     Only(usize),
+    /// From this count up, with the size multiplied by the count, so that perfect scaling keeps the time level.
+    GrowingFrom(usize),
 }
 
 impl Sweep {
     pub fn select(self, counts: &[usize]) -> Vec<usize> {
+        let from = |least| counts.iter().copied().filter(|&count| count >= least).collect();
         match self {
             Self::Every => counts.to_vec(),
-            Self::TwoOrMore => counts.iter().copied().filter(|&count| count >= 2).collect(),
+            Self::TwoOrMore => from(2),
             Self::Only(count) => vec![count],
+            Self::GrowingFrom(least) => from(least),
         }
+    }
+
+    /// What the size is multiplied by at this worker count.
+    pub fn growth(self, workers: usize) -> u64 {
+        if matches!(self, Self::GrowingFrom(_)) { workers as u64 } else { 1 }
     }
 }
 
@@ -112,6 +121,11 @@ pub enum Target {
     },
     /// Its time on one worker over its time on two.
     Speedup {
+        of: &'static str,
+        at_least: f64,
+    },
+    /// The time of the implementation named `ideal` over its own.
+    Share {
         of: &'static str,
         at_least: f64,
     },

@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::hint::black_box;
 use std::iter;
+use std::ops::Range;
 use std::time::Instant;
 
 use crate::kernels::{SEED, churn, xorshift};
@@ -39,7 +40,10 @@ pub const OUTSIDE: Workload = Workload {
     about: "`for_each` changes {n} numbers in place, called from a plain thread",
     // marline's caller works too, so beside one worker it would have twice rayon's threads.
     sweep: Sweep::TwoOrMore,
-    implementations: &[Implementation::rust("marline", outside_marline), Implementation::rust("rayon", outside_rayon)],
+    implementations: &[
+        Implementation::rust("marline", |bench| outside_marline(bench, for_each::<Marline>)),
+        Implementation::rust("rayon", |bench| outside_rayon(bench, for_each::<Rayon>)),
+    ],
     ..FOR_EACH
 };
 pub const SHORT_100: Workload =
@@ -81,30 +85,31 @@ pub const STREAM: Workload = Workload {
     ..BRIDGE
 };
 
-fn in_marline(bench: Bench, run: fn(usize) -> Sample) {
+pub(super) fn in_marline(bench: Bench, run: impl Fn(usize) -> Sample + Sync) {
     let (n, scheduler) = (bench.n as usize, pools::marline(bench.workers));
     bench.custom(|| scheduler.run(|| run(n)));
 }
 
-fn in_rayon(bench: Bench, run: fn(usize) -> Sample) {
+pub(super) fn in_rayon(bench: Bench, run: impl Fn(usize) -> Sample + Sync) {
     let (n, pool) = (bench.n as usize, pools::rayon(bench.workers));
     bench.custom(|| pool.install(|| run(n)));
 }
 
 /// A process has one default scheduler, as it has one global pool of rayon's. So each runs once in a process.
-fn outside_marline(bench: Bench) {
+pub(super) fn outside_marline(bench: Bench, run: impl Fn(usize) -> Sample) {
     let n = bench.n as usize;
     marline::Scheduler::builder().workers(bench.workers).build_default().expect("cannot start marline");
-    bench.custom(|| for_each::<Marline>(n));
+    bench.custom(|| run(n));
 }
 
-fn outside_rayon(bench: Bench) {
+pub(super) fn outside_rayon(bench: Bench, run: impl Fn(usize) -> Sample) {
     let n = bench.n as usize;
     rayon::ThreadPoolBuilder::new().num_threads(bench.workers).build_global().expect("cannot start rayon");
-    bench.custom(|| for_each::<Rayon>(n));
+    bench.custom(|| run(n));
 }
 
-trait Library {
+pub(super) trait Library {
+    fn for_range(ids: Range<u64>, f: impl Fn(u64) + Send + Sync);
     fn for_each<T: Send>(items: &mut [T], f: impl Fn(&mut T) + Send + Sync);
     fn map(items: &[u32], f: impl Fn(&u32) -> u32 + Send + Sync) -> Vec<u32>;
     fn sum(items: &[u32], f: impl Fn(&u32) -> u64 + Send + Sync) -> u64;
@@ -114,8 +119,8 @@ trait Library {
     fn sort_stably(items: &mut [u32], key: impl Fn(&u32) -> u32 + Sync);
 }
 
-struct Marline;
-struct Rayon;
+pub(super) struct Marline;
+pub(super) struct Rayon;
 /// It gives the answers that the others are checked against.
 struct Serial;
 
@@ -126,6 +131,10 @@ macro_rules! with_prelude {
             use $krate::prelude::*;
 
             impl Library for $library {
+                fn for_range(ids: Range<u64>, f: impl Fn(u64) + Send + Sync) {
+                    ids.into_par_iter().for_each(f);
+                }
+
                 fn for_each<T: Send>(items: &mut [T], f: impl Fn(&mut T) + Send + Sync) {
                     items.par_iter_mut().for_each(f);
                 }
@@ -162,6 +171,10 @@ with_prelude!(Marline, marline);
 with_prelude!(Rayon, rayon);
 
 impl Library for Serial {
+    fn for_range(ids: Range<u64>, f: impl Fn(u64) + Send + Sync) {
+        ids.for_each(f);
+    }
+
     fn for_each<T: Send>(items: &mut [T], f: impl Fn(&mut T) + Send + Sync) {
         items.iter_mut().for_each(f);
     }
@@ -203,7 +216,7 @@ fn checksum(numbers: &[u32]) -> u64 {
 }
 
 /// Gives the time of one of `passes` calls of `run`, and the `answer` for the last.
-fn timed<R>(passes: usize, mut run: impl FnMut() -> R, answer: impl FnOnce(R) -> u64) -> Sample {
+pub(super) fn timed<R>(passes: usize, mut run: impl FnMut() -> R, answer: impl FnOnce(R) -> u64) -> Sample {
     let start = Instant::now();
     (1..passes).for_each(|_| drop(black_box(run())));
     let last = run();

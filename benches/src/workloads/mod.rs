@@ -1,6 +1,7 @@
 //! The workloads, each with all of its Rust implementations.
 
 mod channel;
+mod curve;
 mod effect;
 mod fork_join;
 mod gate;
@@ -17,7 +18,11 @@ mod switch;
 
 use crate::Workload;
 
-pub const ALL: &[Workload] = &[
+pub fn all() -> impl Iterator<Item = &'static Workload> {
+    FIXED_SIZE.iter().chain(curve::SHAPES)
+}
+
+const FIXED_SIZE: &[Workload] = &[
     switch::SWITCH,
     ring::PARK_AND_WAKE,
     spawn::OUTSIDE,

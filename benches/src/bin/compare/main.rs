@@ -35,7 +35,7 @@ fn run() -> Result<()> {
     match options::parse()? {
         Command::Help => print!("{}", options::USAGE),
         Command::List => {
-            for workload in workloads::ALL {
+            for workload in workloads::all() {
                 let names: Vec<_> = workload.implementations.iter().map(|each| each.name).collect();
                 println!("{:20}{}", workload.name, names.join(" "));
             }

@@ -13,6 +13,7 @@ use crate::child::Job;
 
 pub const USAGE: &str = "\
 Usage: compare [OPTIONS] [WORKLOAD]...     measure these workloads (default: all; `graph` means `graph-*`)
+       compare curve [OPTIONS]             measure those that show how a program scales with the cores
        compare run WORKLOAD IMPL [OPTIONS] run one in this process, for a profiler (default: 1 worker)
        compare list                        name the workloads and their implementations
        compare build-peers FOLDER          build the Go and oneTBB peers, for --peers on another machine
@@ -70,7 +71,8 @@ impl Options {
             Pace::Once => (if self.quick { 0.1 } else { 1.0 }, Duration::ZERO),
             Pace::Repeated => (1.0, self.seconds.unwrap_or(Duration::from_millis(if self.quick { 30 } else { 100 }))),
         };
-        Job { workload, implementation, workers, n: workload.n(self.size * shrink), repeat_for }
+        let n = workload.n(self.size * shrink) * workload.sweep.growth(workers);
+        Job { workload, implementation, workers, n, repeat_for }
     }
 }
 
@@ -123,7 +125,7 @@ pub fn parse() -> Result<Command> {
         }
         ref filters => {
             options.workloads = select_workloads(filters)?;
-            let implementations = || workloads::ALL.iter().flat_map(|workload| workload.implementations);
+            let implementations = || workloads::all().flat_map(|workload| workload.implementations);
             if let Some(name) = options.only.iter().find(|name| !implementations().any(|i| selects(name, i.name))) {
                 return Err(format!("no implementation is named `{name}`; see `compare list`").into());
             }
@@ -137,16 +139,15 @@ fn selects(filter: &str, name: &str) -> bool {
 }
 
 fn select_workloads(filters: &[&str]) -> Result<Vec<&'static Workload>> {
-    if let Some(name) = filters.iter().find(|filter| !workloads::ALL.iter().any(|each| selects(filter, each.name))) {
+    if let Some(name) = filters.iter().find(|filter| !workloads::all().any(|each| selects(filter, each.name))) {
         return Err(format!("no workload is named `{name}`; see `compare list`").into());
     }
     let selected = |workload: &&Workload| filters.is_empty() || filters.iter().any(|f| selects(f, workload.name));
-    Ok(workloads::ALL.iter().filter(selected).collect())
+    Ok(workloads::all().filter(selected).collect())
 }
 
 fn find(workload: &str, implementation: &str) -> Result<(&'static Workload, &'static Implementation)> {
-    let found = workloads::ALL
-        .iter()
+    let found = workloads::all()
         .find(|each| each.name == workload)
         .and_then(|workload| Some((workload, workload.implementations.iter().find(|i| i.name == implementation)?)));
     Ok(found.ok_or_else(|| format!("there is no `{workload}` for `{implementation}`; see `compare list`"))?)

@@ -66,8 +66,10 @@ pub struct Measured {
 }
 
 impl Measured {
+    /// The size, or a worker's part of one that grows.
     pub fn n(&self) -> u64 {
-        self.cells[0].job.n
+        let job = &self.cells[0].job;
+        job.n / self.workload.sweep.growth(job.workers)
     }
 
     pub fn cell(&self, name: &str, workers: usize) -> Option<&Cell> {

@@ -1,5 +1,6 @@
 //! Runs the children one at a time, interleaved, so that a machine's drift falls on every implementation alike.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use marline_benches::{Code, Peer, Workload};
@@ -19,12 +20,14 @@ pub fn run(options: &Options) -> Result<Vec<Measured>> {
     let (start, mut done) = (Instant::now(), 0);
     let total: usize = plan.iter().map(|measured| measured.rounds * measured.cells.len()).sum();
     for measured in &mut plan {
-        let answer = (measured.workload.answer)(measured.n());
+        // An answer may cost a whole serial run, so there is one for each size.
+        let mut answers = HashMap::new();
         for round in 0..measured.rounds {
             let count = measured.cells.len();
             // Each round starts one cell later, so that none is always first.
             for index in (0..count).map(|index| (index + round) % count) {
                 let cell = &mut measured.cells[index];
+                let answer = *answers.entry(cell.job.n).or_insert_with(|| (cell.job.workload.answer)(cell.job.n));
                 done += 1;
                 if let Some(news) = run_once(cell, answer, &peers, options.limit) {
                     eprintln!("[{done}/{total}, {} s] {}: {news}", start.elapsed().as_secs(), cell.job);
