@@ -27,6 +27,7 @@ mod runtime {
     }
 
     pub(crate) mod queue {
+        pub(crate) mod board;
         pub(crate) mod forks;
         pub(crate) mod job;
         pub(crate) mod victims;
@@ -92,6 +93,7 @@ mod harness;
 mod shim;
 
 mod biased_lock;
+mod board;
 mod cancel;
 mod channels;
 mod forks;

@@ -91,6 +91,7 @@ pub(crate) mod atomic {
         AtomicU8: u8, |it| it.0.with_mut(|_| ());
         AtomicU32: u32, |it| it.0.with_mut(|_| ());
         AtomicU64: u64, |it| it.0.with_mut(|_| ());
+        AtomicIsize: isize, |it| it.0.with_mut(|_| ());
         AtomicUsize: usize, |it| it.0.with_mut(|_| ());
         AtomicPtr<T>: *mut T, |it| it.0.with_mut(|_| ());
     }

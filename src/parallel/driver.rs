@@ -1,8 +1,9 @@
 //! Sharing a loop among a bounded number of runners. This knows only indices, so it is compiled once.
 //!
 //! A loop is cut into about a thousand *blocks*. A *runner* claims a *run* of one block or a few, has the items of that
-//! run one after another, and claims again. The caller is the first runner. Each runner offers a few more as the second
-//! sides of `join`s, until the loop's limit is reached, so one starts whenever a worker is free or an item waits.
+//! run one after another, and claims again. The caller is the first runner, and the idle workers join it as a crew.
+//! Each runner also offers more as the second sides of `join`s, until the loop's limit is reached, so one starts
+//! whenever a worker comes free or an item waits.
 //!
 //! The unclaimed blocks are ranges. The first runners, about one for each worker, own a range each: they claim from its
 //! front, and when it is empty they take over the back half of the longest. So they seldom touch the same cache line,
@@ -23,11 +24,11 @@ use std::time::{Duration, Instant};
 use super::merge::Needs;
 use super::ranges::Ranges;
 use crate::base::Defer;
-use crate::context::{self, Region, cancel};
+use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
 use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
-use crate::task::{join_helper, stack};
+use crate::task::{join_helper, stack, with_crew};
 use crate::wait::Site;
 use crate::wake::WAKE_BRANCHES;
 
@@ -152,7 +153,7 @@ pub(super) struct Loop<'a> {
     /// How many runners own a range.
     owners: usize,
     end: AtomicUsize,
-    /// Every block has been claimed.
+    /// Every block has been claimed, or the loop has failed.
     is_drained: AtomicBool,
     /// An item that waits may be holding up others of its own run.
     has_long_runs: AtomicBool,
@@ -230,8 +231,17 @@ impl<'a> Loop<'a> {
             self.watch_for_stall();
         }
         let share = |region: &Region| {
-            let team = Team { shared: self, region, work };
-            join_helper(self.plan.site, &|| team.run(Some(0)), &|| team.help(self.runners - 1));
+            let team = Team { shared: self, region, work, has_crew: AtomicBool::new(false) };
+            let run = |has_crew| {
+                // A busy worker sets its work aside for a `High` job, but looks at the board only when it is idle.
+                if has_crew && region.env().priority == Priority::Normal {
+                    team.has_crew.store(true, Relaxed);
+                }
+                team.offer(1, &|| team.run(Some(0)));
+            };
+            // A feed's runners come one by one, as there is demand.
+            let places = if self.plan.feed.is_some() { 0 } else { self.runners - 1 };
+            with_crew(self.runtime, self.plan.site, places, &run, &|| team.help());
         };
         let share = || cancel::apart_from_panics(|| context::nest(share));
         match context::with_current(new_stack_size) {
@@ -270,41 +280,55 @@ struct Team<'a> {
     /// It is around them all.
     region: &'a Region,
     work: &'a (dyn Fn(&mut Runner<'_>) + Sync),
+    /// The idle workers have been asked to help, so further runners are needed only for items that wait.
+    has_crew: AtomicBool,
 }
 
 impl Team<'_> {
-    /// Becomes a runner, and offers the rest of these many `runners`.
+    /// Becomes a runner, unless the loop has enough, and offers more.
     #[inline]
-    fn help(&self, runners: usize) {
+    fn help(&self) {
         let shared = self.shared;
-        if runners == 0 || shared.is_drained.load(Relaxed) {
+        if shared.is_drained.load(Relaxed) {
+            return;
+        }
+        let index = shared.helpers_started.fetch_add(1, Relaxed) + 1;
+        if index >= shared.runners {
             return;
         }
         let mut own = Some(0);
         if shared.owners > 1 {
-            own = Some(shared.helpers_started.fetch_add(1, Relaxed) + 1).filter(|&index| index < shared.owners);
+            own = Some(index).filter(|&index| index < shared.owners);
             // The caller and the first helper have a part each, and so has every worker that is about to come.
-            shared.ranges.deal(shared.owners, || shared.owners.min(2 + shared.runtime.idle_workers()));
+            let parts = || shared.owners.min(1 + shared.helpers_started.load(Relaxed) + shared.runtime.idle_workers());
+            shared.ranges.deal(shared.owners, (index == 1).then(parts));
         }
         shared.plan.feed.inspect(|feed| feed.wait_for_demand());
-        self.offer(runners - 1, WAKE_BRANCHES, &|| {
+        let helpers = if self.has_crew.load(Relaxed) { 1 } else { WAKE_BRANCHES };
+        self.offer(helpers.min(shared.runners - 1 - index), &|| {
             shared.watch_for_stall();
             self.run(own);
         });
     }
 
-    /// Offers these many `runners`, in that many `parts`, while it runs `meanwhile`.
-    fn offer(&self, runners: usize, parts: usize, meanwhile: &dyn Fn()) {
-        if runners == 0 {
-            return meanwhile();
+    /// Offers these many `helpers` while it runs `meanwhile`.
+    fn offer(&self, helpers: usize, meanwhile: &dyn Fn()) {
+        match helpers {
+            0 => meanwhile(),
+            _ => join_helper(
+                self.shared.plan.site,
+                self.has_crew.load(Relaxed),
+                &|| self.offer(helpers - 1, meanwhile),
+                &|| self.help(),
+            ),
         }
-        let part = runners.div_ceil(parts);
-        join_helper(self.shared.plan.site, &|| self.offer(runners - part, parts - 1, meanwhile), &|| self.help(part));
     }
 
     fn run(&self, own: Option<usize>) {
         // The `join`s would pass a failure on only one by one, each when the runners below it have ended.
         let (shared, cancel_others) = (self.shared, Defer(|| self.region.cancel()));
+        // After a failure too, a helper that started would have nothing to do.
+        let _drained = Defer(|| set_once(&shared.is_drained));
         let inner_limit = shared.plan.limit.map(|limit| limit / shared.runners);
         let run = Run { items: 0..0, plan: shared.plan, end: &shared.end, inner_limit };
         let is_learning = shared.longest_run > 1;
@@ -320,7 +344,6 @@ impl Team<'_> {
             run_began: None,
         });
         std::mem::forget(cancel_others);
-        set_once(&shared.is_drained);
     }
 }
 
@@ -383,7 +406,7 @@ impl Runner<'_> {
         Worker::give_turn_if_due();
         let shared = self.shared;
         let mut blocks = self.own.map_or(0..0, |own| shared.ranges.take_front(own, self.stride));
-        if blocks.is_empty() && shared.helpers_started.load(Relaxed) > 0 {
+        if blocks.is_empty() && shared.owners > 1 && shared.helpers_started.load(Relaxed) > 0 {
             blocks = self.claim_elsewhere();
         }
         self.block = blocks.start;

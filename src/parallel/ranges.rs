@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::SpinLock;
+use crate::base::{SpinLock, back_off_until};
 
 type Unclaimed = CachePadded<SpinLock<Range<usize>>>;
 
@@ -41,11 +41,12 @@ impl Ranges {
         Ranges { first: CachePadded::new(SpinLock::new(0..blocks)), dealt: OnceLock::new() }
     }
 
-    /// Makes room for `owners` ranges, and deals what the caller has left among the first `parts` of them. Only the
-    /// first call does anything.
-    pub(super) fn deal(&self, owners: usize, parts: impl FnOnce() -> usize) {
+    /// Makes room for `owners` ranges, and deals what the caller has left among the first `parts` of them. One caller
+    /// gives `parts`, and the others wait for that one.
+    pub(super) fn deal(&self, owners: usize, parts: Option<usize>) {
+        let Some(parts) = parts else { return back_off_until(|| self.dealt.get().is_some()) };
         self.dealt.get_or_init(|| {
-            let (parts, mut blocks) = (parts(), self.first.lock());
+            let mut blocks = self.first.lock();
             let (all, part_len, spare) = (blocks.clone(), blocks.len() / parts, blocks.len() % parts);
             let start_of = |part: usize| match part {
                 0 => all.start,

@@ -326,18 +326,23 @@ unsafe fn run_queued(job: NonNull<Job>) {
     // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
     let (worker, region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
     region.mark_fork_started();
-    worker.report_retired_tasks();
     // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
     let call = |root: &Region| unsafe { (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into())) };
-    let env = Env { hooks: None, panics_outside: 0, ..*region.env() };
-    let mut run = || worker.run_strand(region, env, Id::from_word(latch.addr()), call, |_, ()| ());
+    run_apart(worker, region, latch, &call);
+    // SAFETY: this is the latch's one child, and the last use of the `join`.
+    unsafe { Latch::count_down(latch, 1) };
+}
+
+/// Runs `side`, which does not unwind, as a strand below `parent`, for code that is waiting on `latch`.
+pub(super) fn run_apart(worker: &Worker, parent: &Region, latch: *const Latch, side: &dyn Fn(&Region)) {
+    worker.report_retired_tasks();
+    let env = Env { hooks: None, panics_outside: 0, ..*parent.env() };
+    let mut run = || worker.run_strand(parent, env, Id::from_word(latch.addr()), side, |_, ()| ());
     // Part of a task that asked for a larger stack gets one too, if the system has one to give.
     let size = env.stack.and_then(|stack| StackSize::new(stack.size).ok()).filter(|&size| size > worker.stack_size());
     if size.is_none_or(|size| worker.call_on_stack(size, &mut run).is_err()) {
         run();
     }
-    // SAFETY: this is the latch's one child, and the last use of the `join`.
-    unsafe { Latch::count_down(latch, 1) };
 }
 
 /// # Safety
@@ -366,16 +371,20 @@ unsafe fn wait_for_thief(fork: &Fork, site: Site) {
     });
 }
 
-/// Throws the failure that caused the other. A side that fails cancels its partner, so an ordinary cancellation is the
-/// cause only if there is neither a panic nor a cancellation with a target, such as that of `exit`.
-#[cold]
-fn rethrow(mut payloads: [Option<Payload>; 2]) -> ! {
-    let rank = |payload: &Option<Payload>| match payload.as_ref().map(Cancellation::of) {
+/// Orders failures by how likely each is to have caused the others. A side that fails cancels its partners, so an
+/// ordinary cancellation is the cause only if there is neither a panic nor one with a target, such as that of `exit`.
+pub(super) fn rank(failure: &Option<Payload>) -> u8 {
+    match failure.as_ref().map(Cancellation::of) {
         Some(None) => 0,
         Some(Some(cancellation)) if cancellation.target().is_some() => 1,
         Some(Some(_)) => 2,
         None => 3,
-    };
+    }
+}
+
+/// Throws the failure that caused the other.
+#[cold]
+pub(super) fn rethrow(mut payloads: [Option<Payload>; 2]) -> ! {
     payloads.sort_by_key(rank);
     let [chosen, other] = payloads;
     cancel::discard(other);

@@ -66,18 +66,23 @@ where
     RA: Send,
     RB: Send,
 {
-    join_as::<false, A, B, RA, RB>(site, a, b)
+    join_as::<false, false, A, B, RA, RB>(site, a, b)
 }
 
 /// As [`join`], where `helper` only takes a share of the work of `own`. So it need not run once `own` has ended, and
 /// only the two themselves can tell whether a cancellation has left anything undone.
-pub(crate) fn join_helper(site: Site, own: &dyn Fn(), helper: &(dyn Fn() + Sync)) {
-    join_as::<true, _, _, (), ()>(site, own, helper);
+///
+/// A helper that `is_spare` is not pressed on idle workers, though it is queued as usual if `own` waits.
+pub(crate) fn join_helper(site: Site, is_spare: bool, own: &dyn Fn(), helper: &(dyn Fn() + Sync)) {
+    match is_spare {
+        true => join_as::<true, true, _, _, (), ()>(site, own, helper),
+        false => join_as::<true, false, _, _, (), ()>(site, own, helper),
+    };
 }
 
 // Out of line, so that the closures are inlined here and a recursion's leaves need no frame.
 #[inline(never)]
-fn join_as<const IS_HELPER: bool, A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
+fn join_as<const IS_HELPER: bool, const IS_SPARE: bool, A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
     B: FnOnce() -> RB + Send,
@@ -96,7 +101,7 @@ where
     // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
     let first = unsafe {
         context::set_current(&fork.region);
-        if forks.push((&raw const second).cast()) {
+        if forks.push((&raw const second).cast()) && !IS_SPARE {
             Worker::answer_current_attention();
         }
         let first = unwind::catch(a);

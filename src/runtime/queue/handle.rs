@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 use super::deque::Deque;
 use super::forks::{ForkList, ForkOwner};
 use super::inbox::Inbox;
-use super::placement::Residents;
+use super::residents::Residents;
 use super::{JobRef, PerPriority};
 use crate::context::Priority;
 use crate::runtime::counters::Counters;
@@ -26,7 +26,7 @@ pub(in crate::runtime) struct QueueHandle {
     /// Jobs that must run on this thread.
     pub(super) pinned: Inbox,
     pub(super) residents: CachePadded<Residents>,
-    /// The job that it last queued in an empty deque was a task, which its spawner may be about to wait for.
+    /// The job that it last queued in an empty deque was a task of a kind that waits, perhaps its spawner's partner.
     pub(super) has_lone_task: AtomicBool,
     /// It is being kept free for a `High` task.
     pub(super) is_reserved: AtomicBool,

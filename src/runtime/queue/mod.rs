@@ -2,15 +2,17 @@
 //!
 //! | A job from | Goes to | And is taken by |
 //! |---|---|---|
-//! | a worker's `spawn` | that worker's deque | its owner, newest first; or a thief, oldest first |
+//! | a worker's `spawn` | that worker's deque | its owner, in the order of `deque`; or a thief, oldest first |
 //! | any other thread | the scheduler's injector | any worker, oldest first |
 //! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
 //! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
+//! | a loop, while workers are idle | the scheduler's board | each idle worker, once |
 //! | a scope or `join` under `isolate` | that call's own queue | the isolated thread alone |
 //!
-//! Each of the others exists once for every priority.
+//! The first four exist once for every priority.
 
+mod board;
 mod deferred;
 mod deque;
 mod forks;
@@ -24,6 +26,7 @@ mod local;
 mod placement;
 mod priority_use;
 mod reservation;
+mod residents;
 mod shared;
 mod steal_batch;
 
@@ -33,6 +36,7 @@ mod victims;
 use std::collections::VecDeque;
 
 pub(super) use crate::base::{PRIORITIES, PerPriority};
+pub(super) use deque::Parent;
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};
 pub(crate) use group::{GroupFailure, TaskGroup};
@@ -40,7 +44,7 @@ pub(super) use handle::{QueueHandle, QueueOwner};
 pub(crate) use isolated::IsolatedJobs;
 pub(crate) use job::{Job, JobOps, JobRef};
 pub(super) use local::{LocalQueues, Source};
-pub(super) use placement::Tenure;
+pub(super) use residents::Tenure;
 pub(crate) use shared::GuestKind;
 pub(super) use shared::SharedQueues;
 pub(super) use turns::Turns;
@@ -52,4 +56,3 @@ fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
         *queue = VecDeque::new();
     }
 }
-pub(super) use deque::Parent;

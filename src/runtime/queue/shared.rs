@@ -1,5 +1,6 @@
 //! The queues that belong to a whole scheduler, and its list of every worker's queues.
 
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, RwLock};
@@ -7,13 +8,14 @@ use std::sync::{Arc, RwLock};
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
+use super::board::{Board, Posting};
 use super::deferred::DeferredJobs;
 use super::habits::Habits;
 use super::handle::{QueueHandle, steal_with};
 use super::inbox::Inbox;
 use super::priority_use::PriorityUse;
 use super::victims::Victims;
-use super::{JobRef, PRIORITIES, PerPriority};
+use super::{Job, JobRef, PRIORITIES, PerPriority};
 use crate::base::{Id, IgnorePoison};
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
@@ -36,6 +38,7 @@ pub(crate) struct SharedQueues {
     /// Jobs for the first guest.
     pub(super) main: Inbox,
     pub(super) deferred: CachePadded<PerPriority<DeferredJobs>>,
+    pub(super) board: CachePadded<Board>,
     pub(super) habits: Box<Habits>,
     pub(super) victims: Victims,
     /// How many workers are being kept free for `High` tasks.
@@ -80,6 +83,7 @@ impl SharedQueues {
             injectors: PerPriority::default(),
             main: Inbox::default(),
             deferred: CachePadded::default(),
+            board: CachePadded::new(Board::new()),
             habits: Box::new(Habits::new()),
             reserved: CachePadded::default(),
             priority_use: PriorityUse::default(),
@@ -104,6 +108,15 @@ impl SharedQueues {
         if is_first {
             self.alert_if_all_are_busy();
         }
+    }
+
+    /// Offers a job to the idle workers, unless the board is in use.
+    ///
+    /// # Safety
+    /// As for [`Board::post`].
+    pub(crate) unsafe fn post(&self, job: NonNull<Job>, places: usize) -> Option<Posting<'_>> {
+        // SAFETY: the caller's contract.
+        unsafe { self.board.post(job, places.min(self.workers.len())) }.inspect(|_| self.sleepers.notify())
     }
 
     /// Has the workers that are computing look for queued tasks, unless one is idle.

@@ -1,6 +1,7 @@
 //! A worker with nothing to do: it searches for as long as its `SpinBudget` allows, and then sleeps until it is needed.
 //!
-//! At first a search leaves a task that is alone in its deque, since its spawner may be about to wait for it.
+//! At first a search leaves a task that is alone in its deque and of a kind that waits, since it may be the partner of
+//! its spawner.
 
 use std::iter;
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use crate::runtime::idle::FREE_SEARCH;
 /// A ticket's holder polls for this long, if at most so many tickets for each other worker come before its own.
 const LONGEST_POLL: Duration = Duration::from_micros(200);
 const TASKS_AHEAD_PER_WORKER: usize = 4;
+/// For how long a thief leaves a likely partner to its spawner, which may first have some sleepers to wake.
+const PATIENCE_WITH_SPAWNER: Duration = Duration::from_micros(10);
 /// How often a worker that can get no stack tries again.
 const STACK_RETRY: Duration = Duration::from_millis(10);
 
@@ -104,9 +107,10 @@ impl Worker {
             if self.has_nothing_left() {
                 self.wake_if_leaving();
             }
-            let is_early = lone_task_seen.is_none_or(|at| *now < at + FREE_SEARCH);
+            let is_early = lone_task_seen.is_none_or(|at| *now < at + PATIENCE_WITH_SPAWNER);
             let (next, has_left_task) =
                 self.queues.taking_lone_tasks(!is_early, || self.next_in_order(RunningStack::InUse, true));
+            let next = next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted()).map(Next::Start));
             if next.is_some() {
                 return next;
             }

@@ -11,12 +11,13 @@ use std::time::Instant;
 
 pub(in crate::runtime) use take::Source;
 
+use super::habits::Habit;
 use super::handle::{QueueOwner, steal_with};
 use super::inbox::Inbox;
-use super::placement::{Placement, Tenure, Viewpoint};
+use super::placement::{Placement, Viewpoint};
 use super::reservation::{Reservation, ReservationShare};
 use super::steal_batch::StealBatch;
-use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, Parent, SharedQueues};
+use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, Parent, SharedQueues, Tenure};
 use crate::base::Id;
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
@@ -44,6 +45,8 @@ pub(in crate::runtime) struct LocalQueues {
     /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
     extra_wakes: Cell<usize>,
     lone_tasks: Cell<steal::LoneTasks>,
+    /// The serials of the postings that it has last seen on the board, and last run.
+    postings: Cell<(usize, usize)>,
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
     random: Cell<u32>,
@@ -70,6 +73,7 @@ impl LocalQueues {
             batch: StealBatch::new(),
             extra_wakes: Cell::new(0),
             lone_tasks: Cell::new(steal::LoneTasks::Leave),
+            postings: Cell::new((0, 0)),
             next_victim: Cell::new(index.unwrap_or(0)),
             // An address is a seed that differs from worker to worker.
             random: Cell::new((Arc::as_ptr(&own.handle).addr() >> 4) as u32),
@@ -123,10 +127,11 @@ impl LocalQueues {
     #[inline(always)]
     pub(in crate::runtime) fn push(&self, job: JobRef, priority: Priority, parent: Option<Parent>) {
         if self.has_deque {
+            let kind = job.kind();
             if self.own.deques[priority].push_task(job, parent) {
                 // If the spawner goes on to compute, it has to find out that a task is waiting.
                 self.own.handle.mailbox.attention().request();
-                self.note_lone_task(true);
+                self.note_lone_task(self.shared.habits.find(kind).1 == Habit::Waits);
             }
             self.note_pushed(priority);
             self.notify_thieves();
@@ -334,8 +339,7 @@ impl LocalQueues {
 
     /// Whether there is a job that this worker would start now, given a stack.
     pub(in crate::runtime) fn can_start_job(&self) -> bool {
-        let is_elsewhere =
-            |priority| self.can_steal(priority) || self.placement.may_take_deferred(self.view(), priority);
+        let is_elsewhere = |priority| self.can_steal(priority) || Placement::may_take_deferred(self.view(), priority);
         self.shared.priorities().iter().any(|&it| self.has_near(it) || (self.takes_shared(it) && is_elsewhere(it)))
     }
 
@@ -347,19 +351,15 @@ impl LocalQueues {
 
 /// Telling `placement` what this worker's jobs do.
 impl LocalQueues {
-    /// Notes a wait for something other than the job's children. `is_in_order` says that its queue is served in order.
+    /// Notes a wait for something other than the job's children.
     #[inline(always)]
-    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Tenure, is_in_order: bool) {
-        self.placement.note_wait(self.view(), tenure, is_in_order);
+    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Tenure) {
+        self.placement.note_wait(self.view(), tenure);
     }
 
     #[inline(always)]
     pub(in crate::runtime) fn note_spawn(&self, job: &JobRef, spawner: &Tenure) {
         self.placement.note_spawn(job, spawner);
-    }
-
-    pub(in crate::runtime) fn note_left_queue(&self) {
-        self.placement.note_left_queue(&self.own.handle);
     }
 
     #[inline(always)]
@@ -458,6 +458,7 @@ impl LocalQueues {
         shared.sleepers.sleep(&self.own.sleep_slot, deadline, || {
             has_other_work()
                 || self.can_start_job()
+                || self.new_posting().is_some()
                 || (next_look.is_none() && shared.has_deferred_jobs())
                 || self.obtain_forks()
         });

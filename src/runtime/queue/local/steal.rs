@@ -114,6 +114,7 @@ impl LocalQueues {
         let priorities = self.shared.priorities();
         let mut jobs: usize =
             priorities.iter().map(|&it| self.shared.injectors[it].len() + self.own.deques[it].len()).sum();
+        jobs += self.shared.board.places();
         if jobs < enough {
             self.any_other(Self::SAMPLE_SIZE, |other| {
                 jobs += priorities.iter().map(|&it| other.stealers[it].len()).sum::<usize>();
@@ -128,6 +129,7 @@ impl LocalQueues {
         let priorities = self.shared.priorities();
         priorities.iter().any(|&it| !(self.shared.injectors[it].is_empty() && self.own.deques[it].is_empty()))
             || self.shared.has_deferred_jobs()
+            || self.shared.board.places() > 0
             || self.any_other(usize::MAX, |other| other.may_have_work(priorities))
     }
 

@@ -98,7 +98,7 @@ impl LocalQueues {
                 Inboxes => return self.pop_inboxes(priority),
                 _ if !self.takes_shared(priority) => return None,
                 Deferred if self.shared.deferred[priority].is_empty() => return None,
-                Deferred => return self.placement.take_deferred(self.view(), priority),
+                Deferred => return self.placement.take_deferred(self.view(), priority, Instant::now()),
                 Next => self.own.deques[priority].pop_next(|| self.notify_thieves()),
                 Source::TowardTask if !self.may_have_task(priority) => None,
                 Source::Oldest | Source::TowardTask => self.own.deques[priority].pop_oldest(),
@@ -170,6 +170,21 @@ impl LocalQueues {
         let (injector, own) = (&self.shared.injectors[Priority::Normal], &self.own.deques[Priority::Normal]);
         (!injector.is_empty() && own.fill(|own| injector.steal_batch_with_limit(own, limit).is_success()))
             || (may_steal && self.steal_batch(limit))
+    }
+
+    /// The serial of the job on the board, if it has a place and this worker has not run it.
+    pub(super) fn new_posting(&self) -> Option<usize> {
+        let board = &self.shared.board;
+        let is_open = board.places() > 0 && self.index.is_some() && self.takes_shared(Priority::Normal);
+        is_open.then(|| board.serial()).filter(|&serial| serial != self.postings.get().1)
+    }
+
+    /// Takes a place on the board, for a job that was there at the last look too. A loop that is over sooner than that
+    /// would only have to wait for its helpers.
+    pub(in crate::runtime) fn take_posted(&self) -> Option<JobRef> {
+        let (serial, (seen, run)) = (self.new_posting()?, self.postings.get());
+        self.postings.set((serial, if serial == seen { serial } else { run }));
+        (serial == seen).then(|| self.shared.board.take_place())?
     }
 
     /// Takes the next child of a scope for its owner to run in place, unless more important work is at hand. The

@@ -1,0 +1,125 @@
+//! The counts by which `placement` compares workers.
+//!
+//! A task becomes a *resident* of its worker when it first waits for anything but its own children, and stays one until
+//! it ends. Residents are counted by kind too, which keeps two kinds that arrive in turns from each landing on their
+//! own half of the workers.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+use super::JobRef;
+use super::habits::{SLOTS, Slot};
+use super::handle::QueueHandle;
+use super::job::Kind;
+
+/// Counts that differ by no more than one part in this many are even enough, which saves most of the deferring in a
+/// large batch.
+pub(super) const TOLERANCE: u32 = 16;
+
+/// How far others have lost patience with a worker, since it last looked for jobs.
+#[derive(Clone, Copy)]
+pub(super) enum Lag {
+    None,
+    /// Single jobs are no longer kept for it.
+    Slow,
+    /// Nor are batches.
+    Stuck,
+}
+
+/// One worker's counts. Only that worker changes them.
+pub(super) struct Residents {
+    total: AtomicU32,
+    /// A [`Lag`], which others raise.
+    lag: AtomicU8,
+    by_kind: [AtomicU32; SLOTS],
+}
+
+impl Residents {
+    pub(super) fn new() -> Residents {
+        Residents { total: AtomicU32::new(0), lag: AtomicU8::new(0), by_kind: [const { AtomicU32::new(0) }; SLOTS] }
+    }
+
+    #[inline(always)]
+    pub(super) fn total(&self) -> u32 {
+        self.total.load(Relaxed)
+    }
+
+    pub(super) fn add(&self, slot: Slot, change: i32) {
+        for count in [&self.by_kind[slot.index()], &self.total] {
+            count.store(count.load(Relaxed).wrapping_add_signed(change), Relaxed);
+        }
+    }
+
+    /// Shows that the worker is looking for jobs again.
+    pub(super) fn note_responsive(&self) {
+        if self.is_at_least(Lag::Slow) {
+            self.lag.store(Lag::None as u8, Relaxed);
+        }
+    }
+
+    pub(super) fn is_at_least(&self, lag: Lag) -> bool {
+        self.lag.load(Relaxed) >= lag as u8
+    }
+
+    pub(super) fn raise_lag(&self, lag: Lag) {
+        if !self.is_at_least(lag) {
+            self.lag.store(lag as u8, Relaxed);
+        }
+    }
+}
+
+/// A worker's load for one kind of job. The fields are compared in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Load {
+    pub(super) of_kind: u32,
+    total: u32,
+}
+
+impl Load {
+    /// The load as the worker itself sees it, between two jobs.
+    pub(super) fn own(worker: &QueueHandle, slot: Slot) -> Load {
+        Load { of_kind: worker.residents.by_kind[slot.index()].load(Relaxed), total: worker.residents.total() }
+    }
+
+    /// The load as others see it, which includes a running task. It is never less than the worker's own view, so two
+    /// workers cannot each leave a job for the other.
+    pub(super) fn of(worker: &QueueHandle, slot: Slot) -> Load {
+        let (load, counters) = (Load::own(worker, slot), &worker.counters);
+        let tasks = counters.fibers.get().saturating_sub(counters.parked_mid_computation.get());
+        Load { total: load.total.max(tasks as u32), ..load }
+    }
+
+    /// Whether this load is clearly more than that of `other`.
+    pub(super) fn exceeds(self, other: &QueueHandle, slot: Slot) -> bool {
+        let is_clearly_more = |own: u32, other: u32| own - own / TOLERANCE > other;
+        let exceeds = |load: Load| match self.of_kind == load.of_kind {
+            true => is_clearly_more(self.total, load.total),
+            false => is_clearly_more(self.of_kind, load.of_kind),
+        };
+        // The counts of residents seldom change, so most workers are ruled out without a cache miss.
+        exceeds(Load::own(other, slot)) && exceeds(Load::of(other, slot))
+    }
+}
+
+/// What placement knows of the job that a fiber is running.
+#[derive(Default)]
+pub(in crate::runtime) struct Tenure {
+    pub(super) kind: Cell<Option<Kind>>,
+    /// Where it is counted, once it is a resident.
+    pub(super) slot: Cell<Option<Slot>>,
+}
+
+impl Tenure {
+    #[inline(always)]
+    pub(in crate::runtime) fn of(job: &JobRef) -> Tenure {
+        Tenure { kind: Cell::new(Some(job.kind())), slot: Cell::new(None) }
+    }
+
+    /// Copies a field at a time. One wide load of both would stall until the narrow stores before it had completed.
+    #[inline(always)]
+    pub(in crate::runtime) fn replace(&self, new: Tenure) -> Tenure {
+        let (kind, slot) = (self.kind.replace(new.kind.get()), self.slot.replace(new.slot.get()));
+        Tenure { kind: Cell::new(kind), slot: Cell::new(slot) }
+    }
+}
