@@ -11,7 +11,7 @@ use crate::wait::{Reason, Wait};
 /// Lends out items that are costly to make, such as buffers or connections.
 ///
 /// An item is made when a borrower finds none idle, by that borrower, so `make` may wait. If it panics or is cancelled,
-/// the pool loses nothing. Borrowers that must wait may be overtaken, but none starves.
+/// the pool loses nothing. Borrowers that must wait are served in order.
 ///
 /// ```
 /// use marline::sync::Pool;

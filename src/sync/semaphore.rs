@@ -1,8 +1,4 @@
-//! A count of permits.
-//!
-//! A permit that was handed to a parked fiber would be stuck behind whatever its worker is computing. So, as for a
-//! lock, a wake only means "try again" and goes to a waiter whose thread is idle. Permits are handed over only to a
-//! waiter that has starved (see [`Fairness`]), and to all in order while a request for several is queued.
+//! A count of permits, handed out in the order in which they were asked for.
 
 #![allow(unsafe_code)]
 
@@ -11,14 +7,14 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::shim::const_fn;
-use crate::wait::{Choice, Contended, Fairness, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, QueueGuard, Reason, Wait, WaitQueue};
 
 /// Limits how many tasks do something at once.
 ///
-/// As with a [`Mutex`](super::Mutex), a running task may take a permit ahead of those that wait, but none starves.
-/// While a request for several permits is waiting, all are served in order: it is not starved by small ones, and holds
-/// them up until it is served, cancelled or timed out, or its thread is in an [`isolate`](crate::task::isolate). A
-/// request for more permits than exist waits for [`add_permits`](Self::add_permits).
+/// Waiters are served in order, so a request for many permits is not starved by small ones, and holds them up until it
+/// is served, cancelled or timed out. A task that an [`isolate`](crate::task::isolate) has shut out of its thread loses
+/// its place. A request for more permits than exist waits for
+/// [`add_permits`](Self::add_permits).
 ///
 /// ```
 /// use marline::sync::Semaphore;
@@ -36,14 +32,12 @@ use crate::wait::{Choice, Contended, Fairness, QueueGuard, Reason, Wait, WaitQue
 /// ```
 pub struct Semaphore {
     permits: WaitQueue<Permits, Request>,
-    fairness: Fairness,
 }
 
 struct Request {
     count: usize,
     /// A waiter that is woken without its permits tries again.
     is_granted: bool,
-    is_starving: bool,
 }
 
 type Locked<'a> = QueueGuard<'a, Permits, Request>;
@@ -52,8 +46,6 @@ struct Permits {
     free: usize,
     /// Counts the lent ones too, so that giving one back cannot overflow.
     total: usize,
-    /// How many requests for several permits are in the queue.
-    large_requests: usize,
 }
 
 /// Permits of a [`Semaphore`], which go back when this is dropped.
@@ -73,7 +65,7 @@ impl Semaphore {
     const_fn! {
         /// A semaphore with this many permits.
         pub fn new(permits: usize) -> Semaphore {
-            Semaphore { permits: WaitQueue::new(Permits { free: permits, total: permits, large_requests: 0 }), fairness: Fairness::new() }
+            Semaphore { permits: WaitQueue::new(Permits { free: permits, total: permits }) }
         }
     }
 
@@ -133,12 +125,12 @@ impl Semaphore {
         self.acquire_timeout(timeout).map(|permit| self.own(permit))
     }
 
-    /// Takes a permit if one is free and no request for several is waiting. Never waits.
+    /// Takes a permit if one is free and nobody is waiting. Never waits.
     pub fn try_acquire(&self) -> Option<Permit<'_>> {
         self.try_acquire_many(1)
     }
 
-    /// Takes `n` permits if they are free and no request for several is waiting. Never waits.
+    /// Takes `n` permits if they are free and nobody is waiting. Never waits.
     pub fn try_acquire_many(&self, n: usize) -> Option<Permit<'_>> {
         take(&mut self.permits.lock(), n).then(|| Permit { semaphore: self, count: n })
     }
@@ -151,17 +143,14 @@ impl Semaphore {
     #[inline]
     pub(super) fn wait_for(&self, count: usize, wait: &Wait) -> Option<Permit<'_>> {
         let mut permits = self.permits.lock();
-        let (mut has_permits, mut was_woken, mut contender) = (take(&mut permits, count), false, None);
+        let mut has_permits = take(&mut permits, count);
         while !has_permits {
             // The waiters ahead of this one may have been held up by one that has been shut out since.
             self.hand_out(&mut permits, 0);
             if take(&mut permits, count) {
                 break;
             }
-            let is_starving = was_woken && self.fairness.note_loss(&mut contender);
-            permits.large_requests += usize::from(count > 1);
-            was_woken = true;
-            match permits.wait_in(0, wait, Request { count, is_granted: false, is_starving }) {
+            match permits.wait_in(0, wait, Request { count, is_granted: false }) {
                 Ok(Request { is_granted: true, .. }) => break,
                 Ok(_) => {
                     permits = self.permits.lock();
@@ -172,7 +161,6 @@ impl Semaphore {
                     }
                 }
                 Err(mut missed) => {
-                    missed.locked.large_requests -= usize::from(count > 1);
                     self.hand_out(&mut missed.locked, 0);
                     missed.unwind_if_cancelled();
                     return None;
@@ -182,32 +170,15 @@ impl Semaphore {
         Some(Permit { semaphore: self, count })
     }
 
-    /// Frees `freed` permits, and sees to it that no waiter is left beside permits that it could have.
+    /// Frees `freed` permits, and serves the queue for as long as its first waiter that can run can be served.
     #[inline]
     fn hand_out(&self, permits: &mut Locked<'_>, freed: usize) {
         permits.free += freed;
-        if permits.has_waiters(0) {
-            self.serve(permits);
-        }
-    }
-
-    fn serve(&self, permits: &mut Locked<'_>) {
-        let grant = |permits: &mut Permits, request: &mut Request| {
+        while let free @ 1.. = permits.free
+            && let Some((permits, request)) = permits.notify_runnable(self, 0, Choice::HandOver, |it| it.count <= free)
+        {
             permits.free -= request.count;
             request.is_granted = true;
-            true
-        };
-        while let free @ 1.. = permits.free {
-            let has_granted = if permits.large_requests > 0 {
-                let first = permits.notify_runnable(self, 0, Choice::HandOver, |request| request.count <= free);
-                first.is_some_and(|(permits, request)| grant(permits, request))
-            } else {
-                permits
-                    .notify_to_retry(self, 0, &self.fairness, |it, request| request.is_starving && grant(it, request))
-            };
-            if !has_granted {
-                return;
-            }
         }
     }
 
@@ -226,16 +197,11 @@ unsafe impl Contended<Permits, Request> for Semaphore {
     fn pass_on(&self, permits: &mut Locked<'_>, _: usize, request: &mut Request) {
         self.hand_out(permits, if mem::take(&mut request.is_granted) { request.count } else { 0 });
     }
-
-    fn on_notify(permits: &mut Permits, request: &Request) {
-        permits.large_requests -= usize::from(request.count > 1);
-    }
 }
 
 #[inline]
 fn take(permits: &mut Locked<'_>, count: usize) -> bool {
-    let may_take =
-        count <= permits.free && (count == 0 || permits.large_requests == 0 || !permits.has_runnable_waiter(0));
+    let may_take = count <= permits.free && (count == 0 || !permits.has_runnable_waiter(0));
     if may_take {
         permits.free -= count;
     }

@@ -73,6 +73,12 @@ impl Reason {
         matches!(self, Reason::Mutex | Reason::RwLock | Reason::Once)
     }
 
+    /// Whether the waiters are served strictly in the order of their arrival, several at a time.
+    #[inline(always)]
+    pub(crate) fn is_served_in_order(self) -> bool {
+        matches!(self, Reason::Semaphore | Reason::Pool)
+    }
+
     /// Whether the waiter has handed out work of its own, and is likely to have it back soon.
     pub(crate) fn is_wait_for_own_work(self) -> bool {
         matches!(self, Reason::JoinHandle | Reason::Scope | Reason::Join | Reason::Blocking)

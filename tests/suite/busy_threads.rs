@@ -30,11 +30,6 @@ fn each_contended_thing(test: impl Fn(&Scheduler, Take, Release<'_>)) {
     run("RwLock::write", Arc::new(move || drop(lock.write())), Box::new(|| drop(held)), Box::new(|| ()));
     let (lock, held) = (Arc::clone(&rw_lock), rw_lock.write());
     run("RwLock::read", Arc::new(move || drop(lock.read())), Box::new(|| drop(held)), Box::new(|| ()));
-    let (semaphore, pool) = (Arc::new(Semaphore::new(1)), Arc::new(Pool::bounded(1, || ())));
-    let (permits, held) = (Arc::clone(&semaphore), semaphore.acquire());
-    run("Semaphore", Arc::new(move || drop(permits.acquire())), Box::new(|| drop(held)), Box::new(|| ()));
-    let (items, held) = (Arc::clone(&pool), pool.borrow());
-    run("Pool", Arc::new(move || drop(items.borrow())), Box::new(|| drop(held)), Box::new(|| ()));
     for selects in [false, true] {
         let (sender, receiver) = channel::unbounded();
         let take = move || _ = if selects { Select::new().recv(&receiver, |it| it).wait() } else { receiver.recv() };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use marline::sync::{Mutex, Semaphore};
 
-use crate::common::{Rng, each_pool, panic_message, with_pool};
+use crate::common::{Rng, each_pool, panic_message};
 use crate::support::*;
 
 #[test]
@@ -109,25 +109,4 @@ fn too_many_permits_panic_with_the_cause_and_held_ones_count() {
     held.forget();
     semaphore.add_permits(10);
     assert_eq!(semaphore.available_permits(), usize::MAX);
-}
-
-#[test]
-fn a_task_that_keeps_taking_the_permit_back_does_not_starve_a_waiter() {
-    with_pool(1, |_| {
-        let (permits, is_served) = (Semaphore::new(1), Flag::default());
-        marline::scope(|s| {
-            s.spawn(|| {
-                let mut permit = permits.acquire();
-                s.spawn(|| {
-                    let _permit = permits.acquire();
-                    is_served.set();
-                });
-                while !is_served.is_set() {
-                    marline::yield_now();
-                    drop(permit);
-                    permit = permits.try_acquire().unwrap_or_else(|| permits.acquire());
-                }
-            });
-        });
-    });
 }

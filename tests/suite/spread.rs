@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::ThreadId;
 
-use marline::sync::Event;
+use marline::sync::{Event, Mutex, Pool, Semaphore};
 use marline::task::{Place, Priority};
 use marline::{JoinHandle, Scheduler, sleep, spawn};
 
@@ -113,4 +113,36 @@ fn a_worker_that_is_stuck_holds_up_no_arrival() {
         let tasks = (0..TASKS).map(|_| crowd.arrive(|| scheduler.spawn(crowd.member::<0>()))).collect();
         assert_eq!(crowd.census(tasks), [TASKS]);
     });
+}
+
+/// Queues tasks through `hold`, which runs its argument while it has the one permit. Gives how many of them are on the
+/// same worker as the one before.
+fn neighbours_on_one_worker(hold: impl Fn(&dyn Fn()) + Sync) -> usize {
+    with_scheduler(WORKERS, |scheduler| {
+        let order = Mutex::new(Vec::new());
+        scheduler.enter(|| {
+            marline::scope(|s| {
+                hold(&|| {
+                    (0..2 * TASKS).for_each(|_| _ = s.spawn(|| hold(&|| order.lock().push(this_thread()))));
+                    until_parked(&scheduler, 2 * TASKS);
+                });
+            });
+        });
+        order.into_inner().windows(2).filter(|pair| pair[0] == pair[1]).count()
+    })
+}
+
+#[test]
+fn neighbours_in_the_queue_for_a_permit_or_a_loan_are_on_different_workers() {
+    let (semaphore, pool) = (Semaphore::new(1), Pool::bounded(1, || ()));
+    let with_permit = |f: &dyn Fn()| {
+        let _permit = semaphore.acquire();
+        f();
+    };
+    let with_loan = |f: &dyn Fn()| {
+        let _loan = pool.borrow();
+        f();
+    };
+    within_tries(|| neighbours_on_one_worker(with_permit), |&count| count <= TASKS / 2);
+    within_tries(|| neighbours_on_one_worker(with_loan), |&count| count <= TASKS / 2);
 }

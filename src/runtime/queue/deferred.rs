@@ -9,10 +9,17 @@ use super::job::Kind;
 use super::{JobRef, shrink_if_empty};
 use crate::base::SpinLock;
 
-/// First in, first out. It is nearly always empty, and a look at it then costs one load.
+/// Jobs that would only join a queue are kept for longer than others, and must not hold those up.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Ordinary,
+    Queueing,
+}
+
+/// First in, first out within each lane. It is nearly always empty, and a look at it then costs one load.
 #[derive(Default)]
 pub(super) struct DeferredJobs {
-    state: SpinLock<State>,
+    lanes: SpinLock<[State; 2]>,
     /// Written under the lock.
     len: AtomicUsize,
 }
@@ -25,9 +32,10 @@ struct State {
     peak: usize,
 }
 
-/// What is known of the oldest job.
+/// What is known of the oldest job of a lane.
 pub(super) struct Oldest {
-    /// The most jobs that the queue has had since it was last empty, so the end of a batch counts as part of it.
+    pub(super) lane: Lane,
+    /// The most jobs that the lane has had since it was last empty, so the end of a batch counts as part of it.
     pub(super) backlog: usize,
     pub(super) kind: Kind,
     pub(super) deferred_at: Instant,
@@ -36,42 +44,50 @@ pub(super) struct Oldest {
 }
 
 impl DeferredJobs {
-    fn change<R>(&self, f: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = self.state.lock();
-        let result = f(&mut state);
-        shrink_if_empty(&mut state.jobs);
-        self.len.store(state.jobs.len(), Relaxed);
+    fn change<R>(&self, f: impl FnOnce(&mut [State; 2]) -> R) -> R {
+        let mut lanes = self.lanes.lock();
+        let result = f(&mut lanes);
+        self.len.store(lanes.iter().map(|lane| lane.jobs.len()).sum(), Relaxed);
         result
     }
 
-    pub(super) fn push(&self, job: JobRef, now: Instant) {
-        self.change(|state| {
+    pub(super) fn push(&self, lane: Lane, job: JobRef, now: Instant) {
+        self.change(|lanes| {
+            let state = &mut lanes[lane as usize];
             state.peak = if state.jobs.is_empty() { 1 } else { state.peak.max(state.jobs.len() + 1) };
             state.jobs.push_back((job, now));
         });
     }
 
-    pub(super) fn peek(&self) -> Option<Oldest> {
-        let state = (!self.is_empty()).then(|| self.state.lock())?;
-        let &(ref job, deferred_at) = state.jobs.front()?;
-        let first_since = state.last_pop.map_or(deferred_at, |at| at.max(deferred_at));
-        Some(Oldest { backlog: state.peak, kind: job.kind(), deferred_at, first_since })
+    pub(super) fn peek(&self) -> impl Iterator<Item = Oldest> + use<> {
+        let lanes = (!self.is_empty()).then(|| self.lanes.lock());
+        let oldest = |lane| {
+            let state = &lanes.as_ref()?[lane as usize];
+            let &(ref job, deferred_at) = state.jobs.front()?;
+            let first_since = state.last_pop.map_or(deferred_at, |at| at.max(deferred_at));
+            Some(Oldest { lane, backlog: state.peak, kind: job.kind(), deferred_at, first_since })
+        };
+        [Lane::Ordinary, Lane::Queueing].map(oldest).into_iter().flatten()
     }
 
-    pub(super) fn pop(&self, now: Instant) -> Option<JobRef> {
-        self.change(|state| {
+    pub(super) fn pop(&self, lane: Lane, now: Instant) -> Option<JobRef> {
+        self.change(|lanes| {
+            let state = &mut lanes[lane as usize];
+            let (job, _) = state.jobs.pop_front()?;
             state.last_pop = Some(now);
-            Some(state.jobs.pop_front()?.0)
+            shrink_if_empty(&mut state.jobs);
+            Some(job)
         })
     }
 
     /// Takes every job that is `wanted`.
     pub(super) fn remove_all(&self, wanted: &dyn Fn(&JobRef) -> bool) -> Vec<JobRef> {
-        self.change(|state| {
+        let remove = |state: &mut State| {
             let (removed, kept): (Vec<_>, Vec<_>) = state.jobs.drain(..).partition(|(job, _)| wanted(job));
             state.jobs = kept.into();
-            removed.into_iter().map(|(job, _)| job).collect()
-        })
+            removed.into_iter().map(|(job, _)| job)
+        };
+        self.change(|lanes| lanes.iter_mut().flat_map(remove).collect())
     }
 
     #[inline(always)]

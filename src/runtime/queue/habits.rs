@@ -13,7 +13,7 @@ pub(super) const SLOTS: usize = 256;
 /// How many slots a kind may be in. If all are taken, it replaces the kind in the first.
 const PROBES: usize = 4;
 /// A kind is an aligned address, so a slot keeps the habit in its low bits.
-const HABIT_BITS: usize = 3;
+const HABIT_BITS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Habit {
@@ -25,6 +25,8 @@ pub(super) enum Habit {
     Mixed,
     /// They wait.
     Waits,
+    /// They wait in a queue that is served strictly in order, such as a semaphore's.
+    Queues,
 }
 
 /// A kind's place in the table, which is also the index of each worker's count for it.
@@ -47,7 +49,7 @@ impl Habits {
     /// The slot that `kind` has or would get, and its habit.
     #[inline]
     pub(super) fn find(&self, kind: Kind) -> (Slot, Habit) {
-        const HABITS: [Habit; 4] = [Habit::Unknown, Habit::Short, Habit::Mixed, Habit::Waits];
+        const HABITS: [Habit; 5] = [Habit::Unknown, Habit::Short, Habit::Mixed, Habit::Waits, Habit::Queues];
         let first = ((kind.address() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
         for slot in (0..PROBES as u8).map(|probe| Slot(first.wrapping_add(probe))) {
             let word = self.0[slot.index()].load(Relaxed);

@@ -6,16 +6,20 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::JobRef;
-use super::habits::{SLOTS, Slot};
+use super::habits::{Habit, SLOTS, Slot};
 use super::handle::QueueHandle;
 use super::job::Kind;
 
 /// Counts that differ by no more than one part in this many are even enough, which saves most of the deferring in a
 /// large batch.
 pub(super) const TOLERANCE: u32 = 16;
+
+/// Workers that have more tasks than this in queues no longer take strict turns, each of which costs a wake. They have
+/// had the time to start so many only because the tasks ahead leave them idle.
+const MOST_QUEUED_IN_TURNS: u32 = 64;
 
 /// How far others have lost patience with a worker, since it last looked for jobs.
 #[derive(Clone, Copy)]
@@ -30,6 +34,10 @@ pub(super) enum Lag {
 /// One worker's counts. Only that worker changes them.
 pub(super) struct Residents {
     total: AtomicU32,
+    /// The tasks that are parked in a queue that is served in order.
+    queued: AtomicU32,
+    /// Orders the workers by when each last started a job of a kind that queues.
+    pub(super) turn: AtomicU64,
     /// A [`Lag`], which others raise.
     lag: AtomicU8,
     by_kind: [AtomicU32; SLOTS],
@@ -37,7 +45,8 @@ pub(super) struct Residents {
 
 impl Residents {
     pub(super) fn new() -> Residents {
-        Residents { total: AtomicU32::new(0), lag: AtomicU8::new(0), by_kind: [const { AtomicU32::new(0) }; SLOTS] }
+        let (total, queued, turn, lag) = Default::default();
+        Residents { total, queued, turn, lag, by_kind: [const { AtomicU32::new(0) }; SLOTS] }
     }
 
     #[inline(always)]
@@ -49,6 +58,10 @@ impl Residents {
         for count in [&self.by_kind[slot.index()], &self.total] {
             count.store(count.load(Relaxed).wrapping_add_signed(change), Relaxed);
         }
+    }
+
+    pub(super) fn add_queued(&self, change: i32) {
+        self.queued.store(self.queued.load(Relaxed).wrapping_add_signed(change), Relaxed);
     }
 
     /// Shows that the worker is looking for jobs again.
@@ -72,33 +85,40 @@ impl Residents {
 /// A worker's load for one kind of job. The fields are compared in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Load {
+    /// Both zero, except for a kind that queues.
+    pub(super) queued_and_turn: (u32, u64),
     pub(super) of_kind: u32,
     total: u32,
 }
 
 impl Load {
     /// The load as the worker itself sees it, between two jobs.
-    pub(super) fn own(worker: &QueueHandle, slot: Slot) -> Load {
-        Load { of_kind: worker.residents.by_kind[slot.index()].load(Relaxed), total: worker.residents.total() }
+    pub(super) fn own(worker: &QueueHandle, (slot, habit): (Slot, Habit)) -> Load {
+        let residents = &worker.residents;
+        let queued = if habit == Habit::Queues { residents.queued.load(Relaxed) } else { 0 };
+        let turn = if (1..=MOST_QUEUED_IN_TURNS).contains(&queued) { residents.turn.load(Relaxed) } else { 0 };
+        let of_kind = residents.by_kind[slot.index()].load(Relaxed);
+        Load { queued_and_turn: (queued, turn), of_kind, total: residents.total() }
     }
 
     /// The load as others see it, which includes a running task. It is never less than the worker's own view, so two
     /// workers cannot each leave a job for the other.
-    pub(super) fn of(worker: &QueueHandle, slot: Slot) -> Load {
-        let (load, counters) = (Load::own(worker, slot), &worker.counters);
+    pub(super) fn of(worker: &QueueHandle, kind: (Slot, Habit)) -> Load {
+        let (load, counters) = (Load::own(worker, kind), &worker.counters);
         let tasks = counters.fibers.get().saturating_sub(counters.parked_mid_computation.get());
         Load { total: load.total.max(tasks as u32), ..load }
     }
 
     /// Whether this load is clearly more than that of `other`.
-    pub(super) fn exceeds(self, other: &QueueHandle, slot: Slot) -> bool {
+    pub(super) fn exceeds(self, other: &QueueHandle, kind: (Slot, Habit)) -> bool {
         let is_clearly_more = |own: u32, other: u32| own - own / TOLERANCE > other;
         let exceeds = |load: Load| match self.of_kind == load.of_kind {
+            _ if self.queued_and_turn != load.queued_and_turn => self.queued_and_turn > load.queued_and_turn,
             true => is_clearly_more(self.total, load.total),
             false => is_clearly_more(self.of_kind, load.of_kind),
         };
         // The counts of residents seldom change, so most workers are ruled out without a cache miss.
-        exceeds(Load::own(other, slot)) && exceeds(Load::of(other, slot))
+        exceeds(Load::own(other, kind)) && exceeds(Load::of(other, kind))
     }
 }
 

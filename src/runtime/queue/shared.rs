@@ -238,6 +238,10 @@ impl SharedQueues {
         self.sleepers.idle()
     }
 
+    pub(in crate::runtime) fn busy_workers(&self) -> usize {
+        self.workers.len().saturating_sub(self.sleepers.idle())
+    }
+
     pub(in crate::runtime) fn has_any_stealable(&self) -> bool {
         PRIORITIES.into_iter().any(|priority| self.has_stealable(priority))
     }

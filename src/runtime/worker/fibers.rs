@@ -211,7 +211,9 @@ impl Worker {
         if reason.is_wait_for_other_tasks() {
             counters.parked_mid_computation.add(change);
         } else if change > 0 {
-            self.queues.note_long_wait(&fiber.tenure);
+            self.queues.note_long_wait(&fiber.tenure, reason.is_served_in_order());
+        } else if reason.is_served_in_order() {
+            self.queues.note_left_queue();
         }
         if change > 0 {
             let stack = context::with_current(|region| region.env().stack.map_or(ptr::null(), ptr::from_ref));

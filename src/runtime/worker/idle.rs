@@ -55,7 +55,7 @@ impl Worker {
                 _ => {}
             }
             is_searcher = can_start_jobs;
-            let busy = self.runtime.workers.len().saturating_sub(sleepers.idle());
+            let busy = self.queues.shared().busy_workers();
             let began = now;
             let next = self.search(
                 began,

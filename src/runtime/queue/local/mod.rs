@@ -339,7 +339,8 @@ impl LocalQueues {
 
     /// Whether there is a job that this worker would start now, given a stack.
     pub(in crate::runtime) fn can_start_job(&self) -> bool {
-        let is_elsewhere = |priority| self.can_steal(priority) || Placement::may_take_deferred(self.view(), priority);
+        let is_elsewhere =
+            |priority| self.can_steal(priority) || self.placement.may_take_deferred(self.view(), priority);
         self.shared.priorities().iter().any(|&it| self.has_near(it) || (self.takes_shared(it) && is_elsewhere(it)))
     }
 
@@ -353,13 +354,17 @@ impl LocalQueues {
 impl LocalQueues {
     /// Notes a wait for something other than the job's children.
     #[inline(always)]
-    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Tenure) {
-        self.placement.note_wait(self.view(), tenure);
+    pub(in crate::runtime) fn note_long_wait(&self, tenure: &Tenure, is_for_permit: bool) {
+        self.placement.note_wait(self.view(), tenure, is_for_permit);
     }
 
     #[inline(always)]
     pub(in crate::runtime) fn note_spawn(&self, job: &JobRef, spawner: &Tenure) {
         self.placement.note_spawn(job, spawner);
+    }
+
+    pub(in crate::runtime) fn note_left_queue(&self) {
+        self.own.handle.residents.add_queued(-1);
     }
 
     #[inline(always)]
