@@ -33,11 +33,13 @@ pub(crate) struct Backoff(u32);
 impl Backoff {
     pub(crate) fn snooze(&mut self) {
         match self.0 {
-            0..7 => (0..1 << self.0).for_each(|_| std::hint::spin_loop()),
-            7..64 => std::thread::yield_now(),
+            0..7 => {}
+            7..32 => std::thread::yield_now(),
             // A yield never reaches a holder of lower OS priority.
             _ => std::thread::sleep(Duration::from_micros(50)),
         }
+        // Each look takes the cache line from the holder, so with many waiters the looks must grow rare.
+        (0..1 << self.0.min(9)).for_each(|_| std::hint::spin_loop());
         self.0 = self.0.saturating_add(1);
     }
 }

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! Each message goes to one receiver, and messages leave in the order in which they came in. Waiting senders and
-//! receivers may be overtaken, but none starves. [`Select`] waits for the first of several sends and receives.
+//! receivers may be overtaken, but none starves. [`select!`](crate::select) and [`Select`] wait for the first of
+//! several sends and receives.
 //!
 //! # Disconnection
 //!
@@ -24,6 +25,10 @@
 //! disconnection, so when a producer and its consumer are cancelled together, the consumer does not take the closing
 //! of the channel for the end of the data.
 
+#[doc(hidden)]
+#[path = "select_macro.rs"]
+pub mod __macro;
+mod cases;
 mod error;
 mod receiver;
 mod select;

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::shared::{Channel, Side};
 use super::{RecvError, RecvTimeoutError, TryRecvError};
+use crate::{context, wait};
 
 /// The receiving end of a channel. Share it by reference, or clone it; dropping the last one disconnects the channel
 /// and drops the messages in it.
@@ -35,10 +36,28 @@ impl<T> Receiver<T> {
         self.channel.recv(timeout)
     }
 
-    /// Takes a queued message or, in a rendezvous, that of a waiting sender. Never waits.
+    /// As [`Receiver::recv`], but also fails if `deadline` passes first. A cancellation point.
+    ///
+    /// ```
+    /// use marline::channel::{RecvTimeoutError, unbounded};
+    /// use std::time::{Duration, Instant};
+    ///
+    /// let (_sender, receiver) = unbounded::<u8>();
+    /// let deadline = Instant::now() + Duration::from_millis(1);
+    /// assert_eq!(receiver.recv_deadline(deadline), Err(RecvTimeoutError::Timeout));
+    /// ```
+    #[track_caller]
+    pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
+        self.channel.recv(deadline.saturating_duration_since(wait::now()))
+    }
+
+    /// Takes a queued message or, in a rendezvous, that of a waiting sender. It never waits, except while a
+    /// [`select!`](crate::select) that it has met in a rendezvous makes its message.
     #[inline]
+    #[track_caller]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        self.channel.try_recv()
+        // The sender may be a task that the isolation keeps from running.
+        self.channel.try_recv(|| !context::is_isolated())
     }
 
     /// Receives until the channel is empty and no sender is left. Each step may wait, and is a cancellation point.

@@ -4,46 +4,77 @@
 //! - With a buffer, each push wakes a receiver and each pop a sender, and the wake only means "try again": a message
 //!   handed to a pinned fiber would be stranded behind whatever its worker is computing. A woken waiter either does
 //!   try again or passes the wake on, so nobody is left waiting beside a message, or room, that no wake is bound for.
-//! - For a waiter that is starving (see [`Fairness`]), the notifier does the operation itself.
+//! - For a waiter that is starving (see [`Fairness`]), the notifier does the operation itself. So it does for the only
+//!   sender that is waiting, since that strands nothing.
+//!
+//! A select has nowhere to receive a message while it waits, and `select!` has no message until its arm is chosen. A
+//! hand-over to or from those is a [`Deal`]: the sender leaves the message in the channel under a number, and the
+//! receiver, who can no longer give up, collects it.
 //!
 //! Messages are only ever moved under the lock, never dropped.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::mem;
 use std::time::Duration;
+use std::{mem, ptr};
 
-use crossbeam_utils::CachePadded;
-
-use super::{RecvTimeoutError, SendTimeoutError, TryRecvError, TrySendError};
+use super::{RecvTimeoutError, SendError, SendTimeoutError, TryRecvError, TrySendError};
 use crate::base::Defer;
 use crate::context::cancel;
-use crate::shim::atomic::AtomicUsize;
-use crate::shim::atomic::Ordering::{AcqRel, Relaxed};
-use crate::wait::{self, Contended, Deadline, Fairness, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Contended, Deadline, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// One end of a channel, and the number of its queue.
+/// One end of a channel, and the number of its list of waiters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
     Senders,
     Receivers,
 }
 
-/// What a waiter leaves in its queue.
-pub(super) struct Packet<T> {
-    /// A sender's is emptied, and a receiver's filled, if the notifier has done the operation.
-    pub(super) message: Option<T>,
-    pub(super) starving: bool,
+/// The list of the receivers that wait for the sender of a deal to make its message.
+const COLLECTORS: usize = 2;
+
+/// A sender's right to send one message without waiting: to one receiver or, in a buffer, to a place kept for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Deal(u64);
+
+/// What a waiter leaves in its list. It has no type parameter, so that a select can keep those of all its cases alike.
+#[derive(Clone, Copy)]
+pub(super) struct Packet {
+    /// Null, or an `Option<T>` that a notifier who does the operation empties for a sender, or fills for a receiver.
+    slot: *mut (),
+    is_starving: bool,
+    /// What such a notifier leaves instead if either side has no slot.
+    pub(super) deal: Option<Deal>,
+}
+
+// SAFETY: the slot holds a message of the channel, whose own bounds say whether that may change threads.
+unsafe impl Send for Packet {}
+
+impl Packet {
+    /// # Safety
+    /// The packet goes to a channel of `T`, and the slot is left alone until that wait has ended.
+    pub(super) unsafe fn new<T>(slot: &mut Option<T>, is_starving: bool) -> Packet {
+        Packet { slot: ptr::from_mut(slot).cast(), ..Packet::without_slot(is_starving) }
+    }
+
+    pub(super) fn without_slot(is_starving: bool) -> Packet {
+        Packet { slot: ptr::null_mut(), is_starving, deal: None }
+    }
 }
 
 pub(super) struct State<T> {
     queue: VecDeque<T>,
     limit: usize,
-    /// One side is gone. The queues are empty from then on.
-    disconnected: bool,
+    /// How many places in the buffer are kept for deals.
+    reserved: usize,
+    /// The deals whose senders have done their part. One that has unwound leaves `None`.
+    delivered: Vec<(Deal, Option<T>)>,
+    last_deal: u64,
+    /// How many handles each side has. Once one has none, its lists stay empty.
+    handles: [usize; 2],
 }
 
 impl<T> State<T> {
@@ -51,32 +82,84 @@ impl<T> State<T> {
     #[inline(always)]
     fn can_serve(&self, side: Side) -> bool {
         match side {
-            Side::Senders => self.queue.len() < self.limit,
+            Side::Senders => self.queue.len() + self.reserved < self.limit,
             Side::Receivers => !self.queue.is_empty(),
         }
     }
 
-    fn is_ready(&self, side: Side, partner_waits: impl FnOnce() -> bool) -> bool {
-        self.disconnected || self.can_serve(side) || (self.limit == 0 && partner_waits())
+    #[inline(always)]
+    fn is_disconnected(&self) -> bool {
+        self.handles.contains(&0)
+    }
+
+    fn new_deal(&mut self) -> Deal {
+        self.last_deal += 1;
+        self.reserved += usize::from(self.limit > 0);
+        Deal(self.last_deal)
+    }
+
+    /// The slot of a waiter that the caller has just notified.
+    #[inline(always)]
+    fn slot_of<'a>(&self, packet: &'a mut Packet) -> Option<&'a mut Option<T>> {
+        // SAFETY: the slot has this channel's type, and its owner leaves it alone until after the wake.
+        unsafe { packet.slot.cast::<Option<T>>().as_mut() }
+    }
+
+    /// Gives a message to a receiver that the caller has just notified.
+    #[inline(always)]
+    fn hand_over(&mut self, receiver: &mut Packet, message: Option<T>) {
+        if let Some(slot) = self.slot_of(receiver) {
+            *slot = message;
+            return;
+        }
+        self.last_deal += 1;
+        self.delivered.push((*receiver.deal.insert(Deal(self.last_deal)), message));
+    }
+
+    /// Takes the message of a sender that the caller has just notified, or makes a deal with one that has none yet.
+    #[inline(always)]
+    fn take_over(&mut self, sender: &mut Packet) -> Result<T, Deal> {
+        self.slot_of(sender).and_then(Option::take).ok_or_else(|| *sender.deal.insert(self.new_deal()))
     }
 }
 
-type Locked<'a, T> = QueueGuard<'a, State<T>, Packet<T>, 2>;
-pub(super) type SelectArm<'a, T> = QueueArm<'a, State<T>, Packet<T>, 2>;
+impl<T> Readiness for State<T> {
+    fn is_ready(&self, list: usize, others_wait_in: &dyn Fn(usize) -> bool) -> bool {
+        let (side, partners) = (Side::of(list), Side::of(list).other());
+        self.is_disconnected() || self.can_serve(side) || (self.limit == 0 && others_wait_in(partners as usize))
+    }
+}
+
+impl Side {
+    fn of(list: usize) -> Side {
+        if list == Side::Senders as usize { Side::Senders } else { Side::Receivers }
+    }
+
+    fn other(self) -> Side {
+        if self == Side::Senders { Side::Receivers } else { Side::Senders }
+    }
+}
+
+type Locked<'a, T> = QueueGuard<'a, State<T>, Packet, 3>;
+
+/// Why a receiver has no message.
+enum Refusal {
+    Failed(TryRecvError),
+    /// Its sender is making the message.
+    Promised(Deal),
+}
 
 pub(super) struct Channel<T> {
-    state: CachePadded<WaitQueue<State<T>, Packet<T>, 2>>,
-    /// How many handles each side has.
-    handles: [AtomicUsize; 2],
-    pub(super) fairness: Fairness,
+    state: WaitQueue<State<T>, Packet, 3>,
+    fairness: Fairness,
     pub(super) capacity: Option<usize>,
 }
 
 impl<T> Channel<T> {
     pub(super) fn new(capacity: Option<usize>) -> Channel<T> {
-        let state = State { queue: VecDeque::new(), limit: capacity.unwrap_or(usize::MAX), disconnected: false };
-        let handles = [AtomicUsize::new(1), AtomicUsize::new(1)];
-        Channel { state: CachePadded::new(WaitQueue::new(state)), handles, fairness: Fairness::new(), capacity }
+        let (queue, limit) = (VecDeque::new(), capacity.unwrap_or(usize::MAX));
+        let state = State { queue, limit, reserved: 0, delivered: Vec::new(), last_deal: 0, handles: [1, 1] };
+        Channel { state: WaitQueue::new(state), fairness: Fairness::new(), capacity }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -84,38 +167,54 @@ impl<T> Channel<T> {
     }
 
     pub(super) fn add_handle(&self, side: Side) {
-        self.handles[side as usize].fetch_add(1, Relaxed);
+        self.state.lock().handles[side as usize] += 1;
     }
 
     pub(super) fn drop_handle(&self, side: Side) {
-        if self.handles[side as usize].fetch_sub(1, AcqRel) == 1 {
-            let mut state = self.state.lock();
-            state.disconnected = true;
-            state.notify_list(Side::Senders as usize);
-            state.notify_list(Side::Receivers as usize);
-            let undeliverable = (side == Side::Receivers).then(|| mem::take(&mut state.queue));
+        let mut state = self.state.lock();
+        state.handles[side as usize] -= 1;
+        if state.handles[side as usize] > 0 {
+            return;
+        }
+        state.notify_list(side.other() as usize);
+        if side == Side::Receivers {
+            let undeliverable = mem::take(&mut state.queue);
             drop(state);
-            undeliverable.map_or((), cancel::drop_each)
+            cancel::drop_each(undeliverable);
         }
     }
 
     #[inline(always)]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        put(&mut self.state.lock_patiently(), self, message)
+        self.put(&mut self.state.lock_patiently(), message)
     }
 
+    /// Unless it `may_deal`, it passes over a sender that has yet to make its message.
     #[inline(always)]
-    pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
-        take(&mut self.state.lock_patiently(), self)
+    #[track_caller]
+    pub(super) fn try_recv(&self, may_deal: impl Fn() -> bool) -> Result<T, TryRecvError> {
+        loop {
+            let taken = self.take(&mut self.state.lock_patiently(), &may_deal);
+            match taken {
+                Ok(message) => return Ok(message),
+                Err(Refusal::Failed(error)) => return Err(error),
+                Err(Refusal::Promised(deal)) => {
+                    if let Some(message) = self.collect(deal) {
+                        return Ok(message);
+                    }
+                }
+            }
+        }
     }
 
     #[inline(always)]
     #[track_caller]
     pub(super) fn send(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
         cancel::checkpoint();
-        match self.try_send(message) {
+        let mut state = self.state.lock_patiently();
+        match self.put(&mut state, message) {
             Ok(()) => Ok(()),
-            Err(refused) => self.wait_to_send(refused.into_inner(), Deadline::after(timeout)),
+            Err(refused) => self.wait_to_send(state, refused, timeout),
         }
     }
 
@@ -124,165 +223,231 @@ impl<T> Channel<T> {
     pub(super) fn recv(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
         wait::share_thread(timeout);
         cancel::checkpoint();
-        match self.try_recv() {
+        let mut state = self.state.lock_patiently();
+        match self.take(&mut state, || true) {
             Ok(message) => Ok(message),
-            Err(_) => self.wait_to_recv(Deadline::after(timeout)),
+            Err(refusal) => self.wait_to_recv(state, refusal, timeout),
         }
     }
 
     #[inline(never)]
     #[track_caller]
-    fn wait_to_send(&self, mut message: T, deadline: Deadline) -> Result<(), SendTimeoutError<T>> {
-        let wait = Wait::begin(Reason::Send).until(deadline);
-        let (mut contender, mut was_woken) = (None, false);
+    fn wait_to_send<'a>(
+        &'a self,
+        mut state: Locked<'a, T>,
+        mut refused: TrySendError<T>,
+        timeout: Duration,
+    ) -> Result<(), SendTimeoutError<T>> {
+        let wait = Wait::cancellable(Reason::Send).until(Deadline::after(timeout));
+        let (mut contender, mut is_starving) = (None, false);
         loop {
-            let mut state = self.state.lock();
-            let packet = match put(&mut state, self, message) {
-                Ok(()) => return Ok(()),
-                Err(TrySendError::Full(message)) => {
-                    Packet { message: Some(message), starving: was_woken && self.fairness.note_loss(&mut contender) }
-                }
-                Err(TrySendError::Disconnected(message)) => {
+            let mut slot = match refused {
+                TrySendError::Full(message) => Some(message),
+                TrySendError::Disconnected(message) => {
                     drop(state);
                     cancel::checkpoint();
                     return Err(SendTimeoutError::Disconnected(message));
                 }
             };
-            message = match state.wait_in(Side::Senders as usize, &wait, packet) {
-                Ok(Packet { message: None, .. }) => return Ok(()),
-                Ok(Packet { message: Some(message), .. }) => message,
-                Err(missed) => {
-                    let message =
-                        missed.unwind_if_cancelled().message.expect("only a notifier takes a waiter's message");
-                    return Err(SendTimeoutError::Timeout(message));
-                }
-            };
+            // SAFETY: the slot has this channel's type, and is next used after the wait.
+            let packet = unsafe { Packet::new(&mut slot, is_starving) };
+            let has_timed_out = state
+                .wait_in(Side::Senders as usize, &wait, packet)
+                .map_err(|missed| missed.unwind_if_cancelled())
+                .is_err();
+            let Some(message) = slot else { return Ok(()) };
+            if has_timed_out {
+                return Err(SendTimeoutError::Timeout(message));
+            }
             self.checkpoint_after_wake(Side::Senders);
-            was_woken = true;
+            state = self.state.lock();
+            let Err(again) = self.put(&mut state, message) else { return Ok(()) };
+            (refused, is_starving) = (again, self.fairness.note_loss(&mut contender));
         }
     }
 
     #[inline(never)]
     #[track_caller]
-    fn wait_to_recv(&self, deadline: Deadline) -> Result<T, RecvTimeoutError> {
-        let wait = Wait::begin(Reason::Receive).until(deadline);
-        let (mut contender, mut was_woken) = (None, false);
+    fn wait_to_recv<'a>(
+        &'a self,
+        mut state: Locked<'a, T>,
+        mut refusal: Refusal,
+        timeout: Duration,
+    ) -> Result<T, RecvTimeoutError> {
+        let wait = Wait::cancellable(Reason::Receive).until(Deadline::after(timeout));
+        let (mut contender, mut is_starving, mut slot) = (None, false, None);
         loop {
-            let mut state = self.state.lock();
-            match take(&mut state, self) {
-                Ok(message) => return Ok(message),
-                Err(TryRecvError::Empty) => {}
-                Err(TryRecvError::Disconnected) => {
+            let deal = match refusal {
+                Refusal::Failed(TryRecvError::Disconnected) => {
                     drop(state);
                     cancel::checkpoint();
                     return Err(RecvTimeoutError::Disconnected);
                 }
-            }
-            if state.queue.capacity() * size_of::<T>() > KEPT_BYTES {
-                let _freed_after_unlocking = mem::take(&mut state.queue);
-                drop(state);
-                continue;
-            }
-            let starving = was_woken && self.fairness.note_loss(&mut contender);
-            match state.wait_in(Side::Receivers as usize, &wait, Packet { message: None, starving }) {
-                Ok(Packet { message: Some(message), .. }) => return Ok(message),
-                Ok(_) => {}
-                Err(missed) => {
-                    missed.unwind_if_cancelled();
-                    return Err(RecvTimeoutError::Timeout);
+                Refusal::Promised(deal) => {
+                    drop(state);
+                    Some(deal)
                 }
+                _ if state.queue.capacity() * size_of::<T>() > KEPT_BYTES => {
+                    let _freed_after_unlocking = mem::take(&mut state.queue);
+                    drop(state);
+                    None
+                }
+                // SAFETY: the slot has this channel's type, and is next used after the wait.
+                _ => match state
+                    .wait_in(Side::Receivers as usize, &wait, unsafe { Packet::new(&mut slot, is_starving) })
+                {
+                    Ok(packet) => packet.deal,
+                    Err(missed) => {
+                        missed.unwind_if_cancelled();
+                        return Err(RecvTimeoutError::Timeout);
+                    }
+                },
+            };
+            if let Some(message) = deal.map_or_else(|| slot.take(), |deal| self.collect(deal)) {
+                return Ok(message);
             }
             self.checkpoint_after_wake(Side::Receivers);
-            was_woken = true;
+            state = self.state.lock();
+            refusal = match self.take(&mut state, || true) {
+                Ok(message) => return Ok(message),
+                Err(refusal) => refusal,
+            };
+            is_starving = self.fairness.note_loss(&mut contender);
         }
     }
 
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
+    #[inline]
     pub(super) fn checkpoint_after_wake(&self, side: Side) {
-        let pass_on = Defer(|| notify_side(&mut self.state.lock(), self, side));
+        let pass_on = Defer(|| self.notify_side(&mut self.state.lock(), side));
         cancel::checkpoint();
         mem::forget(pass_on);
     }
 
-    /// What a select waits in, to send or to receive.
-    pub(super) fn arm(&self, side: Side) -> SelectArm<'_, T> {
-        QueueArm::new(
-            &self.state,
-            side as usize,
-            Packet { message: None, starving: false },
-            match side {
-                Side::Senders => |state, waits| state.is_ready(Side::Senders, || waits(Side::Receivers as usize)),
-                Side::Receivers => |state, waits| state.is_ready(Side::Receivers, || waits(Side::Senders as usize)),
-            },
-        )
+    /// What a select waits in.
+    pub(super) fn arm(&self, side: Side, packet: Packet) -> Arm<'_, Packet> {
+        Arm::new(&self.state, side as usize, packet)
+    }
+
+    #[inline(always)]
+    fn put(&self, state: &mut Locked<'_, T>, message: T) -> Result<(), TrySendError<T>> {
+        if state.is_disconnected() {
+            return Err(TrySendError::Disconnected(message));
+        }
+        if state.can_serve(Side::Senders) {
+            state.queue.push_back(message);
+            if state.has_waiters(Side::Receivers as usize) {
+                self.notify_side(state, Side::Receivers);
+            }
+        } else if state.limit == 0
+            && let Some((state, receiver)) = state.notify_idle(Side::Receivers as usize, &self.fairness)
+        {
+            state.hand_over(receiver, Some(message));
+        } else {
+            return Err(TrySendError::Full(message));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&self, state: &mut Locked<'_, T>, may_deal: impl Fn() -> bool) -> Result<T, Refusal> {
+        if let Some(message) = state.queue.pop_front() {
+            if state.has_waiters(Side::Senders as usize) {
+                self.notify_side(state, Side::Senders);
+            }
+            Ok(message)
+        } else if state.limit == 0
+            && let Some((state, sender)) =
+                state.notify_if(Side::Senders as usize, |_, it| !it.slot.is_null() || may_deal())
+        {
+            state.take_over(sender).map_err(Refusal::Promised)
+        } else {
+            Err(Refusal::Failed(if state.is_disconnected() { TryRecvError::Disconnected } else { TryRecvError::Empty }))
+        }
+    }
+
+    /// Wakes one waiter of `side`, if the buffer can serve it. Doing its operation may unblock the other side in turn.
+    #[inline(never)]
+    fn notify_side(&self, locked: &mut Locked<'_, T>, mut side: Side) {
+        while locked.can_serve(side) && locked.has_waiters(side as usize) {
+            let is_only_sender = side == Side::Senders && !locked.has_several_waiters(side as usize);
+            let serve = |state: &mut State<T>, packet: &mut Packet| {
+                if !(packet.is_starving || (is_only_sender && !packet.slot.is_null())) {
+                    return false;
+                }
+                if side == Side::Receivers {
+                    let message = state.queue.pop_front();
+                    state.hand_over(packet, message);
+                } else if let Ok(message) = state.take_over(packet) {
+                    state.queue.push_back(message);
+                }
+                true
+            };
+            if !locked.notify_to_retry(self, side as usize, &self.fairness, serve) {
+                return;
+            }
+            side = side.other();
+        }
+    }
+}
+
+/// Sending a message that is made only once it is sure to go.
+impl<T> Channel<T> {
+    /// Makes a deal if a send would not have to wait. The caller must then [`deliver`](Channel::deliver).
+    pub(super) fn try_deal(&self) -> Result<Deal, TrySendError<()>> {
+        let mut state = self.state.lock_patiently();
+        if state.is_disconnected() {
+            Err(TrySendError::Disconnected(()))
+        } else if state.can_serve(Side::Senders) {
+            Ok(state.new_deal())
+        } else if state.limit == 0
+            && let Some((state, receiver)) = state.notify_idle(Side::Receivers as usize, &self.fairness)
+        {
+            Ok(*receiver.deal.insert(state.new_deal()))
+        } else {
+            Err(TrySendError::Full(()))
+        }
+    }
+
+    /// Keeps a deal or, with no message, calls it off.
+    pub(super) fn deliver(&self, deal: Deal, message: Option<T>) -> Result<(), SendError<T>> {
+        let mut state = self.state.lock();
+        if state.limit == 0 {
+            state.delivered.push((deal, message));
+            state.notify_list(COLLECTORS);
+            return Ok(());
+        }
+        state.reserved -= 1;
+        match message {
+            Some(message) => self.put(&mut state, message).map_err(|error| SendError(error.into_inner())),
+            None => {
+                self.notify_side(&mut state, Side::Senders);
+                Ok(())
+            }
+        }
+    }
+
+    /// The receiver's part of a deal. It gives `None` if the sender has called it off.
+    #[cold]
+    #[track_caller]
+    pub(super) fn collect(&self, deal: Deal) -> Option<T> {
+        loop {
+            let mut state = self.state.lock();
+            if let Some(index) = state.delivered.iter().position(|&(other, _)| other == deal) {
+                return state.delivered.swap_remove(index).1;
+            }
+            _ = state.wait_in(COLLECTORS, &Wait::uncancellable(Reason::Receive), Packet::without_slot(false));
+        }
     }
 }
 
 // SAFETY: the queue is a field, and passing a wake on only notifies and moves messages.
-unsafe impl<T> Contended<State<T>, Packet<T>, 2> for Channel<T> {
-    fn queue(&self) -> &WaitQueue<State<T>, Packet<T>, 2> {
+unsafe impl<T> Contended<State<T>, Packet, 3> for Channel<T> {
+    fn queue(&self) -> &WaitQueue<State<T>, Packet, 3> {
         &self.state
     }
 
-    fn pass_on(&self, locked: &mut Locked<'_, T>, list: usize, _: &mut Packet<T>) {
-        notify_side(locked, self, if list == Side::Senders as usize { Side::Senders } else { Side::Receivers });
-    }
-}
-
-#[inline(always)]
-fn put<T>(state: &mut Locked<'_, T>, channel: &Channel<T>, message: T) -> Result<(), TrySendError<T>> {
-    if state.disconnected {
-        return Err(TrySendError::Disconnected(message));
-    }
-    if state.can_serve(Side::Senders) {
-        state.queue.push_back(message);
-        if state.has_waiters(Side::Receivers as usize) {
-            notify_side(state, channel, Side::Receivers);
-        }
-    } else if state.limit == 0
-        && let Some(packet) = state.notify_idle(Side::Receivers as usize, &channel.fairness)
-    {
-        packet.message = Some(message);
-    } else {
-        return Err(TrySendError::Full(message));
-    }
-    Ok(())
-}
-
-#[inline(always)]
-fn take<T>(state: &mut Locked<'_, T>, channel: &Channel<T>) -> Result<T, TryRecvError> {
-    if let Some(message) = state.queue.pop_front() {
-        if state.has_waiters(Side::Senders as usize) {
-            notify_side(state, channel, Side::Senders);
-        }
-        Ok(message)
-    } else if state.limit == 0
-        && let Some(message) = state.notify_first(Side::Senders as usize).and_then(|packet| packet.message.take())
-    {
-        Ok(message)
-    } else if state.disconnected {
-        Err(TryRecvError::Disconnected)
-    } else {
-        Err(TryRecvError::Empty)
-    }
-}
-
-/// Wakes one waiter of `side`, if the buffer can serve it. Serving a starving one may unblock the other side in turn.
-#[inline(never)]
-fn notify_side<T>(locked: &mut Locked<'_, T>, channel: &Channel<T>, mut side: Side) {
-    let serve_if_starving = |side, state: &mut State<T>, packet: &mut Packet<T>| {
-        match side {
-            _ if !packet.starving => return false,
-            Side::Senders => state.queue.extend(packet.message.take()),
-            Side::Receivers => packet.message = state.queue.pop_front(),
-        }
-        true
-    };
-    while locked.can_serve(side)
-        && locked.notify_to_retry(channel, side as usize, &channel.fairness, |it, packet| {
-            serve_if_starving(side, it, packet)
-        })
-    {
-        side = if side == Side::Senders { Side::Receivers } else { Side::Senders };
+    fn pass_on(&self, locked: &mut Locked<'_, T>, list: usize, _: &mut Packet) {
+        self.notify_side(locked, Side::of(list));
     }
 }

@@ -49,17 +49,22 @@ fn throw_if_cancelled() {
     }
 }
 
-/// Unwinds from a wait that a cancellation has ended.
-#[cold]
+/// Unwinds from a wait that a cancellation has ended. It is inlined, since the cost of unwinding goes by frames.
+#[inline(always)]
 pub(crate) fn throw() -> ! {
-    with_current(Region::observe_latest_cancellation);
-    Cancellation::throw(None)
+    #[cold]
+    #[inline(never)]
+    fn observe() -> Payload {
+        with_current(Region::observe_latest_cancellation);
+        Cancellation::payload(None)
+    }
+    unwind::resume(observe())
 }
 
 /// Unwinds as far as the region `target`, which has been cancelled, through any shield or timeout on the way.
 #[cold]
 pub(crate) fn throw_to(target: Id) -> ! {
-    Cancellation::throw(Some(target))
+    unwind::resume(Cancellation::payload(Some(target)))
 }
 
 /// Whether `payload`, caught at the edge of `region`, is a cancellation that ends there. `parent` is around the region.

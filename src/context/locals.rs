@@ -17,6 +17,7 @@ pub(super) struct Locals {
 }
 
 impl Locals {
+    #[inline]
     pub(super) fn get(&self, key: Id) -> Option<Rc<dyn Any>> {
         self.values.borrow().iter().find(|(held, _)| *held == key).map(|(_, value)| Rc::clone(value))
     }

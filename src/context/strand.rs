@@ -53,7 +53,13 @@ pub(crate) fn serial() -> u64 {
 }
 
 /// The running strand's value for `key`, made by `make` if it has none.
+#[inline]
 pub(crate) fn local(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
+    Region::local(key).unwrap_or_else(|| find_or_make(key, make))
+}
+
+#[inline(never)]
+fn find_or_make(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
     with_locals(|locals| locals.get(key)).unwrap_or_else(|| {
         let made = make();
         // `make` may have used the same key.

@@ -23,9 +23,8 @@ pub(crate) struct Cancellation {
 }
 
 impl Cancellation {
-    #[cold]
-    pub(super) fn throw(target: Option<Id>) -> ! {
-        resume(Box::new(Cancellation { target }))
+    pub(super) fn payload(target: Option<Id>) -> Payload {
+        Box::new(Cancellation { target })
     }
 
     pub(crate) fn of(payload: &Payload) -> Option<&Cancellation> {

@@ -1,19 +1,30 @@
 //! The bindings of task variables.
 //!
-//! Outside effect computations, a [`VarScope`] has every binding in one shared table, so a spawn only clones an `Arc`.
-//! A computation sees the variables of whoever is stepping it, which change from step to step. Inside one the scopes
-//! therefore form a chain, which is followed at each look-up and flattened at each spawn.
+//! A binding is a link on the stack of its `bind`, and a task begins with a table of those that its spawner saw. The
+//! first spawn under a binding makes that table, and later ones only clone its `Arc`. An effect computation sees the
+//! variables of whoever is stepping it, which change from step to step, so there each spawn makes a table afresh.
 
 use std::any::Any;
 use std::cell::UnsafeCell;
-use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Env, VarScope, nest_with, with_current};
 use crate::base::Id;
 
 pub(crate) type Value = Arc<dyn Any + Send + Sync>;
 pub(super) type Binding = (Id, Value);
+
+/// How many links a look-up may have to follow. The next `bind` makes a table in their place.
+const LONGEST_CHAIN: u8 = 8;
+
+/// One call of `bind`.
+pub(crate) struct Link<'a> {
+    binding: Binding,
+    outer: Option<&'a VarScope<'a>>,
+    /// How many links there are down to a table. `None` if they lead to a stepper.
+    length: Option<u8>,
+    table: OnceLock<Vars>,
+}
 
 /// A snapshot of the bound variables, with each key once.
 #[derive(Default)]
@@ -29,6 +40,9 @@ impl Vars {
         with_current(|region| match region.env().vars {
             None => Vars::default(),
             Some(VarScope::Table(vars)) => Vars(vars.table().cloned().into()),
+            Some(VarScope::Link(Link { length: Some(_), table, .. })) => {
+                Vars(table.get_or_init(|| Vars::flatten(None)).table().cloned().into())
+            }
             Some(_) => Vars::flatten(None),
         })
     }
@@ -37,7 +51,7 @@ impl Vars {
     #[cold]
     fn flatten(innermost: Option<Binding>) -> Vars {
         let mut table = Vec::from_iter(innermost);
-        find_map(|binding| {
+        find_map(|binding, _| {
             if table.iter().all(|(key, _)| *key != binding.0) {
                 table.push(binding.clone());
             }
@@ -54,8 +68,8 @@ impl Vars {
 
     /// What an `Env` needs in order to have these variables. `None` if there are none.
     #[inline(always)]
-    pub(crate) fn scope(&self) -> Option<ManuallyDrop<VarScope<'_>>> {
-        self.table().map(|_| ManuallyDrop::new(VarScope::Table(self)))
+    pub(crate) fn scope(&self) -> Option<VarScope<'_>> {
+        self.table().map(|_| VarScope::Table(self))
     }
 
     /// Empties the snapshot, and gives the values for the caller to drop.
@@ -70,39 +84,57 @@ impl Vars {
 }
 
 /// Shows `find` the bindings that the running code sees, innermost first, until it gives a result. A key may come
-/// twice.
-fn find_map<T>(mut find: impl FnMut(&Binding) -> Option<T>) -> Option<T> {
+/// twice. With each goes whether it is a stepper's.
+#[inline]
+fn find_map<T>(mut find: impl FnMut(&Binding, bool) -> Option<T>) -> Option<T> {
     with_current(|region| {
-        let mut scope = region.env().vars;
+        let (mut scope, mut is_steppers) = (region.env().vars, false);
         loop {
             scope = match scope? {
-                VarScope::Table(vars) => return vars.table()?.iter().find_map(find),
-                VarScope::One { binding, outer } => match find(binding) {
+                VarScope::Table(vars) => return vars.table()?.iter().find_map(|binding| find(binding, is_steppers)),
+                VarScope::Link(link) => match find(&link.binding, is_steppers) {
                     Some(found) => return Some(found),
-                    None => *outer,
+                    None => link.outer,
                 },
-                // SAFETY: the caller runs inside the computation, so the step that is running it has not ended.
-                VarScope::OfStepper(root) => unsafe { root.parent() }?.env().vars,
+                VarScope::OfStepper(root) => {
+                    is_steppers = true;
+                    // SAFETY: the caller runs inside the computation, so the step that is running it has not ended.
+                    unsafe { root.parent() }?.env().vars
+                }
             };
         }
     })
 }
 
-/// The innermost value bound to `key`.
-pub(crate) fn get(key: Id) -> Option<Value> {
-    find_map(|(bound, value)| (*bound == key).then(|| Arc::clone(value)))
+/// Calls `f` with the innermost value bound to `key`.
+#[inline]
+pub(crate) fn with<R>(key: Id, f: impl FnOnce(Option<&(dyn Any + Send + Sync)>) -> R) -> R {
+    // A stepper's binding may end while `f` is suspended. Any other is around this call.
+    let mut kept = None;
+    let value = find_map(|(bound, value), is_steppers| {
+        (*bound == key).then(|| Arc::as_ptr(if is_steppers { kept.insert(Arc::clone(value)) } else { value }))
+    });
+    // SAFETY: the value belongs to a `bind` or a task that encloses this call, or else to `kept`.
+    f(value.map(|value| unsafe { &*value }))
 }
 
 /// Runs `f` with `key` bound to `value`.
+#[inline]
 pub(crate) fn bind<R>(key: Id, value: Value, f: impl FnOnce() -> R) -> R {
     with_current(|parent| {
-        let table;
-        let scope = match parent.env().vars {
-            None | Some(VarScope::Table(_)) => {
-                table = Vars::flatten(Some((key, value)));
-                VarScope::Table(&table)
-            }
-            outer => VarScope::One { binding: (key, value), outer },
+        let (outer, table) = (parent.env().vars, OnceLock::new());
+        let length = match outer {
+            None | Some(VarScope::Table(_)) => Some(1),
+            Some(VarScope::Link(link)) => link.length.map(|length| length + 1),
+            Some(VarScope::OfStepper(_)) => None,
+        };
+        let (vars, link);
+        let scope = if length > Some(LONGEST_CHAIN) {
+            vars = Vars::flatten(Some((key, value)));
+            VarScope::Table(&vars)
+        } else {
+            link = Link { binding: (key, value), outer, length, table };
+            VarScope::Link(&link)
         };
         nest_with(&Env { vars: Some(&scope), ..*parent.env() }, |_| f())
     })

@@ -6,6 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallbox::smallbox;
+
 use super::node::{GraphId, Index};
 use super::plan::{Plan, Settings};
 use super::resources::{Access, Resources};
@@ -28,7 +30,7 @@ use crate::task;
 /// ```
 pub struct Builder<'env, C: ?Sized = ()> {
     id: GraphId,
-    names: Vec<Arc<str>>,
+    names: Vec<String>,
     work: Vec<Work<'env, C>>,
     edges: Vec<(Index, Index)>,
     resources: Resources,
@@ -69,8 +71,11 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     {
         let index = self.names.len();
         assert!(index < Index::MAX as usize, "a graph holds at most {} nodes", Index::MAX);
-        self.names.push(name.into().into());
-        self.work.push(Box::new(move |inputs| Ok(Box::new(f(inputs).map_err(Into::into)?))));
+        self.names.push(name.into());
+        self.work.push(Box::new(move |inputs| match f(inputs) {
+            Ok(value) => Ok(smallbox!(value)),
+            Err(error) => Err(error.into()),
+        }));
         Node::new(self.id, index as Index)
     }
 
@@ -235,7 +240,10 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// Lets at most this many nodes of one run be under way at once, those that are waiting included. Never waits.
     ///
     /// Of the nodes that are ready, the one with the [costliest](Builder::cost) path ahead of it starts first, and
-    /// among equals the one that was added first. A node that has not started holds no stack. A node must not wait for
+    /// among equals the one that was added first. But unless given costs say otherwise, one that frees a
+    /// [transient](Builder::transient) value goes before the rest, and one that makes another after them.
+    ///
+    /// A node that has not started holds no stack. A node must not wait for
     /// one that the limit may be holding back.
     ///
     /// # Panics
@@ -260,7 +268,38 @@ impl<'env, C: ?Sized> Builder<'env, C> {
         self.settings.limit = Some(nodes_at_once);
     }
 
-    /// Says how long `node` is likely to take, which matters only under a [`limit`](Builder::limit). Never waits.
+    /// Declares a pool, of whose nodes at most this many are under way at once in one run. Never waits.
+    ///
+    /// A node that is waiting for a pool holds no stack, no place under the [`limit`](Builder::limit) and none in its
+    /// other pools. Declaring a name again replaces its size. A size of zero is an error of [`build`](Builder::build).
+    ///
+    /// ```
+    /// let linker = marline::sync::Mutex::new(());
+    /// let mut graph = marline::Dag::builder();
+    /// graph.pool("links", 1);
+    /// for program in ["server", "client"] {
+    ///     let link = graph.node(program, |_| drop(linker.try_lock().expect("one link at a time")));
+    ///     graph.uses(link, "links");
+    /// }
+    /// graph.build().unwrap().run(&()).unwrap();
+    /// ```
+    pub fn pool(&mut self, name: &str, nodes_at_once: usize) {
+        self.settings.pool_sizes.insert(name.into(), nodes_at_once);
+    }
+
+    /// Has `node` take a place in a [`pool`](Builder::pool) while it is under way. It may use several, and the pool may
+    /// be declared later. Never waits.
+    ///
+    /// # Panics
+    ///
+    /// If `node` belongs to another graph.
+    #[track_caller]
+    pub fn uses<T>(&mut self, node: Node<T>, pool: &str) {
+        self.settings.pool_uses.entry(node.index_in(self.id)).or_default().push(pool.into());
+    }
+
+    /// Says how long `node` is likely to take, which matters only under a [`limit`](Builder::limit) or in a pool. Never
+    /// waits.
     ///
     /// A node without an estimate counts as one nanosecond, so with none at all the longest chain starts first.
     ///
@@ -314,7 +353,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// # Errors
     ///
     /// If a node depends on itself, directly or through others. The edges that [resources](Builder::writes) call for
-    /// count too.
+    /// count too. Also if a [pool](Builder::pool) has a size of zero, or a node uses one that has not been declared.
     ///
     /// ```
     /// let mut graph = marline::Dag::<()>::builder();
@@ -327,7 +366,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
         let shape = Shape::new(self.id, self.names, self.edges, self.resources);
         match shape.find_cycle() {
             Some(cycle) => Err(CycleError::new(&shape, &cycle)),
-            None => Ok(Dag { plan: Plan::new(&shape, self.settings), shape: Arc::new(shape), work: self.work.into() }),
+            None => Ok(Dag { plan: Plan::new(&shape, self.settings)?, shape: Arc::new(shape), work: self.work.into() }),
         }
     }
 }

@@ -8,8 +8,8 @@ use super::Outputs;
 use super::node::Index;
 use super::shape::Shape;
 
-/// The edges given to a [`Builder`](super::Builder) form a cycle. `Display` names its nodes, and the resources
-/// that call for any of its edges.
+/// A graph has nodes that could never start. Its edges form a cycle, or a [pool](super::Builder::pool) is unknown or has
+/// a size of zero. `Display` names the pool, or the nodes of the cycle and the resources that call for its edges.
 ///
 /// ```
 /// let mut graph = marline::Dag::<()>::builder();
@@ -19,21 +19,34 @@ use super::shape::Shape;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CycleError {
-    nodes: Vec<Arc<str>>,
+    nodes: Vec<String>,
     /// For the edge that leaves each node, a resource that calls for it.
     resources: Vec<Option<Arc<str>>>,
+    /// If there is one, it is at fault, and there is no cycle.
+    pool: Option<String>,
 }
 
 impl CycleError {
     pub(super) fn new(shape: &Shape, cycle: &[Index]) -> CycleError {
         let edges = cycle.iter().zip(cycle.iter().cycle().skip(1));
         CycleError {
-            nodes: cycle.iter().map(|&node| Arc::clone(shape.name(node))).collect(),
+            nodes: cycle.iter().map(|&node| shape.name(node).clone()).collect(),
             resources: edges.map(|(&from, &to)| shape.resources_between(from, to).next().cloned()).collect(),
+            pool: None,
         }
     }
 
-    /// The names along one cycle. An edge leads from each to the next, and from the last to the first.
+    /// `user` is a node that uses the pool, if that is unknown.
+    pub(super) fn of_pool(shape: &Shape, pool: String, user: Option<Index>) -> CycleError {
+        CycleError {
+            nodes: Vec::from_iter(user.map(|node| shape.name(node).clone())),
+            resources: Vec::new(),
+            pool: Some(pool),
+        }
+    }
+
+    /// The names along one cycle. An edge leads from each to the next, and from the last to the first. For an
+    /// unknown pool, this gives a node that uses it.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().map(|name| &**name)
     }
@@ -41,7 +54,11 @@ impl CycleError {
 
 impl fmt::Display for CycleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the graph has a cycle: ")?;
+        match (&self.pool, self.nodes.first()) {
+            (Some(pool), Some(node)) => return write!(f, "node {node:?} uses pool {pool:?}, which is not declared"),
+            (Some(pool), None) => return write!(f, "pool {pool:?} has a size of 0, so no node could ever use it"),
+            (None, _) => f.write_str("the graph has a cycle: ")?,
+        }
         self.nodes().try_for_each(|name| write!(f, "{name:?} -> "))?;
         write!(f, "{:?}", self.nodes[0])?;
         let edges = self.nodes.iter().zip(self.nodes.iter().cycle().skip(1));

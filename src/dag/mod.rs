@@ -31,19 +31,21 @@
 //! | order nodes by the data that they share | [`Builder::reads`], [`Builder::writes`] |
 //! | give a node a thread, a priority or a larger stack | [`Builder::options`] |
 //! | bound how many nodes run at once, critical path first | [`Builder::limit`], [`Builder::cost`] |
+//! | bound how many nodes of one sort run at once | [`Builder::pool`], [`Builder::uses`] |
 //! | free a value as soon as it has been used | [`Builder::transient`] |
 //!
 //! A run keeps every other value until its [`Outputs`] are dropped. A graph holds at most `u32::MAX` nodes.
 
 mod builder;
-mod dispatch;
+
 mod dot;
 mod error;
 mod fan;
+mod gate;
 mod here;
-mod limit;
 mod node;
 mod plan;
+mod pools;
 mod resources;
 mod run;
 mod shape;
@@ -104,7 +106,7 @@ use shape::Shape;
 pub struct Dag<'env, C: ?Sized = ()> {
     shape: Arc<Shape>,
     work: Box<[Work<'env, C>]>,
-    plan: Option<Box<Plan>>,
+    plan: Plan,
 }
 
 impl<'env, C: ?Sized> Dag<'env, C> {
@@ -145,7 +147,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, self.plan.as_deref(), context, OnFailure::Stop)
+        run::run(&self.shape, &self.work, &self.plan, context, OnFailure::Stop)
     }
 
     /// As [`run`](Dag::run), but runs every node that does not depend on a failed one.
@@ -164,7 +166,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, self.plan.as_deref(), context, OnFailure::KeepGoing)
+        run::run(&self.shape, &self.work, &self.plan, context, OnFailure::KeepGoing)
     }
 
     /// Draws the graph in Graphviz's DOT language, with an arrow from each node to those that depend on it.

@@ -1,9 +1,12 @@
-//! What a graph asks of its runs besides the order of its edges: options, a limit and transient values.
+//! What a graph asks of its runs besides the order of its edges: options, a limit, pools and transient values.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::CycleError;
 use super::node::Index;
+use super::pools::Pools;
 use super::shape::Shape;
 use crate::context;
 use crate::task::{self, Place, Scope};
@@ -15,40 +18,59 @@ pub(super) struct Settings {
     pub(super) limit: Option<usize>,
     pub(super) costs: BTreeMap<Index, Duration>,
     pub(super) transient: Vec<Index>,
+    pub(super) pool_sizes: BTreeMap<String, usize>,
+    pub(super) pool_uses: BTreeMap<Index, Vec<String>>,
 }
 
-/// [`Settings`] in the form that a run needs. The slices have an entry for each node.
+/// [`Settings`] in the form that a run needs.
 pub(super) struct Plan {
-    options: Box<[task::Builder]>,
-    /// The nodes whose place is not `Any`.
-    placed: Box<[Index]>,
-    pub(super) limit: Option<Limit>,
+    /// `None` if every node may start as soon as it is ready, in any task.
+    pub(super) rules: Option<Box<Rules>>,
+    /// Empty if no node is transient.
     pub(super) is_transient: Box<[bool]>,
 }
 
-pub(super) struct Limit {
-    pub(super) nodes_at_once: usize,
-    /// The nanoseconds of the costliest path that starts with each node.
-    pub(super) path_costs: Box<[u64]>,
+/// When and how nodes start.
+pub(super) struct Rules {
+    options: Box<[task::Builder]>,
+    /// The nodes whose place is not `Any`.
+    placed: Box<[Index]>,
+    pub(super) limit: Option<usize>,
+    pub(super) pools: Pools,
+    merits: Box<[Index]>,
+}
+
+/// Of the nodes that are ready, the greatest starts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    merit: Index,
+    pub(super) node: Index,
 }
 
 impl Plan {
-    /// `None` if the settings make no difference to a run. The shape must have no cycle.
-    pub(super) fn new(shape: &Shape, settings: Settings) -> Option<Box<Plan>> {
-        let Settings { mut options, limit, costs, transient } = settings;
-        if options.is_empty() && limit.is_none() && transient.is_empty() {
-            return None;
-        }
-        let mut is_transient = vec![false; shape.nodes().len()];
+    /// The shape must have no cycle.
+    pub(super) fn new(shape: &Shape, settings: Settings) -> Result<Plan, CycleError> {
+        let Settings { mut options, limit, costs, transient, pool_sizes, pool_uses } = settings;
+        let pools =
+            Pools::new(&pool_sizes, pool_uses).map_err(|(pool, node)| CycleError::of_pool(shape, pool, node))?;
+        let mut is_transient = vec![false; if transient.is_empty() { 0 } else { shape.nodes().len() }];
         for node in transient {
             is_transient[node as usize] = true;
         }
-        Some(Box::new(Plan {
+        let rules = (!options.is_empty() || limit.is_some() || pools.are_used()).then(|| Rules {
             placed: options.iter().filter(|(_, it)| it.chosen_place() != Place::Any).map(|(&node, _)| node).collect(),
             options: shape.nodes().map(|node| options.remove(&node).unwrap_or_default()).collect(),
-            limit: limit.map(|nodes_at_once| Limit { nodes_at_once, path_costs: path_costs(shape, &costs) }),
-            is_transient: is_transient.into(),
-        }))
+            merits: merits(shape, &costs, &is_transient),
+            limit,
+            pools,
+        });
+        Ok(Plan { rules: rules.map(Box::new), is_transient: is_transient.into() })
+    }
+}
+
+impl Rules {
+    pub(super) fn rank(&self, node: Index) -> Rank {
+        Rank { merit: self.merits[node as usize], node }
     }
 
     pub(super) fn options(&self, node: Index) -> &task::Builder {
@@ -79,15 +101,34 @@ impl Plan {
     }
 }
 
-/// Every node costs at least a nanosecond, so that without estimates the longest chain is the costliest.
-fn path_costs(shape: &Shape, costs: &BTreeMap<Index, Duration>) -> Box<[u64]> {
-    let mut paths = vec![1; shape.nodes().len()];
+/// Each node's place in the order that [`Builder::limit`](super::Builder::limit) describes, last first.
+fn merits(shape: &Shape, costs: &BTreeMap<Index, Duration>, is_transient: &[bool]) -> Box<[Index]> {
+    // Every node costs at least a nanosecond here, so that without estimates the longest chain is the costliest.
+    let paths = path_costs(shape, costs, 1);
+    let given = (!is_transient.is_empty()).then(|| path_costs(shape, costs, 0));
+    let for_memory = |node: Index| {
+        let given = given.as_ref()?[node as usize];
+        let frees = shape.dependencies(node).iter().any(|&input| is_transient[input as usize]);
+        Some((given, frees, !is_transient[node as usize]))
+    };
+    let mut order: Vec<_> = shape.nodes().map(|node| (for_memory(node), paths[node as usize], Reverse(node))).collect();
+    order.sort_unstable();
+    let mut merits = vec![0; order.len()];
+    for ((.., Reverse(node)), merit) in order.into_iter().zip(0..) {
+        merits[node as usize] = merit;
+    }
+    merits.into()
+}
+
+/// The nanoseconds of the costliest path that starts with each node.
+fn path_costs(shape: &Shape, costs: &BTreeMap<Index, Duration>, least: u64) -> Vec<u64> {
+    let mut paths = vec![least; shape.nodes().len()];
     for (&node, cost) in costs {
-        paths[node as usize] = u64::try_from(cost.as_nanos()).unwrap_or(u64::MAX).max(1);
+        paths[node as usize] = u64::try_from(cost.as_nanos()).unwrap_or(u64::MAX).max(least);
     }
     for node in shape.topological_order().into_iter().rev() {
         let ahead = shape.dependents(node).iter().map(|&dependent| paths[dependent as usize]).max();
         paths[node as usize] = paths[node as usize].saturating_add(ahead.unwrap_or(0));
     }
-    paths.into()
+    paths
 }

@@ -8,7 +8,8 @@
 //! list of dependents is a *fan*, from which such tasks claim one node after another. Until a fan is used up, there is
 //! always a queued task that knows of it, so no node is stranded behind one that waits or computes.
 //!
-//! A graph that has a [`Plan`] shares the state of a run, but its nodes are started by [`dispatch`].
+//! If the graph has a limit, pools or options, a node that is ready goes to the [`Gate`] instead, and gets a task of its
+//! own when that admits it.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::AtomicU32;
@@ -17,12 +18,15 @@ use std::sync::{Arc, Mutex};
 
 use super::error::{Cause, Failure};
 use super::fan::Fan;
+use super::gate::Gate;
 use super::node::Index;
 use super::plan::Plan;
 use super::shape::Shape;
+use super::transient::Transients;
 use super::values::Value;
-use super::{Inputs, Outputs, RunError, dispatch};
-use crate::base::IgnorePoison;
+use super::{Inputs, Outputs, RunError};
+use crate::base::{Defer, IgnorePoison};
+use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
 use crate::task::{self, Scope};
 
@@ -38,12 +42,14 @@ pub(super) enum OnFailure {
     KeepGoing,
 }
 
-pub(super) struct Run<'run, C: ?Sized> {
+struct Run<'run, C: ?Sized> {
     work: &'run [Work<'run, C>],
     context: &'run C,
     on_failure: OnFailure,
     waiting_for: Box<[AtomicU32]>,
-    pub(super) outputs: Outputs,
+    outputs: Outputs,
+    transients: Transients<'run>,
+    gate: Option<Gate<'run>>,
     /// In the order in which they happened.
     failures: Mutex<Vec<Failure>>,
 }
@@ -52,7 +58,7 @@ pub(super) struct Run<'run, C: ?Sized> {
 pub(super) fn run<C: ?Sized + Sync>(
     shape: &Arc<Shape>,
     work: &[Work<'_, C>],
-    plan: Option<&Plan>,
+    plan: &Plan,
     context: &C,
     on_failure: OnFailure,
 ) -> Result<Outputs, RunError> {
@@ -62,22 +68,67 @@ pub(super) fn run<C: ?Sized + Sync>(
         on_failure,
         waiting_for: shape.dependency_counts().map(AtomicU32::new).collect(),
         outputs: Outputs::empty(Arc::clone(shape)),
+        transients: Transients::new(shape, &plan.is_transient),
+        gate: plan.rules.as_deref().map(Gate::new),
         failures: Mutex::default(),
     };
-    match plan {
-        None => task::scope(|scope| {
-            scope.start_newest_first();
-            run.spread(scope, &Fan::new(shape.roots()))
-        }),
-        Some(plan) => dispatch::run_nodes(&mut run, plan),
+    if let Err(reason) = task::scope(|scope| run.begin(scope)) {
+        panic!("{reason}");
     }
+    run.transients.release_rest(&mut run.outputs);
     if run.outputs.unfinished().next().is_none() {
         return Ok(run.outputs);
     }
     Err(RunError::new(run.outputs, run.failures.into_inner().ignore_poison()))
 }
 
-impl<C: ?Sized + Sync> Run<'_, C> {
+impl<'run, C: ?Sized + Sync> Run<'run, C> {
+    /// The caller's part: starts the roots, and then the nodes that are placed on its thread.
+    fn begin<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<(), String> {
+        scope.start_newest_first();
+        self.spread(scope, &Fan::new(self.outputs.shape.roots()));
+        let Some(gate) = &self.gate else { return Ok(()) };
+        gate.rules.check_places(&self.outputs.shape, scope)?;
+        self.admit(scope, gate);
+        if let Some(here) = &gate.here {
+            here.remove_producer();
+            here.nodes().for_each(|node| self.spawn_admitted(scope, gate, node));
+        }
+        Ok(())
+    }
+
+    fn admit<'s>(&'s self, scope: &'s Scope<'s, '_>, gate: &'s Gate<'run>) {
+        gate.admit(|node| match &gate.here {
+            _ if scope.observe_cancellation() => {}
+            Some(here) => {
+                here.add_producer();
+                if gate.rules.is_here(node) { here.push(node) } else { self.spawn_admitted(scope, gate, node) }
+            }
+            None => self.spawn_admitted(scope, gate, node),
+        });
+    }
+
+    fn spawn_admitted<'s>(&'s self, scope: &'s Scope<'s, '_>, gate: &'s Gate<'run>, node: Index) {
+        // The closure owns this, so the node is seen to end even if it unwinds, or is dropped without having run.
+        let end = Defer(move || {
+            gate.note_end(node);
+            self.admit(scope, gate);
+            if let Some(here) = &gate.here {
+                // A cancelled task whose thread is busy is discarded only once the caller waits for the scope itself.
+                if scope.is_cancelled() {
+                    here.close();
+                }
+                here.remove_producer();
+            }
+        });
+        gate.rules.options(node).spawn_for(&gate.caller, scope, self.outputs.shape.name(node), move || {
+            let _end = end;
+            gate.note_start(node);
+            self.admit(scope, gate);
+            self.run_from(scope, node, None);
+        });
+    }
+
     fn spawn<'s>(&'s self, scope: &'s Scope<'s, '_>, node: Index) {
         scope.spawn_named(self.outputs.shape.name(node), move || self.run_from(scope, node, None));
     }
@@ -147,7 +198,20 @@ impl<C: ?Sized + Sync> Run<'_, C> {
 
     /// Runs a node, and says whether it has finished.
     #[inline(always)]
-    pub(super) fn execute(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
+    fn execute(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
+        let outcome = unwind::catch(|| self.call(scope, node));
+        // The scope would cancel the other nodes only after this one had given its turn to the next.
+        if outcome.as_ref().is_err_and(|payload| !Cancellation::is(payload)) {
+            scope.cancel();
+        } else {
+            // SAFETY: a node runs once, and its closure has ended.
+            unsafe { self.transients.release(&self.outputs, node) };
+        }
+        outcome.unwrap_or_else(|payload| unwind::resume(payload))
+    }
+
+    #[inline(always)]
+    fn call(&self, scope: &Scope<'_, '_>, node: Index) -> bool {
         match self.work[node as usize](&Inputs { context: self.context, outputs: &self.outputs, node }) {
             // A node that knows of a cancellation may have returned half an answer.
             Ok(_) if context::with_current(cancel::is_cut_short) => false,
@@ -171,11 +235,16 @@ impl<C: ?Sized + Sync> Run<'_, C> {
         }
     }
 
-    /// Notes that some of `node`'s dependencies have finished, and tells whether they were the last.
+    /// Notes that some of `node`'s dependencies have finished, and tells whether it is now the caller's to start.
     #[inline]
-    pub(super) fn count_down(&self, node: Index, finished: u32) -> bool {
+    fn count_down(&self, node: Index, finished: u32) -> bool {
         let count = &self.waiting_for[node as usize];
         // Nobody reads the count after the last one, who therefore need not write it.
-        count.load(Acquire) <= finished || count.fetch_sub(finished, AcqRel) == finished
+        let is_ready = count.load(Acquire) <= finished || count.fetch_sub(finished, AcqRel) == finished;
+        if is_ready && let Some(gate) = &self.gate {
+            gate.add_ready(node);
+            return false;
+        }
+        is_ready
     }
 }

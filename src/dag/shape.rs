@@ -14,17 +14,24 @@ struct Adjacency {
 }
 
 impl Adjacency {
-    fn new(nodes: usize, mut edges: Vec<(Index, Index)>) -> Adjacency {
-        edges.sort_unstable();
-        edges.dedup();
+    /// Each list has the order that its edges come in.
+    fn new(nodes: usize, edges: impl DoubleEndedIterator<Item = (Index, Index)> + Clone) -> Adjacency {
         let mut starts = vec![0; nodes + 1];
-        for &(node, _) in &edges {
-            starts[node as usize + 1] += 1;
+        edges.clone().for_each(|(node, _)| starts[node as usize] += 1);
+        (0..nodes).for_each(|node| starts[node + 1] += starts[node]);
+        let mut neighbours = vec![0; starts[nodes]];
+        for (node, neighbour) in edges.rev() {
+            starts[node as usize] -= 1;
+            neighbours[starts[node as usize]] = neighbour;
         }
-        for node in 0..nodes {
-            starts[node + 1] += starts[node];
-        }
-        Adjacency { starts: starts.into(), neighbours: edges.iter().map(|&(_, neighbour)| neighbour).collect() }
+        Adjacency { starts: starts.into(), neighbours: neighbours.into() }
+    }
+
+    /// The lists for the other direction, sorted. A repeat is dropped if it follows its twin.
+    fn reversed(&self) -> Adjacency {
+        let nodes = self.starts.len() - 1;
+        let edges_of = |node| self.of(node).chunk_by(|a, b| a == b).map(move |same| (same[0], node));
+        Adjacency::new(nodes, (0..nodes as Index).flat_map(edges_of).collect::<Vec<_>>().iter().copied())
     }
 
     #[inline]
@@ -35,7 +42,7 @@ impl Adjacency {
 
 pub(super) struct Shape {
     pub(super) id: GraphId,
-    names: Box<[Arc<str>]>,
+    names: Box<[String]>,
     dependencies: Adjacency,
     dependents: Adjacency,
     /// The nodes that depend on nothing.
@@ -46,16 +53,14 @@ pub(super) struct Shape {
 
 impl Shape {
     /// Each edge leads from a node to one that depends on it.
-    pub(super) fn new(
-        id: GraphId,
-        names: Vec<Arc<str>>,
-        mut edges: Vec<(Index, Index)>,
-        resources: Resources,
-    ) -> Shape {
+    pub(super) fn new(id: GraphId, names: Vec<String>, mut edges: Vec<(Index, Index)>, resources: Resources) -> Shape {
         let resource_edges = resources.into_edges();
         edges.extend(resource_edges.iter().map(|edge| (edge.from, edge.to)));
-        let dependencies = Adjacency::new(names.len(), edges.iter().map(|&(from, to)| (to, from)).collect());
-        let dependents = Adjacency::new(names.len(), edges);
+        // Each reversal sorts the lists, and the second drops the repeats that this has brought together.
+        let dependents = Adjacency::new(names.len(), edges.iter().map(|&(from, to)| (to, from))).reversed();
+        let dependencies = dependents.reversed();
+        let dependents =
+            if dependencies.neighbours.len() == edges.len() { dependents } else { dependencies.reversed() };
         let roots = (0..names.len() as Index).filter(|&node| dependencies.of(node).is_empty()).collect();
         Shape { id, names: names.into(), dependencies, dependents, roots, resource_edges: resource_edges.into() }
     }
@@ -70,7 +75,7 @@ impl Shape {
     }
 
     #[inline]
-    pub(super) fn name(&self, node: Index) -> &Arc<str> {
+    pub(super) fn name(&self, node: Index) -> &String {
         &self.names[node as usize]
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::AcqRel;
 
 use super::Outputs;
 use super::node::Index;
-use super::plan::Plan;
+
 use super::shape::Shape;
 use super::values::Value;
 use crate::context::cancel;
@@ -21,16 +21,21 @@ pub(super) struct Transients<'run> {
 }
 
 impl<'run> Transients<'run> {
-    pub(super) fn new(shape: &Shape, plan: &'run Plan) -> Transients<'run> {
-        let readers = shape.nodes().map(|node| AtomicU32::new(shape.dependents(node).len() as u32)).collect();
-        Transients { is_transient: &plan.is_transient, readers }
+    pub(super) fn new(shape: &Shape, is_transient: &'run [bool]) -> Transients<'run> {
+        let readers =
+            (0..is_transient.len() as Index).map(|node| AtomicU32::new(shape.dependents(node).len() as u32)).collect();
+        Transients { is_transient, readers }
     }
 
     /// Drops the values of which `node` was the last reader, and its own if that has no reader.
     ///
     /// # Safety
     /// Called at most once for a node of the run that `outputs` belongs to, by its task, after its closure has ended.
+    #[inline]
     pub(super) unsafe fn release(&self, outputs: &Outputs, node: Index) {
+        if self.is_transient.is_empty() {
+            return;
+        }
         let is_transient = |node: Index| self.is_transient[node as usize];
         let was_last_reader = |&it: &Index| is_transient(it) && self.readers[it as usize].fetch_sub(1, AcqRel) == 1;
         let inputs = outputs.shape.dependencies(node).iter().copied().filter(was_last_reader);
@@ -41,7 +46,7 @@ impl<'run> Transients<'run> {
 
     /// Drops the values that were kept for a dependent which never ran.
     pub(super) fn release_rest(&self, outputs: &mut Outputs) {
-        let nodes = outputs.shape.nodes().filter(|&node| self.is_transient[node as usize]);
+        let nodes = (0..self.is_transient.len() as Index).filter(|&node| self.is_transient[node as usize]);
         // SAFETY: the borrow is exclusive, so nothing refers to any value.
         drop_values(nodes.filter_map(|node| unsafe { outputs.expire(node) }));
     }

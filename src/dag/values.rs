@@ -6,11 +6,15 @@ use std::cell::UnsafeCell;
 use std::fmt;
 use std::sync::Arc;
 
+use smallbox::space::S2;
+use smallbox::{SmallBox, smallbox};
+
 use super::Node;
 use super::node::Index;
 use super::shape::Shape;
 
-pub(super) type Value = Box<dyn Any + Send + Sync>;
+/// It is `Sync` too, as the builder demands. One of up to two words takes no allocation.
+pub(super) type Value = SmallBox<dyn Any + Send, S2>;
 
 /// Takes the place of a transient value, so that its node still counts as finished.
 struct Expired;
@@ -105,7 +109,7 @@ impl Outputs {
     pub(super) unsafe fn expire(&self, node: Index) -> Option<Value> {
         // SAFETY: the caller's contract.
         let value = unsafe { &mut *self.values[node as usize].get() }.as_mut()?;
-        Some(std::mem::replace(value, Box::new(Expired)))
+        Some(std::mem::replace(value, smallbox!(Expired)))
     }
 
     #[inline]
@@ -150,7 +154,7 @@ impl Outputs {
     #[track_caller]
     pub fn take<T: 'static>(&mut self, node: Node<T>) -> Option<T> {
         let value = self.values[node.index_in(self.shape.id) as usize].get_mut().take_if(|it| !it.is::<Expired>())?;
-        Some(*value.downcast().expect(TYPED))
+        Some(value.downcast::<T>().ok().expect(TYPED).into_inner())
     }
 }
 

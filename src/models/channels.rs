@@ -82,3 +82,22 @@ fn two_crossed_selects_agree() {
         ours
     });
 }
+
+#[test]
+fn a_message_that_is_made_once_its_arm_is_chosen_is_received() {
+    fn model<const CAPACITY: usize>() -> bool {
+        let ((sender, receiver), made) = (bounded(CAPACITY), Data::new(0));
+        let make = || {
+            made.set(1);
+            Data::new(1)
+        };
+        let send = || crate::select!(send(sender, make()) -> sent => assert!(sent.is_ok()), default(SOON) => ());
+        let received = race(|| receiver.recv_timeout(SOON).ok(), &[&send]);
+        let left = if CAPACITY > 0 { receiver.try_recv().ok() } else { None };
+        let is_received = received.is_some();
+        assert_eq!(received.or(left).map_or(0, |data| data.get()), made.get());
+        is_received
+    }
+    check_outcomes(3, [false, true], model::<0>);
+    check_outcomes(3, [false, true], model::<1>);
+}

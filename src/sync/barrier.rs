@@ -60,6 +60,7 @@ impl Barrier {
     }
 
     /// As [`wait`](Self::wait), but leaves the round and gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> Option<BarrierWaitResult> {
         let wait = Wait::begin_sharing(Reason::Barrier, timeout);

@@ -78,10 +78,11 @@ impl ConditionVariable {
     /// Unlocks, waits for a notification, and locks again.
     #[track_caller]
     pub fn wait<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>) {
-        self.wait_timeout(guard, Duration::MAX);
+        _ = self.wait_timeout(guard, Duration::MAX);
     }
 
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, timeout: Duration) -> bool {
         self.wait_for(guard, &Wait::begin(Reason::ConditionVariable).timeout(timeout))
@@ -90,10 +91,11 @@ impl ConditionVariable {
     /// Waits until `condition` is false of the value.
     #[track_caller]
     pub fn wait_while<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, condition: impl FnMut(&mut T) -> bool) {
-        self.wait_while_timeout(guard, Duration::MAX, condition);
+        _ = self.wait_while_timeout(guard, Duration::MAX, condition);
     }
 
     /// As [`wait_while`](Self::wait_while), but gives `false` if `condition` still holds after `timeout`.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_while_timeout<T: ?Sized>(
         &self,

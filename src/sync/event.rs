@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::shim::const_fn;
-use crate::wait::{self, Arm, Choice, Chosen, Contended, QueueArm, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Choice, Contended, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
 /// A flag that tasks and threads wait for.
 ///
@@ -41,6 +41,12 @@ struct Signals {
 }
 
 type Locked<'a> = QueueGuard<'a, Signals, bool>;
+
+impl Readiness for Signals {
+    fn is_ready(&self, _: usize, _: &dyn Fn(usize) -> bool) -> bool {
+        self.count > 0
+    }
+}
 
 impl Event {
     const_fn! {
@@ -97,6 +103,7 @@ impl Event {
     }
 
     /// Waits for the signal, and gives `false` if `timeout` passes first. A cancellation point.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         self.wait_for(&Wait::begin_sharing(Reason::Event, timeout))
@@ -114,6 +121,7 @@ impl Event {
     }
 
     /// As [`Event::wait_any`], but gives `None` if `timeout` passes first. `events` may be empty.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_any_timeout(events: &[&Event], timeout: Duration) -> Option<usize> {
         let wait = Wait::begin_sharing(Reason::Event, timeout);
@@ -121,12 +129,8 @@ impl Event {
             if let Some(index) = events.iter().position(|event| event.try_wait()) {
                 return Some(index);
             }
-            let mut arms: Vec<_> =
-                events.iter().map(|it| QueueArm::new(&it.state, 0, false, |it, _| it.count > 0)).collect();
-            match wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait) {
-                Ok(Chosen::Notified(index))
-                    if *arms[index].payload() || events[index].retry(&mut events[index].state.lock()) =>
-                {
+            match wait::wait_any(events.iter().map(|event| Arm::new(&event.state, 0, false)), &wait) {
+                Ok(Some((index, is_handed))) if is_handed || events[index].retry(&mut events[index].state.lock()) => {
                     return Some(index);
                 }
                 Ok(_) => {}

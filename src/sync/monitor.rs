@@ -125,6 +125,7 @@ impl<M> Monitor<M> {
     }
 
     /// As [`lock`](Self::lock), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn lock_timeout(&self, timeout: Duration) -> Option<MonitorGuard<'_>> {
         let strand = strand::serial();
@@ -187,6 +188,7 @@ impl<M> Monitor<M> {
     }
 
     /// As [`subscribe`](Self::subscribe), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn subscribe_timeout(&self, timeout: Duration) -> Option<M> {
         self.receive(&Wait::begin_sharing(Reason::Monitor, timeout))
@@ -199,6 +201,7 @@ impl<M> Monitor<M> {
     }
 
     /// As [`subscribe_now`](Self::subscribe_now), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn subscribe_now_timeout(&self, timeout: Duration) -> Option<M> {
         let wait = Wait::begin(Reason::Monitor).timeout(timeout);

@@ -138,10 +138,11 @@ impl Once {
     /// Inside the running initialiser.
     #[track_caller]
     pub fn wait(&self) {
-        self.wait_timeout(Duration::MAX);
+        _ = self.wait_timeout(Duration::MAX);
     }
 
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let wait = Wait::begin(Reason::Once).on(Subject::Lock(&self.holder)).timeout(timeout);

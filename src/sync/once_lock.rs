@@ -109,9 +109,10 @@ impl<T> OnceLock<T> {
     }
 
     /// As [`wait`](Self::wait), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> Option<&T> {
-        self.once.wait_timeout(timeout);
+        _ = self.once.wait_timeout(timeout);
         self.get()
     }
 

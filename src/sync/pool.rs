@@ -68,6 +68,7 @@ impl<T> Pool<T> {
     }
 
     /// As [`borrow`](Self::borrow), but gives `None` if `timeout` passes first. The timeout does not cover `make`.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn borrow_timeout(&self, timeout: Duration) -> Option<Loan<'_, T>> {
         self.loans.wait_for(1, &Wait::begin_sharing(Reason::Pool, timeout)).map(|permit| self.lend(permit))

@@ -108,18 +108,21 @@ impl Semaphore {
     }
 
     /// As [`acquire`](Self::acquire), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn acquire_timeout(&self, timeout: Duration) -> Option<Permit<'_>> {
         self.acquire_many_timeout(1, timeout)
     }
 
     /// As [`acquire_many`](Self::acquire_many), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn acquire_many_timeout(&self, n: usize, timeout: Duration) -> Option<Permit<'_>> {
         self.wait_for(n, &Wait::begin_sharing(Reason::Semaphore, timeout))
     }
 
     /// As [`acquire_owned`](Self::acquire_owned), but gives `None` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn acquire_owned_timeout(self: &Arc<Self>, timeout: Duration) -> Option<OwnedPermit> {
         self.acquire_timeout(timeout).map(|permit| self.own(permit))

@@ -127,10 +127,11 @@ impl Ticket {
     /// Waits until all earlier tickets are done. A cancellation point.
     #[track_caller]
     pub fn wait(&self) {
-        self.wait_timeout(Duration::MAX);
+        _ = self.wait_timeout(Duration::MAX);
     }
 
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let wait = Wait::begin_sharing(Reason::Ticket, timeout);

@@ -88,10 +88,11 @@ impl WaitGroup {
     /// Waits until the count is zero. A cancellation point.
     #[track_caller]
     pub fn wait(&self) {
-        self.wait_timeout(Duration::MAX);
+        _ = self.wait_timeout(Duration::MAX);
     }
 
     /// Waits until the count is zero, and gives `false` if `timeout` passes first. A cancellation point.
+    #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let wait = Wait::begin_sharing(Reason::WaitGroup, timeout);

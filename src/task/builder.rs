@@ -186,11 +186,15 @@ impl Builder {
         &self,
         parent: &Inheritance,
         scope: &'scope Scope<'scope, '_>,
-        name: &Arc<str>,
+        name: &'scope String,
         f: impl FnOnce() + Send + 'scope,
     ) {
         let options = SpawnOptions {
-            cold: ColdSlot::new(Some(Arc::clone(self.name.as_ref().unwrap_or(name))), self.stack_size),
+            cold: match (&self.name, self.stack_size) {
+                // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
+                (None, None) => unsafe { ColdSlot::borrowing(name) },
+                (own, size) => ColdSlot::new(Some(own.clone().unwrap_or_else(|| name.as_str().into())), size),
+            },
             priority: self.priority.unwrap_or(parent.priority),
             vars: if self.hides_vars { Default::default() } else { parent.vars() },
             site: scope.site(),

@@ -8,12 +8,18 @@ use std::task::Waker;
 
 use super::TaskId;
 use crate::fiber::StackSize;
-use crate::wait::WaitQueue;
+use crate::wait::{Readiness, WaitQueue};
 
 #[derive(Default)]
 pub(super) struct Joiners {
     pub(super) finished: bool,
     pub(super) waker: Option<Waker>,
+}
+
+impl Readiness for Joiners {
+    fn is_ready(&self, _: usize, _: &dyn Fn(usize) -> bool) -> bool {
+        self.finished
+    }
 }
 
 pub(super) struct ColdFields {
@@ -28,14 +34,14 @@ pub(super) struct ColdSlot(AtomicPtr<ColdFields>);
 
 const BORROWED: usize = 1;
 
-fn tagged(name: &Arc<str>) -> *mut ColdFields {
+fn tagged(name: &String) -> *mut ColdFields {
     ptr::from_ref(name).cast_mut().map_addr(|address| address | BORROWED).cast()
 }
 
 /// # Safety
 /// `word` is from a slot, and the result lasts no longer than what it refers to.
 #[inline(always)]
-unsafe fn decode<'a>(word: *mut ColdFields) -> (Option<&'a ColdFields>, Option<&'a Arc<str>>) {
+unsafe fn decode<'a>(word: *mut ColdFields) -> (Option<&'a ColdFields>, Option<&'a String>) {
     // SAFETY: the caller's contract.
     unsafe {
         if word.addr() & BORROWED == 0 { (word.as_ref(), None) } else { (None, Some(&*word.byte_sub(BORROWED).cast())) }
@@ -56,7 +62,7 @@ impl ColdSlot {
     /// # Safety
     /// After the name has gone, the slot is only dropped, unless `get` was called in time.
     #[inline(always)]
-    pub(super) unsafe fn borrowing(name: &Arc<str>) -> ColdSlot {
+    pub(super) unsafe fn borrowing(name: &String) -> ColdSlot {
         ColdSlot(AtomicPtr::new(tagged(name)))
     }
 
@@ -65,7 +71,7 @@ impl ColdSlot {
     /// # Safety
     /// As for [`ColdSlot::borrowing`], for both names.
     #[inline(always)]
-    pub(super) unsafe fn rename(&self, name: &Arc<str>) -> bool {
+    pub(super) unsafe fn rename(&self, name: &String) -> bool {
         let word = self.0.load(Relaxed);
         word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
     }
@@ -81,7 +87,7 @@ impl ColdSlot {
     pub(super) fn name(&self) -> Option<&str> {
         // SAFETY: the contract of `borrowing`.
         let (cold, borrowed) = unsafe { decode(self.0.load(Acquire)) };
-        cold.and_then(|cold| cold.name.as_ref()).or(borrowed).map(|name| &**name)
+        cold.and_then(|cold| cold.name.as_deref()).or(borrowed.map(String::as_str))
     }
 
     /// Makes the slot independent of a borrowed name.
@@ -99,7 +105,7 @@ impl ColdSlot {
             if let Some(cold) = cold {
                 return cold;
             }
-            let mut made = ColdSlot::new(borrowed.cloned(), None);
+            let mut made = ColdSlot::new(borrowed.map(|name| name.as_str().into()), None);
             if self.0.compare_exchange(word, *made.0.get_mut(), AcqRel, Relaxed).is_ok() {
                 std::mem::forget(made);
             }

@@ -44,6 +44,16 @@ impl JoinError {
         self.0.expect("`into_panic` was called on the error of a task that was cancelled")
     }
 
+    /// The panic's payload, or this error again if the task was cancelled.
+    ///
+    /// ```
+    /// let error = marline::spawn(|| marline::task::exit()).join().unwrap_err();
+    /// assert!(error.try_into_panic().unwrap_err().is_cancelled());
+    /// ```
+    pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, JoinError> {
+        self.0.ok_or(JoinError::CANCELLED)
+    }
+
     fn message(&self) -> Option<&str> {
         let payload = self.0.as_ref()?;
         payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref::<String>().map(String::as_str))

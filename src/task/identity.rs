@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::header::Header;
 use super::{queued, standby};
 use crate::context;
-use crate::wait::{self, Arm, Deadline, QueueArm, Reason, Wait};
+use crate::wait::{self, Arm, Deadline, Reason, Wait};
 
 /// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -163,6 +163,7 @@ impl fmt::Debug for Task {
 /// assert_eq!(marline::task::wait_any(&[slow.task(), quick.task()], Duration::MAX), Some(1));
 /// slow.cancel();
 /// ```
+#[must_use = "the wait may have timed out"]
 #[track_caller]
 pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
@@ -174,11 +175,10 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     first_finished().or_else(|| {
         tasks.iter().for_each(|task| task.hasten(tasks.len() > 1 || wait.deadline != Deadline::Never));
         standby::for_tasks(tasks, &wait, &|| {
-            let joiners = tasks.iter().map(|task| task.header().joiners());
-            let arms: Option<Vec<_>> = joiners.map(|it| Some(QueueArm::new(it?, 0, (), |it, _| it.finished))).collect();
-            // With no arms, one has finished meanwhile.
-            if let Some(mut arms) = arms
-                && let Err(miss) = wait::wait_any(arms.iter_mut().map(|arm| arm as &mut dyn Arm), &wait)
+            let queues: Option<Vec<_>> = tasks.iter().map(|task| task.header().joiners()).collect();
+            // With no queues, one has finished meanwhile.
+            if let Some(queues) = queues
+                && let Err(miss) = wait::wait_any(queues.into_iter().map(|joiners| Arm::new(joiners, 0, ())), &wait)
             {
                 miss.unwind_if_cancelled();
             }

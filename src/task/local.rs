@@ -48,9 +48,11 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Calls `f` with the calling task's value. `f` may wait.
+    #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
         let value = strand::local(Id::of(self), || Rc::new((self.make)()));
-        f(value.downcast_ref().expect("a key has one type"))
+        // SAFETY: only this function makes a value for this key, and it makes a `T`.
+        f(unsafe { &*Rc::as_ptr(&value).cast() })
     }
 }
 

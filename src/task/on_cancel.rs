@@ -64,7 +64,7 @@ fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -
     let vars = Vars::capture();
     context::with_current(|caller| {
         let scope = vars.scope();
-        context::nest_with(&Env { vars: scope.as_deref(), ..*caller.env() }, |region| {
+        context::nest_with(&Env { vars: scope.as_ref(), ..*caller.env() }, |region| {
             let env = Env { interruptible: Some(region), ..*caller.env() };
             watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
         })

@@ -220,7 +220,7 @@ impl<'a> Runner<'a> {
         let env = Env {
             // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
             task: Some(unsafe { TaskPtr::new(self.task) }),
-            vars: vars.as_deref(),
+            vars: vars.as_ref(),
             priority: self.header().state.priority(),
             interruptible: self.group().and_then(|group| group.children().env().interruptible),
             needs_cancel_root: false,

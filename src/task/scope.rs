@@ -3,7 +3,6 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::Arc;
 
 use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
@@ -204,7 +203,7 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
     #[inline(always)]
-    pub(crate) fn spawn_named(&'scope self, name: &'scope Arc<str>, f: impl FnOnce() + Send + 'scope) {
+    pub(crate) fn spawn_named(&'scope self, name: &'scope String, f: impl FnOnce() + Send + 'scope) {
         // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
         let cold = unsafe { ColdSlot::borrowing(name) };
         self.spawn_at(Place::Any, SpawnOptions { cold, site: self.group.site(), ..SpawnOptions::inherited() }, f);
@@ -213,7 +212,7 @@ impl<'scope> Scope<'scope, '_> {
     /// Counts the calling task as ended, and the rest of its closure as a new one from [`Scope::spawn_named`]. False,
     /// with nothing done, if anybody could tell the difference or if the worker has other things to see to.
     #[inline(always)]
-    pub(crate) fn reuse_task(&'scope self, name: &'scope Arc<str>) -> bool {
+    pub(crate) fn reuse_task(&'scope self, name: &'scope String) -> bool {
         Worker::with_current(|worker| {
             context::with_current(|region| {
                 let (Some(worker), Some(task)) = (worker, region.env().task.map(Header::of)) else { return false };

@@ -40,17 +40,20 @@ impl<T: Clone + Send + Sync + 'static> VarKey<T> {
     }
 
     /// Runs `f` with the variable bound to `value`. Tasks spawned inside keep the binding after `f` has returned.
+    #[inline]
     pub fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
         vars::bind(Id::of(self), Arc::new(value), f)
     }
 
     /// Calls `f` with the innermost binding. `f` may wait.
+    #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(Option<&T>) -> R) -> R {
-        let value = vars::get(Id::of(self));
-        f(value.as_deref().and_then(|value| value.downcast_ref()))
+        // SAFETY: only `bind` makes a value for this key, and it makes a `T`.
+        vars::with(Id::of(self), |value| f(value.map(|value| unsafe { &*std::ptr::from_ref(value).cast() })))
     }
 
     /// A clone of the innermost binding.
+    #[inline]
     pub fn get(&'static self) -> Option<T> {
         self.with(|value| value.cloned())
     }

@@ -3,145 +3,168 @@
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 
+use smallvec::SmallVec;
+
 use super::list::Entry;
 use super::park::{new_waiter, park};
 use super::{Miss, QueueGuard, Wait, WaitQueue};
 use crate::wake::{Outcome, Waiter};
 
-/// Whether there is no need to wait, given a queue's state and a way to ask whether anybody else waits in a list of it.
-pub(crate) type IsReady<S> = fn(&S, others_wait_in: &dyn Fn(usize) -> bool) -> bool;
-
-/// One alternative of [`wait_any`]: an entry for one list of one queue.
-pub(crate) struct QueueArm<'a, S, T = (), const LISTS: usize = 1> {
-    queue: &'a WaitQueue<S, T, LISTS>,
-    list: usize,
-    is_ready: IsReady<S>,
-    entry: Entry<T>,
+/// The state of a queue that [`wait_any`] can wait in.
+pub(crate) trait Readiness {
+    /// Whether there is no need to wait in `list`. It is called under the queue's lock, and only looks.
+    fn is_ready(&self, list: usize, others_wait_in: &dyn Fn(usize) -> bool) -> bool;
 }
 
-impl<'a, S, T, const LISTS: usize> QueueArm<'a, S, T, LISTS> {
-    pub(crate) fn new(queue: &'a WaitQueue<S, T, LISTS>, list: usize, payload: T, is_ready: IsReady<S>) -> Self {
-        assert!(list < LISTS);
-        QueueArm { queue, list, is_ready, entry: Entry::new(ptr::null(), payload) }
-    }
-
-    pub(crate) fn payload(&mut self) -> &mut T {
-        self.entry.payload.get_mut()
-    }
-
-    /// The entries of `own` waiter do not count.
-    fn is_ready_under(&self, locked: &QueueGuard<'_, S, T, LISTS>, own: *const Waiter) -> bool {
-        let others_wait_in = |list| locked.waiters(list).any(|other| !ptr::eq(other, own) && other.is_undecided());
-        (self.is_ready)(locked, &others_wait_in)
-    }
-}
-
-/// A [`QueueArm`] with its types erased.
-///
-/// # Safety
-/// No method waits or unwinds, and arms have the same address only if they have the same queue.
-pub(crate) unsafe trait Arm {
-    /// Adds the entry to its list, unless the arm is ready.
+/// A [`WaitQueue`] whose waiters carry a `T`, with the type of its state erased.
+trait AnyQueue<T> {
+    /// Adds the entry to a list, unless the queue is ready.
     ///
     /// # Safety
-    /// The entry is in no list. If this returns true, `dequeue` is called before the arm or the waiter moves or ends.
-    unsafe fn enqueue(&self, waiter: &Waiter, index: usize) -> bool;
+    /// The entry is in no list. If this gives true, it is dequeued before it or its waiter moves or ends.
+    unsafe fn enqueue(&self, list: usize, entry: &Entry<T>) -> bool;
 
-    fn dequeue(&self);
-
-    fn queue_address(&self) -> usize;
+    /// # Safety
+    /// The entry is in this list or in none.
+    unsafe fn dequeue(&self, list: usize, entry: &Entry<T>);
 
     /// Locks the queue, and leaves it locked.
     fn lock(&self);
 
     /// # Safety
     /// The caller has locked the queue with `lock`.
-    unsafe fn is_ready(&self) -> bool;
+    unsafe fn is_ready(&self, list: usize) -> bool;
 
     /// # Safety
     /// As for `is_ready`.
     unsafe fn unlock(&self);
 }
 
-// SAFETY: an `IsReady` only looks at the state, as all code under a queue's lock must.
-unsafe impl<S, T, const LISTS: usize> Arm for QueueArm<'_, S, T, LISTS> {
-    unsafe fn enqueue(&self, waiter: &Waiter, index: usize) -> bool {
-        let mut locked = self.queue.lock();
-        if self.is_ready_under(&locked, waiter) {
-            return false;
+/// The entries of the `own` waiter do not count.
+fn is_ready<S: Readiness, T, const N: usize>(
+    locked: &QueueGuard<'_, S, T, N>,
+    list: usize,
+    own: *const Waiter,
+) -> bool {
+    S::is_ready(locked, list, &|list| locked.waiters(list).any(|other| !ptr::eq(other, own) && other.is_undecided()))
+}
+
+impl<S: Readiness, T, const LISTS: usize> AnyQueue<T> for WaitQueue<S, T, LISTS> {
+    unsafe fn enqueue(&self, list: usize, entry: &Entry<T>) -> bool {
+        let mut locked = self.lock();
+        let must_wait = !is_ready(&locked, list, entry.waiter.get());
+        if must_wait {
+            // SAFETY: the entry is in no list, and the caller removes it in time.
+            unsafe { locked.list_mut(list).push(entry) };
         }
-        self.entry.waiter.set(waiter);
-        self.entry.arm.set(index);
-        // SAFETY: the entry is in no list, and the caller removes it in time.
-        unsafe { locked.list_mut(self.list).push(&self.entry) };
-        true
+        must_wait
     }
 
-    fn dequeue(&self) {
-        // SAFETY: the entry is only ever put in this list.
-        unsafe { self.queue.lock().list_mut(self.list).remove(&self.entry) };
-    }
-
-    fn queue_address(&self) -> usize {
-        ptr::from_ref(self.queue).addr()
+    unsafe fn dequeue(&self, list: usize, entry: &Entry<T>) {
+        // SAFETY: the caller's contract.
+        unsafe { self.lock().list_mut(list).remove(entry) };
     }
 
     fn lock(&self) {
-        mem::forget(self.queue.lock());
+        mem::forget(self.lock());
     }
 
-    unsafe fn is_ready(&self) -> bool {
+    unsafe fn is_ready(&self, list: usize) -> bool {
         // SAFETY: the caller holds the lock, and keeps it.
-        self.is_ready_under(&ManuallyDrop::new(unsafe { self.queue.assume_locked() }), ptr::null())
+        is_ready(&ManuallyDrop::new(unsafe { self.assume_locked() }), list, ptr::null())
     }
 
     unsafe fn unlock(&self) {
         // SAFETY: the caller holds the lock.
-        drop(unsafe { self.queue.assume_locked() });
+        drop(unsafe { self.assume_locked() });
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Chosen {
-    /// A notifier picked the arm with this index, and no other.
-    Notified(usize),
-    /// An arm was ready when it came to be queued. Nothing has been taken, so try again.
-    Ready,
+/// One alternative of [`wait_any`]: a list of a queue, and the payload to wait in it with.
+pub(crate) struct Arm<'a, T> {
+    queue: &'a dyn AnyQueue<T>,
+    list: usize,
+    entry: Entry<T>,
+}
+
+impl<'a, T> Arm<'a, T> {
+    pub(crate) fn new<S: Readiness, const LISTS: usize>(
+        queue: &'a WaitQueue<S, T, LISTS>,
+        list: usize,
+        payload: T,
+    ) -> Self {
+        assert!(list < LISTS);
+        Arm { queue, list, entry: Entry::new(ptr::null(), payload) }
+    }
+
+    fn address(&self) -> usize {
+        ptr::from_ref(self.queue).addr()
+    }
+}
+
+/// Calls `f` with the arms, which are on the stack unless there are more than 64.
+fn with_arms<'a, T: 'a, R>(
+    arms: impl ExactSizeIterator<Item = Arm<'a, T>>,
+    f: impl FnOnce(&mut [Arm<'a, T>]) -> R,
+) -> R {
+    // Out of line, so that a wait with a few arms keeps its stack short.
+    #[inline(never)]
+    fn collect<const N: usize, A, R>(arms: impl Iterator<Item = A>, f: impl FnOnce(&mut [A]) -> R) -> R {
+        let mut all = SmallVec::<[A; N]>::new();
+        all.extend(arms);
+        f(&mut all)
+    }
+    if arms.len() <= 4 { collect::<4, _, _>(arms, f) } else { collect::<64, _, _>(arms, f) }
 }
 
 /// Whether some arm is ready. It looks at all of them at one instant: looking at each in turn would find nothing if the
 /// readiness moved meanwhile from an arm that it had yet to see to one that it had passed.
-pub(crate) fn is_any_ready<'a>(arms: impl IntoIterator<Item = &'a mut dyn Arm>) -> bool {
-    let mut arms: Vec<&dyn Arm> = arms.into_iter().map(|arm| &*arm).collect();
-    // Nothing else holds two queues' locks, and callers of this agree on the order.
-    arms.sort_unstable_by_key(|arm| arm.queue_address());
-    let each_queue = || arms.chunk_by(|a, b| a.queue_address() == b.queue_address()).map(|same_queue| same_queue[0]);
-    each_queue().for_each(Arm::lock);
-    // SAFETY: each queue has been locked once, and is unlocked once.
-    unsafe {
-        let is_any_ready = arms.iter().any(|arm| arm.is_ready());
-        each_queue().for_each(|arm| arm.unlock());
-        is_any_ready
-    }
+pub(crate) fn is_any_ready<'a, T: 'a>(arms: impl ExactSizeIterator<Item = Arm<'a, T>>) -> bool {
+    with_arms(arms, |arms| {
+        // Nothing else holds two queues' locks, and callers of this agree on the order.
+        arms.sort_unstable_by_key(Arm::address);
+        let each_queue = || arms.chunk_by(|a, b| a.address() == b.address()).map(|same_queue| same_queue[0].queue);
+        each_queue().for_each(AnyQueue::lock);
+        // SAFETY: each queue has been locked once, and is unlocked once.
+        unsafe {
+            let is_any_ready = arms.iter().any(|arm| arm.queue.is_ready(arm.list));
+            each_queue().for_each(|queue| queue.unlock());
+            is_any_ready
+        }
+    })
 }
 
-/// Waits in the queues of all `arms`. If the deadline has passed already, it times out only if none of them is ready.
-pub(crate) fn wait_any<'a>(arms: impl IntoIterator<Item = &'a mut dyn Arm>, wait: &Wait<'_>) -> Result<Chosen, Miss> {
+/// Waits in the queues of all `arms`, and gives the index and the payload of the one that a notifier has picked.
+///
+/// `None` means that an arm was ready when it came to be queued. Nothing has been taken then, so try again. If the
+/// deadline has passed already, it times out only if no arm is ready.
+pub(crate) fn wait_any<'a, T: Copy + 'a>(
+    arms: impl ExactSizeIterator<Item = Arm<'a, T>>,
+    wait: &Wait<'_>,
+) -> Result<Option<(usize, T)>, Miss> {
     if wait.deadline.has_passed() {
-        return if is_any_ready(arms) { Ok(Chosen::Ready) } else { Err(Miss::TimedOut) };
+        return if is_any_ready(arms) { Ok(None) } else { Err(Miss::TimedOut) };
     }
-    let arms: Vec<&dyn Arm> = arms.into_iter().map(|arm| &*arm).collect();
-    let waiter = new_waiter();
-    // SAFETY: the arms are distinct and borrowed uniquely, so none is queued. Nothing unwinds before they are dequeued.
-    let queued = arms.iter().enumerate().take_while(|(index, arm)| unsafe { arm.enqueue(&waiter, *index) }).count();
-    let result = if queued < arms.len() && waiter.claim(Outcome::WITHDRAWN) {
-        Ok(Chosen::Ready)
-    } else {
-        // SAFETY: the waiter is new.
-        unsafe { park(&waiter, wait) }.map(Chosen::Notified)
-    };
-    for arm in &arms[..queued] {
-        arm.dequeue();
-    }
-    result
+    with_arms(arms, |arms| {
+        let waiter = new_waiter();
+        let enqueue = |(index, arm): &(usize, &Arm<'_, T>)| {
+            arm.entry.waiter.set(&waiter);
+            arm.entry.arm.set(*index);
+            // SAFETY: the arms are borrowed uniquely, so none is queued. Nothing unwinds before they are dequeued.
+            unsafe { arm.queue.enqueue(arm.list, &arm.entry) }
+        };
+        let queued = arms.iter().enumerate().take_while(enqueue).count();
+        let chosen = if queued < arms.len() && waiter.claim(Outcome::WITHDRAWN) {
+            Ok(None)
+        } else {
+            // SAFETY: the waiter is new.
+            unsafe { park(&waiter, wait) }.map(Some)
+        };
+        // The notifier has taken its own arm out.
+        for (_, arm) in arms[..queued].iter().enumerate().filter(|&(index, _)| chosen != Ok(Some(index))) {
+            // SAFETY: the entry was put in this list.
+            unsafe { arm.queue.dequeue(arm.list, &arm.entry) };
+        }
+        Ok(chosen?.map(|index| (index, *arms[index].entry.payload.get_mut())))
+    })
 }

@@ -123,14 +123,14 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
 
     /// Notifies a waiter whose thread is idle, or else the first, for a notifier that completes the
     /// waiter's operation itself. Nobody else then depends on that waiter.
-    pub(crate) fn notify_idle(&mut self, list: usize, fairness: &Fairness) -> Option<&mut T> {
+    pub(crate) fn notify_idle(&mut self, list: usize, fairness: &Fairness) -> Option<(&mut S, &mut T)> {
         let chosen = self.list(list).has_several().then(|| self.idle_or_earliest(list, fairness)).flatten();
         // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows the
         // end of this borrow.
         unsafe {
             match chosen.map(ptr::from_ref) {
-                Some(entry) if self.notify_entry(list, &*entry) => Some(&mut *(*entry).payload.get()),
-                _ => self.notify_first(list),
+                Some(entry) if self.notify_entry(list, &*entry) => Some((self, &mut *(*entry).payload.get())),
+                _ => self.notify_if(list, |_, _| true),
             }
         }
     }

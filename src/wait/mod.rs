@@ -23,7 +23,7 @@ mod request;
 mod simulation;
 mod subject;
 
-pub(crate) use any::{Arm, Chosen, QueueArm, is_any_ready, wait_any};
+pub(crate) use any::{Arm, Readiness, is_any_ready, wait_any};
 pub(crate) use contended::{Choice, Contended};
 pub(crate) use fairness::Fairness;
 pub(crate) use latch::Latch;

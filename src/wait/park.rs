@@ -4,7 +4,7 @@ use std::iter;
 use std::time::{Duration, Instant};
 
 use super::local_scheduler::with_simulation;
-use super::{Deadline, LocalScheduler, Miss, Simulation, Wait, now};
+use super::{Deadline, LocalScheduler, Miss, Reason, Simulation, Wait, now};
 use crate::base::{fatal, spin_until};
 use crate::context::{self, Region, cancel};
 use crate::shim;
@@ -12,6 +12,9 @@ use crate::wake::{Outcome, Waiter};
 
 /// How often a plain thread looks for its wake before it asks the system to park it.
 const LOOKS_BEFORE_PARKING: usize = 100;
+/// How often a plain thread that waits on a channel then yields its core. The other end is usually about to act, and
+/// a park and a wake would take ten times as long as a message does.
+const YIELDS_BEFORE_PARKING: usize = 32;
 /// How much real time another thread has to end a wait that holds the only thread of a simulation.
 const SIMULATION_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -83,6 +86,11 @@ fn park_thread(waiter: &Waiter, wait: &Wait<'_>) {
     context::shut_out_others();
     let (mut deadline, mut stuck_since) = (wait.deadline, None);
     spin_until(iter::repeat_n(1, LOOKS_BEFORE_PARKING), || waiter.is_thread_woken());
+    if shim::MAY_SPIN && matches!(wait.reason, Reason::Send | Reason::Receive | Reason::Select) {
+        // A yield to a thread that is computing lasts for a whole time slice of the system.
+        let is_waiting = |_: &usize| !waiter.is_thread_woken() && !deadline.has_passed();
+        (0..YIELDS_BEFORE_PARKING).take_while(is_waiting).for_each(|_| std::thread::yield_now());
+    }
     while !waiter.is_thread_woken() {
         // No other task of a simulation can run while its thread is held, so its clock skips ahead.
         let skip_ahead = |simulation: &Simulation| !deadline.has_passed() && simulation.advance(deadline.instant());

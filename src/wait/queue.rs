@@ -57,6 +57,7 @@ unsafe impl<L: Unlock> Unlock for Option<&L> {
 
 impl<S, T, const LISTS: usize> Missed<'_, S, T, LISTS> {
     /// Unlocks, and then unwinds after a cancellation or gives the payload back after a timeout.
+    #[inline(always)]
     pub(crate) fn unwind_if_cancelled(self) -> T {
         drop(self.locked);
         self.why.unwind_if_cancelled();
@@ -146,6 +147,11 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     #[inline(always)]
     pub(crate) fn has_waiters(&self, list: usize) -> bool {
         self.list(list).first().is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_several_waiters(&self, list: usize) -> bool {
+        self.list(list).has_several()
     }
 
     pub(super) fn waiters(&self, list: usize) -> impl Iterator<Item = &Waiter> {

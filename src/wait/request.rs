@@ -137,6 +137,13 @@ impl<'a> Wait<'a> {
     #[track_caller]
     pub(crate) fn begin(reason: Reason) -> Self {
         cancel::checkpoint();
+        Wait::cancellable(reason)
+    }
+
+    /// As [`Wait::begin`], for a caller that has just been through a checkpoint.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn cancellable(reason: Reason) -> Self {
         Wait { cancellable: true, ..Wait::uncancellable(reason) }
     }
 
@@ -192,7 +199,7 @@ pub(crate) enum Miss {
 
 impl Miss {
     /// Unwinds after a cancellation, and returns after a timeout.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unwind_if_cancelled(self) {
         if self == Miss::Cancelled {
             cancel::throw();

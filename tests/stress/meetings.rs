@@ -72,7 +72,7 @@ impl Program {
                 let mut passes = passes.lock();
                 while *passes % parties != seat {
                     if party.one_in(4) {
-                        changed.wait_timeout(&mut passes, party.moment());
+                        _ = changed.wait_timeout(&mut passes, party.moment());
                     } else {
                         changed.wait(&mut passes);
                     }

@@ -42,7 +42,7 @@ fn assert_children_are_woken(inside: fn(&dyn Fn(), &WaitGroup)) {
                 let child = || {
                     let _end = OnDrop::new(|| running.done());
                     started.done();
-                    Event::manual().wait_timeout(AMPLE);
+                    _ = Event::manual().wait_timeout(AMPLE);
                     was_left.set();
                 };
                 tear_down(&|suspend| {

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use super::Region;
 use crate::base::{Id, Priority};
 use crate::context::switch_hooks::Hooks;
-use crate::context::vars::{Binding, Vars};
+use crate::context::vars::{Link, Vars};
 use crate::sys::StackBounds;
 
 /// What the layers below `task` can ask of a task.
@@ -69,8 +69,8 @@ impl<'a> SchedulerRef<'a> {
 pub(crate) enum VarScope<'a> {
     /// Every binding is in this table.
     Table(&'a Vars),
-    /// One binding that was made inside an effect computation.
-    One { binding: Binding, outer: Option<&'a VarScope<'a>> },
+    /// One binding, which leads to the others.
+    Link(&'a Link<'a>),
     /// The bindings of whoever is stepping the computation that has this root region.
     OfStepper(&'a Region),
 }

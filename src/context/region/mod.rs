@@ -8,6 +8,7 @@ mod env;
 mod links;
 mod movable;
 
+use std::any::Any;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
@@ -447,6 +448,16 @@ impl Region {
     #[inline(always)]
     pub(crate) fn has_locals(&self) -> bool {
         self.has(HAS_LOCALS)
+    }
+
+    /// The running strand's value for `key`, if it is in a task or a `join` and has one.
+    #[inline]
+    pub(super) fn local(key: Id) -> Option<Rc<dyn Any>> {
+        with_current(|region| {
+            let root = Some(region.strand_root()).filter(|root| root.has_locals())?;
+            // SAFETY: the field is initialised while the flag is set, and only the strand's own thread uses it.
+            unsafe { (*root.locals.get()).assume_init_ref() }.get(key)
+        })
     }
 
     /// The task-locals of the running strand, made on first use. `None` on a bare thread.

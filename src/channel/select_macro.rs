@@ -1,0 +1,158 @@
+//! `select!`, and the items that its expansion names.
+#![allow(missing_docs, missing_debug_implementations, reason = "only the macro uses these")]
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use super::cases::{Case, Offering, Receiving, choose};
+use super::shared::{Channel, Deal};
+use super::{Receiver, RecvError, SendError, Sender};
+
+/// Does exactly one of several sends and receives, and then runs its arm.
+///
+/// | Arm | Is chosen when |
+/// |---|---|
+/// | `recv(receiver) -> message => ..` | `recv` would not wait. `message` is what that would give |
+/// | `send(sender, value) -> sent => ..` | `send` would not wait. `value` is evaluated only then |
+/// | `default => ..` | no other can be chosen at once |
+/// | `default(timeout) => ..` | no other can be chosen within `timeout` |
+///
+/// A disconnected channel does not wait, so its arm can be chosen. If several can, each is equally likely. An arm is
+/// plain code: it may `break`, `return`, or change a variable that another arm changes. Nothing is allocated, up to 64
+/// arms. Unless it has a `default` with no timeout, a `select!` may wait, and is a cancellation point.
+///
+/// Keep a `value` quick to make. Meanwhile it holds its place in the channel and, in a rendezvous, its receiver, whom
+/// no timeout or cancellation then releases. If it unwinds or leaves early, nothing is sent.
+///
+/// ```
+/// use marline::channel::bounded;
+/// use std::time::Duration;
+///
+/// let ((jobs, queue), (control, orders)) = (bounded(2), bounded::<()>(1));
+/// let mut next = 0;
+/// loop {
+///     marline::select! {
+///         send(jobs, { next += 1; next }) -> sent => sent.unwrap(),
+///         recv(orders) -> _ => break,
+///         default(Duration::from_millis(1)) => control.send(()).unwrap(),
+///     }
+/// }
+/// assert!(queue.try_iter().eq(1..=next));
+/// ```
+#[macro_export]
+macro_rules! select {
+    ($($arms:tt)*) => { $crate::__select!([] [] $($arms)*) };
+}
+
+/// Parses one arm at a time into the two lists in front: the cases, each with names of its own, and the default.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __select {
+    ([] []) => { ::core::compile_error!("`select!` has no arms, so it would wait for ever") };
+    ([$($cases:tt)+] []) => {
+        $crate::__select!([$($cases)+] [::core::option::Option::Some(::core::time::Duration::MAX), ::core::unreachable!()])
+    };
+    ([$(($kind:ident $end:ident $slot:ident $channel:expr, $($value:expr)?, $result:pat, $body:expr))*] [$timeout:expr, $default:expr]) => {{
+        $(let ($end, mut $slot) = (&$channel, ::core::option::Option::None);)*
+        let timeout = $timeout;
+        $crate::channel::__macro::select(&mut [$($crate::channel::__macro::Arm::erased(&mut $crate::channel::__macro::$kind($end, &mut $slot))),*], timeout);
+        // Each borrow of a channel ends here, so that an arm may move or replace it.
+        $(let $slot = match { $slot } {
+            ::core::option::Option::Some(chosen) => ::core::option::Option::Some(chosen $(.send($value))?),
+            ::core::option::Option::None => ::core::option::Option::None,
+        };)*
+        $(if let ::core::option::Option::Some(result) = $slot { let $result = result; $body } else)* { $default }
+    }};
+    ($cases:tt $default:tt $name:ident $(($($arguments:tt)*))? $(-> $result:pat)? => { $($body:tt)* }, $($rest:tt)*) => {
+        $crate::__select!(@add $cases $default $name ($($($arguments)*)?) [$($result)?] { $($body)* }, $($rest)*)
+    };
+    ($cases:tt $default:tt $name:ident $(($($arguments:tt)*))? $(-> $result:pat)? => { $($body:tt)* } $($rest:tt)*) => {
+        $crate::__select!(@add $cases $default $name ($($($arguments)*)?) [$($result)?] { $($body)* }, $($rest)*)
+    };
+    ($cases:tt $default:tt $name:ident $(($($arguments:tt)*))? $(-> $result:pat)? => $body:expr $(, $($rest:tt)*)?) => {
+        $crate::__select!(@add $cases $default $name ($($($arguments)*)?) [$($result)?] $body, $($($rest)*)?)
+    };
+    (@add [$($cases:tt)*] $default:tt recv ($from:expr $(,)?) [$result:pat] $body:expr, $($rest:tt)*) => {
+        $crate::__select!([$($cases)* (recv end slot $from, , $result, $body)] $default $($rest)*)
+    };
+    (@add [$($cases:tt)*] $default:tt send ($to:expr, $value:expr $(,)?) [$result:pat] $body:expr, $($rest:tt)*) => {
+        $crate::__select!([$($cases)* (send end slot $to, $value, $result, $body)] $default $($rest)*)
+    };
+    (@add $cases:tt [] default () [] $body:expr, $($rest:tt)*) => {
+        $crate::__select!($cases [::core::option::Option::None, $body] $($rest)*)
+    };
+    (@add $cases:tt [] default ($timeout:expr $(,)?) [] $body:expr, $($rest:tt)*) => {
+        $crate::__select!($cases [::core::option::Option::Some($timeout), $body] $($rest)*)
+    };
+    ($($rest:tt)*) => {
+        ::core::compile_error!(
+            "the arms of `select!` are `recv(receiver) -> message => ..`, `send(sender, value) -> sent => ..`, and at most one `default => ..` or `default(timeout) => ..`"
+        )
+    };
+}
+
+/// One arm of the macro.
+pub trait Arm {
+    fn erased(&mut self) -> AnyArm<'_>;
+}
+
+/// An arm with its types erased, and whether it receives.
+pub struct AnyArm<'a>(&'a mut (dyn Case<()> + 'a), bool);
+
+impl<C: Case<()>> Arm for (C, bool) {
+    #[inline]
+    fn erased(&mut self) -> AnyArm<'_> {
+        AnyArm(&mut self.0, self.1)
+    }
+}
+
+impl<'a> Deref for AnyArm<'a> {
+    type Target = dyn Case<()> + 'a;
+
+    fn deref(&self) -> &Self::Target {
+        self.0
+    }
+}
+
+impl DerefMut for AnyArm<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.0
+    }
+}
+
+#[inline]
+pub fn recv<T>(from: &Receiver<T>, slot: &mut Option<Result<T, RecvError>>) -> impl Arm {
+    (Receiving(&*from.channel, Some(|received| *slot = Some(received))), true)
+}
+
+#[inline]
+pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Permit<'a, T>>) -> impl Arm {
+    (Offering(&*to.channel, Some(|deal| *slot = Some(Permit(&to.channel, deal)))), false)
+}
+
+#[inline]
+#[track_caller]
+pub fn select(arms: &mut [AnyArm<'_>], timeout: Option<Duration>) {
+    let receives = arms.iter().any(|arm| arm.1);
+    choose(arms, receives, timeout);
+}
+
+/// A chosen `send` arm. Its deal is `None` if the channel is disconnected, and is called off if this is dropped.
+pub struct Permit<'a, T>(&'a Channel<T>, Option<Deal>);
+
+impl<T> Permit<'_, T> {
+    pub fn send(mut self, message: T) -> Result<(), SendError<T>> {
+        match self.1.take() {
+            Some(deal) => self.0.deliver(deal, Some(message)),
+            None => Err(SendError(message)),
+        }
+    }
+}
+
+impl<T> Drop for Permit<'_, T> {
+    fn drop(&mut self) {
+        if let Some(deal) = self.1 {
+            _ = self.0.deliver(deal, None);
+        }
+    }
+}
