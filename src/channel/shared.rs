@@ -4,8 +4,9 @@
 //! - With a buffer, each push wakes a receiver and each pop a sender, and the wake only means "try again": a message
 //!   handed to a pinned fiber would be stranded behind whatever its worker is computing. A woken waiter either does
 //!   try again or passes the wake on, so nobody is left waiting beside a message, or room, that no wake is bound for.
-//! - For a waiter that is starving (see [`Fairness`]), the notifier does the operation itself. So it does for the only
-//!   sender that is waiting, since that strands nothing.
+//! - The notifier does the operation itself for a waiter that is starving (see [`Fairness`]), and for a plain thread,
+//!   which nothing strands. A receiver that has had to wait does so too for a sender on its own thread, which halves
+//!   the switches between the two.
 //!
 //! A select has nowhere to receive a message while it waits, and `select!` has no message until its arm is chosen. A
 //! hand-over to or from those is a [`Deal`]: the sender leaves the message in the channel under a number, and the
@@ -45,7 +46,8 @@ pub(super) struct Deal(u64);
 pub(super) struct Packet {
     /// Null, or an `Option<T>` that a notifier who does the operation empties for a sender, or fills for a receiver.
     slot: *mut (),
-    is_starving: bool,
+    /// The notifier does the operation.
+    is_served: bool,
     /// What such a notifier leaves instead if either side has no slot.
     pub(super) deal: Option<Deal>,
 }
@@ -61,7 +63,7 @@ impl Packet {
     }
 
     pub(super) fn without_slot(is_starving: bool) -> Packet {
-        Packet { slot: ptr::null_mut(), is_starving, deal: None }
+        Packet { slot: ptr::null_mut(), is_served: is_starving || wait::parks_thread(), deal: None }
     }
 }
 
@@ -194,7 +196,7 @@ impl<T> Channel<T> {
     #[track_caller]
     pub(super) fn try_recv(&self, may_deal: impl Fn() -> bool) -> Result<T, TryRecvError> {
         loop {
-            let taken = self.take(&mut self.state.lock_patiently(), &may_deal);
+            let taken = self.take(&mut self.state.lock_patiently(), false, &may_deal);
             match taken {
                 Ok(message) => return Ok(message),
                 Err(Refusal::Failed(error)) => return Err(error),
@@ -224,7 +226,7 @@ impl<T> Channel<T> {
         wait::share_thread(timeout);
         cancel::checkpoint();
         let mut state = self.state.lock_patiently();
-        match self.take(&mut state, || true) {
+        match self.take(&mut state, false, || true) {
             Ok(message) => Ok(message),
             Err(refusal) => self.wait_to_recv(state, refusal, timeout),
         }
@@ -308,7 +310,7 @@ impl<T> Channel<T> {
             }
             self.checkpoint_after_wake(Side::Receivers);
             state = self.state.lock();
-            refusal = match self.take(&mut state, || true) {
+            refusal = match self.take(&mut state, true, || true) {
                 Ok(message) => return Ok(message),
                 Err(refusal) => refusal,
             };
@@ -319,7 +321,7 @@ impl<T> Channel<T> {
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
     #[inline]
     pub(super) fn checkpoint_after_wake(&self, side: Side) {
-        let pass_on = Defer(|| self.notify_side(&mut self.state.lock(), side));
+        let pass_on = Defer(|| self.notify_side(&mut self.state.lock(), side, false));
         cancel::checkpoint();
         mem::forget(pass_on);
     }
@@ -337,7 +339,7 @@ impl<T> Channel<T> {
         if state.can_serve(Side::Senders) {
             state.queue.push_back(message);
             if state.has_waiters(Side::Receivers as usize) {
-                self.notify_side(state, Side::Receivers);
+                self.notify_side(state, Side::Receivers, false);
             }
         } else if state.limit == 0
             && let Some((state, receiver)) = state.notify_idle(Side::Receivers as usize, &self.fairness)
@@ -350,10 +352,10 @@ impl<T> Channel<T> {
     }
 
     #[inline(always)]
-    fn take(&self, state: &mut Locked<'_, T>, may_deal: impl Fn() -> bool) -> Result<T, Refusal> {
+    fn take(&self, state: &mut Locked<'_, T>, has_waited: bool, may_deal: impl Fn() -> bool) -> Result<T, Refusal> {
         if let Some(message) = state.queue.pop_front() {
             if state.has_waiters(Side::Senders as usize) {
-                self.notify_side(state, Side::Senders);
+                self.notify_side(state, Side::Senders, has_waited);
             }
             Ok(message)
         } else if state.limit == 0
@@ -368,11 +370,10 @@ impl<T> Channel<T> {
 
     /// Wakes one waiter of `side`, if the buffer can serve it. Doing its operation may unblock the other side in turn.
     #[inline(never)]
-    fn notify_side(&self, locked: &mut Locked<'_, T>, mut side: Side) {
+    fn notify_side(&self, locked: &mut Locked<'_, T>, mut side: Side, has_waited: bool) {
         while locked.can_serve(side) && locked.has_waiters(side as usize) {
-            let is_only_sender = side == Side::Senders && !locked.has_several_waiters(side as usize);
-            let serve = |state: &mut State<T>, packet: &mut Packet| {
-                if !(packet.is_starving || (is_only_sender && !packet.slot.is_null())) {
+            let serve = |state: &mut State<T>, packet: &mut Packet, is_local: bool| {
+                if !(packet.is_served || (has_waited && side == Side::Senders && is_local && !packet.slot.is_null())) {
                     return false;
                 }
                 if side == Side::Receivers {
@@ -421,7 +422,7 @@ impl<T> Channel<T> {
         match message {
             Some(message) => self.put(&mut state, message).map_err(|error| SendError(error.into_inner())),
             None => {
-                self.notify_side(&mut state, Side::Senders);
+                self.notify_side(&mut state, Side::Senders, false);
                 Ok(())
             }
         }
@@ -448,6 +449,6 @@ unsafe impl<T> Contended<State<T>, Packet, 3> for Channel<T> {
     }
 
     fn pass_on(&self, locked: &mut Locked<'_, T>, list: usize, _: &mut Packet) {
-        self.notify_side(locked, Side::of(list));
+        self.notify_side(locked, Side::of(list), false);
     }
 }

@@ -26,7 +26,7 @@ use super::ranges::Ranges;
 use crate::base::Defer;
 use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
-use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
+use crate::runtime::{self, BRIEF, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
 use crate::task::{join_helper, stack, with_crew};
 use crate::wait::Site;
@@ -158,6 +158,8 @@ pub(super) struct Loop<'a> {
     /// An item that waits may be holding up others of its own run.
     has_long_runs: AtomicBool,
     is_watched: AtomicBool,
+    /// The idle workers have been asked to help, so further runners are needed only for items that wait.
+    has_crew: AtomicBool,
     /// The clock of a caller that is no worker.
     callers_clock: Option<CpuClock>,
     helpers_started: AtomicUsize,
@@ -210,6 +212,7 @@ impl<'a> Loop<'a> {
             is_drained: AtomicBool::new(false),
             has_long_runs: AtomicBool::new(block_len > 1),
             is_watched: AtomicBool::new(false),
+            has_crew: AtomicBool::new(false),
             callers_clock: Worker::with_current(
                 |worker| if worker.is_none() { CpuClock::of_this_thread() } else { None },
             ),
@@ -231,11 +234,11 @@ impl<'a> Loop<'a> {
             self.watch_for_stall();
         }
         let share = |region: &Region| {
-            let team = Team { shared: self, region, work, has_crew: AtomicBool::new(false) };
+            let team = Team { shared: self, region, work };
             let run = |has_crew| {
                 // A busy worker sets its work aside for a `High` job, but looks at the board only when it is idle.
                 if has_crew && region.env().priority == Priority::Normal {
-                    team.has_crew.store(true, Relaxed);
+                    self.has_crew.store(true, Relaxed);
                 }
                 team.offer(1, &|| team.run(Some(0)));
             };
@@ -280,8 +283,6 @@ struct Team<'a> {
     /// It is around them all.
     region: &'a Region,
     work: &'a (dyn Fn(&mut Runner<'_>) + Sync),
-    /// The idle workers have been asked to help, so further runners are needed only for items that wait.
-    has_crew: AtomicBool,
 }
 
 impl Team<'_> {
@@ -304,7 +305,7 @@ impl Team<'_> {
             shared.ranges.deal(shared.owners, (index == 1).then(parts));
         }
         shared.plan.feed.inspect(|feed| feed.wait_for_demand());
-        let helpers = if self.has_crew.load(Relaxed) { 1 } else { WAKE_BRANCHES };
+        let helpers = if shared.has_crew.load(Relaxed) { 1 } else { WAKE_BRANCHES };
         self.offer(helpers.min(shared.runners - 1 - index), &|| {
             shared.watch_for_stall();
             self.run(own);
@@ -317,7 +318,7 @@ impl Team<'_> {
             0 => meanwhile(),
             _ => join_helper(
                 self.shared.plan.site,
-                self.has_crew.load(Relaxed),
+                self.shared.has_crew.load(Relaxed),
                 &|| self.offer(helpers - 1, meanwhile),
                 &|| self.help(),
             ),
@@ -425,6 +426,13 @@ impl Runner<'_> {
         let now = Instant::now();
         let Some(began) = self.run_began.replace(now) else { return };
         let affordable = CHEAP_RUN.0.as_nanos() as u64 / ((now - began).as_nanos() as u64).max(1);
+        let (shared, blocks_timed) = (self.shared, self.stride as u32);
+        if shared.has_crew.load(Relaxed)
+            && blocks_timed > 1
+            && (now - began) * (shared.blocks as u32 / blocks_timed) < BRIEF
+        {
+            shared.runtime.queues.board.note_brief();
+        }
         let growth = (affordable as usize).clamp(1, RUN_GROWTH);
         self.stride = self.shared.longest_run.min(self.stride << growth.ilog2());
         self.is_learning = growth == RUN_GROWTH && self.stride < self.shared.longest_run;

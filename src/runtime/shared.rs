@@ -102,7 +102,7 @@ impl Runtime {
         let runtime = Arc::new_cyclic(|this| Runtime {
             this: this.clone(),
             generation: super::fork::watch(),
-            is_oversubscribed: workers.len() > super::lifecycle::count_cores(cores.as_ref()),
+            is_oversubscribed: workers.len() > super::lifecycle::count_allowed_cores(cores.as_ref()),
             background: background.map(Arc::new),
             dedicated: DedicatedThreads::default(),
             starter,

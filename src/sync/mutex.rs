@@ -150,7 +150,7 @@ impl RawMutex {
     }
 
     fn wake_to_retry(&self, queue: &mut QueueGuard<'_, usize, Turn>) {
-        queue.notify_to_retry(self, 0, &self.fairness, |_, _| false);
+        queue.notify_to_retry(self, 0, &self.fairness, |_, _, _| false);
     }
 }
 

@@ -193,7 +193,7 @@ impl RawRwLock {
         let mut holders = self.state.fetch_sub(released, AcqRel) - released;
         let hands_over = **queue > 0;
         if !hands_over && holders & HOLDERS == 0 {
-            queue.notify_to_retry(self, 0, &self.fairness, |_, request| {
+            queue.notify_to_retry(self, 0, &self.fairness, |_, request, _| {
                 holders |= request.share;
                 false
             });

@@ -1,7 +1,7 @@
 //! Waiting for a future.
 
 use std::mem::ManuallyDrop;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, RawWakerVTable, Wake, Waker};
@@ -24,7 +24,7 @@ impl Wake for Woken {
     }
 }
 
-/// The waker of the first poll. It is on the stack, and makes the real one only if the future clones or wakes it.
+/// The waker that a future is lent. It is on the stack, and makes the real one only if the future clones or wakes it.
 #[derive(Default)]
 struct LazyWaker(OnceLock<Arc<Woken>>);
 
@@ -61,26 +61,17 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let (lazy, mut future) = (LazyWaker::default(), pin!(future.into_future()));
     // SAFETY: the functions are those of a `LazyWaker`, which is `Sync` and outlasts this waker.
     let waker = ManuallyDrop::new(unsafe { Waker::new(ptr::from_ref(&lazy).cast(), &LazyWaker::VTABLE) });
-    match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-        Poll::Ready(output) => output,
-        Poll::Pending => wait_and_poll(future, lazy.get()),
-    }
-}
-
-#[track_caller]
-fn wait_and_poll<F: Future>(mut future: Pin<&mut F>, woken: &Arc<Woken>) -> F::Output {
-    let (wait, waker) = (Wait::cancellable(Reason::Future), Waker::from(Arc::clone(woken)));
     loop {
-        let mut woken = woken.0.lock();
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        let mut woken = lazy.get().0.lock();
         if std::mem::take(&mut *woken) {
             // A future that wakes itself is yielding.
             drop(woken);
             super::yield_now();
         } else {
-            woken.wait(&wait);
-        }
-        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return output;
+            woken.wait(&Wait::cancellable(Reason::Future));
         }
     }
 }

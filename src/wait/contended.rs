@@ -39,7 +39,7 @@ pub(crate) enum Choice {
 impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     /// Sees to it that some waiter tries again as soon as the thread of any is free.
     ///
-    /// `serve` is shown the waiters that are chosen singly. If it does the waiter's operation and gives true, nobody
+    /// `serve` is shown the waiters that are chosen singly, and whether each is on the calling thread. If it does the waiter's operation and gives true, nobody
     /// else is notified, and the result is true as well.
     #[inline(always)]
     pub(crate) fn notify_to_retry<C: Contended<S, T, LISTS>>(
@@ -47,7 +47,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         primitive: &C,
         list: usize,
         fairness: &Fairness,
-        mut serve: impl FnMut(&mut S, &mut T) -> bool,
+        mut serve: impl FnMut(&mut S, &mut T, bool) -> bool,
     ) -> bool {
         assert!(self.locks(primitive.queue()));
         let (mut fairness, mut on_busy_thread) = (Some(fairness), None);
@@ -70,7 +70,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
                     continue;
                 }
                 C::on_notify(self, payload);
-                if serve(self, payload) {
+                if serve(self, payload, entry.waiter().remote_mailbox().is_none()) {
                     return true;
                 }
                 let waiter = entry.waiter();

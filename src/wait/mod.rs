@@ -28,7 +28,7 @@ pub(crate) use contended::{Choice, Contended};
 pub(crate) use fairness::Fairness;
 pub(crate) use latch::Latch;
 pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below, share_thread};
-pub(crate) use park::sleep;
+pub(crate) use park::{parks_thread, sleep};
 pub(crate) use queue::{QueueGuard, Unlock, WaitQueue};
 pub(crate) use request::{Deadline, Miss, Reason, Site, Wait};
 pub(crate) use simulation::Simulation;

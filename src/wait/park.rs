@@ -29,6 +29,12 @@ pub(super) fn new_waiter() -> Waiter {
     })
 }
 
+/// Whether a wait of the calling code would park its thread, and not a fiber.
+#[inline]
+pub(crate) fn parks_thread() -> bool {
+    LocalScheduler::with_current(|scheduler| scheduler.is_none()) || context::holds_thread()
+}
+
 /// Waits until the wait is decided and its winner has let go of the waiter. Gives the arm that was notified. It never
 /// unwinds: the caller throws a cancellation once it has left its queues.
 ///

@@ -149,11 +149,6 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         self.list(list).first().is_some()
     }
 
-    #[inline(always)]
-    pub(crate) fn has_several_waiters(&self, list: usize) -> bool {
-        self.list(list).has_several()
-    }
-
     pub(super) fn waiters(&self, list: usize) -> impl Iterator<Item = &Waiter> {
         // SAFETY: the entries are in the list.
         self.inner.lists[list].iter().map(|entry| unsafe { entry.waiter() })

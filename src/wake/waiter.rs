@@ -190,7 +190,7 @@ impl Waiter {
 
     /// The mailbox through which a wake from the calling thread would go, if any.
     #[inline]
-    pub(super) fn remote_mailbox(&self) -> Option<*const Mailbox> {
+    pub(crate) fn remote_mailbox(&self) -> Option<*const Mailbox> {
         match self.target {
             Target::Fiber { queue, mailbox } if queue != ReadyQueue::current() => Some(mailbox),
             _ => None,

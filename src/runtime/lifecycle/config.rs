@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::affinity::{Affinity, UsableCores};
 use crate::fiber::StackSize;
 use crate::runtime::inspect::Observer;
+use crate::sys::affinity::allowed_cores;
 use crate::sys::own_parallelism;
 
 const MAX_WORKERS: usize = 4096;
@@ -60,16 +61,16 @@ pub(in crate::runtime) fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 
-/// How many workers can run at once, if they are confined to `cores`.
-pub(in crate::runtime) fn count_cores(cores: Option<&UsableCores>) -> usize {
-    cores.map_or_else(own_parallelism, |cores| cores.parallelism)
+/// How many cores the workers share. Unlike their default number, this ignores a quota, which is slow to read.
+pub(in crate::runtime) fn count_allowed_cores(cores: Option<&UsableCores>) -> usize {
+    cores.map_or_else(|| allowed_cores().map_or_else(|_| own_parallelism(), |it| it.len()), |cores| cores.parallelism)
 }
 
 impl Config {
     /// Checks every setting, and gives the number of workers and the stack size.
     pub(in crate::runtime) fn validate(&self, cores: Option<&UsableCores>) -> io::Result<(usize, StackSize)> {
         let from_environment = || std::env::var("MARLINE_WORKERS").ok()?.trim().parse().ok().filter(|&n| n > 0);
-        let core_count = || count_cores(cores).min(MAX_WORKERS);
+        let core_count = || cores.map_or_else(own_parallelism, |cores| cores.parallelism).min(MAX_WORKERS);
         let workers =
             if self.simulate.is_some() { 0 } else { self.workers.or_else(from_environment).unwrap_or_else(core_count) };
         if workers > MAX_WORKERS {

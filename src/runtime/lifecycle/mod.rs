@@ -12,7 +12,7 @@ pub use affinity::Affinity;
 pub(super) use affinity::{HelperThreads, UsableCores};
 pub(super) use cancel_roots::CancelRoots;
 pub(crate) use config::Config;
-pub(super) use config::{ThreadHook, count_cores};
+pub(super) use config::{ThreadHook, count_allowed_cores};
 pub(crate) use low_priority::at_ordinary_priority;
 pub(super) use low_priority::{LowPriority, Starter};
 pub use task_count::Metrics;

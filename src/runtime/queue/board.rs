@@ -8,10 +8,14 @@
 //! Only idle workers look here, so a poster must be able to finish with no help. Model: `models::board`.
 
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use super::job::{Job, JobRef};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
+
+/// Help cannot pay for itself in a loop that is shorter than this.
+pub(crate) const BRIEF: Duration = Duration::from_micros(5);
 
 pub(crate) struct Board {
     /// Null while the board is free.
@@ -20,6 +24,8 @@ pub(crate) struct Board {
     places: AtomicIsize,
     /// Tells one posting from the next. It is only a hint.
     serial: AtomicUsize,
+    /// The serial of the last job that has expected to end before help could pay. That is a hint too.
+    brief: AtomicUsize,
 }
 
 /// The use of a board, which is free again when this is dropped.
@@ -30,7 +36,12 @@ pub(crate) struct Posting<'a> {
 
 impl Board {
     pub(crate) fn new() -> Board {
-        Board { job: AtomicPtr::new(ptr::null_mut()), places: AtomicIsize::new(0), serial: AtomicUsize::new(0) }
+        Board {
+            job: AtomicPtr::new(ptr::null_mut()),
+            places: AtomicIsize::new(0),
+            serial: AtomicUsize::new(0),
+            brief: AtomicUsize::new(0),
+        }
     }
 
     /// Lets `places` workers run `job`, unless the board is in use. The caller then notifies the sleepers.
@@ -54,6 +65,14 @@ impl Board {
 
     pub(crate) fn serial(&self) -> usize {
         self.serial.load(Relaxed)
+    }
+
+    pub(crate) fn note_brief(&self) {
+        self.brief.store(self.serial(), Relaxed);
+    }
+
+    pub(crate) fn is_brief(&self) -> bool {
+        self.brief.load(Relaxed) == self.serial()
     }
 
     pub(crate) fn take_place(&self) -> Option<JobRef> {

@@ -38,7 +38,7 @@ pub(crate) struct SharedQueues {
     /// Jobs for the first guest.
     pub(super) main: Inbox,
     pub(super) deferred: CachePadded<PerPriority<DeferredJobs>>,
-    pub(super) board: CachePadded<Board>,
+    pub(crate) board: CachePadded<Board>,
     pub(super) habits: Box<Habits>,
     pub(super) victims: Victims,
     /// How many workers are being kept free for `High` tasks.

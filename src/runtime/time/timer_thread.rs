@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::Chore;
-use crate::base::{Defer, IgnorePoison, TimerKey, TimerMap, back_off_until};
+use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap, back_off_until};
 use crate::context::Region;
 use crate::runtime::lifecycle::{HelperThreads, at_ordinary_priority};
 use crate::shim;
@@ -52,7 +52,7 @@ pub(super) struct AlarmKey {
 struct Shard {
     /// The earliest deadline. Written under the lock.
     next: AtomicU64,
-    alarms: Mutex<Alarms>,
+    alarms: SpinLock<Alarms>,
 }
 
 #[derive(Default)]
@@ -89,15 +89,9 @@ fn own_shard() -> usize {
     SHARD.with(|&shard| shard)
 }
 
-impl Shard {
-    fn alarms(&self) -> MutexGuard<'_, Alarms> {
-        self.alarms.lock().ignore_poison()
-    }
-}
-
 impl TimerThread {
     pub(in crate::runtime) fn new(threads: HelperThreads) -> Arc<TimerThread> {
-        let shard = |_| CachePadded::new(Shard { next: AtomicU64::new(NEVER), alarms: Mutex::default() });
+        let shard = |_| CachePadded::new(Shard { next: AtomicU64::new(NEVER), alarms: SpinLock::default() });
         Arc::new(TimerThread {
             shards: (0..SHARDS).map(shard).collect(),
             origin: Instant::now(),
@@ -118,7 +112,7 @@ impl TimerThread {
 
     /// Changes a shard's alarms, and publishes its next deadline.
     fn edit<R>(&self, shard: &Shard, change: impl FnOnce(&mut Alarms) -> R) -> R {
-        let mut alarms = shard.alarms();
+        let mut alarms = shard.alarms.lock();
         let result = change(&mut alarms);
         shard.next.store(alarms.pending.next_deadline().map_or(NEVER, |at| self.nanos(at)), SeqCst);
         result
@@ -139,7 +133,7 @@ impl TimerThread {
         let _withdraw = Defer(|| {
             if !self.withdraw(key) {
                 let address = NonNull::from(region).addr().get();
-                back_off_until(|| !self.shards[key.shard].alarms().cancelling.contains(&address));
+                back_off_until(|| !self.shards[key.shard].alarms.lock().cancelling.contains(&address));
             }
         });
         match self.wake_by(deadline) {
@@ -274,7 +268,7 @@ impl TimerThread {
                 let wakes = WakeList::new();
                 // SAFETY: the region does not end while it is listed as being cancelled.
                 unsafe { region.as_ref() }.cancel_into(&wakes);
-                shard.alarms().cancelling.retain(|&address| address != region.addr().get());
+                shard.alarms.lock().cancelling.retain(|&address| address != region.addr().get());
             }
             Some(Alarm::Chore(chore)) => {
                 if let Some(chore) = chore.upgrade().filter(|_| !self.is_stopping.load(SeqCst))
@@ -288,7 +282,7 @@ impl TimerThread {
     }
 
     pub(in crate::runtime) fn has_timeouts(&self) -> bool {
-        let has_timeout = |shard: &Shard| shard.alarms().pending.values().any(|it| matches!(it, Alarm::Cancel(_)));
+        let has_timeout = |shard: &Shard| shard.alarms.lock().pending.values().any(|it| matches!(it, Alarm::Cancel(_)));
         self.shards.iter().any(|shard| shard.next.load(SeqCst) != NEVER && has_timeout(shard))
     }
 

@@ -110,7 +110,7 @@ impl Worker {
             let is_early = lone_task_seen.is_none_or(|at| *now < at + PATIENCE_WITH_SPAWNER);
             let (next, has_left_task) =
                 self.queues.taking_lone_tasks(!is_early, || self.next_in_order(RunningStack::InUse, true));
-            let next = next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted()).map(Next::Start));
+            let next = next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted(*now)).map(Next::Start));
             if next.is_some() {
                 return next;
             }

@@ -45,8 +45,9 @@ pub(in crate::runtime) struct LocalQueues {
     /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
     extra_wakes: Cell<usize>,
     lone_tasks: Cell<steal::LoneTasks>,
-    /// The serials of the postings that it has last seen on the board, and last run.
-    postings: Cell<(usize, usize)>,
+    /// The serial of the last posting that it has seen on the board, and since when. That of the last that it has run.
+    posting_seen: Cell<Option<(usize, Instant)>>,
+    posting_run: Cell<usize>,
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
     random: Cell<u32>,
@@ -73,7 +74,8 @@ impl LocalQueues {
             batch: StealBatch::new(),
             extra_wakes: Cell::new(0),
             lone_tasks: Cell::new(steal::LoneTasks::Leave),
-            postings: Cell::new((0, 0)),
+            posting_seen: Cell::new(None),
+            posting_run: Cell::new(0),
             next_victim: Cell::new(index.unwrap_or(0)),
             // An address is a seed that differs from worker to worker.
             random: Cell::new((Arc::as_ptr(&own.handle).addr() >> 4) as u32),

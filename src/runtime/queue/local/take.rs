@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::LocalQueues;
 use crate::context::Priority;
-use crate::runtime::queue::JobRef;
 use crate::runtime::queue::handle::steal_with;
+use crate::runtime::queue::{BRIEF, JobRef};
 use crate::wait::LocalScheduler;
 
 use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
@@ -176,15 +176,22 @@ impl LocalQueues {
     pub(super) fn new_posting(&self) -> Option<usize> {
         let board = &self.shared.board;
         let is_open = board.places() > 0 && self.index.is_some() && self.takes_shared(Priority::Normal);
-        is_open.then(|| board.serial()).filter(|&serial| serial != self.postings.get().1)
+        is_open.then(|| board.serial()).filter(|&serial| serial != self.posting_run.get())
     }
 
-    /// Takes a place on the board, for a job that was there at the last look too. A loop that is over sooner than that
-    /// would only have to wait for its helpers.
-    pub(in crate::runtime) fn take_posted(&self) -> Option<JobRef> {
-        let (serial, (seen, run)) = (self.new_posting()?, self.postings.get());
-        self.postings.set((serial, if serial == seen { serial } else { run }));
-        (serial == seen).then(|| self.shared.board.take_place())?
+    /// Takes a place on the board, for a job that was there at an earlier look too, and has not ended as soon as it may
+    /// have expected to. A short loop would only have to wait for its helpers.
+    pub(in crate::runtime) fn take_posted(&self, now: Instant) -> Option<JobRef> {
+        let (serial, board) = (self.new_posting()?, &self.shared.board);
+        let Some((_, since)) = self.posting_seen.get().filter(|&(seen, _)| seen == serial) else {
+            self.posting_seen.set(Some((serial, now)));
+            return None;
+        };
+        if board.is_brief() && now < since + BRIEF {
+            return None;
+        }
+        self.posting_run.set(serial);
+        board.take_place()
     }
 
     /// Takes the next child of a scope for its owner to run in place, unless more important work is at hand. The
