@@ -177,21 +177,17 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 /// A connection whose reads and writes park only their task, and are cancellation points.
-///
-/// Each begins with a yield. `block_on` does not wait for a socket that is ready, so a fast client would otherwise keep
-/// the worker from every other connection on it.
+
 struct Socket(Async<TcpStream>);
 
 impl Read for &Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        marline::yield_now();
         block_on(self.0.read_with(|mut stream| stream.read(buffer)))
     }
 }
 
 impl Write for &Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        marline::yield_now();
         block_on(self.0.write_with(|mut stream| stream.write(bytes)))
     }
 

@@ -1,5 +1,6 @@
 //! What the OS knows about this process.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, io, mem};
@@ -42,15 +43,35 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
 
 /// Keeps the calling thread, and those it starts, on `count` cores: the worker count of a peer that has only threads.
 pub fn confine_to_cores(count: usize) {
+    confine_to_range(0..count);
+}
+
+/// As [`confine_to_cores`], with these positions among the cores that the thread may use.
+pub fn confine_to_range(cores: Range<usize>) {
     // SAFETY: an all-zero `cpu_set_t` is the empty set, each call is given the set's true size, and every index is
     // below `CPU_SETSIZE`.
     unsafe {
         let (mut allowed, mut chosen): (libc::cpu_set_t, libc::cpu_set_t) = mem::zeroed();
         let size = size_of::<libc::cpu_set_t>();
         assert_eq!(libc::sched_getaffinity(0, size, &mut allowed), 0, "{}", io::Error::last_os_error());
-        for core in (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &allowed)).take(count) {
+        for core in (0..libc::CPU_SETSIZE as usize)
+            .filter(|&core| libc::CPU_ISSET(core, &allowed))
+            .take(cores.end)
+            .skip(cores.start)
+        {
             libc::CPU_SET(core, &mut chosen);
         }
         assert_eq!(libc::sched_setaffinity(0, size, &chosen), 0, "{}", io::Error::last_os_error());
+    }
+}
+
+/// Lets the process open as many files as the system allows it.
+pub fn raise_file_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for reading and writing.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0, "{}", io::Error::last_os_error());
+        limit.rlim_cur = limit.rlim_max;
+        assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &limit), 0, "{}", io::Error::last_os_error());
     }
 }

@@ -3,8 +3,10 @@
 //! It brings the named targets, or else all, up to date by the rules in `Buildfile`:
 //!
 //! ```text
-//! # A target, its inputs, and the shell commands that make it.
-//! app: main.o util.o
+//! # At most two of the rules that name this pool run at once, whatever JOBS is.
+//! pool links 2
+//! # A target, its inputs, its pools, and the shell commands that make it.
+//! app: main.o util.o | links
 //!     cc -o app main.o util.o
 //! main.o: main.c util.h
 //!     cc -c main.c
@@ -111,7 +113,9 @@ fn make(arguments: &Arguments) -> Result<ExitCode> {
     for (file, node) in rules.files.iter().zip(&nodes) {
         let Some(node) = *node else { continue };
         file.inputs.iter().filter_map(|&input| nodes[input]).for_each(|input| graph.edge(input, node));
+        file.pools.iter().for_each(|pool| graph.uses(node, pool));
     }
+    rules.pools.iter().for_each(|&(name, size)| graph.pool(name, size));
     graph.limit(arguments.jobs.get());
     let graph = graph.build()?;
 

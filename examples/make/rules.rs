@@ -11,6 +11,7 @@ pub struct File<'text> {
     pub path: &'text str,
     pub has_rule: bool,
     pub inputs: Vec<FileId>,
+    pub pools: Vec<&'text str>,
     pub commands: Vec<&'text str>,
 }
 
@@ -18,6 +19,8 @@ pub struct File<'text> {
 pub struct Rules<'text> {
     /// In the order in which they are first mentioned.
     pub files: Vec<File<'text>>,
+    /// Each with its size.
+    pub pools: Vec<(&'text str, usize)>,
     ids: HashMap<&'text str, FileId>,
 }
 
@@ -33,6 +36,12 @@ impl<'text> Rules<'text> {
             if line.starts_with([' ', '\t']) {
                 let target: FileId = current.ok_or_else(|| format!("{number}: a command comes before any target"))?;
                 rules.files[target].commands.push(content);
+            } else if let ["pool", name, size] = content.split_whitespace().collect::<Vec<_>>()[..]
+                && !content.contains(':')
+            {
+                let size = size.parse().map_err(|_| format!("{number}: the size of pool {name} is not a number"))?;
+                rules.pools.push((name, size));
+                current = None;
             } else {
                 current = Some(rules.add_rule(content).map_err(|error| format!("{number}: {error}"))?);
             }
@@ -50,6 +59,8 @@ impl<'text> Rules<'text> {
         if std::mem::replace(&mut self.files[target].has_rule, true) {
             return Err(format!("{path} has a rule already"));
         }
+        let (inputs, pools) = inputs.split_once('|').unwrap_or((inputs, ""));
+        self.files[target].pools = pools.split_whitespace().collect();
         self.files[target].inputs = inputs.split_whitespace().map(|input| self.id_of(input)).collect();
         Ok(target)
     }

@@ -27,6 +27,15 @@ fn makes_inputs_first_and_then_only_what_is_out_of_date() {
     dir.run("make", &[]).assert_prints("[1/1] app\n");
 }
 
+/// `mkdir` fails if the other link has not yet removed the folder.
+#[test]
+fn the_rules_of_a_pool_take_turns() {
+    let dir = Sandbox::new("make-pool");
+    let link = |name| format!("{name}: | links\n  mkdir busy\n  echo x> {name}\n  rmdir busy\n");
+    dir.write("Buildfile", &format!("pool links 1\n{}", ["a", "b", "c", "d"].map(link).concat()));
+    dir.run("make", &["-j8"]).assert_prints("[1/4] a\n[2/4] b\n[3/4] c\n[4/4] d\n");
+}
+
 #[test]
 fn draws_what_it_would_make() {
     let dir = Sandbox::new("make-dot");
@@ -49,6 +58,8 @@ fn names_what_is_wrong() {
         ("  echo", "Buildfile:1: a command comes before any target"),
         ("a b: c", "Buildfile:1: a rule has exactly one target"),
         ("a:\n\na:", "Buildfile:3: a has a rule already"),
+        ("pool links many", "Buildfile:1: the size of pool links is not a number"),
+        ("a: | links\n  echo", r#"uses pool "links", which is not declared"#),
         ("a: gone", "make: gone: no such file, and no rule to make it"),
         ("a: b\nb: a", r#"cycle: "a" -> "b" -> "a""#),
         ("a:\n  exit 3", "make: a: `exit 3` failed"),

@@ -63,6 +63,7 @@ mod run;
 mod rw_lock;
 mod scheduler;
 mod scope;
+mod select;
 mod semaphore;
 mod shutdown;
 mod simulate;

@@ -95,6 +95,12 @@ impl Worker {
         })
     }
 
+    /// Whether another fiber of this thread could run in place of the running one. In a simulation this is false.
+    #[inline]
+    pub(crate) fn has_ready_neighbour() -> bool {
+        Worker::with_current(|worker| worker.is_some_and(|it| !it.ready().is_empty() && it.may_step_aside()))
+    }
+
     fn attend_to_others(&self) {
         if !self.may_step_aside() {
             return;

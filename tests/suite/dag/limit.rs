@@ -161,3 +161,21 @@ fn a_scheduler_that_has_shut_down_refuses_every_node_without_nesting_calls() {
         assert!(message.contains("the scheduler's shutdown cancelled some of its tasks"), "{message}");
     });
 }
+
+#[test]
+fn a_node_that_frees_a_transient_value_goes_first_unless_costs_say_otherwise() {
+    let order = |cost| {
+        let (order, mut graph) = (&Mutex::new(String::new()), Dag::builder());
+        for _ in 0..3 {
+            let load = graph.node("load", |_| order.lock().push('L'));
+            let turn = graph.then(load, "turn", |()| order.lock().push('t'));
+            graph.then(turn, "save", |()| order.lock().push('s'));
+            [load, turn].into_iter().for_each(|node| graph.transient(node));
+            graph.cost(load, cost);
+        }
+        graph.limit(1);
+        graph.build().unwrap().run(&()).unwrap();
+        order.lock().clone()
+    };
+    each_pool(|_| assert_eq!([Duration::ZERO, BRIEF].map(order), ["LtsLtsLts", "LLLtststs"]));
+}

@@ -4,6 +4,7 @@ mod building;
 mod failures;
 mod limit;
 mod options;
+mod pools;
 mod resources;
 mod shapes;
 mod transient;

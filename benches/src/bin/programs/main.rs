@@ -17,6 +17,7 @@ mod job;
 mod measure;
 mod options;
 mod permits;
+mod server;
 mod shapes;
 mod stages;
 mod syscalls;
@@ -49,6 +50,7 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "consumers", modes: ALSO_SIMULATED, run: consumers::run },
     Workload { name: "stages-equal", modes: COMPUTED, run: stages::equal },
     Workload { name: "stages-uneven", modes: COMPUTED, run: stages::uneven },
+    Workload { name: "server", modes: &[(Computing, &[1])], run: server::run },
     Workload { name: "frames", modes: COMPUTED, run: frames::run },
     Workload { name: "counts-loop", modes: COUNTED, run: counts::parallel_loop },
     Workload { name: "counts-tree", modes: COUNTED, run: counts::tree },
