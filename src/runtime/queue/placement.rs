@@ -137,6 +137,7 @@ impl Placement {
     }
 
     fn take(&self, view @ (own, shared): Viewpoint<'_>, candidate: Candidate, now: Instant) -> Option<JobRef> {
+        let load = Load::own(own, candidate.kind);
         let job = self
             .may_start(view, candidate)
             .then(|| shared.deferred[candidate.priority].pop(candidate.lane, now))
@@ -152,7 +153,6 @@ impl Placement {
         // The next job is not kept in vain for the workers that should have taken this one.
         if candidate.waited >= PATIENCE {
             let lag = if candidate.is_overdue() { Lag::Stuck } else { Lag::Slow };
-            let load = Load::own(own, candidate.kind);
             others(view).filter(|it| load.exceeds(it, candidate.kind)).for_each(|it| it.residents.raise_lag(lag));
         }
         job
