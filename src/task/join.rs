@@ -99,33 +99,50 @@ where
     // SAFETY: it has just been made with one.
     let fork = unsafe { second.fork() };
     // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
-    let first = unsafe {
+    unsafe {
         context::set_current(&fork.region);
         if forks.push((&raw const second).cast()) && !IS_SPARE {
             Worker::answer_current_attention();
         }
-        let first = unwind::catch(a);
-        // Unlike the call above, this one is needed for safety: it waits for any thief that is still reading the fork.
-        if forks.pop(fork) {
+    }
+    let pop = || {
+        // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for any
+        // thief that is still reading the fork.
+        if unsafe { forks.pop(fork) } {
             Worker::answer_current_attention();
         }
-        first
     };
-    match first {
-        // No flag is set, so the fork was not queued and the first closure has left nothing in the region. The second
-        // can use the same one.
-        Ok(first) if fork.region.is_untouched() => {
-            // SAFETY: the fork is in no list and no queue.
-            let end = Defer(|| unsafe { fork::end(fork, parent) });
-            // SAFETY: nobody else has the closure, and this is its only use.
-            let results = (first, unsafe { second.side.take_closure() }());
-            drop(end);
-            cancel::checkpoint_if_cut_short(&fork.region);
-            results
+    // Popping on each path spares the usual one a test of which it is.
+    let first = match unwind::catch(a) {
+        Ok(first) => {
+            pop();
+            // No flag is set, so the fork was not queued and the first closure has left nothing in the region. The
+            // second can use the same one.
+            if fork.region.is_untouched() {
+                // SAFETY: the fork is in no list and no queue.
+                let end = Defer(|| unsafe { fork::end(fork, parent) });
+                // SAFETY: nobody else has the closure, and this is its only use.
+                let results = (first, unsafe { second.side.take_closure() }());
+                if fork.region.is_untouched() && parent.env().interruptible.is_none() {
+                    // Nothing is left to clean up, and nothing can have cut either closure short.
+                    std::mem::forget(end);
+                    // SAFETY: `parent` was current before the fork's region, which is not used again.
+                    unsafe { context::set_current(parent) };
+                } else {
+                    drop(end);
+                    cancel::checkpoint_if_cut_short(&fork.region);
+                }
+                return results;
+            }
+            Ok(first)
         }
-        // SAFETY: the fork's region is current, and the fork has been popped.
-        first => unsafe { finish(&second, site, first) },
-    }
+        Err(payload) => {
+            pop();
+            Err(payload)
+        }
+    };
+    // SAFETY: the fork's region is current, and the fork has been popped.
+    unsafe { finish(&second, site, first) }
 }
 
 /// Gets the second result when that takes more than a call.
