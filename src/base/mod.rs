@@ -4,6 +4,7 @@ mod biased_lock;
 mod priority;
 mod spin;
 mod timer_map;
+pub(crate) mod tuning;
 mod update;
 
 use std::io::Write;

@@ -25,6 +25,7 @@ use super::shape::Shape;
 use super::transient::Transients;
 use super::values::Value;
 use super::{Inputs, Outputs, RunError};
+use crate::base::tuning::FAN_LEN;
 use crate::base::{Defer, IgnorePoison};
 use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
@@ -32,9 +33,6 @@ use crate::task::{self, Scope};
 
 /// A node's closure, with its types erased.
 pub(super) type Work<'env, C> = Box<dyn Fn(&Inputs<'_, C>) -> Result<Value, Cause> + Send + Sync + 'env>;
-
-/// More dependents than this make a fan.
-const FEW: usize = 8;
 
 #[derive(PartialEq)]
 pub(super) enum OnFailure {
@@ -169,7 +167,7 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
             let dependents = if self.execute(scope, node) { shape.dependents(node) } else { &[] };
             uncounted += 1;
             let mut next = None;
-            if dependents.len() > FEW {
+            if dependents.len() > FAN_LEN {
                 self.spread(scope, fan.insert(Fan::new(dependents)));
             } else if !dependents.is_empty() {
                 let twin = fan.as_ref().and_then(|fan| fan.claim_if(|it| shape.dependents(it).iter().eq(dependents)));

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Dump;
 use super::snapshot::Entry;
+use crate::base::tuning::STALL;
 use crate::base::{IgnorePoison, warn};
 use crate::context::{cancel, unwind};
 use crate::runtime::{self, HeldLoop, Progress, Role, Runtime};
@@ -17,7 +18,6 @@ use crate::task::{TaskId, inspect};
 /// How long a stall must last, and what to call then.
 pub(crate) type OnStall = (Duration, Arc<dyn Fn(&Dump) + Send + Sync>);
 
-const DEFAULT_AFTER: Duration = Duration::from_secs(10);
 const DUMPS_PER_STALL: u32 = 5;
 const LOOKS_PER_DUMP: u32 = 4;
 /// A dump holds the workers up for about a quarter of a microsecond for each stack. So the time between two is at least
@@ -73,12 +73,12 @@ impl StallWatcher {
     }
 
     fn after(&self) -> Duration {
-        self.on_stall.as_ref().map_or(DEFAULT_AFTER, |(after, _)| *after)
+        self.on_stall.as_ref().map_or(STALL, |(after, _)| *after)
     }
 
     /// The time between two looks.
     pub(crate) fn period(&self) -> Duration {
-        (self.after().min(DEFAULT_AFTER) / (DUMPS_PER_STALL * LOOKS_PER_DUMP)).max(Duration::from_millis(1))
+        (self.after().min(STALL) / (DUMPS_PER_STALL * LOOKS_PER_DUMP)).max(Duration::from_millis(1))
     }
 
     /// The timer thread's step. Says when to take the next, unless a thread that goes to work will ask for it.
@@ -212,7 +212,7 @@ impl State {
     fn update(&mut self, progress: Vec<Progress>, now: Instant, period: Duration) {
         let elapsed = self.last_look.replace(now).map_or(period, |last| now - last);
         let last_look = self.clock;
-        self.clock += elapsed.min(period + DEFAULT_AFTER / DUMPS_PER_STALL);
+        self.clock += elapsed.min(period + STALL / DUMPS_PER_STALL);
         let mut earlier = std::mem::take(&mut self.threads).into_iter();
         for progress in progress {
             let is_unchanged = |it: &Thread| (it.progress.role, it.progress.events) == (progress.role, progress.events);

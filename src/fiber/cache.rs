@@ -6,9 +6,7 @@ use std::ops::Deref;
 
 use super::pool::StackPool;
 use super::stack::{Stack, StackSize};
-
-/// A cache that has this many gives half of them back to the pool.
-const CAPACITY: usize = 64;
+use crate::base::tuning::CACHED_STACKS;
 
 pub(crate) struct StackCache<P: Deref<Target = StackPool>> {
     pool: P,
@@ -32,7 +30,7 @@ impl<P: Deref<Target = StackPool>> StackCache<P> {
 
     /// Fetches from one to `at_most` stacks from the pool. After an error it may still have fetched some.
     pub(crate) fn refill(&self, size: StackSize, at_most: usize) -> io::Result<()> {
-        self.pool.take_run(size, at_most.clamp(1, CAPACITY), |stack| self.free.borrow_mut().push(stack))
+        self.pool.take_run(size, at_most.clamp(1, CACHED_STACKS), |stack| self.free.borrow_mut().push(stack))
     }
 
     /// The most recently used stack if it has this size, and otherwise one from the pool.
@@ -48,8 +46,8 @@ impl<P: Deref<Target = StackPool>> StackCache<P> {
     /// The stack came from this cache and nothing on it is needed. The thread leaves it before it next uses the cache.
     #[inline]
     pub(crate) unsafe fn put(&self, stack: Stack) {
-        if self.free.borrow().len() >= CAPACITY {
-            self.shrink_to(CAPACITY / 2);
+        if self.free.borrow().len() >= CACHED_STACKS {
+            self.shrink_to(CACHED_STACKS / 2);
         }
         self.free.borrow_mut().push(stack);
     }
@@ -78,11 +76,11 @@ mod tests {
     fn a_full_cache_shares_half_and_a_dropped_one_shares_all() {
         let pool = StackPool::new(None);
         let cache = StackCache::new(&pool);
-        let stacks: Vec<_> = (0..=CAPACITY).map(|_| cache.take(StackSize::default()).unwrap()).collect();
+        let stacks: Vec<_> = (0..=CACHED_STACKS).map(|_| cache.take(StackSize::default()).unwrap()).collect();
         // SAFETY: the stacks came from the cache, and nothing has run on them.
         stacks.into_iter().for_each(|stack| unsafe { cache.put(stack) });
-        assert_eq!(pool.warm(), CAPACITY / 2);
+        assert_eq!(pool.warm(), CACHED_STACKS / 2);
         drop(cache);
-        assert_eq!(pool.warm(), CAPACITY + 1);
+        assert_eq!(pool.warm(), CACHED_STACKS + 1);
     }
 }

@@ -5,18 +5,14 @@ use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::raw;
 use super::slabs::{Slabs, Vacancy};
 use super::stack::{Stack, StackSize};
 use crate::base::IgnorePoison;
+use crate::base::tuning::{IDLE_PERIOD, TRIM_BATCH};
 use crate::sys;
-
-/// A stack that nobody has wanted for this long gives up its memory.
-const IDLE_PERIOD: Duration = Duration::from_millis(250);
-/// How many stacks one call gives back, which bounds the pause.
-const TRIM_BATCH: usize = 256;
 
 #[derive(Default)]
 struct Class {

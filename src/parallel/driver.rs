@@ -19,31 +19,21 @@ use std::panic::Location;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::merge::Needs;
 use super::ranges::Ranges;
 use crate::base::Defer;
+use crate::base::tuning::{
+    BLOCKS, CHEAP_RUN, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, RUN_GROWTH, WAKE_BRANCHES, WAKE_TIME,
+};
 use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
-use crate::runtime::{self, BRIEF, HeldLoop, Runtime, WatchedLoop, Worker};
+use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
 use crate::task::{join_helper, stack, with_crew};
 use crate::wait::Site;
-use crate::wake::WAKE_BRANCHES;
 
-/// The fewest blocks of a loop that has as many items. This bounds both the imbalance and the delay of a cancellation.
-const BLOCKS: usize = 1000;
-/// How many items may be in flight for each worker, unless a limit is given.
-const RUNNERS_PER_WORKER: usize = 4;
-
-/// The longest block of a loop that may end early, and so may be endless.
-const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
-/// A claim costs as much as a hundred vectorised items. So a runner that finds a short loop's blocks cheap claims as
-/// many as take this long, with at most this many items.
-const CHEAP_RUN: (Duration, usize) = (Duration::from_micros(if cfg!(debug_assertions) { 30 } else { 2 }), 256);
-/// How much longer a run may be than the last, which is all that the runner has seen of the items' cost.
-const RUN_GROWTH: usize = 16;
 /// How many regions may nest on a thread's own stack, whose size is not known, before a loop moves off it.
 const DEEPEST_ON_THREAD_STACK: usize = 16;
 
@@ -82,7 +72,7 @@ impl Plan<'_> {
 
     /// How many items may be in flight.
     pub(super) fn runners(&self) -> usize {
-        self.limit.unwrap_or_else(|| RUNNERS_PER_WORKER * runtime::with_current(count_workers))
+        self.limit.unwrap_or_else(|| IN_FLIGHT_PER_WORKER * runtime::with_current(count_workers))
     }
 }
 
@@ -182,7 +172,7 @@ impl<'a> Loop<'a> {
         let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
         let blocks = blocks.max(1);
 
-        let limit = plan.limit.unwrap_or(RUNNERS_PER_WORKER * workers);
+        let limit = plan.limit.unwrap_or(IN_FLIGHT_PER_WORKER * workers);
         // Under a limit the runners take turns at the blocks, so nearly every item of a longer cell would be kept
         // apart.
         let cell_log2 = match needs.is_bulky || plan.limit.is_some() || plan.min_len > 1 {
@@ -429,7 +419,7 @@ impl Runner<'_> {
         let (shared, blocks_timed) = (self.shared, self.stride as u32);
         if shared.has_crew.load(Relaxed)
             && blocks_timed > 1
-            && (now - began) * (shared.blocks as u32 / blocks_timed) < BRIEF
+            && (now - began) * (shared.blocks as u32 / blocks_timed) < WAKE_TIME
         {
             shared.runtime.queues.board.note_brief();
         }

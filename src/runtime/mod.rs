@@ -71,7 +71,7 @@ pub(crate) use launch::{install_default, start, with_chosen, with_current, with_
 pub use lifecycle::{Affinity, Metrics};
 pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};
 pub(crate) use memory::chunks;
-pub(crate) use queue::{BRIEF, Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
+pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
 pub(crate) use worker::{ServeResult, Worker, with_fibers};

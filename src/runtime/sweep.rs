@@ -9,12 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::lifecycle::Role;
 use super::{Runtime, Worker};
+use crate::base::tuning::{KEEP_ALIVE, SYSTEM_SLICES};
 use crate::base::{Defer, SpinLock};
 
-/// A wait gets a sweep once it has lasted for a whole period.
-const PERIOD: Duration = Duration::from_millis(10);
-/// A wait that goes on after its sweep gets more, in case a child that was running has queued another.
-const REPEAT: Duration = Duration::from_secs(1);
 /// A sweep is followed by a pause of this many times its length.
 const REST: u32 = 4;
 
@@ -43,7 +40,7 @@ impl Runtime {
         state.all += 1;
         state.recent[0] += 1;
         drop(state);
-        self.timer.schedule(&self.sweep_chore, PERIOD);
+        self.timer.schedule(&self.sweep_chore, SYSTEM_SLICES);
         Defer(move || {
             let mut state = self.cancelled_waits.0.lock();
             let age = (state.period - began_in).min(2) as usize;
@@ -60,7 +57,7 @@ pub(super) fn end_period(runtime: &Weak<Runtime>, now: Instant) -> Option<Durati
     let runtime = runtime.upgrade()?;
     let mut state = runtime.cancelled_waits.0.lock();
     let (has_waits, has_old_waits) = (state.all > 0, state.all > state.recent[0]);
-    let is_repeat_due = state.rested_at.is_none_or(|at| now >= at + REPEAT);
+    let is_repeat_due = state.rested_at.is_none_or(|at| now >= at + KEEP_ALIVE);
     state.is_sweep_wanted = has_old_waits && (state.is_sweep_wanted || state.recent[1] > 0 || is_repeat_due);
     state.recent = [0, state.recent[0]];
     state.period += 1;
@@ -72,7 +69,7 @@ pub(super) fn end_period(runtime: &Weak<Runtime>, now: Instant) -> Option<Durati
             runtime.cancelled_waits.0.lock().is_sweeping = false;
         }
     }
-    has_waits.then_some(PERIOD)
+    has_waits.then_some(SYSTEM_SLICES)
 }
 
 fn sweep(runtime: &Runtime) {

@@ -3,16 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 use std::{io, mem};
 
 use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
 use super::time::TimerThread;
 use crate::base::IgnorePoison;
+use crate::base::tuning::KEEP_ALIVE;
 use crate::fiber::StackSize;
 use crate::sys::fork::generation;
 
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// What std gives a thread.
 const LEAST_STACK: usize = 2 << 20;
 

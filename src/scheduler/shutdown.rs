@@ -1,17 +1,13 @@
 //! Waiting for all of a scheduler's tasks, from wherever the caller is, and ending its threads.
 
-use std::time::Duration;
-
 use super::Handle;
+use crate::base::tuning::PATIENCE_AFTER_PANIC;
 use crate::base::{Defer, warn};
 use crate::diagnostics::Dump;
 use crate::runtime::at_ordinary_priority;
 use crate::task::standby::{drain_thread, standing_by};
 use crate::task::{CallerKind, caller_kind};
 use crate::wait::{Reason, Wait};
-
-/// How long a drop by a panic waits in silence.
-const PATIENCE_AFTER_PANIC: Duration = Duration::from_secs(3);
 
 /// `has_failed` says that a panic or a cancellation is dropping the scheduler.
 pub(super) fn shut_down(scheduler: &Handle, has_failed: bool) {

@@ -9,12 +9,10 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::now;
-
-const LEAST_PATIENCE: Duration = Duration::from_millis(1);
-const PATIENCE_PER_CONTENDER: Duration = Duration::from_micros(100);
+use crate::base::tuning::{PATIENCE_PER_CONTENDER, TIME_SLICE};
 
 /// Counts those who are contending for one lock or channel, whether they are parked or have been woken to try again.
 pub(crate) struct Fairness(AtomicU32);
@@ -42,7 +40,7 @@ impl Fairness {
 
     /// Whether a waiter that has been losing `since` then is starving.
     pub(super) fn has_starved(&self, since: Instant) -> bool {
-        now() - since >= LEAST_PATIENCE.max(PATIENCE_PER_CONTENDER * self.0.load(Relaxed))
+        now() - since >= TIME_SLICE.max(PATIENCE_PER_CONTENDER * self.0.load(Relaxed))
     }
 }
 

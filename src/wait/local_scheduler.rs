@@ -8,6 +8,7 @@ use std::{iter, ptr};
 use super::Wait;
 use super::simulation::{Simulation, next_below};
 use crate::base::spin_until;
+use crate::base::tuning::{CALLS_BEFORE_FIRST_LOOK, DISPATCHES_PER_TICK, LOOKS_BEFORE_PARKING};
 use crate::shim::{self, per_thread};
 use crate::wake::{ReadyQueue, Waiter};
 
@@ -19,14 +20,6 @@ pub(crate) type Suspend = unsafe fn(&Waiter, &Wait<'_>);
 /// Lets the thread's other fibers run if the caller has had its time slice. Gives the number of calls that might wait
 /// before it should be asked again.
 pub(crate) type OfferTurn = fn() -> u8;
-
-/// A fiber that has just got the thread makes this many calls that might wait before the first is an offer. One that
-/// parks at nearly every call thus never reads the clock.
-const CALLS_BEFORE_FIRST_OFFER: u8 = 3;
-/// How many waits in a row may end by polling, before one has to let the worker look at its timers and queues.
-const POLLS_IN_A_ROW: u8 = 32;
-/// How often a polling wait looks: a microsecond or two in all.
-const LOOKS_PER_POLL: usize = 64;
 
 per_thread! {
     static CURRENT: Cell<*const LocalScheduler> = Cell::new(ptr::null());
@@ -46,7 +39,7 @@ pub(crate) struct LocalScheduler {
 
 impl LocalScheduler {
     pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
-        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_OFFER));
+        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_LOOK));
         LocalScheduler { ready, suspend, offer_turn, calls_until_offer, simulation, polls_left: Cell::new(0) }
     }
 
@@ -58,7 +51,7 @@ impl LocalScheduler {
     /// Notes that the thread is going to another fiber.
     #[inline(always)]
     pub(crate) fn note_switch(&self) {
-        self.calls_until_offer.set(CALLS_BEFORE_FIRST_OFFER);
+        self.calls_until_offer.set(CALLS_BEFORE_FIRST_LOOK);
     }
 
     /// Has the waits of this thread go to `scheduler`, or with none, park the thread.
@@ -98,13 +91,13 @@ impl LocalScheduler {
 
     /// Says whether the thread's last idle spell was ended almost at once by a wake from another thread.
     pub(crate) fn expect_quick_wakes(&self, expected: bool) {
-        self.polls_left.set(if expected { POLLS_IN_A_ROW } else { 0 });
+        self.polls_left.set(if expected { DISPATCHES_PER_TICK } else { 0 });
     }
 
     #[inline(never)]
     fn poll(&self, is_over: &dyn Fn() -> bool) {
         let has_other_work = || !self.ready.is_empty();
-        let stopped = spin_until(iter::repeat_n(1, LOOKS_PER_POLL), || has_other_work() || is_over());
+        let stopped = spin_until(iter::repeat_n(1, LOOKS_BEFORE_PARKING), || has_other_work() || is_over());
         self.polls_left.set(if stopped && !has_other_work() { self.polls_left.get() - 1 } else { 0 });
     }
 }

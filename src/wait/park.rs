@@ -1,22 +1,15 @@
 //! Giving up the thread until a wait is decided.
 
 use std::iter;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::local_scheduler::with_simulation;
 use super::{Deadline, LocalScheduler, Miss, Reason, Simulation, Wait, now};
+use crate::base::tuning::{LOOKS_BEFORE_PARKING, PATIENCE_WITH_THREADS, YIELDS_BEFORE_PARKING};
 use crate::base::{fatal, spin_until};
 use crate::context::{self, Region, cancel};
 use crate::shim;
 use crate::wake::{Outcome, Waiter};
-
-/// How often a plain thread looks for its wake before it asks the system to park it.
-const LOOKS_BEFORE_PARKING: usize = 100;
-/// How often a plain thread that waits on a channel then yields its core. The other end is usually about to act, and
-/// a park and a wake would take ten times as long as a message does.
-const YIELDS_BEFORE_PARKING: usize = 32;
-/// How much real time another thread has to end a wait that holds the only thread of a simulation.
-const SIMULATION_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A waiter for the calling code: for its fiber if the thread may run others meanwhile, and otherwise for the thread.
 #[inline(always)]
@@ -116,7 +109,7 @@ fn park_thread(waiter: &Waiter, wait: &Wait<'_>) {
 
 /// Parks for a wait that no task and no timer of the simulation can end. It aborts unless another thread ends it soon.
 fn park_simulation(wait: &Wait<'_>, stuck_since: Instant) {
-    match (stuck_since + SIMULATION_PATIENCE).checked_duration_since(shim::now()) {
+    match (stuck_since + PATIENCE_WITH_THREADS).checked_duration_since(shim::now()) {
         Some(left) => shim::park_timeout(left),
         None => fatal(format_args!(
             "deadlock in the simulation with seed {}: a task is {} at {} under `isolate`, where no other can run",

@@ -13,13 +13,11 @@ use crossbeam_utils::CachePadded;
 
 use super::Waiter;
 use super::pending::PendingWakes;
+use crate::base::tuning::WAKE_BRANCHES;
 use crate::base::{BiasedLock, SpinLock};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicPtr};
 use crate::shim::{self, Arc, Thread};
-
-/// How many sleepers one thread wakes, when there are many to wake.
-pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };
 
 pub(crate) struct Mailbox {
     /// Woken waiters, the latest first.

@@ -22,7 +22,7 @@ mod ready;
 mod waiter;
 
 pub(crate) use list::WakeList;
-pub(crate) use mailbox::{Mailbox, WAKE_BRANCHES};
+pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::PendingWake;
 pub(crate) use ready::{ReadyQueue, ShutOut};
 pub(crate) use waiter::{Outcome, ThreadState, Waiter};

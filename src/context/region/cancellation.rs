@@ -30,11 +30,14 @@ use crate::wake::WakeList;
 /// A walk that passes more unlinked regions than this links them, so that no depth is walked again and again.
 const LONGEST_WALK: usize = 32;
 
-/// An epoch advances in steps of this, so that the remainder of any of its values says which epoch it is.
 const EPOCH_COUNT: u64 = if cfg!(marline_loom) { 2 } else { 128 };
+/// The values of neighbouring epochs are as far apart as their addresses, which spares every check a shift.
+const SPACING: u64 = 128;
+/// An epoch advances in steps of this, so that the remainder of any of its values says which epoch it is.
+const STEP: u64 = EPOCH_COUNT * SPACING;
 /// Values that no epoch ever has: of the one that every cancellation advances, and of the one for plain threads.
 pub(super) const STALE_FOR_ANY_TREE: u64 = 0;
-pub(super) const STALE_FOR_PLAIN_THREADS: u64 = 1;
+pub(super) const STALE_FOR_PLAIN_THREADS: u64 = SPACING;
 
 global! {
     static EPOCHS: [CachePadded<AtomicU64>; EPOCH_COUNT as usize] = first_epochs();
@@ -47,7 +50,7 @@ global! {
 const fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
     let (mut epochs, mut index) = ([const { CachePadded::new(AtomicU64::new(0)) }; _], 0);
     while index < epochs.len() {
-        epochs[index] = CachePadded::new(AtomicU64::new(EPOCH_COUNT + index as u64));
+        epochs[index] = CachePadded::new(AtomicU64::new(STEP + index as u64 * SPACING));
         index += 1;
     }
     epochs
@@ -55,33 +58,33 @@ const fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
 
 #[cfg(marline_loom)]
 fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
-    std::array::from_fn(|index| CachePadded::new(AtomicU64::new(EPOCH_COUNT + index as u64)))
+    std::array::from_fn(|index| CachePadded::new(AtomicU64::new(STEP + index as u64 * SPACING)))
 }
 
 /// The epoch that has had this value.
 #[inline(always)]
 fn epoch_of(value: u64) -> &'static AtomicU64 {
-    &EPOCHS[(value % EPOCH_COUNT) as usize]
+    &EPOCHS[(value % STEP / SPACING) as usize]
 }
 
 /// A value that is never current, of the next epoch in turn.
 pub(super) fn stale_for_new_tree() -> u64 {
-    1 + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1)
+    (1 + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1)) * SPACING
 }
 
 impl Region {
     /// A value of this region's epoch that is never current.
     #[inline(always)]
     pub(super) fn stale_epoch(&self) -> u64 {
-        self.uncancelled_at.load(Relaxed) % EPOCH_COUNT
+        self.uncancelled_at.load(Relaxed) % STEP
     }
 
     /// Makes this region, and every one below it, check again whether it is cancelled.
     pub(super) fn advance_epoch(&self) {
         if self.stale_epoch() != STALE_FOR_ANY_TREE {
-            epoch_of(self.stale_epoch()).fetch_add(EPOCH_COUNT, AcqRel);
+            epoch_of(self.stale_epoch()).fetch_add(STEP, AcqRel);
         }
-        epoch_of(STALE_FOR_ANY_TREE).fetch_add(EPOCH_COUNT, AcqRel);
+        epoch_of(STALE_FOR_ANY_TREE).fetch_add(STEP, AcqRel);
     }
 }
 
@@ -177,7 +180,7 @@ impl Region {
     fn remember_uncancelled(&self, epoch: u64, mut ancestors: usize) {
         self.walk_up(|region| {
             // Above an effect computation the regions use another epoch.
-            if region.stale_epoch() != epoch % EPOCH_COUNT {
+            if region.stale_epoch() != epoch % STEP {
                 return Break(());
             }
             region.uncancelled_at.store(epoch, Relaxed);

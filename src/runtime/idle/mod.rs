@@ -4,4 +4,4 @@ mod sleepers;
 mod spin_budget;
 
 pub(super) use sleepers::{SleepSlot, Sleepers};
-pub(super) use spin_budget::{FREE_SEARCH, SpinBudget};
+pub(super) use spin_budget::SpinBudget;

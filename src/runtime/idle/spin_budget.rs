@@ -8,8 +8,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-pub(in crate::runtime) const FREE_SEARCH: Duration = Duration::from_micros(2);
-const MOST_SAVED: Duration = Duration::from_micros(60);
+use crate::base::tuning::{FREE_SEARCH, MOST_SAVED_SEARCH};
 
 pub(in crate::runtime) struct SpinBudget {
     saved: Cell<Duration>,
@@ -23,7 +22,7 @@ impl SpinBudget {
 
     /// Adds a quarter of the time for which the worker has been busy.
     pub(in crate::runtime) fn note_idle(&self, now: Instant) {
-        self.saved.set(MOST_SAVED.min(self.saved.get() + (now - self.busy_since.get()) / 4));
+        self.saved.set(MOST_SAVED_SEARCH.min(self.saved.get() + (now - self.busy_since.get()) / 4));
     }
 
     pub(in crate::runtime) fn note_busy(&self, now: Instant) {
@@ -32,8 +31,8 @@ impl SpinBudget {
 
     /// How long to search, given how many other workers are `busy` and how many are `sleeping`.
     pub(in crate::runtime) fn allowance(&self, busy: usize, sleeping: usize) -> Duration {
-        let saved = if busy > sleeping.max(1) { MOST_SAVED } else { self.saved.get() };
-        FREE_SEARCH + if busy > 0 || saved == MOST_SAVED { saved } else { Duration::ZERO }
+        let saved = if busy > sleeping.max(1) { MOST_SAVED_SEARCH } else { self.saved.get() };
+        FREE_SEARCH + if busy > 0 || saved == MOST_SAVED_SEARCH { saved } else { Duration::ZERO }
     }
 
     pub(in crate::runtime) fn spend(&self, searched: Duration) {
@@ -74,9 +73,9 @@ mod tests {
     fn a_worker_that_is_alone_saves_up_for_a_whole_search() {
         let start = Instant::now();
         let budget = SpinBudget::new(start);
-        budget.note_idle(start + 2 * MOST_SAVED);
+        budget.note_idle(start + 2 * MOST_SAVED_SEARCH);
         assert_eq!(budget.allowance(0, 0), FREE_SEARCH);
-        budget.note_idle(start + 2 * MOST_SAVED);
-        assert_eq!(budget.allowance(0, 0), FREE_SEARCH + MOST_SAVED);
+        budget.note_idle(start + 2 * MOST_SAVED_SEARCH);
+        assert_eq!(budget.allowance(0, 0), FREE_SEARCH + MOST_SAVED_SEARCH);
     }
 }

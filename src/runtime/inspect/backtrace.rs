@@ -5,13 +5,11 @@
 
 use std::backtrace::Backtrace;
 use std::sync::mpsc::{self, Sender};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use crate::base::tuning::PATIENCE_WITH_THREADS;
 use crate::base::{Id, SpinLock};
 use crate::wait::Site;
-
-/// How long a thread has to answer.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct TaskBacktrace {
     /// The fiber's innermost task record.
@@ -34,7 +32,7 @@ impl BacktraceRequests {
         workers.for_each(|requests| requests.0.lock().push(sender.clone()));
         drop(sender);
         wake_workers();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + PATIENCE_WITH_THREADS;
         std::iter::from_fn(|| answers.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
     }
 

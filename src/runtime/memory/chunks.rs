@@ -10,9 +10,10 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::base::IgnorePoison;
+use crate::base::tuning::IDLE_PERIOD;
 use crate::sys::fork::PerProcess;
 use crate::sys::sanitizer::CHECKS_ALLOCATIONS;
 
@@ -32,7 +33,6 @@ const BATCH: usize = 16;
 /// How many the pool keeps: at the most, and once it has gone unused for `IDLE_PERIOD`.
 const KEPT_BUSY: usize = 16 * 1024;
 const KEPT_IDLE: usize = 256;
-const IDLE_PERIOD: Duration = Duration::from_millis(250);
 
 /// How far into its chunk an allocation is, in blocks; zero if it has none.
 pub(crate) type Offset = u8;

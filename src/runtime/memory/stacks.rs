@@ -15,15 +15,9 @@ use crossbeam_utils::CachePadded;
 
 use super::chunks;
 use crate::base::UpdateIf;
+use crate::base::tuning::{IN_USE_PER_FETCHED, STACKS_KEPT_ASLEEP, STALL};
 use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 use crate::runtime::counters::Counters;
-
-/// How many free stacks a worker keeps while it sleeps.
-const KEPT_ASLEEP: usize = 2;
-/// A worker whose cache is empty fetches one stack for this many that it has in use.
-const IN_USE_PER_FETCHED: usize = 16;
-/// How long the scheduler may stand still for want of a stack.
-const STANDSTILL_LIMIT: Duration = Duration::from_secs(10);
 
 /// The stacks of one scheduler.
 pub(in crate::runtime) struct StackSupply {
@@ -92,7 +86,7 @@ impl Stopwatch {
     fn has_run_out(&self, now: Instant, count: Option<u64>) -> bool {
         let since = self.0.get().filter(|&(_, then)| Some(then) == count).map_or(now, |(since, _)| since);
         self.0.set(count.map(|count| (since, count)));
-        now - since >= STANDSTILL_LIMIT
+        now - since >= STALL
     }
 }
 
@@ -177,14 +171,14 @@ impl WorkerStacks {
 
     /// Gives most of the cache to the pool, where other workers can use it or it can be trimmed.
     pub(in crate::runtime) fn share_before_sleep(&self) {
-        self.cache.shrink_to(KEPT_ASLEEP);
+        self.cache.shrink_to(STACKS_KEPT_ASLEEP);
     }
 
     /// For an idle worker that can get no stack. `events` counts all that has happened in the scheduler, or is `None`
     /// if it is not standing still. Once it has for too long, this names the cause and a remedy.
     pub(in crate::runtime) fn diagnose_standstill(&self, now: Instant, events: Option<u64>) -> Option<String> {
         let cause = self.standstill.has_run_out(now, events).then(|| self.cause())??;
-        Some(format!("nothing has run for {} s: {cause}", STANDSTILL_LIMIT.as_secs()))
+        Some(format!("nothing has run for {} s: {cause}", STALL.as_secs()))
     }
 
     /// As [`WorkerStacks::diagnose_standstill`], for a scheduler that may yet go on. `ended` counts the tasks that have
@@ -192,7 +186,7 @@ impl WorkerStacks {
     pub(in crate::runtime) fn diagnose_shortage(&self, now: Instant, ended: Option<u64>) -> Option<String> {
         let cause = self.shortage.has_run_out(now, ended).then(|| self.cause())??;
         let is_first = !self.supply.has_warned.swap(true, Relaxed);
-        is_first.then(|| format!("no task has ended for {} s: {cause}", STANDSTILL_LIMIT.as_secs()))
+        is_first.then(|| format!("no task has ended for {} s: {cause}", STALL.as_secs()))
     }
 
     fn cause(&self) -> Option<String> {
@@ -229,7 +223,7 @@ mod tests {
     fn a_standstill_is_diagnosed_only_if_nothing_happens_throughout() {
         let (stacks, start) = (limited_to(1), Instant::now());
         assert_eq!(stacks.diagnose_standstill(start, Some(7)), None);
-        assert_eq!(stacks.diagnose_standstill(start + STANDSTILL_LIMIT, Some(8)), None);
-        assert!(stacks.diagnose_standstill(start + STANDSTILL_LIMIT * 2, Some(8)).unwrap().contains("max_stacks(1)"));
+        assert_eq!(stacks.diagnose_standstill(start + STALL, Some(8)), None);
+        assert!(stacks.diagnose_standstill(start + STALL * 2, Some(8)).unwrap().contains("max_stacks(1)"));
     }
 }

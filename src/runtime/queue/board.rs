@@ -8,14 +8,10 @@
 //! Only idle workers look here, so a poster must be able to finish with no help. Model: `models::board`.
 
 use std::ptr::{self, NonNull};
-use std::time::Duration;
 
 use super::job::{Job, JobRef};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
-
-/// Help cannot pay for itself in a loop that is shorter than this.
-pub(crate) const BRIEF: Duration = Duration::from_micros(5);
 
 pub(crate) struct Board {
     /// Null while the board is free.

@@ -12,9 +12,7 @@ use super::JobRef;
 use super::group::GroupPtr;
 use super::handle::steal_with;
 use crate::base::Id;
-
-/// The most siblings above the base that start in reverse. Putting them in order costs a pop and a push for each.
-const SHORT_RUN: usize = 16;
+use crate::base::tuning::FEW_JOBS;
 
 /// The code that has spawned a task, and the task's scope. A job with no parent has no siblings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +91,7 @@ impl Deque {
         if self.above.get() == 0 && self.len() > 1 {
             return self.pop_oldest();
         }
-        if self.run.get().1 > SHORT_RUN {
+        if self.run.get().1 > FEW_JOBS {
             self.reverse_run();
             notify();
         }
@@ -157,7 +155,7 @@ mod tests {
         assert_eq!(Vec::from_iter(std::iter::from_fn(pop)), [1, 0, 1, 2, 3]);
 
         push(3, 0);
-        (0..=SHORT_RUN).for_each(|index| push(index.min(2), 1));
+        (0..=FEW_JOBS).for_each(|index| push(index.min(2), 1));
         assert_eq!([pop(), pop(), pop()], [0, 1, 2].map(Some));
     }
 }

@@ -24,6 +24,7 @@ use crossbeam_utils::CachePadded;
 
 use super::job::{Job, JobOps, JobRef, Offer};
 use crate::base::BiasedLock;
+use crate::base::tuning::EAGER_FORKS;
 use crate::context::{Priority, Region};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
@@ -41,10 +42,6 @@ enum Mode {
     /// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
     Eager,
 }
-
-/// How many forks a list queues before it stops being eager. That covers the descent of a recursion to its first leaf,
-/// which may compute for long. Forks that were left private there could be had only with a fence of all threads.
-const EAGER_FORKS: u8 = if cfg!(marline_loom) { 1 } else { 8 };
 
 /// Puts a fork in the caller's deque.
 type Enqueue<'a> = &'a dyn Fn(JobRef, Priority);

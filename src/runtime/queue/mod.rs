@@ -36,7 +36,7 @@ mod victims;
 use std::collections::VecDeque;
 
 pub(super) use crate::base::{PRIORITIES, PerPriority};
-pub(crate) use board::BRIEF;
+
 pub(super) use deque::Parent;
 pub(crate) use forks::{Fork, ForkList};
 pub(super) use group::{FinishedChildren, GroupPtr};

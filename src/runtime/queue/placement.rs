@@ -27,23 +27,10 @@ use super::deferred::Lane;
 use super::habits::{Habit, Slot};
 use super::handle::QueueHandle;
 use super::job::Kind;
-use super::residents::{Lag, Load, TOLERANCE, Tenure};
+use super::residents::{Lag, Load, Tenure};
 use super::{JobRef, PRIORITIES, SharedQueues};
+use crate::base::tuning::{LONG_PATIENCE, PATIENCE, SHORT_STREAK, SYSTEM_SLICES, TINY, TOLERANCE, WAKE_BRANCHES};
 use crate::context::Priority;
-use crate::wake::WAKE_BRANCHES;
-
-/// How long a job is left for a busy worker.
-const PATIENCE: Duration = Duration::from_millis(2);
-/// How long a batch is left for a busy worker that is far behind: a few time slices of the system.
-const PATIENCE_WITH_BATCH: Duration = Duration::from_millis(12);
-/// How long a batch of jobs that would only queue is left for a busy worker, once.
-const PATIENCE_TO_QUEUE: Duration = Duration::from_millis(200);
-/// How long a job is left for an idle worker, which has been woken and lacks only a core or a stack.
-const PATIENCE_WITH_IDLE: Duration = Duration::from_millis(100);
-/// For how long a comparison is trusted, for each worker that it has read. That is about twenty cache misses.
-const TRUST_PER_WORKER: Duration = Duration::from_micros(1);
-/// A kind with mixed habits counts as short again once this many jobs in a row have ended on one worker without a wait.
-const SHORT_STREAK: u32 = 1024;
 
 /// A job that is looking for a worker.
 #[derive(Clone, Copy)]
@@ -115,7 +102,7 @@ impl Placement {
             match habit {
                 Habit::Queues => end_turn(view),
                 _ => {
-                    let end = now + TRUST_PER_WORKER * shared.workers.len() as u32;
+                    let end = now + TINY * shared.workers.len() as u32;
                     self.credit.set(Some((slot, count + count / (2 * TOLERANCE), end)));
                 }
             }
@@ -202,17 +189,13 @@ impl Candidate {
 
     /// Whether it has been left for a busy worker for as long as a job of a batch may be.
     fn is_overdue(self) -> bool {
-        if self.kind.1 == Habit::Queues {
-            self.stalled >= PATIENCE_TO_QUEUE
-        } else {
-            self.waited >= PATIENCE_WITH_BATCH
-        }
+        if self.kind.1 == Habit::Queues { self.stalled >= LONG_PATIENCE } else { self.waited >= SYSTEM_SLICES }
     }
 
     /// Whether another worker has less load than this one, and is still worth waiting for.
     fn is_kept_from(self, view @ (own, shared): Viewpoint<'_>) -> bool {
         let (load, is_urgent) = (Load::own(own, self.kind), self.priority == Priority::High);
-        let waits_for_idle = self.stalled < if is_urgent { PATIENCE } else { PATIENCE_WITH_IDLE };
+        let waits_for_idle = self.stalled < if is_urgent { PATIENCE } else { LONG_PATIENCE };
         // A job of a mixed kind may well not wait, and a batch of those must not be left to one busy worker.
         let waits_for_busy = !is_urgent && self.kind.1 != Habit::Mixed && self.waited < PATIENCE;
         let is_batch =
@@ -295,6 +278,11 @@ impl Placement {
     }
 
     #[inline(always)]
+    pub(super) fn has_spawned_last(&self, spawner: &Tenure) -> bool {
+        self.last_spawn.get().is_some_and(|(child, parent)| Some(parent) == spawner.kind.get() && child != parent)
+    }
+
+    #[inline(always)]
     pub(super) fn note_end(&self, view: Viewpoint<'_>, tenure: Tenure) {
         if tenure.slot.get().is_some() || tenure.kind.get() == self.watched.get() {
             self.learn_from_end(view, tenure.slot.get());
@@ -374,7 +362,7 @@ mod tests {
             let take = || placement.take_deferred(view, NORMAL, now);
             std::iter::from_fn(take).map(|job| placement.note_wait(view, &Tenure::of(&job), false)).count()
         };
-        assert_eq!([Duration::ZERO, PATIENCE, PATIENCE_WITH_BATCH].map(|time| started_by(start + time)), [0, 2, 7]);
+        assert_eq!([Duration::ZERO, PATIENCE, SYSTEM_SLICES].map(|time| started_by(start + time)), [0, 2, 7]);
     }
 
     #[test]
@@ -385,7 +373,7 @@ mod tests {
         (0..2).for_each(|_| placement.note_wait(view, &Tenure::of(&JobRef::dummy(0).0), true));
         (0..5).for_each(|_| shared.deferred[NORMAL].push(Lane::Queueing, JobRef::dummy(0).0, start));
         let starts_after = |time| placement.take_deferred(view, NORMAL, start + time).is_some();
-        assert_eq!([PATIENCE_WITH_BATCH, PATIENCE_TO_QUEUE].map(starts_after), [false, true]);
+        assert_eq!([SYSTEM_SLICES, LONG_PATIENCE].map(starts_after), [false, true]);
     }
 
     #[test]

@@ -8,13 +8,11 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::QueueHandle;
 use super::placement::Viewpoint;
-
-/// A task that has waited for this long is not about to resume, and its worker goes back into service.
-const LIMIT: Duration = Duration::from_millis(20);
+use crate::base::tuning::LONGEST_RESERVATION;
 
 #[derive(Default)]
 pub(super) struct Reservation {
@@ -43,7 +41,7 @@ impl Reservation {
             shared.reserved.fetch_add(1, Relaxed);
             own.is_reserved.store(true, Relaxed);
         }
-        self.end.set(Some(now + LIMIT));
+        self.end.set(Some(now + LONGEST_RESERVATION));
         self.waits.set(self.waits.get() + 1);
         Some(ReservationShare(self.serial.get()))
     }

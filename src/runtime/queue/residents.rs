@@ -12,14 +12,7 @@ use super::JobRef;
 use super::habits::{Habit, SLOTS, Slot};
 use super::handle::QueueHandle;
 use super::job::Kind;
-
-/// Counts that differ by no more than one part in this many are even enough, which saves most of the deferring in a
-/// large batch.
-pub(super) const TOLERANCE: u32 = 16;
-
-/// Workers that have more tasks than this in queues no longer take strict turns, each of which costs a wake. They have
-/// had the time to start so many only because the tasks ahead leave them idle.
-const MOST_QUEUED_IN_TURNS: u32 = 64;
+use crate::base::tuning::{MOST_QUEUED_IN_TURNS, TOLERANCE};
 
 /// How far others have lost patience with a worker, since it last looked for jobs.
 #[derive(Clone, Copy)]

@@ -5,14 +5,9 @@
 //! tiny a worker doubles its batch, and lets a few microseconds pass before it returns to a queue that it has drained.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// Jobs that take less than this on average are tiny.
-const TINY: Duration = Duration::from_micros(1);
-const LARGEST_BATCH: usize = 256;
-/// A visit that brings fewer jobs than this has all but emptied the queue.
-const FEW: usize = 16;
-const BETWEEN_VISITS: Duration = Duration::from_micros(8);
+use crate::base::tuning::{FEW_JOBS, LARGEST_BATCH, TINY, WAKE_TIME};
 
 pub(super) struct StealBatch {
     size: Cell<usize>,
@@ -31,7 +26,7 @@ impl StealBatch {
         if let Some((at, jobs)) = self.last_taken.take() {
             let size = if now() - at < TINY * jobs as u32 { self.size.get() * 2 } else { 1 };
             self.size.set(size.min(LARGEST_BATCH));
-            self.next_visit.set((size > LARGEST_BATCH && jobs < FEW).then(|| at + BETWEEN_VISITS));
+            self.next_visit.set((size > LARGEST_BATCH && jobs < FEW_JOBS).then(|| at + WAKE_TIME));
         }
         if self.next_visit.get().is_some_and(|next| now() < next) {
             return 0;
@@ -46,7 +41,7 @@ impl StealBatch {
 
     /// Notes that another thread was waiting for this worker's last jobs, so a pause would only delay the next.
     pub(super) fn note_awaited(&self) {
-        self.size.set(self.size.get().min(FEW));
+        self.size.set(self.size.get().min(FEW_JOBS));
         self.next_visit.set(None);
     }
 
@@ -71,9 +66,9 @@ mod tests {
             batch.note_taken(jobs, now);
             batch.size(|| now + time)
         };
-        let sizes: Vec<_> = (0..10).map(|_| after(FEW, TINY)).collect();
+        let sizes: Vec<_> = (0..10).map(|_| after(FEW_JOBS, TINY)).collect();
         assert_eq!(sizes, [2, 4, 8, 16, 32, 64, 128, 256, 256, 256]);
-        assert_eq!(after(FEW - 1, TINY), 0, "a drained queue is left alone for a moment");
-        assert_eq!(after(FEW, TINY * FEW as u32), 1);
+        assert_eq!(after(FEW_JOBS - 1, TINY), 0, "a drained queue is left alone for a moment");
+        assert_eq!(after(FEW_JOBS, TINY * FEW_JOBS as u32), 1);
     }
 }

@@ -14,15 +14,9 @@ use std::time::{Duration, Instant};
 
 use super::Source::{self, Deferred, Inboxes, Injector, Oldest, Steal};
 use super::{JobRef, LocalQueues, PRIORITIES, PerPriority};
+use crate::base::tuning::{AGEING, SYSTEM_SLICES, TIME_SLICE};
 use crate::context::Priority;
 use crate::wake::ReadyQueue;
-
-const INTERVAL: Duration = Duration::from_millis(1);
-const HELD_UP: Duration = Duration::from_millis(10);
-/// How long work of a higher priority may keep that of a lower one from running.
-const AGEING: Duration = Duration::from_millis(50);
-/// For how long the ready fibers of a priority that has aged then come first.
-const FAVOUR: Duration = Duration::from_millis(1);
 
 pub(in crate::runtime) struct Turns {
     next: Cell<Instant>,
@@ -75,7 +69,7 @@ impl Turns {
     /// getting through tasks anyway, of which it has `ended` so many.
     pub(in crate::runtime) fn held_up_at(&self, ended: u64, now: Instant) -> Instant {
         self.progress.update(|(before, since)| (ended, if ended == before { since } else { now }));
-        self.progress.get().1 + HELD_UP
+        self.progress.get().1 + SYSTEM_SLICES
     }
 
     /// Notes the tasks that have ended while a computation stood aside, which do not count as progress.
@@ -90,7 +84,7 @@ impl Turns {
 
     /// Sets the time of the next turn, for a worker with this many tasks parked on their children.
     pub(in crate::runtime) fn schedule_next(&self, now: Instant, parked_parents: u64) {
-        self.next.set(now + INTERVAL * (1 + parked_parents.min(40).pow(2) / 16) as u32);
+        self.next.set(now + TIME_SLICE * (1 + parked_parents.min(40).pow(2) / 16) as u32);
     }
 
     /// A job of the priority that has `aged`, or else the oldest of whichever queue's turn it is. That one has at least
@@ -168,7 +162,7 @@ impl Turns {
     #[inline]
     pub(in crate::runtime) fn favoured(&self) -> Option<Priority> {
         let ((priority, end), now) = (self.favoured.get()?, Instant::now());
-        let end = end.unwrap_or(now + FAVOUR);
+        let end = end.unwrap_or(now + TIME_SLICE);
         self.favoured.set((now < end).then_some((priority, Some(end))));
         (now < end).then_some(priority)
     }

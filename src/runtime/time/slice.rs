@@ -12,16 +12,12 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::TimerThread;
 use super::timer_thread::AlarmKey;
+use crate::base::tuning::{DISPATCHES_PER_TICK, QUICK_CALLS, TIME_SLICE};
 use crate::wake::Mailbox;
-
-const SLICE: Duration = Duration::from_millis(1);
-/// While looks at the clock come closer together than this, the number of calls between them doubles, up to a limit.
-const SHORT_INTERVAL: Duration = Duration::from_micros(50);
-const MOST_CALLS_PER_LOOK: u8 = 32;
 
 pub(in crate::runtime) struct TimeSlice {
     timer: Arc<TimerThread>,
@@ -41,8 +37,8 @@ impl TimeSlice {
 
     /// Notes that a call that could have waited has read the clock, and says which later one should do so next.
     pub(in crate::runtime) fn note_look(&self, now: Instant) -> u8 {
-        let is_quick = now - self.last_look.replace(now) < SHORT_INTERVAL;
-        self.calls_per_look.set(if is_quick { (2 * self.calls_per_look.get()).min(MOST_CALLS_PER_LOOK) } else { 1 });
+        let is_quick = now - self.last_look.replace(now) < QUICK_CALLS;
+        self.calls_per_look.set(if is_quick { (2 * self.calls_per_look.get()).min(DISPATCHES_PER_TICK) } else { 1 });
         self.calls_per_look.get()
     }
 
@@ -51,7 +47,7 @@ impl TimeSlice {
     }
 
     pub(in crate::runtime) fn restart(&self, now: Instant) {
-        self.end.set(now + SLICE);
+        self.end.set(now + TIME_SLICE);
     }
 
     /// Sees to it that the attention flag is set again by `due`.

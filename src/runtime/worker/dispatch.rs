@@ -11,16 +11,12 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 use super::Worker;
+use crate::base::tuning::{DISPATCHES_PER_TICK, IN_FLIGHT_PER_WORKER};
 use crate::context::{self, Priority, switch_hooks, unwind};
 use crate::runtime::queue::Source::{self, Deferred, Inboxes, Injector, Next as Own};
 use crate::runtime::queue::{Job, JobRef, TaskGroup};
 use crate::wait::{self, Reason};
 use crate::wake::Waiter;
-
-const DISPATCHES_PER_TICK: u32 = 32;
-/// A job from outside may leave one more parent parked on its children, holding a stack. With more such parents than
-/// this, the job has to wait for a turn (`queue::turns`), which is rarer than a tick.
-const MAX_PARKED_PARENTS: u64 = 4;
 
 pub(super) enum Next {
     Resume(NonNull<Waiter>),
@@ -36,8 +32,8 @@ pub(super) enum RunningStack {
 
 /// Counts dispatches.
 pub(super) struct Ticks {
-    left: Cell<u32>,
-    period: u32,
+    left: Cell<u8>,
+    period: u8,
 }
 
 impl Ticks {
@@ -149,7 +145,8 @@ impl Worker {
         // Fibers that keep waking each other would otherwise starve this worker's own deque.
         let sources: &[Source] =
             if self.ready().is_empty() { &[Inboxes, Deferred, Injector] } else { &[Inboxes, Deferred, Injector, Own] };
-        let may_start = |&priority: &Priority| parked_parents <= MAX_PARKED_PARENTS && !running.outranks(priority);
+        let may_start =
+            |&priority: &Priority| parked_parents <= IN_FLIGHT_PER_WORKER as u64 && !running.outranks(priority);
         let priority = self.queues.top_priority().filter(may_start)?;
         self.note_turn(now, has_room || priority == Priority::High, || {
             self.with_stack(stack, || self.queues.take(priority, sources))

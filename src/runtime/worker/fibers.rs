@@ -10,6 +10,7 @@ use std::ptr::{self, NonNull};
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
 use super::stack_trim::TrimState;
+use crate::base::tuning::MOST_AWAITING_ONCE;
 
 use crate::context::{self, Env, Priority, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
@@ -18,9 +19,6 @@ use crate::runtime::queue::{JobRef, Source, Tenure};
 use crate::sys::Context;
 use crate::wait::{Reason, Site, Wait};
 use crate::wake::Waiter;
-
-/// A worker that has more tasks than this waiting for initialisers leaves new jobs to the others.
-const MOST_AWAITING_ONCE: i64 = 2;
 
 /// A worker's record of one stack. It lives on that stack, except that of the thread's own stack, which is in the
 /// worker.
@@ -152,7 +150,7 @@ impl Worker {
     #[inline(always)]
     fn take_partner(&self) -> Option<Next> {
         let is_plain = || !self.is_instrumented && !self.queues.uses_priorities() && self.ready().has_only_normal();
-        if self.has_started_partner.take() || !self.queues.has_lone_task() || !is_plain() {
+        if self.has_started_partner.take() || !self.queues.may_have_partner(&self.running().tenure) || !is_plain() {
             return None;
         }
         self.has_started_partner.set(true);

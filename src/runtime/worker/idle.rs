@@ -8,16 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
+use crate::base::tuning::{FREE_SEARCH, IN_FLIGHT_PER_WORKER, LONGEST_TICKET_POLL, SYSTEM_SLICES, WAKE_TIME};
 use crate::base::{PRIORITIES, fatal, spin_until, warn};
-use crate::runtime::idle::FREE_SEARCH;
-
-/// A ticket's holder polls for this long, if at most so many tickets for each other worker come before its own.
-const LONGEST_POLL: Duration = Duration::from_micros(200);
-const TASKS_AHEAD_PER_WORKER: usize = 4;
-/// For how long a thief leaves a likely partner to its spawner, which may first have some sleepers to wake.
-const PATIENCE_WITH_SPAWNER: Duration = Duration::from_micros(10);
-/// How often a worker that can get no stack tries again.
-const STACK_RETRY: Duration = Duration::from_millis(10);
 
 impl Worker {
     /// Idles until there is something to do. A job comes with a reserved stack.
@@ -85,9 +77,9 @@ impl Worker {
     /// that are. It gives up when another fiber is ready here.
     pub(crate) fn poll_for_others(ahead: impl Fn() -> usize) {
         Worker::with_current(|worker| {
-            let is_near = |it: &&Worker| ahead() < TASKS_AHEAD_PER_WORKER * it.runtime.workers.len().saturating_sub(1);
+            let is_near = |it: &&Worker| ahead() < IN_FLIGHT_PER_WORKER * it.runtime.workers.len().saturating_sub(1);
             let Some(worker) = worker.filter(is_near).filter(|it| !it.runtime.is_oversubscribed) else { return };
-            let end = Instant::now() + LONGEST_POLL;
+            let end = Instant::now() + LONGEST_TICKET_POLL;
             while !spin_until(iter::repeat_n(1, 16), || ahead() == 0 || !worker.ready().is_empty())
                 && Instant::now() < end
             {}
@@ -107,7 +99,7 @@ impl Worker {
             if self.has_nothing_left() {
                 self.wake_if_leaving();
             }
-            let is_early = lone_task_seen.is_none_or(|at| *now < at + PATIENCE_WITH_SPAWNER);
+            let is_early = lone_task_seen.is_none_or(|at| *now < at + WAKE_TIME);
             let (next, has_left_task) =
                 self.queues.taking_lone_tasks(!is_early, || self.next_in_order(RunningStack::InUse, true));
             let next = next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted(*now)).map(Next::Start));
@@ -139,7 +131,7 @@ impl Worker {
     fn sleep(&self, now: Instant, has_stack: bool, is_searcher: bool, reserved_until: Option<Instant>) {
         self.stacks.share_before_sleep();
         let trim_at = self.trim_memory(now);
-        let retry_at = (!has_stack).then(|| now + STACK_RETRY);
+        let retry_at = (!has_stack).then(|| now + SYSTEM_SLICES);
         let deadline = [self.timers.next_deadline(), trim_at, retry_at, reserved_until].into_iter().flatten().min();
         let has_other_work = || self.is_asked_for_backtraces() || self.has_nothing_left();
         if is_searcher {

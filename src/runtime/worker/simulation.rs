@@ -1,17 +1,11 @@
 //! A worker under a simulation: the seed picks what runs next, and time passes only when nothing can.
 
-use std::time::Duration;
-
 use super::Worker;
 use super::dispatch::{Next, RunningStack};
+use crate::base::tuning::TIME_SLICE;
 use crate::base::{fatal, warn};
 use crate::runtime::queue::JobRef;
 use crate::wait::{Reason, Simulation};
-
-/// How long each yield takes, once a task has yielded so often that it must be polling the clock.
-const YIELD_TIME: Duration = Duration::from_millis(1);
-/// How often a thread looks for work again while another has entered the same simulation.
-const SHARED_POLL: Duration = Duration::from_millis(1);
 
 impl Worker {
     /// Picks a job to start, or else leaves at most one fiber in the ready queue.
@@ -27,7 +21,7 @@ impl Worker {
         if reason != Reason::Yield {
             self.simulated.note_other_wait();
         } else if self.simulated.note_yield() {
-            simulation.advance(self.timers.next_deadline().into_iter().chain([simulation.now() + YIELD_TIME]).min());
+            simulation.advance(self.timers.next_deadline().into_iter().chain([simulation.now() + TIME_SLICE]).min());
         }
     }
 
@@ -45,7 +39,7 @@ impl Worker {
                 || self.runtime.tasks.keep_open().is_none() && self.runtime.blocking.is_busy()
             {
                 // Another thread has entered, or is running the hook of a main task that has outlasted its scheduler.
-                std::thread::sleep(SHARED_POLL);
+                std::thread::sleep(TIME_SLICE);
             } else {
                 self.report_deadlock(simulation.seed);
             }

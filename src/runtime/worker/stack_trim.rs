@@ -6,12 +6,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::ptr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::fibers::Fiber;
+use crate::base::tuning::IDLE_PERIOD;
 use crate::sys::{self, StackBounds};
 
-const PERIOD: Duration = Duration::from_millis(500);
 /// How many fibers one call looks at, which bounds the pause.
 const BATCH: usize = 32;
 
@@ -103,7 +103,7 @@ impl StackTrimmer {
         if state.cursor < state.slots.len() {
             return Some(now);
         }
-        (state.cursor, state.next_pass) = (0, Some(now + PERIOD));
+        (state.cursor, state.next_pass) = (0, Some(now + IDLE_PERIOD));
         state.next_pass
     }
 }

@@ -5,12 +5,10 @@ use std::time::Instant;
 
 use super::Worker;
 use super::dispatch::RunningStack::InUse;
+use crate::base::tuning::CALLS_BEFORE_FIRST_LOOK;
 use crate::context::{self, Priority};
 use crate::runtime::ForkList;
 use crate::wait::{self, Reason, Site};
-
-/// How many calls that could wait are made between two looks for other fibers, while there are none.
-const CALLS_WHILE_ALONE: u8 = 4;
 
 fn running_priority() -> Priority {
     context::with_current(|region| region.env().priority)
@@ -22,7 +20,7 @@ pub(super) fn offer_turn() -> u8 {
         let has_company =
             |it: &&Worker| it.others_are_waiting() || it.tasks_are_waiting() || it.counters.timers.get() != 0;
         let Some(worker) = worker.filter(has_company).filter(|it| it.may_step_aside()) else {
-            return CALLS_WHILE_ALONE;
+            return CALLS_BEFORE_FIRST_LOOK;
         };
         let now = wait::now();
         worker.timers.fire(now);

@@ -19,9 +19,9 @@ use super::reservation::{Reservation, ReservationShare};
 use super::steal_batch::StealBatch;
 use super::{ForkList, IsolatedJobs, JobRef, PRIORITIES, Parent, SharedQueues, Tenure};
 use crate::base::Id;
+use crate::base::tuning::WAKE_BRANCHES;
 use crate::context::Priority;
 use crate::runtime::idle::Sleepers;
-use crate::wake::WAKE_BRANCHES;
 
 pub(in crate::runtime) struct LocalQueues {
     own: QueueOwner,
@@ -289,9 +289,10 @@ impl LocalQueues {
         self.shared.priorities().iter().any(|&priority| !self.own.deques[priority].is_empty())
     }
 
+    /// Whether the newest job of this worker's deque may be a task of another kind that `spawner` has spawned.
     #[inline(always)]
-    pub(in crate::runtime) fn has_lone_task(&self) -> bool {
-        self.own.deques[Priority::Normal].len() == 1 && self.may_have_task(Priority::Normal)
+    pub(in crate::runtime) fn may_have_partner(&self, spawner: &Tenure) -> bool {
+        self.may_have_task(Priority::Normal) && self.placement.has_spawned_last(spawner)
     }
 
     pub(super) fn may_have_task(&self, priority: Priority) -> bool {

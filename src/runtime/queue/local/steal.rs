@@ -6,12 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::LocalQueues;
 use crate::base::spin_until;
+use crate::base::tuning::{LOOKS_FOR_ANSWER, VICTIMS_PER_ROUND};
 use crate::context::Priority;
 use crate::runtime::queue::handle::{QueueHandle, steal_with};
 use crate::runtime::queue::{ForkList, JobRef, PRIORITIES};
-
-/// How often a worker looks for an answer to its requests before it takes the forks: for a few microseconds in all.
-const LOOKS_FOR_ANSWER: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LoneTasks {
@@ -21,9 +19,6 @@ pub(super) enum LoneTasks {
 }
 
 impl LocalQueues {
-    /// How many other workers one round of a search looks at, however many there are.
-    pub(super) const SAMPLE_SIZE: usize = 4;
-
     /// Tries up to `limit` of the other threads that could have jobs. The next search begins where this one ends.
     fn find_in_others<T>(&self, limit: usize, mut find: impl FnMut(&QueueHandle) -> Option<T>) -> Option<T> {
         let shared = &*self.shared;
@@ -100,7 +95,7 @@ impl LocalQueues {
     /// Moves up to `limit` `Normal` jobs into this worker's deque, which is empty. Says whether it found any.
     pub(super) fn steal_batch(&self, limit: usize) -> bool {
         let own = &self.own.deques[Priority::Normal];
-        let has_stolen = self.any_other(Self::SAMPLE_SIZE, |victim| {
+        let has_stolen = self.any_other(VICTIMS_PER_ROUND, |victim| {
             let stealer = &victim.stealers[Priority::Normal];
             stealer.len() > usize::from(victim.has_lone_task.load(Relaxed))
                 && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success())
@@ -116,7 +111,7 @@ impl LocalQueues {
             priorities.iter().map(|&it| self.shared.injectors[it].len() + self.own.deques[it].len()).sum();
         jobs += self.shared.board.places();
         if jobs < enough {
-            self.any_other(Self::SAMPLE_SIZE, |other| {
+            self.any_other(VICTIMS_PER_ROUND, |other| {
                 jobs += priorities.iter().map(|&it| other.stealers[it].len()).sum::<usize>();
                 jobs >= enough
             });
@@ -157,7 +152,7 @@ impl LocalQueues {
 
     /// Asks one worker that has not been asked yet to queue its forks. False if it finds none.
     pub(in crate::runtime) fn request_forks(&self) -> bool {
-        self.shares_work() && self.any_other(Self::SAMPLE_SIZE, |other| other.forks.request())
+        self.shares_work() && self.any_other(VICTIMS_PER_ROUND, |other| other.forks.request())
     }
 
     /// For a worker that never goes idle: asks first, and takes from those who have not answered since.

@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::LocalQueues;
+use crate::base::tuning::{VICTIMS_PER_ROUND, WAKE_TIME};
 use crate::context::Priority;
+use crate::runtime::queue::JobRef;
 use crate::runtime::queue::handle::steal_with;
-use crate::runtime::queue::{BRIEF, JobRef};
 use crate::wait::LocalScheduler;
 
 use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
@@ -104,7 +105,7 @@ impl LocalQueues {
                 Source::Oldest | Source::TowardTask => self.own.deques[priority].pop_oldest(),
                 Injector => self.pop_injector(priority),
                 Steal => self.steal_one(priority, usize::MAX),
-                Sample => self.steal_one(priority, Self::SAMPLE_SIZE),
+                Sample => self.steal_one(priority, VICTIMS_PER_ROUND),
             }?;
             if let Some(job) = self.placement.admit(
                 self.view(),
@@ -187,7 +188,7 @@ impl LocalQueues {
             self.posting_seen.set(Some((serial, now)));
             return None;
         };
-        if board.is_brief() && now < since + BRIEF {
+        if board.is_brief() && now < since + WAKE_TIME {
             return None;
         }
         self.posting_run.set(serial);

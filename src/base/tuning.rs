@@ -1,0 +1,128 @@
+//! The constants that policies are tuned by, each with the workload in `benches/` that needs it, or the word that it is
+//! a guess. None has been tuned on a real machine with more than two cores.
+
+use std::time::Duration;
+
+// Searching and sleeping.
+
+/// An idle worker searches for this long without having earned it: about a sleep's system calls. `trickle`.
+pub(crate) const FREE_SEARCH: Duration = Duration::from_micros(2);
+/// The most search that it can save up by working. `curve-loops` and `curve-barrier` want more, `curve-serial` less.
+pub(crate) const MOST_SAVED_SEARCH: Duration = Duration::from_micros(60);
+/// About what it takes to get work going on another core. Thieves leave a likely partner to its spawner for this long
+/// (`curve-pairs`), stay out of a loop that expects to be shorter (`short-100`), and leave a queue of tiny jobs to
+/// fill (`spawn-outside`).
+pub(crate) const WAKE_TIME: Duration = Duration::from_micros(10);
+/// How many sleepers one thread wakes, when there are many to wake. `curve-serial`.
+pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };
+/// How many other workers one round of a search looks at, however many there are. `counts-tree`.
+pub(crate) const VICTIMS_PER_ROUND: usize = 4;
+/// How often a worker looks for an answer to its requests, before it takes the forks with a fence. `counts-loop`.
+pub(crate) const LOOKS_FOR_ANSWER: usize = 8;
+/// How many forks a worker that has been idle queues at once. That covers the descent of a recursion to its first leaf,
+/// which may compute for long. `counts-tree`.
+pub(crate) const EAGER_FORKS: u8 = if cfg!(marline_loom) { 1 } else { 8 };
+/// About twenty cache misses. Shorter jobs are stolen in batches (`spawn-outside`), and placement trusts a comparison
+/// for this long for each worker that it has read.
+pub(crate) const TINY: Duration = Duration::from_micros(1);
+/// The most tiny jobs that are stolen at once. `spawn-outside`.
+pub(crate) const LARGEST_BATCH: usize = 256;
+/// A steal that brings fewer jobs has all but emptied its queue, and no more siblings than this start in reverse, since
+/// putting them in order costs a pop and a push for each. A guess.
+pub(crate) const FEW_JOBS: usize = 16;
+
+// Polling before a park.
+
+/// How often a wait looks for its end before it parks: a microsecond or two. `counts-ping-pong`.
+pub(crate) const LOOKS_BEFORE_PARKING: usize = 64;
+/// How often a plain thread that waits on a channel then yields its core. The other end is usually about to act, and a
+/// park and a wake would take ten times as long as a message does. `calls`.
+pub(crate) const YIELDS_BEFORE_PARKING: usize = 32;
+/// A ticket's holder polls for this long if its turn is near. `curve-tickets`.
+pub(crate) const LONGEST_TICKET_POLL: Duration = Duration::from_micros(200);
+
+// Sharing a thread.
+
+/// How long a computation keeps its thread from other fibers, the oldest job waits for its turn, and a waiter may lose
+/// a lock before it is starving. A step of a simulation's clock takes as long. `frames`.
+pub(crate) const TIME_SLICE: Duration = Duration::from_millis(1);
+/// In a long queue for a lock, a waiter is starving only after this long for each contender. `mutex`.
+pub(crate) const PATIENCE_PER_CONTENDER: Duration = Duration::from_micros(100);
+/// How long work of a higher priority may keep that of a lower one from running. The docs of `Priority` give it.
+pub(crate) const AGEING: Duration = Duration::from_millis(50);
+/// How many dispatches, waits that end by polling, or quick calls that could have waited go by before a worker reads the
+/// clock and looks at its timers and at jobs from outside. `ping-pong`.
+pub(crate) const DISPATCHES_PER_TICK: u8 = 32;
+/// A fiber that has just got the thread, or has it alone, makes this many calls that might wait before it looks for
+/// others. One that parks at nearly every call thus never reads the clock. `ping-pong`.
+pub(crate) const CALLS_BEFORE_FIRST_LOOK: u8 = 3;
+/// While looks at the clock come closer together than this, the number of calls between them doubles. A guess.
+pub(crate) const QUICK_CALLS: Duration = Duration::from_micros(50);
+/// How much waiting work a worker has before more is held back: the items of a loop, the parents that jobs from outside
+/// leave parked, and the tickets ahead of a holder that polls. The docs of `parallel` give it.
+pub(crate) const IN_FLIGHT_PER_WORKER: usize = 4;
+/// A worker that has more tasks than this waiting for initialisers leaves new jobs to the others. A guess.
+pub(crate) const MOST_AWAITING_ONCE: i64 = 2;
+/// A task that has waited for this long is not about to resume, and its worker goes back into service. A guess.
+pub(crate) const LONGEST_RESERVATION: Duration = Duration::from_millis(20);
+
+// Placement.
+
+/// How long a job is left for a busy worker that has less load. `arrivals`.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(2);
+/// A few time slices of the system, for which any thread may be preempted. A batch is left this long for a worker that
+/// is far behind (`arrivals`), and a worker that has ended no task for this long is held up. What has no wake of its
+/// own is tried again this often: getting a stack, and ending a cancelled scope whose jobs are still queued.
+pub(crate) const SYSTEM_SLICES: Duration = Duration::from_millis(12);
+/// How long a job is left for an idle worker, which lacks only a core or a stack, and a batch of jobs that would only
+/// queue for a busy one. `permits`.
+pub(crate) const LONG_PATIENCE: Duration = Duration::from_millis(200);
+/// Loads that differ by no more than one part in this many are even enough, which saves most of the deferring in a
+/// large batch. `parked`.
+pub(crate) const TOLERANCE: u32 = 16;
+/// Stop taking turns once a worker has this many tasks waiting for permits. Each turn costs a wake, and so long a queue
+/// means that the holders are not using the CPU. `scaling`.
+pub(crate) const MOST_QUEUED_IN_TURNS: u32 = 64;
+/// A kind with mixed habits counts as short again once this many jobs in a row have ended without a wait. A guess.
+pub(crate) const SHORT_STREAK: u32 = 1024;
+
+// Loops and graphs.
+
+/// The fewest blocks of a loop that has as many items. This bounds both the imbalance and the delay of a cancellation.
+pub(crate) const BLOCKS: usize = 1000;
+/// The longest block of a loop that may end early, and so may be endless. A guess.
+pub(crate) const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
+/// A claim costs as much as a hundred vectorised items. So a runner that finds a short loop's blocks cheap claims as
+/// many as take this long, with at most this many items. `short-10000`.
+pub(crate) const CHEAP_RUN: (Duration, usize) =
+    (Duration::from_micros(if cfg!(debug_assertions) { 30 } else { 2 }), 256);
+/// How much longer a run may be than the last, which is all that the runner has seen of the items' cost. A guess.
+pub(crate) const RUN_GROWTH: usize = 16;
+/// The dependents of a node are shared out as a fan if there are more than this. `graph`.
+pub(crate) const FAN_LEN: usize = 8;
+
+// Memory.
+
+/// Stacks, their unused pages and chunks of tasks go back to the system once nobody has wanted them for this long. A
+/// guess.
+pub(crate) const IDLE_PERIOD: Duration = Duration::from_millis(250);
+/// How many free stacks are given back at once, which bounds the pause. A guess.
+pub(crate) const TRIM_BATCH: usize = 256;
+/// A worker that has this many free stacks gives half of them to the pool. `parked`.
+pub(crate) const CACHED_STACKS: usize = 64;
+/// How many free stacks a worker keeps while it sleeps. A guess.
+pub(crate) const STACKS_KEPT_ASLEEP: usize = 2;
+/// A worker whose cache is empty fetches one stack for this many that it has in use. `parked`.
+pub(crate) const IN_USE_PER_FETCHED: usize = 16;
+
+// Threads and reports.
+
+/// How long a pooled thread waits for more work before it ends. A wait that outlasts its sweep gets another this often,
+/// which keeps that thread. A guess.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// How long a dump waits for a worker's backtraces, and a simulation for another thread to end a wait. A guess.
+pub(crate) const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(2);
+/// How long a scheduler that a panic drops waits in silence. Its docs give this.
+pub(crate) const PATIENCE_AFTER_PANIC: Duration = Duration::from_secs(3);
+/// How long a stall, or a lack of stacks, lasts before it is reported. The docs of `on_stall` give it.
+pub(crate) const STALL: Duration = Duration::from_secs(10);
