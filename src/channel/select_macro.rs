@@ -22,7 +22,8 @@ use super::{Receiver, RecvError, SendError, Sender};
 /// arms. Unless it has a `default` with no timeout, a `select!` may wait, and is a cancellation point.
 ///
 /// Keep a `value` quick to make. Meanwhile it holds its place in the channel and, in a rendezvous, its receiver, whom
-/// no timeout or cancellation then releases. If it unwinds or leaves early, nothing is sent.
+/// no timeout or cancellation then releases. If the `select!` was waiting, that includes the time until its thread is
+/// free to resume it. If a `value` unwinds or leaves early, nothing is sent.
 ///
 /// ```
 /// use marline::channel::bounded;
@@ -52,17 +53,20 @@ macro_rules! __select {
     ([$($cases:tt)+] []) => {
         $crate::__select!([$($cases)+] [::core::option::Option::Some(::core::time::Duration::MAX), ::core::unreachable!()])
     };
-    ([$(($kind:ident $end:ident $slot:ident $channel:expr, $($value:expr)?, $result:pat, $body:expr))*] [$timeout:expr, $default:expr]) => {{
-        $(let ($end, mut $slot) = (&$channel, ::core::option::Option::None);)*
-        let timeout = $timeout;
-        $crate::channel::__macro::select(&mut [$($crate::channel::__macro::Arm::erased(&mut $crate::channel::__macro::$kind($end, &mut $slot))),*], timeout);
-        // Each borrow of a channel ends here, so that an arm may move or replace it.
-        $(let $slot = match { $slot } {
-            ::core::option::Option::Some(chosen) => ::core::option::Option::Some(chosen $(.send($value))?),
-            ::core::option::Option::None => ::core::option::Option::None,
-        };)*
-        $(if let ::core::option::Option::Some(result) = $slot { let $result = result; $body } else)* { $default }
-    }};
+    ([$(($kind:ident $end:ident $slot:ident $channel:expr, $($value:expr)?, $result:pat, $body:expr))*] [$timeout:expr, $default:expr]) => {
+        // A `match` keeps the temporaries that a channel borrows from.
+        match ($(&$channel,)*) {
+            ($($end,)*) => {
+                $(let mut $slot = ::core::option::Option::None;)*
+                let timeout = $timeout;
+                $crate::channel::__macro::select(&mut [$($crate::channel::__macro::Arm::erased(&mut $crate::channel::__macro::$kind($end, &mut $slot))),*], timeout);
+                $(if let ::core::option::Option::Some(chosen) = $slot {
+                    let $result = chosen $(.permit().send($value))?;
+                    $body
+                } else)* { $default }
+            }
+        }
+    };
     ($cases:tt $default:tt $name:ident $(($($arguments:tt)*))? $(-> $result:pat)? => { $($body:tt)* }, $($rest:tt)*) => {
         $crate::__select!(@add $cases $default $name ($($($arguments)*)?) [$($result)?] { $($body)* }, $($rest)*)
     };
@@ -126,8 +130,8 @@ pub fn recv<T>(from: &Receiver<T>, slot: &mut Option<Result<T, RecvError>>) -> i
 }
 
 #[inline]
-pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Permit<'a, T>>) -> impl Arm {
-    (Offering(&*to.channel, Some(|deal| *slot = Some(Permit(&to.channel, deal)))), false)
+pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Chosen<'a, T>>) -> impl Arm {
+    (Offering(&*to.channel, Some(|deal| *slot = Some(Chosen(&to.channel, deal)))), false)
 }
 
 #[inline]
@@ -137,7 +141,17 @@ pub fn select(arms: &mut [AnyArm<'_>], timeout: Option<Duration>) {
     choose(arms, receives, timeout);
 }
 
-/// A chosen `send` arm. Its deal is `None` if the channel is disconnected, and is called off if this is dropped.
+/// A chosen `send` arm. It has no destructor, so that an arm may move or replace the sender of any other.
+pub struct Chosen<'a, T>(&'a Channel<T>, Option<Deal>);
+
+impl<'a, T> Chosen<'a, T> {
+    #[inline]
+    pub fn permit(self) -> Permit<'a, T> {
+        Permit(self.0, self.1)
+    }
+}
+
+/// The right to send. Its deal is `None` if the channel is disconnected, and is called off if this is dropped.
 pub struct Permit<'a, T>(&'a Channel<T>, Option<Deal>);
 
 impl<T> Permit<'_, T> {

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use marline::channel::{RecvError, RecvTimeoutError, SendError, TryRecvError, bounded, unbounded};
+use marline::channel::{Receiver, RecvError, RecvTimeoutError, SendError, TryRecvError, bounded, unbounded};
 use marline::{scope, select, task};
 
 use crate::common::{each_pool, with_pool};
@@ -130,4 +130,33 @@ fn it_is_a_cancellation_point_unless_it_cannot_wait() {
     let (_sender, receiver) = unbounded::<()>();
     assert!(task::timeout(BRIEF, || select! { recv(receiver) -> _ => () }).is_err());
     assert_eq!(task::timeout(Duration::ZERO, || select! { recv(receiver) -> _ => 1, default => 2 }), Ok(2));
+}
+
+#[test]
+fn a_value_is_moved_only_by_the_arm_that_is_chosen() {
+    let ((first, from_first), (second, from_second)) = (bounded(1), bounded(1));
+    let offer = |text: String| {
+        select! {
+            send(first, text) -> _ => None,
+            send(second, text) -> _ => None,
+            default => Some(text),
+        }
+    };
+    assert_eq!(["a", "b", "c"].map(|text| offer(text.into())), [None, None, Some("c".into())]);
+    assert_eq!((from_first.len(), from_second.len()), (1, 1));
+}
+
+#[test]
+fn an_arm_may_drop_the_sender_of_any_arm() {
+    let ((open, _receiver), (full, _held)) = (bounded(1), bounded(0));
+    select! {
+        send(open, 1) -> _ => drop((open, full)),
+        send(full, 2) -> _ => drop((open, full)),
+    }
+}
+
+#[test]
+fn a_channel_may_borrow_from_a_temporary() {
+    let absent = None::<&Receiver<u8>>;
+    assert_eq!(select! { recv(absent.unwrap_or(&bounded(0).1)) -> _ => 1, default => 2 }, 2);
 }
