@@ -353,14 +353,15 @@ impl<T> Channel<T> {
 
     #[inline(always)]
     fn take(&self, state: &mut Locked<'_, T>, has_waited: bool, may_deal: impl Fn() -> bool) -> Result<T, Refusal> {
+        // A sender that is shut out could not make its message before this receiver had left its `isolate`.
+        let can_give = |sender: &Packet, is_shut_out: bool| !sender.slot.is_null() || (!is_shut_out && may_deal());
         if let Some(message) = state.queue.pop_front() {
             if state.has_waiters(Side::Senders as usize) {
                 self.notify_side(state, Side::Senders, has_waited);
             }
             Ok(message)
         } else if state.limit == 0
-            && let Some((state, sender)) =
-                state.notify_if(Side::Senders as usize, |_, it| !it.slot.is_null() || may_deal())
+            && let Some((state, sender)) = state.notify_earliest(Side::Senders as usize, can_give)
         {
             state.take_over(sender).map_err(Refusal::Promised)
         } else {

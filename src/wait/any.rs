@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::list::Entry;
 use super::park::{new_waiter, park};
 use super::{Miss, QueueGuard, Wait, WaitQueue};
-use crate::wake::{Outcome, Waiter};
+use crate::context;
+use crate::wake::{Outcome, ThreadState, Waiter};
 
 /// The state of a queue that [`wait_any`] can wait in.
 pub(crate) trait Readiness {
@@ -40,13 +41,48 @@ trait AnyQueue<T> {
     unsafe fn unlock(&self);
 }
 
-/// The entries of the `own` waiter do not count.
+/// Whether the caller's own `isolate` keeps the waiter from running.
+///
+/// # Safety
+/// The wait is under way.
+#[inline]
+unsafe fn is_shut_out_by_caller(waiter: &Waiter) -> bool {
+    // SAFETY: the caller's contract.
+    context::is_isolated() && waiter.remote_mailbox().is_none() && unsafe { waiter.thread_state() } == ThreadState::Shut
+}
+
+impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
+    /// Notifies the earliest waiter that `accepts`, which is told whether the caller's `isolate` shuts that one out.
+    #[inline(always)]
+    pub(crate) fn notify_earliest(
+        &mut self,
+        list: usize,
+        accepts: impl Fn(&T, bool) -> bool,
+    ) -> Option<(&mut S, &mut T)> {
+        loop {
+            // SAFETY: the entries are in the list, so they are alive and their payloads belong to the lock. One that is
+            // claimed stays so until the wake, which follows the end of this borrow.
+            unsafe {
+                let is_accepted = |it: &&Entry<T>| accepts(&*it.payload.get(), is_shut_out_by_caller(it.waiter()));
+                let entry = &*ptr::from_ref(self.list(list).iter().find(is_accepted)?);
+                if self.notify_entry(list, entry) {
+                    return Some((self, &mut *entry.payload.get()));
+                }
+            }
+        }
+    }
+}
+
+/// The entries of the `own` waiter do not count. Nor do those that the caller shuts out: none of them is new, so it has
+/// passed them over already.
 fn is_ready<S: Readiness, T, const N: usize>(
     locked: &QueueGuard<'_, S, T, N>,
     list: usize,
     own: *const Waiter,
 ) -> bool {
-    S::is_ready(locked, list, &|list| locked.waiters(list).any(|other| !ptr::eq(other, own) && other.is_undecided()))
+    // SAFETY: the waiter is in the list.
+    let counts = |it: &Waiter| !ptr::eq(it, own) && it.is_undecided() && !unsafe { is_shut_out_by_caller(it) };
+    S::is_ready(locked, list, &|list| locked.waiters(list).any(counts))
 }
 
 impl<S: Readiness, T, const LISTS: usize> AnyQueue<T> for WaitQueue<S, T, LISTS> {

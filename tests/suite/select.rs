@@ -160,3 +160,40 @@ fn a_channel_may_borrow_from_a_temporary() {
     let absent = None::<&Receiver<u8>>;
     assert_eq!(select! { recv(absent.unwrap_or(&bounded(0).1)) -> _ => 1, default => 2 }, 2);
 }
+
+#[test]
+fn isolated_code_passes_over_a_send_arm_that_it_keeps_from_running() {
+    with_pool(0, |scheduler| {
+        let ((sender, receiver), (_unused, silent)) = (bounded(0), bounded::<u8>(0));
+        scope(|s| {
+            s.spawn(|| select! { send(sender, 1) -> sent => sent.unwrap() });
+            until_parked(scheduler, 1);
+            task::isolate(|| {
+                assert_eq!(receiver.recv_timeout(BRIEF), Err(RecvTimeoutError::Timeout));
+                assert!(select! { recv(receiver) -> _ => false, recv(silent) -> _ => false, default => true });
+                assert!(select! { recv(receiver) -> _ => false, default(BRIEF) => true });
+                scope(|s| {
+                    s.spawn(|| select! { send(sender, 2) -> sent => sent.unwrap() });
+                    marline::sleep(BRIEF);
+                    assert_eq!(receiver.recv(), Ok(2));
+                });
+            });
+            assert_eq!(receiver.recv(), Ok(1));
+        });
+    });
+}
+
+#[test]
+fn an_isolated_try_recv_finds_a_sender_behind_a_send_arm() {
+    with_pool(0, |scheduler| {
+        let (sender, receiver) = bounded(0);
+        scope(|s| {
+            s.spawn(|| select! { send(sender, 1) -> sent => sent.unwrap() });
+            until_parked(scheduler, 1);
+            s.spawn(|| sender.send(2).unwrap());
+            until_parked(scheduler, 2);
+            assert_eq!(task::isolate(|| receiver.try_recv()), Ok(2));
+            assert_eq!(receiver.try_recv(), Ok(1));
+        });
+    });
+}
