@@ -99,7 +99,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     // SAFETY: the functions are those of a `LazyWaker`, which is `Sync` and outlasts this waker.
     let waker = ManuallyDrop::new(unsafe { Waker::new(ptr::from_ref(&lazy).cast(), &LazyWaker::VTABLE) });
     let site = ptr::from_ref(Location::caller()).addr() / size_of::<Location<'_>>();
-    let mut slot = Worker::has_ready_neighbour().then(|| site % 32);
+    let mut slot = Worker::has_ready_neighbour().then_some(site % 32);
     if slot.is_some_and(|slot| SCORES.with(|scores| scores[slot].get().yields_first())) {
         super::yield_now();
     }

@@ -157,7 +157,7 @@ fn an_arm_may_drop_the_sender_of_any_arm() {
 
 #[test]
 fn a_channel_may_borrow_from_a_temporary() {
-    let absent = None::<&Receiver<u8>>;
+    let absent = std::hint::black_box(None::<&Receiver<u8>>);
     assert_eq!(select! { recv(absent.unwrap_or(&bounded(0).1)) -> _ => 1, default => 2 }, 2);
 }
 
