@@ -155,7 +155,8 @@ pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
 
 /// A waiter for a fiber of the enclosing [`as_fiber`].
 pub(crate) fn fiber_waiter() -> Waiter {
-    with_ready_queue(|queue| Waiter::for_fiber(queue, Default::default()))
+    // SAFETY: `as_fiber` keeps the queue until its waits have ended.
+    with_ready_queue(|queue| unsafe { Waiter::for_fiber(queue, Default::default()) })
 }
 
 /// Idles as a worker does, until one of its fibers is ready.

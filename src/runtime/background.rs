@@ -4,15 +4,16 @@
 //! their forks, so a background thread that is preempted holds nothing that those need in order to find work.
 
 use std::sync::Arc;
-use std::time::Duration;
-use std::{io, thread};
+
+use std::io;
 
 use super::Runtime;
 use super::idle::Sleepers;
-use super::lifecycle::{Config, HelperThreads, Role};
-use super::queue::{JobRef, SharedQueues};
+use super::lifecycle::{Config, Role};
+use super::queue::SharedQueues;
+use super::threads::ThreadSpec;
 use super::worker::{Worker, WorkerParts};
-use crate::context::Priority;
+
 use crate::fiber::raw;
 
 /// The parts of each background worker, and their queues if there is any.
@@ -35,18 +36,11 @@ pub(super) fn start(runtime: &Arc<Runtime>, index: usize, parts: WorkerParts) ->
         shared.run_own_thread(|| {
             Worker::serve(&shared, parts, queues, |worker| {
                 worker.lower_priority(low_priority);
-                shared.threads.wait_for_stop(Duration::MAX)
+                shared.wait_for_stop()
             });
         });
     };
-    let threads = HelperThreads::new(format!("{}-background-{index}", runtime.thread_name()), None);
-    runtime.threads.add(threads.spawn(thread::Builder::new(), serve)?);
+    let spec = ThreadSpec::new(format!("{}-background-{index}", runtime.thread_name()), None);
+    runtime.worker_threads.add(spec.spawn(serve)?);
     Ok(())
-}
-
-impl Runtime {
-    /// Queues a job for any of the workers that start jobs of its priority.
-    pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
-        self.background.as_ref().filter(|_| priority == Priority::Low).unwrap_or(&self.queues).inject(job, priority);
-    }
 }

@@ -1,81 +1,33 @@
-//! Starting a scheduler's worker threads, and the default scheduler.
+//! Putting a scheduler together, and starting and stopping its threads.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::sync::{Arc, Weak, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use crossbeam_utils::CachePadded;
 
 use super::idle::Sleepers;
-use super::lifecycle::{Affinity, Config, HelperThreads, Role, ThreadHook, UsableCores, WorkerList};
+use super::lifecycle::{CancelRoots, Config, Role, TaskCount, ThreadHook, WorkerList, count_allowed_cores};
+use super::memory::StackSupply;
 use super::queue::SharedQueues;
+use super::threads::{
+    Affinity, BlockingPool, Chore, PoolSettings, Roster, Starter, ThreadPool, ThreadSpec, TimerThread, UsableCores,
+};
 use super::worker::{Worker, WorkerParts};
-use super::{Runtime, background, fork};
-use crate::base::IgnorePoison;
+use super::{Runtime, background, fork, workerless};
+use crate::base::tuning::SYSTEM_SLICES;
 use crate::context::unwind;
-use crate::fiber::raw;
+use crate::diagnostics::StallWatcher;
+use crate::fiber::{StackSize, raw};
 use crate::shim::Backoff;
 use crate::sys::fence;
-use crate::sys::fork::PerProcess;
+use crate::wait::{Simulation, WaitQueue};
 
-/// Calls `f` with the scheduler of the running task, else the one that this thread has entered, else the default one.
-///
-/// # Panics
-/// If the default scheduler is needed and cannot start.
-#[inline(always)]
-pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
-    Runtime::with_explicit(|runtime| f(runtime.unwrap_or_else(|| Runtime::default_instance())))
-}
-
-/// As [`with_current`], unless a scheduler has been `chosen`.
-#[inline(always)]
-pub(crate) fn with_chosen<R>(chosen: Option<&Runtime>, f: impl FnOnce(&Runtime) -> R) -> R {
-    Runtime::with_explicit(|current| f(chosen.or(current).unwrap_or_else(|| Runtime::default_instance())))
-}
-
-/// As [`with_current`], but it gives `None` rather than start the default scheduler.
-pub(crate) fn with_started<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
-    Runtime::with_explicit(|runtime| f(runtime.or_else(|| DEFAULT.get().runtime.get().map(Arc::as_ref))))
-}
-
-#[derive(Default)]
-struct DefaultScheduler {
-    runtime: OnceLock<Arc<Runtime>>,
-    starting: Mutex<()>,
-}
-
-static DEFAULT: PerProcess<DefaultScheduler> = PerProcess::new(DefaultScheduler::default);
-/// The settings of the first default scheduler, with which that of a child process starts too.
-static DEFAULT_CONFIG: OnceLock<Config> = OnceLock::new();
-
-/// Makes what `start` gives the default scheduler, unless there is one. A failure leaves the place free.
-pub(crate) fn install_default(start: impl FnOnce() -> io::Result<Arc<Runtime>>) -> io::Result<&'static Runtime> {
-    let default = DEFAULT.get();
-    let _alone = default.starting.lock().ignore_poison();
-    if default.runtime.get().is_some() {
-        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the default scheduler has already started"));
-    }
-    let runtime = start()?;
-    DEFAULT_CONFIG.get_or_init(|| runtime.config.clone());
-    Ok(default.runtime.get_or_init(|| runtime))
-}
-
-impl Runtime {
-    /// The scheduler of programs that make none. It runs until the process ends.
-    ///
-    /// # Panics
-    /// If it cannot start.
-    pub(crate) fn default_instance() -> &'static Runtime {
-        #[cold]
-        fn start_default() -> &'static Runtime {
-            let config = DEFAULT_CONFIG.get().cloned().unwrap_or_default();
-            install_default(|| start(Config { is_permanent: true, ..config })).unwrap_or_else(|error| {
-                DEFAULT.get().runtime.get().unwrap_or_else(|| panic!("the default scheduler cannot start: {error}"))
-            })
-        }
-        fork::refuse_if_inside_inherited();
-        DEFAULT.get().runtime.get().map_or_else(start_default, Arc::as_ref)
-    }
-}
+/// A destructor that a sweep runs, or a report of a stall, may block its thread, so one thread is not enough.
+const MAX_SPARE_THREADS: usize = 16;
+/// A pooled thread has at least what std gives a thread.
+const LEAST_STACK: usize = 2 << 20;
 
 /// Starts every worker. On an error, those that did start have been joined.
 ///
@@ -92,14 +44,14 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     let workers = WorkerList::new(parts.iter().map(|parts| Arc::clone(&parts.shared)));
     let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())), Sleepers::new());
     let (background_parts, background) = background::prepare(&config);
-    let runtime = Runtime::new(config, cores, stack_size, workers, (queues, background));
+    let runtime = assemble(config, cores, stack_size, workers, (queues, background));
 
     let (report, reports) = mpsc::channel();
     let is_awaited = runtime.config.on_thread_start.is_some() || runtime.config.affinity.is_some();
     let awaited = if is_awaited { threads.len() } else { 0 };
     for ((thread, assign), parts) in threads.into_iter().zip(parts) {
         let _ = assign.send((Arc::clone(&runtime), parts, is_awaited.then(|| report.clone())));
-        runtime.threads.add(thread);
+        runtime.worker_threads.add(thread);
     }
     drop(report);
     let lost = || Err(io::Error::other("a worker thread ended while it was starting"));
@@ -110,6 +62,101 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     };
     let started = started.and_then(|()| background_parts.into_iter().enumerate().try_for_each(start_background));
     started.inspect_err(|_| runtime.stop_threads()).map(|()| runtime)
+}
+
+/// A scheduler whose threads have not been started.
+fn assemble(
+    config: Config,
+    cores: Option<UsableCores>,
+    stack_size: StackSize,
+    workers: WorkerList,
+    (queues, background): (SharedQueues, Option<SharedQueues>),
+) -> Arc<Runtime> {
+    let spec = |role| ThreadSpec::new(format!("{}-{role}", config.thread_name), cores.as_ref());
+    let (timer, workers, other_threads) =
+        (TimerThread::new(spec("timer")), Arc::new(workers), Arc::<Roster>::default());
+    let pool = |role, max_threads| PoolSettings {
+        spec: spec(role).with_stack(stack_size.bytes().max(LEAST_STACK)),
+        timer: Arc::clone(&timer),
+        max_threads,
+        roster: (!config.is_permanent).then(|| Arc::clone(&other_threads)),
+    };
+    let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
+    let (spares, starter) = (ThreadPool::new(pool("spare", MAX_SPARE_THREADS)), Starter::new(spec("starter")));
+    let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
+    let trimmed = Arc::clone(&stacks);
+    let runtime = Arc::new_cyclic(|this| Runtime {
+        this: this.clone(),
+        generation: fork::watch(),
+        is_oversubscribed: workers.len() > count_allowed_cores(cores.as_ref()),
+        queues: Arc::new(queues),
+        background: background.map(Arc::new),
+        tasks: TaskCount::new(Arc::clone(&workers)),
+        cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
+        cancelled_waits: Default::default(),
+        loops: Default::default(),
+        sweep_chore: sweep_chore(this.clone()),
+        trim_chore: Chore::new(move |now| trimmed.trim(now)),
+        stall_chore: (config.simulate.is_none() || config.on_stall.is_some()).then(|| {
+            let watcher = Arc::new(StallWatcher::new(this.clone(), config.on_stall.clone()));
+            let period = watcher.period();
+            (Chore::new(move |now| watcher.look(now)), period)
+        }),
+        is_stopping: WaitQueue::new(false),
+        worker_threads: Default::default(),
+        dedicated_threads: Default::default(),
+        simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
+        other_threads,
+        starter,
+        stacks,
+        spares,
+        blocking,
+        timer,
+        workers,
+        cores,
+        config,
+    });
+    if runtime.workers.len() == 0 {
+        workerless::add(Arc::downgrade(&runtime));
+    }
+    runtime
+}
+
+/// Has a spare thread discard the cancelled jobs, whenever `sweep` says so.
+fn sweep_chore(runtime: Weak<Runtime>) -> Arc<Chore> {
+    fn sweep(runtime: &Runtime) {
+        let began = Instant::now();
+        let cancelled: Vec<_> =
+            [&runtime.queues].into_iter().chain(&runtime.background).flat_map(|it| it.take_cancelled()).collect();
+        runtime.cancelled_waits.end_sweep(began, Instant::now());
+        if !cancelled.is_empty() {
+            Worker::serve_alone(runtime, Role::Spare, |worker| {
+                cancelled.into_iter().for_each(|job| worker.start_now(job))
+            });
+        }
+    }
+    Chore::new(move |now| {
+        let (runtime, sweeper) = (runtime.upgrade()?, runtime.upgrade()?);
+        let start_sweep = || runtime.on_spare_thread(move || sweep(&sweeper));
+        runtime.cancelled_waits.end_period(now, start_sweep).then_some(SYSTEM_SLICES)
+    })
+}
+
+impl Runtime {
+    /// Ends and joins every thread. No task may be left.
+    pub(crate) fn stop_threads(&self) {
+        if self.workers.len() == 0 {
+            workerless::remove(self);
+        }
+        self.is_stopping.set();
+        self.worker_threads.join_all();
+        self.blocking.close();
+        self.spares.close();
+        self.other_threads.join_all();
+        self.timer.stop();
+        self.starter.stop();
+        self.stacks.release_all();
+    }
 }
 
 /// Where a worker says whether it could start, if anyone waits for that.
@@ -125,7 +172,7 @@ fn spawn_workers(config: &Config, count: usize) -> io::Result<Vec<NewThread>> {
     for index in 0..count {
         let (assign, assignment) = mpsc::channel::<Assignment>();
         let name = format!("{}-{index}", config.thread_name);
-        let spawned = HelperThreads::new(name, None).spawn(thread::Builder::new(), move || {
+        let spawned = ThreadSpec::new(name, None).spawn(move || {
             if let Ok((runtime, parts, report)) = assignment.recv() {
                 runtime.run_own_thread(|| run_worker(&runtime, index, parts, report));
             }
@@ -182,8 +229,7 @@ fn run_worker(runtime: &Runtime, index: usize, parts: WorkerParts, report: Repor
             return;
         }
     }
-    // The thread's own stack just waits, and the worker runs jobs meanwhile as it would for any waiting fiber.
-    Worker::serve(runtime, parts, &runtime.queues, |_| runtime.threads.wait_for_stop(Duration::MAX));
+    Worker::serve(runtime, parts, &runtime.queues, |_| runtime.wait_for_stop());
     // The panic hook has reported a failure, and nobody is left to tell.
     let _ = call(&runtime.config.on_thread_stop);
 }

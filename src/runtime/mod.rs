@@ -18,34 +18,34 @@
 //!
 //! # The parts
 //!
-//! Each module imports only those above it in this table. [`Runtime`] and [`Worker`] hold the parts and call them. No
-//! part names either: control goes upward only through `JobOps`, into `task`; to the watcher of stalls, in
-//! `diagnostics`; and from `wait` through its `Suspend`.
+//! Each module imports only those above it in this table. Control goes upward only through function pointers: into
+//! `task` through `JobOps`, from `wait` through its `Suspend`, and from the timer thread through a `Chore`.
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
 //! | `counters` | | `Counters` |
 //! | `idle` | `Sleepers` | `SleepSlot`, `SpinBudget` |
-//! | `queue` | `SharedQueues` | `LocalQueues`, `ForkList`, `Placement`, `Turns` |
+//! | `queue` | `SharedQueues`, `Board` | `LocalQueues`, `ForkList`, `Placement`, `Turns` |
 //! | `memory` | `StackSupply` | `WorkerStacks` |
 //! | `inspect` | `Observer` | `FiberRegistry`, `BacktraceRequests` |
-//! | `lifecycle` | `WorkerList`, `TaskCount`, `CancelRoots`, `Threads` | `WorkerShared` |
-//! | `time` | `TimerThread`, its `Chore`s | `WorkerTimers`, `TimeSlice` |
-//! | `thread_pool`, `blocking` | `BlockingPool`, and the spare threads | |
+//! | `threads` | `TimerThread`, `BlockingPool`, the spare threads, two `Roster`s | |
+//! | `lifecycle` | `Config`, `WorkerList`, `TaskCount`, `CancelRoots` | `WorkerShared` |
+//! | `time` | | `WorkerTimers`, `TimeSlice` |
+//! | `sweep` | `CancelledWaits` | |
 //! | `simulate` | | `SimulatedQueues` |
-//! | `shared` | `Runtime` | |
-//! | `worker` | | `Worker` |
+//! | `shared` | [`Runtime`], which holds that column | |
+//! | `worker` | | [`Worker`], which holds that column and runs the loop |
 //! | `background`, `dedicated` | the threads for `Low` tasks, and for tasks that have their own | |
 //! | `isolate` | keeps the children of an `isolate` on its thread | |
-//! | `sweep` | discards cancelled jobs, when the timer thread calls it back | |
 //! | `fork` | decides what a child process may do with it | |
 //! | `workerless` | finds the scheduler of a task that no worker would start | |
-//! | `launch` | starts the threads | |
+//! | `launch` | puts it together, with the watcher of stalls from `diagnostics`, and starts its threads | |
+//! | `current` | finds that of the running code, or starts the default one | |
 #![allow(unsafe_code)]
 
 mod background;
-mod blocking;
 mod counters;
+mod current;
 mod dedicated;
 mod fork;
 mod idle;
@@ -59,19 +59,21 @@ mod shared;
 mod simulate;
 
 mod sweep;
-mod thread_pool;
+mod threads;
 mod time;
 mod worker;
 pub(crate) mod workerless;
 
-pub(crate) use blocking::Call;
+pub(crate) use current::{install_default, with_chosen, with_current, with_fibers, with_started};
 pub(crate) use fork::refuse_foreign_origin;
 pub(crate) use inspect::{Activity, HeldLoop, Moment, Observed, Observer, ParkedWait, TaskRecord, WatchedLoop};
-pub(crate) use launch::{install_default, start, with_chosen, with_current, with_started};
-pub use lifecycle::{Affinity, Metrics};
-pub(crate) use lifecycle::{Config, Progress, Role, at_ordinary_priority};
+pub(crate) use launch::start;
+pub use lifecycle::Metrics;
+pub(crate) use lifecycle::{Config, Progress, Role};
 pub(crate) use memory::chunks;
 pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub(crate) use worker::{ServeResult, Worker, with_fibers};
+pub use threads::Affinity;
+pub(crate) use threads::Call;
+pub(crate) use worker::{ServeResult, Worker};

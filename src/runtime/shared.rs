@@ -1,30 +1,27 @@
 //! What the threads of one scheduler have in common.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use crossbeam_utils::CachePadded;
 
-use super::blocking::BlockingPool;
-use super::dedicated::DedicatedThreads;
-
 use super::inspect::{Observer, WatchedLoops};
-use super::lifecycle::{
-    CancelRoots, Config, HelperThreads, Role, Starter, TaskCount, Threads, UsableCores, WorkerList,
-};
+use super::lifecycle::{CancelRoots, Config, Role, TaskCount, WorkerList};
 use super::memory::StackSupply;
-use super::queue::SharedQueues;
+use super::queue::{JobRef, SharedQueues};
+use super::sweep::CancelledWaits;
+use super::threads::{
+    BlockingPool, Chore, Roster, Starter, ThreadPool, ThreadSpec, TimerThread, UsableCores, WhenFull, abort_child,
+};
+use crate::base::tuning::SYSTEM_SLICES;
+use crate::context::{self, Env, Priority, Region, SchedulerRef};
+use crate::sys::fork::{self, PerProcess};
+use crate::wait::{LocalScheduler, Reason, Simulation, Wait, WaitQueue};
 
-use super::sweep::{self, CancelledWaits};
-use super::thread_pool::{PoolSettings, ThreadPool, WhenFull};
-use super::time::{Chore, TimerThread};
-
-use crate::context::{self, Env, Region, SchedulerRef};
-use crate::diagnostics::StallWatcher;
-use crate::fiber::StackSize;
-use crate::sys::fork::PerProcess;
-use crate::wait::{LocalScheduler, Simulation};
+pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the parent process; \
+                      build a new one in the child";
 
 /// Refers to a scheduler, from any thread. It stays safe to use after the [`Scheduler`](crate::Scheduler) has gone.
 ///
@@ -48,12 +45,9 @@ impl fmt::Debug for Handle {
 impl std::panic::UnwindSafe for Handle {}
 impl std::panic::RefUnwindSafe for Handle {}
 
-/// A destructor that a sweep runs, or a report of a stall, may block its thread, so one thread is not enough.
-const MAX_SPARE_THREADS: usize = 16;
-
 /// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
-    this: Weak<Runtime>,
+    pub(super) this: Weak<Runtime>,
     /// The process that it was built in: see `fork`.
     pub(crate) generation: u32,
     pub(super) config: Config,
@@ -70,76 +64,23 @@ pub(crate) struct Runtime {
     pub(crate) loops: CachePadded<WatchedLoops>,
     pub(super) stacks: Arc<StackSupply>,
     pub(super) timer: Arc<TimerThread>,
-    pub(super) threads: Threads,
+    pub(super) is_stopping: WaitQueue<bool>,
+    pub(super) worker_threads: Roster,
+    /// The pooled and the dedicated ones.
+    pub(super) other_threads: Arc<Roster>,
     /// For work that is too long for the timer thread, or runs user code.
     pub(super) spares: Arc<ThreadPool>,
-    pub(super) dedicated: DedicatedThreads,
+    pub(super) dedicated_threads: AtomicUsize,
     pub(super) starter: Starter,
     pub(super) cancelled_waits: CancelledWaits,
     pub(super) sweep_chore: Arc<Chore>,
-    trim_chore: Arc<Chore>,
+    pub(super) trim_chore: Arc<Chore>,
     /// With the time between its steps. A simulation reports its deadlocks by itself.
-    stall_chore: Option<(Arc<Chore>, Duration)>,
+    pub(super) stall_chore: Option<(Arc<Chore>, Duration)>,
     pub(super) simulation: Option<Arc<Simulation>>,
 }
 
 impl Runtime {
-    /// A scheduler whose threads have not been started.
-    pub(super) fn new(
-        config: Config,
-        cores: Option<UsableCores>,
-        stack_size: StackSize,
-        workers: WorkerList,
-        (queues, background): (SharedQueues, Option<SharedQueues>),
-    ) -> Arc<Runtime> {
-        let helpers = |role| HelperThreads::new(format!("{}-{role}", config.thread_name), cores.as_ref());
-        let (timer, workers) = (TimerThread::new(helpers("timer")), Arc::new(workers));
-        let pool = |role, max_threads| PoolSettings::new(helpers(role), &timer, max_threads, stack_size, &config);
-        let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
-        let spares = ThreadPool::new(pool("spare", MAX_SPARE_THREADS));
-        let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
-        let starter = Starter::new(helpers("starter"));
-        let runtime = Arc::new_cyclic(|this| Runtime {
-            this: this.clone(),
-            generation: super::fork::watch(),
-            is_oversubscribed: workers.len() > super::lifecycle::count_allowed_cores(cores.as_ref()),
-            background: background.map(Arc::new),
-            dedicated: DedicatedThreads::default(),
-            starter,
-            queues: Arc::new(queues),
-            tasks: TaskCount::new(Arc::clone(&workers)),
-            cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
-            cancelled_waits: CancelledWaits::default(),
-            loops: CachePadded::default(),
-            sweep_chore: Chore::new({
-                let this = this.clone();
-                move |now| sweep::end_period(&this, now)
-            }),
-            stall_chore: (config.simulate.is_none() || config.on_stall.is_some()).then(|| {
-                let watcher = Arc::new(StallWatcher::new(this.clone(), config.on_stall.clone()));
-                let period = watcher.period();
-                (Chore::new(move |now| watcher.look(now)), period)
-            }),
-            trim_chore: Chore::new({
-                let stacks = Arc::clone(&stacks);
-                move |now| stacks.trim(now)
-            }),
-            stacks,
-            spares,
-            threads: Threads::new(),
-            simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
-            blocking,
-            timer,
-            workers,
-            cores,
-            config,
-        });
-        if runtime.workers.len() == 0 {
-            super::workerless::add(Arc::downgrade(&runtime));
-        }
-        runtime
-    }
-
     pub(crate) fn handle(&self) -> Handle {
         Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
     }
@@ -230,24 +171,54 @@ impl Runtime {
         }
     }
 
+    /// Queues a job for any of the workers that start jobs of its priority.
+    pub(crate) fn inject(&self, job: JobRef, priority: Priority) {
+        self.background.as_ref().filter(|_| priority == Priority::Low).unwrap_or(&self.queues).inject(job, priority);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.generation != fork::generation()
+    }
+
+    /// # Panics
+    /// If it is inherited.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn refuse_if_inherited(&self) {
+        assert!(!self.is_inherited(), "{INHERITED}");
+    }
+
+    /// For code that can neither unwind nor go on without the scheduler's threads.
+    #[inline]
+    pub(crate) fn abort_if_inherited(&self) {
+        if self.is_inherited() {
+            abort_child();
+        }
+    }
+
+    /// Sees to it that cancelled jobs do not stay queued for long, until the result is dropped.
+    #[cold]
+    pub(crate) fn sweep_while_waiting(&self) -> impl Sized + '_ {
+        let counted = self.cancelled_waits.count();
+        self.timer.schedule(&self.sweep_chore, SYSTEM_SLICES);
+        counted
+    }
+
+    /// How to start a thread of this scheduler that is no worker.
+    pub(crate) fn thread_spec(&self, role: &str) -> ThreadSpec {
+        ThreadSpec::new(format!("{}-{role}", self.config.thread_name), self.cores.as_ref())
+    }
+
+    /// What a worker's own stack does. The worker runs jobs meanwhile, as it would for any waiting fiber.
+    pub(super) fn wait_for_stop(&self) {
+        self.is_stopping.wait_until_set(&Wait::uncancellable(Reason::Shutdown));
+    }
+
     /// Whether there is a job that any worker could start.
     pub(crate) fn has_queued_jobs(&self) -> bool {
         // Moving a job would make a simulation unrepeatable.
         if self.is_simulated() { self.queues.has_any_stealable() } else { self.queues.has_unclaimed_job() }
-    }
-
-    /// Ends and joins every thread. No task may be left.
-    pub(crate) fn stop_threads(&self) {
-        if self.workers.len() == 0 {
-            super::workerless::remove(self);
-        }
-        self.threads.stop_and_join();
-        self.dedicated.stop();
-        self.blocking.stop();
-        self.timer.stop();
-        self.spares.stop();
-        self.starter.stop();
-        self.stacks.release_all();
     }
 }
 
@@ -255,7 +226,7 @@ impl Runtime {
 pub(crate) fn cancelling_at<R>(deadline: Instant, region: &Region, f: impl FnOnce() -> R) -> io::Result<R> {
     // A plain thread's timeout is no reason to start the default scheduler's workers.
     static UNSCHEDULED: PerProcess<Arc<TimerThread>> =
-        PerProcess::new(|| TimerThread::new(HelperThreads::new("marline-timer".into(), None)));
+        PerProcess::new(|| TimerThread::new(ThreadSpec::new("marline-timer".into(), None)));
     LocalScheduler::with_current(|local| match local.and_then(LocalScheduler::simulation) {
         Some(simulation) => Ok(simulation.cancelling_at(deadline, region, f)),
         None => Runtime::with_explicit(|runtime| {

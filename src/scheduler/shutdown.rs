@@ -4,8 +4,8 @@ use super::Handle;
 use crate::base::tuning::PATIENCE_AFTER_PANIC;
 use crate::base::{Defer, warn};
 use crate::diagnostics::Dump;
-use crate::runtime::at_ordinary_priority;
-use crate::task::standby::{drain_thread, standing_by};
+
+use crate::task::standby::standing_by;
 use crate::task::{CallerKind, caller_kind};
 use crate::wait::{Reason, Wait};
 
@@ -19,7 +19,7 @@ pub(super) fn shut_down(scheduler: &Handle, has_failed: bool) {
     if matches!(caller_kind(runtime), CallerKind::Task | CallerKind::OtherWork) {
         let scheduler = scheduler.clone();
         // With no thread to be had, the workers finish their tasks and then sleep until the process ends.
-        drop(at_ordinary_priority(|| drain_thread(runtime).spawn(move || shut_down(&scheduler, has_failed))));
+        drop(runtime.thread_spec("drain").spawn(move || shut_down(&scheduler, has_failed)));
         return;
     }
     let wait = Wait::uncancellable(Reason::AllTasks);

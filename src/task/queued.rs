@@ -72,7 +72,8 @@ pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
         match worker {
             Some(worker) if is_pinned_here => worker.pin(job, priority),
             _ if home != Id::of(runtime) => runtime.queues.pin_to_inbox(home, job, priority),
-            Some(worker) if worker.keeps(priority) => worker.push(job, priority),
+            // SAFETY: the first entry is in a queue of any worker too, and the handle keeps the scope open.
+            Some(worker) if worker.keeps(priority) => unsafe { worker.push(job, priority) },
             _ => runtime.inject(job, priority),
         }
     }

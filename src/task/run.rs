@@ -45,7 +45,7 @@ pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runt
                 if place == Place::Any && worker.keeps(priority) && group.and_then(TaskGroup::isolated).is_none() =>
             {
                 // SAFETY: the runner's reference goes with the job, which may run anywhere.
-                worker.push(unsafe { into_job(task, Id::of(runtime)) }, priority);
+                unsafe { worker.push(into_job(task, Id::of(runtime)), priority) };
             }
             // SAFETY: the caller vouches for the place.
             _ => unsafe { route(task, runtime, worker, place) },
@@ -153,7 +153,8 @@ unsafe fn route(task: NonNull<Header>, runtime: &Runtime, worker: Option<&Worker
                 job = refused;
             }
             match worker.filter(|worker| worker.keeps(priority)) {
-                Some(worker) => worker.push(job, priority),
+                // SAFETY: the task has no place of its own, and its scope waits for it.
+                Some(worker) => unsafe { worker.push(job, priority) },
                 None => runtime.inject(job, priority),
             }
         }

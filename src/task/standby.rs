@@ -1,12 +1,11 @@
 //! Waiting for tasks that no worker would start: those of a scheduler that has none, and those placed on a main thread.
 
 use std::sync::Arc;
-use std::thread;
 
 use super::Task;
 use crate::context::{self, Region, cancel, strand, unwind};
-use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, at_ordinary_priority, workerless};
-use crate::wait::{Deadline, Reason, Wait, WaitQueue};
+use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, workerless};
+use crate::wait::{Deadline, Reason, Site, Wait, WaitQueue};
 
 /// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread
 /// runs the tasks of that scheduler meanwhile.
@@ -54,9 +53,9 @@ fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
 
 /// Has a new thread run the scheduler's tasks until these have finished.
 fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
-    let (thread, wait) = (drain_thread(&scheduler.0), Wait::uncancellable(Reason::JoinHandle));
+    let (thread, wait) = (scheduler.0.thread_spec("drain"), Wait::uncancellable(Reason::JoinHandle));
     let serve = move || standing_by(&scheduler.0, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
-    if let Err(error) = at_ordinary_priority(|| thread.spawn(serve)) {
+    if let Err(error) = thread.spawn(serve) {
         panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");
     }
 }
@@ -64,12 +63,12 @@ fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
 /// Calls `wait` while some thread stands by to run the tasks that need an entered one. If none can, it only waits.
 #[track_caller]
 pub(crate) fn standing_by(runtime: &Runtime, wait: &(dyn Fn() + Sync)) {
-    let for_drainer = Wait::uncancellable(Reason::AllTasks);
+    let site = std::panic::Location::caller();
     let as_guest = || Worker::serve_as_guest(runtime, GuestKind::Standby, |_| unwind::catch(wait)).ok();
     let stood_by = cancel::shield_if_unwinding(|| match Worker::with_current(|it| it.map(|it| it.serves(runtime))) {
         Some(true) if !context::is_isolated() => None,
         None if !context::is_isolated() => as_guest(),
-        _ => on_another_thread(runtime, &for_drainer, as_guest).flatten(),
+        _ => on_another_thread(runtime, site, as_guest).flatten(),
     });
     match stood_by {
         Some(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
@@ -79,22 +78,17 @@ pub(crate) fn standing_by(runtime: &Runtime, wait: &(dyn Fn() + Sync)) {
 }
 
 /// Parks the calling task while a new thread runs `f`, which does not unwind. `None` if no thread can start.
-fn on_another_thread<R: Send>(runtime: &Runtime, wait: &Wait, f: impl FnOnce() -> R + Send) -> Option<R> {
+fn on_another_thread<R: Send>(runtime: &Runtime, site: Site, f: impl FnOnce() -> R + Send) -> Option<R> {
     let done = WaitQueue::<bool>::new(false);
     context::with_current(|caller| {
-        thread::scope(|threads| {
-            let run = || {
-                let result = strand::run_for(caller, runtime.erased(), f);
-                done.set();
-                result
-            };
-            let drainer = at_ordinary_priority(|| drain_thread(runtime).spawn_scoped(threads, run)).ok()?;
-            done.wait_until_set(wait);
-            drainer.join().ok()?.ok()
-        })
+        let run = || {
+            let result = strand::run_for(caller, runtime.erased(), f);
+            done.set();
+            result
+        };
+        // SAFETY: the wait cannot be cut short, and the thread is joined after it.
+        let drainer = unsafe { runtime.thread_spec("drain").spawn_unchecked(run) }.ok()?;
+        done.wait_until_set(&Wait::uncancellable(Reason::AllTasks).at(site));
+        drainer.join().ok()?.ok()
     })
-}
-
-pub(crate) fn drain_thread(runtime: &Runtime) -> thread::Builder {
-    thread::Builder::new().name(format!("{}-drain", runtime.thread_name()))
 }

@@ -230,7 +230,9 @@ mod tests {
     #[test]
     fn the_first_of_each_thread_is_found_after_any_pushes_and_removals() {
         let threads = [(); 3].map(|()| ReadyQueue::new(Arc::new(Mailbox::new())));
-        let waiters: Vec<_> = (0..12).map(|index| Waiter::for_fiber(&threads[index % 3], Default::default())).collect();
+        // SAFETY: the queues outlast the waiters.
+        let waiters: Vec<_> =
+            (0..12).map(|index| unsafe { Waiter::for_fiber(&threads[index % 3], Default::default()) }).collect();
         let entries: Vec<_> = waiters.iter().enumerate().map(|(index, waiter)| Entry::new(waiter, index)).collect();
         // SAFETY: nothing writes a payload.
         let index_of = |entry: &Entry<usize>| unsafe { *entry.payload.get() };

@@ -16,7 +16,8 @@ use crate::wake::{Outcome, Waiter};
 pub(super) fn new_waiter() -> Waiter {
     LocalScheduler::with_current(|scheduler| match scheduler {
         Some(scheduler) if !context::holds_thread() => {
-            Waiter::for_fiber(scheduler.ready(), context::with_current(|region| region.env().priority))
+            // SAFETY: a scheduler stays until every wait that has begun under it has ended.
+            unsafe { Waiter::for_fiber(scheduler.ready(), context::with_current(|region| region.env().priority)) }
         }
         _ => Waiter::for_thread(),
     })

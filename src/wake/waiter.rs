@@ -78,8 +78,11 @@ pub(crate) struct Waiter {
 
 impl Waiter {
     /// A waiter whose wake puts it in `queue`.
+    ///
+    /// # Safety
+    /// The queue stays where it is until the wait has ended.
     #[inline(always)]
-    pub(crate) fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
+    pub(crate) unsafe fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
         let target = Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) };
         Waiter { isolation: queue.isolation(), ..Waiter::new(target, priority) }
     }

@@ -412,7 +412,9 @@ impl Region {
         self.state.fetch_or(FORK_STARTED, Relaxed);
     }
 
-    pub(crate) fn mark_fork_queued(&self) {
+    /// # Safety
+    /// This is the region of a fork whose latch has been made, and which is about to be queued.
+    pub(crate) unsafe fn mark_fork_queued(&self) {
         self.state.fetch_or(FORK_QUEUED, Relaxed);
     }
 

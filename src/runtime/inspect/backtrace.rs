@@ -1,7 +1,7 @@
 //! Asking workers for the backtraces of their parked fibers.
 //!
 //! A backtrace can be taken only of the running stack. So the worker resumes each parked fiber for just long enough to
-//! take its own (`worker::backtraces`).
+//! take its own (`worker::debugging`).
 
 use std::backtrace::Backtrace;
 use std::sync::mpsc::{self, Sender};

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use super::affinity::{Affinity, UsableCores};
 use crate::fiber::StackSize;
 use crate::runtime::inspect::Observer;
+use crate::runtime::threads::{Affinity, UsableCores};
 use crate::sys::affinity::allowed_cores;
 use crate::sys::own_parallelism;
 
@@ -57,7 +57,7 @@ impl Default for Config {
     }
 }
 
-pub(in crate::runtime) fn invalid(message: String) -> io::Error {
+fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message)
 }
 

@@ -14,9 +14,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::TimerThread;
-use super::timer_thread::AlarmKey;
 use crate::base::tuning::{DISPATCHES_PER_TICK, QUICK_CALLS, TIME_SLICE};
+use crate::runtime::threads::{AlarmKey, TimerThread};
 use crate::wake::Mailbox;
 
 pub(in crate::runtime) struct TimeSlice {

@@ -1,19 +1,102 @@
 //! How a thread begins and ends its time as a worker.
 
-use std::io;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
+use std::{io, ptr};
 
-use super::{CURRENT, Worker, WorkerParts};
-use crate::base::{Defer, fatal};
-use crate::context;
+use super::stack_trim::StackTrimmer;
+use super::{CURRENT, Fiber, Ticks, Worker};
+use crate::base::{Defer, PerPriority, fatal};
+use crate::context::{self, Priority};
 use crate::fiber::raw;
 use crate::runtime::Runtime;
-use crate::runtime::idle::Sleepers;
-use crate::runtime::lifecycle::{LowPriority, Role};
-use crate::runtime::queue::{ForkList, GuestKind, JobRef, SharedQueues};
+use crate::runtime::idle::{Sleepers, SpinBudget};
+use crate::runtime::inspect::RegistryOwner;
+use crate::runtime::lifecycle::{Config, Role, WorkerShared};
+use crate::runtime::memory::WorkerStacks;
+use crate::runtime::queue::{
+    FinishedChildren, ForkList, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns,
+};
+use crate::runtime::simulate::SimulatedQueues;
+use crate::runtime::threads::LowPriority;
+use crate::runtime::time::{TimeSlice, WorkerTimers};
 use crate::sys::CpuClock;
-use crate::wait::LocalScheduler;
+use crate::wait::{self, LocalScheduler};
+use crate::wake::ReadyQueue;
+
+/// The parts of a worker that other threads must know of before it starts.
+pub(in crate::runtime) struct WorkerParts {
+    pub(in crate::runtime) shared: Arc<WorkerShared>,
+    pub(in crate::runtime) queues: QueueOwner,
+    registry: RegistryOwner,
+}
+
+impl WorkerParts {
+    pub(in crate::runtime) fn new(config: &Config, role: Role) -> WorkerParts {
+        let (queues, registry) = (QueueOwner::new(), RegistryOwner::new(config.observer.is_some()));
+        WorkerParts { shared: WorkerShared::new(role, &queues, &registry), queues, registry }
+    }
+}
+
+impl Worker {
+    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>) -> Worker {
+        let role = parts.shared.role;
+        let shares_work = match role {
+            Role::Pool(_) | Role::Background | Role::Spare => true,
+            Role::Guest => runtime.workers.len() == 0,
+            Role::Dedicated { .. } => false,
+        };
+        let keeps = PerPriority::from_fn(|priority| match role {
+            Role::Pool(_) | Role::Guest => priority != Priority::Low || runtime.background.is_none(),
+            Role::Background => priority == Priority::Low,
+            Role::Spare | Role::Dedicated { .. } => false,
+        });
+        let is_low = matches!(role, Role::Background | Role::Dedicated { is_low: true });
+        let WorkerParts { shared, queues, registry } = parts;
+        let (mailbox, counters) = (Arc::clone(&shared.mailbox), Arc::clone(&shared.counters));
+        let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
+        let ready = ReadyQueue::new(Arc::clone(&mailbox));
+        Worker {
+            is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
+            scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone())
+                .with_turns(super::tasks::offer_turn),
+            queues: LocalQueues::new(queues, Arc::clone(shared_queues), shares_work, !runtime.stacks.is_limited())
+                .without_thieves_if(runtime.is_simulated()),
+            ticks: Ticks::new(runtime.is_simulated()),
+            turns: Turns::new(now),
+            finished_children: FinishedChildren::default(),
+            retired_when_reported: Cell::new(0),
+            awaiting_once: Cell::new(0),
+            has_started_partner: Cell::new(false),
+            timers: WorkerTimers::new(Arc::clone(&counters)),
+            slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
+            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),
+            stack_trimmer: StackTrimmer::default(),
+            spin_budget: SpinBudget::new(Instant::now()),
+            thread_fiber: Fiber::default(),
+            running: Cell::new(ptr::null()),
+            leaving: Cell::new(ptr::null()),
+            simulated: SimulatedQueues::default(),
+            deadlock: RefCell::default(),
+            #[cfg(feature = "backtrace")]
+            backtrace_exchange: Default::default(),
+            runtime: runtime.handle().0,
+            shared,
+            counters,
+            role,
+            keeps,
+            registry,
+        }
+    }
+
+    /// Lowers the priority of this worker's thread for good.
+    pub(in crate::runtime) fn lower_priority(&self, low_priority: LowPriority) {
+        self.shared.mailbox.note_low_priority();
+        low_priority.apply();
+    }
+}
 
 /// What came of a thread's time as a worker.
 pub(crate) struct ServeResult<R> {
@@ -105,21 +188,6 @@ impl Guest {
         let service = unsafe { Service::begin(runtime, parts, &queues) };
         Guest { service, _leave: Defer(Box::new(move || queues.remove_guest(&handle, kind))) }
     }
-}
-
-/// Runs `f` where tasks of the current scheduler can be pinned to the calling thread, and run while `f` waits. A thread
-/// that is no worker becomes a guest for that, if it can. An isolated one does so by itself.
-///
-/// # Safety
-/// `f` is not suspended, other than by a wait.
-pub(crate) unsafe fn with_fibers<R>(f: impl FnOnce() -> R) -> R {
-    crate::runtime::with_current(|runtime| {
-        let is_plain = CURRENT.get().is_null() && !context::is_isolated();
-        let kind = if runtime.workers.len() == 0 { GuestKind::Standby } else { GuestKind::Apart };
-        // SAFETY: the guest leaves with this call.
-        let _guest = is_plain.then(|| unsafe { Guest::arrive(runtime, kind) });
-        f()
-    })
 }
 
 impl Worker {

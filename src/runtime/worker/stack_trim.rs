@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::time::Instant;
 
-use super::fibers::Fiber;
+use super::Fiber;
 use crate::base::tuning::IDLE_PERIOD;
 use crate::sys::{self, StackBounds};
 

@@ -5,10 +5,10 @@
 
 use std::cell::OnceCell;
 use std::sync::{Mutex, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::{io, mem};
 
-use super::HelperThreads;
+use super::ThreadSpec;
 use crate::base::IgnorePoison;
 use crate::sys;
 use crate::sys::panic_count::{HelperLease, keep_helper};
@@ -38,7 +38,7 @@ thread_local! {
 }
 
 pub(in crate::runtime) struct Starter {
-    threads: HelperThreads,
+    spec: ThreadSpec,
     running: Mutex<Option<(mpsc::Sender<Request>, JoinHandle<()>)>>,
 }
 
@@ -46,8 +46,8 @@ pub(in crate::runtime) struct Starter {
 pub(in crate::runtime) struct LowPriority(mpsc::Sender<Request>);
 
 impl Starter {
-    pub(in crate::runtime) fn new(threads: HelperThreads) -> Starter {
-        Starter { threads, running: Mutex::new(None) }
+    pub(in crate::runtime) fn new(spec: ThreadSpec) -> Starter {
+        Starter { spec, running: Mutex::new(None) }
     }
 
     /// Starts the starter, if this is the first call.
@@ -60,7 +60,7 @@ impl Starter {
         // SAFETY: the closure lasts for as long as the call, and only this thread uses it.
         let run = |call: Call| unsafe { (*call.closure)() };
         let serve = move || received.iter().map_while(|request| request).for_each(run);
-        *running = Some((requests.clone(), self.threads.spawn(thread::Builder::new(), serve)?));
+        *running = Some((requests.clone(), self.spec.spawn(serve)?));
         Ok(LowPriority(requests))
     }
 

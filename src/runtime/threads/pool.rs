@@ -2,21 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::thread::{self, JoinHandle};
-use std::{io, mem};
 
-use super::lifecycle::{Config, HelperThreads, at_ordinary_priority, join_retiring, retire_after};
-use super::time::TimerThread;
+use std::io;
+
+use super::{Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
 use crate::base::IgnorePoison;
 use crate::base::tuning::KEEP_ALIVE;
-use crate::fiber::StackSize;
+
 use crate::sys::fork::generation;
 
-/// What std gives a thread.
-const LEAST_STACK: usize = 2 << 20;
-
 /// Something for a pooled thread to do. Neither method may unwind.
-pub(super) trait Work: Send + Sync {
+pub(in crate::runtime) trait Work: Send + Sync {
     fn run(&self);
 
     /// Called once the thread counts as free again, so that whoever this wakes can reuse it.
@@ -30,49 +26,23 @@ impl<F: Fn() + Send + Sync> Work for F {
 }
 
 #[derive(Clone)]
-pub(super) struct PoolSettings {
-    threads: HelperThreads,
-    timer: Arc<TimerThread>,
-    max_threads: usize,
-    stack_size: usize,
-    /// The default scheduler never shuts down, so nobody would join its threads.
-    detaches_threads: bool,
-}
-
-impl PoolSettings {
-    pub(super) fn new(
-        threads: HelperThreads,
-        timer: &Arc<TimerThread>,
-        max_threads: usize,
-        stack_size: StackSize,
-        config: &Config,
-    ) -> Self {
-        let stack_size = stack_size.bytes().max(LEAST_STACK);
-        PoolSettings {
-            threads,
-            timer: Arc::clone(timer),
-            max_threads,
-            stack_size,
-            detaches_threads: config.is_permanent,
-        }
-    }
-
-    pub(super) fn spawn(&self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-        // The pool may go on to take every thread that the system allows.
-        let _ = self.timer.start();
-        self.threads.spawn(thread::Builder::new().stack_size(self.stack_size), f)
-    }
+pub(in crate::runtime) struct PoolSettings {
+    pub(in crate::runtime) spec: ThreadSpec,
+    pub(in crate::runtime) timer: Arc<TimerThread>,
+    pub(in crate::runtime) max_threads: usize,
+    /// The default scheduler has none. It never shuts down, so nobody would join its threads.
+    pub(in crate::runtime) roster: Option<Arc<Roster>>,
 }
 
 /// What to do with work for which no thread is free and none can be started.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum WhenFull {
+pub(in crate::runtime) enum WhenFull {
     /// Queue it, unless the pool has no thread at all.
     Queue,
     Refuse,
 }
 
-pub(super) struct ThreadPool {
+pub(in crate::runtime) struct ThreadPool {
     settings: PoolSettings,
     state: Mutex<State>,
     /// Idle threads sleep on this at once. One that spun or yielded first would queue for a core behind the workers,
@@ -87,13 +57,10 @@ struct State {
     /// How much work is queued or running.
     outstanding: usize,
     serving: usize,
-    handles: Vec<JoinHandle<()>>,
-    /// The last thread to end for want of work. The next one joins it, which frees its stack.
-    retired: Option<JoinHandle<()>>,
 }
 
 impl ThreadPool {
-    pub(super) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
+    pub(in crate::runtime) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
         Arc::new(ThreadPool { settings, state: Mutex::default(), has_news: Condvar::new() })
     }
 
@@ -102,7 +69,7 @@ impl ThreadPool {
     }
 
     /// An error means that `work` will never run.
-    pub(super) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
+    pub(in crate::runtime) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
         // This may start a thread under the pool's lock, which is just when a low thread would be preempted.
         at_ordinary_priority(|| self.enqueue(work, when_full))
     }
@@ -130,8 +97,12 @@ impl ThreadPool {
         if state.serving == settings.max_threads {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let thread = settings.spawn(move || pool.serve())?;
-        state.handles.extend((!settings.detaches_threads).then_some(thread));
+        // The pool may go on to take every thread that the system allows.
+        let _ = settings.timer.start();
+        match &settings.roster {
+            Some(roster) => roster.start(&settings.spec, move || pool.serve())?,
+            None => drop(settings.spec.spawn(move || pool.serve())?),
+        }
         state.serving += 1;
         Ok(())
     }
@@ -146,38 +117,19 @@ impl ThreadPool {
                     drop(state);
                     work.run();
                     if generation() != started_in {
-                        super::fork::abort_child();
+                        abort_child();
                     }
                     self.state().outstanding -= 1;
                     work.end();
                 }
-                None if state.is_closed => return,
-                None => return retire(state),
+                None => return state.serving -= 1,
             }
         }
     }
 
-    /// Refuses further work.
-    pub(super) fn close(&self) {
+    /// Refuses further work, and has every thread end.
+    pub(in crate::runtime) fn close(&self) {
         self.state().is_closed = true;
         self.has_news.notify_all();
     }
-
-    /// Refuses further work, and joins every thread.
-    pub(super) fn stop(&self) {
-        self.close();
-        let mut state = self.state();
-        let handles = mem::take(&mut state.handles).into_iter().chain(state.retired.take());
-        drop(state);
-        join_retiring(handles);
-    }
-}
-
-fn retire(mut state: MutexGuard<'_, State>) {
-    state.serving -= 1;
-    let me = thread::current().id();
-    let own = state.handles.extract_if(.., |handle| handle.thread().id() == me).next();
-    let earlier = own.and_then(|own| state.retired.replace(own));
-    drop(state);
-    retire_after(earlier);
 }

@@ -2,12 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
-use super::at_ordinary_priority;
-use super::config::invalid;
 use crate::sys::affinity::{allowed_cores, confine_to, main_thread_cores};
-use crate::sys::{own_parallelism, stay_loaded};
+use crate::sys::own_parallelism;
 
 /// No system numbers more cores than this, so a longer list is cut short.
 const MOST_CORES: usize = 1 << 16;
@@ -44,7 +41,8 @@ impl Affinity {
         let allowed = allowed_cores()?;
         let cores: Vec<_> = self.cores.iter().copied().filter(|core| allowed.contains(core)).collect();
         if cores.is_empty() {
-            return Err(invalid(format!("the affinity has no usable core: this thread may use only {allowed:?}")));
+            let message = format!("the affinity has no usable core: this thread may use only {allowed:?}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let parallelism = own_parallelism().min(allowed.iter().filter(|core| cores.contains(core)).count());
         Ok(UsableCores { usable: Affinity { cores, one_each: self.one_each }, allowed: allowed.into(), parallelism })
@@ -54,9 +52,9 @@ impl Affinity {
 pub(in crate::runtime) struct UsableCores {
     usable: Affinity,
     /// The cores of the thread that built the scheduler, or else of the main thread.
-    allowed: Arc<[usize]>,
+    pub(super) allowed: Arc<[usize]>,
     /// How many workers can run at once.
-    pub(super) parallelism: usize,
+    pub(in crate::runtime) parallelism: usize,
 }
 
 impl UsableCores {
@@ -85,36 +83,5 @@ impl UsableCores {
         let Affinity { cores, one_each } = &self.usable;
         confine_to(if *one_each { std::slice::from_ref(&cores[index % cores.len()]) } else { cores })
             .map_err(|error| io::Error::new(error.kind(), format!("cannot set worker {index}'s affinity: {error}")))
-    }
-}
-
-/// Starts the threads that serve a scheduler but are not its workers.
-#[derive(Clone)]
-pub(in crate::runtime) struct HelperThreads {
-    name: String,
-    /// Without these a thread would inherit the one core of whichever worker started it.
-    cores: Option<Arc<[usize]>>,
-}
-
-impl HelperThreads {
-    pub(in crate::runtime) fn new(name: String, cores: Option<&UsableCores>) -> HelperThreads {
-        HelperThreads { name, cores: cores.map(|cores| Arc::clone(&cores.allowed)) }
-    }
-
-    pub(in crate::runtime) fn spawn(
-        &self,
-        setup: thread::Builder,
-        f: impl FnOnce() + Send + 'static,
-    ) -> io::Result<JoinHandle<()>> {
-        stay_loaded();
-        let (cores, setup) = (self.cores.clone(), setup.name(self.name.clone()));
-        let run = move || {
-            if let Some(cores) = cores {
-                // On fewer cores it still works.
-                let _ = confine_to(&cores);
-            }
-            f();
-        };
-        at_ordinary_priority(move || setup.spawn(run))
     }
 }

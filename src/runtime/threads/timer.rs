@@ -12,15 +12,15 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::Chore;
+use super::{Chore, ThreadSpec, at_ordinary_priority};
 use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap, back_off_until};
 use crate::context::Region;
-use crate::runtime::lifecycle::{HelperThreads, at_ordinary_priority};
+
 use crate::shim;
 use crate::sys::fork::PerProcess;
 use crate::wake::{Mailbox, WakeList};
@@ -44,9 +44,9 @@ enum Alarm {
 unsafe impl Send for Alarm {}
 
 #[derive(Clone, Copy)]
-pub(super) struct AlarmKey {
+pub(in crate::runtime) struct AlarmKey {
     shard: usize,
-    pub(super) timer: TimerKey,
+    pub(in crate::runtime) timer: TimerKey,
 }
 
 struct Shard {
@@ -80,7 +80,7 @@ pub(in crate::runtime) struct TimerThread {
     wakes_at: AtomicU64,
     is_stopping: AtomicBool,
     control: CachePadded<Mutex<Control>>,
-    threads: HelperThreads,
+    spec: ThreadSpec,
 }
 
 fn own_shard() -> usize {
@@ -90,7 +90,7 @@ fn own_shard() -> usize {
 }
 
 impl TimerThread {
-    pub(in crate::runtime) fn new(threads: HelperThreads) -> Arc<TimerThread> {
+    pub(in crate::runtime) fn new(spec: ThreadSpec) -> Arc<TimerThread> {
         let shard = |_| CachePadded::new(Shard { next: AtomicU64::new(NEVER), alarms: SpinLock::default() });
         Arc::new(TimerThread {
             shards: (0..SHARDS).map(shard).collect(),
@@ -98,7 +98,7 @@ impl TimerThread {
             wakes_at: AtomicU64::new(NEVER),
             is_stopping: AtomicBool::new(false),
             control: CachePadded::default(),
-            threads,
+            spec,
         })
     }
 
@@ -154,7 +154,7 @@ impl TimerThread {
             let mut control = self.control();
             if control.thread.is_none() {
                 let (timer, generation) = (Arc::clone(self), control.generation);
-                control.thread = Some(self.threads.spawn(thread::Builder::new(), move || timer.serve(generation))?);
+                control.thread = Some(self.spec.spawn(move || timer.serve(generation))?);
                 let mut started = STARTED.get().lock().ignore_poison();
                 started.retain(|timer| timer.strong_count() > 0 && !ptr::eq(timer.as_ptr(), &**self));
                 started.push(Arc::downgrade(self));
@@ -163,7 +163,11 @@ impl TimerThread {
         })
     }
 
-    pub(super) fn request_attention_at(self: &Arc<Self>, at: Instant, mailbox: Arc<Mailbox>) -> io::Result<AlarmKey> {
+    pub(in crate::runtime) fn request_attention_at(
+        self: &Arc<Self>,
+        at: Instant,
+        mailbox: Arc<Mailbox>,
+    ) -> io::Result<AlarmKey> {
         self.set(at, Alarm::RequestAttention(mailbox))
     }
 
@@ -213,7 +217,7 @@ impl TimerThread {
     }
 
     /// False if the alarm has gone off.
-    pub(super) fn withdraw(&self, key: AlarmKey) -> bool {
+    pub(in crate::runtime) fn withdraw(&self, key: AlarmKey) -> bool {
         let was_pending = self.edit(&self.shards[key.shard], |alarms| alarms.pending.remove(key.timer)).is_some();
         if self.is_stopping.load(SeqCst) {
             self.interrupt(self.control());

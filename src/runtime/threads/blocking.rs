@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::{io, mem};
 
-use super::thread_pool::{PoolSettings, ThreadPool, WhenFull, Work};
+use super::pool::{PoolSettings, ThreadPool, WhenFull, Work};
 use crate::context::unwind::{self, Payload};
 use crate::wait::{Deadline, Wait, WaitQueue};
 
@@ -100,7 +100,7 @@ pub(crate) struct BlockingPool {
 }
 
 impl BlockingPool {
-    pub(super) fn new(settings: PoolSettings) -> BlockingPool {
+    pub(in crate::runtime) fn new(settings: PoolSettings) -> BlockingPool {
         BlockingPool { settings, calls: Levels::default(), hooks: Levels::default(), under_way: AtomicUsize::new(0) }
     }
 
@@ -108,9 +108,9 @@ impl BlockingPool {
         self.under_way.load(Relaxed) != 0
     }
 
-    /// Ends and joins every thread. No call may be left.
-    pub(in crate::runtime) fn stop(&self) {
-        self.pools().for_each(|pool| pool.stop());
+    /// Has every thread end. No call may be left.
+    pub(in crate::runtime) fn close(&self) {
+        self.pools().for_each(|pool| pool.close());
     }
 
     fn pools(&self) -> impl Iterator<Item = &Arc<ThreadPool>> {
@@ -127,7 +127,7 @@ impl BlockingPool {
     pub(crate) fn start_hook(&self, level: usize, call: &Arc<Call>) -> io::Result<()> {
         self.start(&self.hooks, level, call).or_else(|_| {
             let call = Arc::clone(call);
-            self.settings.spawn(move || call.run_here()).map(drop)
+            self.settings.spec.spawn(move || call.run_here()).map(drop)
         })
     }
 
