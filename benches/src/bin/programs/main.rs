@@ -10,6 +10,7 @@
 
 mod arrivals;
 mod balance;
+mod calls;
 mod consumers;
 mod counts;
 mod frames;
@@ -57,6 +58,8 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "counts-detached", modes: COUNTED, run: counts::detached },
     // Only one task has work at a time, so there is no shortage of cores for a simulation to make up for.
     Workload { name: "counts-ping-pong", modes: &[(Computing, COUNTED_WORKERS)], run: counts::ping_pong },
+    // Last, because it starts the default scheduler, whose threads stay.
+    Workload { name: "calls", modes: COMPUTED, run: calls::run },
 ];
 
 fn main() -> ExitCode {
