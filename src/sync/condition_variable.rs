@@ -5,6 +5,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{MutexGuard, RawMutex};
+use crate::shim::atomic::AtomicBool;
+use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::const_fn;
 use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
 
@@ -29,6 +31,8 @@ use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, W
 /// ```
 pub struct ConditionVariable {
     waiters: WaitQueue<()>,
+    /// Written under the queue's lock. A waiter sets it before it releases its mutex, so the next holder sees it.
+    may_have_waiters: AtomicBool,
 }
 
 /// Another name for [`ConditionVariable`].
@@ -38,25 +42,40 @@ impl ConditionVariable {
     const_fn! {
         /// A condition variable with no waiters.
         pub fn new() -> ConditionVariable {
-            ConditionVariable { waiters: WaitQueue::new(()) }
+            ConditionVariable { waiters: WaitQueue::new(()), may_have_waiters: AtomicBool::new(false) }
         }
     }
 
     /// Wakes the earliest waiter, if there is one. If an [`isolate`](crate::task::isolate) keeps that task from
     /// running, the next is woken too. Never waits.
+    #[inline]
     pub fn notify_one(&self) {
-        self.pass_on(&mut self.waiters.lock(), 0, &mut ());
+        if self.may_have_waiters.load(Relaxed) {
+            self.notify(|waiters| self.pass_on(waiters, 0, &mut ()));
+        }
     }
 
     /// Wakes all who are waiting now. Never waits.
+    #[inline]
     pub fn notify_all(&self) {
-        self.waiters.lock().notify_all();
+        if self.may_have_waiters.load(Relaxed) {
+            self.notify(|waiters| waiters.notify_all());
+        }
+    }
+
+    #[inline(never)]
+    fn notify(&self, wake: impl FnOnce(&mut QueueGuard<'_, ()>)) {
+        let mut waiters = self.waiters.lock();
+        wake(&mut waiters);
+        self.may_have_waiters.store(waiters.has_waiters(0), Relaxed);
     }
 
     /// The caller holds `mutex`, and does again when this returns.
     #[track_caller]
     pub(crate) fn wait_on(&self, mutex: &RawMutex, wait: &Wait) -> Result<(), Miss> {
-        let result = self.waiters.lock().wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
+        let waiters = self.waiters.lock();
+        self.may_have_waiters.store(true, Relaxed);
+        let result = waiters.wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
         mutex.acquire(|| Deadline::Never);
         result
     }
