@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -41,21 +41,22 @@ pub struct TicketQueue(OnceLock<Arc<Queue>>);
 pub struct Ticket {
     queue: Arc<Queue>,
     number: u64,
-    is_called: Arc<WaitQueue<bool>>,
 }
 
 #[derive(Default)]
 struct Queue {
-    outstanding: Mutex<Outstanding>,
-    /// The number of the last ticket to have been called, for those that poll. It wraps round.
-    called: CachePadded<AtomicUsize>,
+    taken: AtomicU64,
+    later: Mutex<Later>,
+    /// The number of the first ticket that is not done. It changes under the lock.
+    called: CachePadded<AtomicU64>,
 }
 
+/// What is known of the tickets after the called one.
 #[derive(Default)]
-struct Outstanding {
-    taken: u64,
-    /// The first one has been called.
-    tickets: BTreeMap<u64, Turn>,
+struct Later {
+    /// The start and end of each run of tickets that were done ahead of their turn. No two runs touch.
+    done: BTreeMap<u64, u64>,
+    awaited: BTreeMap<u64, Turn>,
 }
 
 struct Turn {
@@ -70,23 +71,34 @@ struct Call {
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, Outstanding> {
-        self.outstanding.lock().ignore_poison()
+    fn lock(&self) -> MutexGuard<'_, Later> {
+        self.later.lock().ignore_poison()
     }
 
-    /// Removes a ticket, and calls the next if that makes it first.
+    /// Shows `f` the turn of a ticket, unless that has come.
+    fn before_turn<R>(&self, number: u64, f: impl FnOnce(&mut Turn) -> R) -> Option<R> {
+        let new = || Turn { is_called: Arc::new(WaitQueue::new(false)), on_call: None };
+        let mut later = self.lock();
+        (self.called.load(Relaxed) != number).then(|| f(later.awaited.entry(number).or_insert_with(new)))
+    }
+
+    /// Counts a ticket as done, and calls the next if it was the called one. That one may be finished twice.
     fn finish(&self, number: u64) -> Option<Call> {
-        let mut outstanding = self.lock();
-        outstanding.tickets.remove(&number)?;
-        let mut next = outstanding.tickets.first_entry().filter(|first| *first.key() > number)?;
-        let called = *next.key();
-        let (is_called, call) = (Arc::clone(&next.get().is_called), next.get_mut().on_call.take());
-        drop(outstanding);
-        let mut is_called = is_called.lock();
-        *is_called = true;
-        self.called.store(called as usize, Relaxed);
-        is_called.notify_all();
-        call
+        let mut later = self.lock();
+        let ahead = number.checked_sub(self.called.load(Relaxed))?;
+        let next = later.done.remove(&(number + 1)).unwrap_or(number + 1);
+        if ahead > 0 {
+            let run_before = later.done.range(..number).next_back().filter(|&(_, &end)| end == number);
+            let start = run_before.map_or(number, |(&start, _)| start);
+            later.done.insert(start, next);
+            later.awaited.remove(&number);
+            return None;
+        }
+        self.called.store(next, Release);
+        let turn = later.awaited.remove(&next)?;
+        drop(later);
+        turn.is_called.set();
+        turn.on_call
     }
 }
 
@@ -114,12 +126,7 @@ impl TicketQueue {
     /// The next ticket. Never waits.
     pub fn take(&self) -> Ticket {
         let queue = Arc::clone(self.0.get_or_init(Arc::default));
-        let mut outstanding = queue.lock();
-        let (number, is_called) = (outstanding.taken, Arc::new(WaitQueue::new(outstanding.tickets.is_empty())));
-        outstanding.taken += 1;
-        outstanding.tickets.insert(number, Turn { is_called: Arc::clone(&is_called), on_call: None });
-        drop(outstanding);
-        Ticket { queue, number, is_called }
+        Ticket { number: queue.taken.fetch_add(1, Relaxed), queue }
     }
 }
 
@@ -135,18 +142,17 @@ impl Ticket {
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let wait = Wait::begin_sharing(Reason::Ticket, timeout);
-        // A worker that parked this task would start another, and hold up every later ticket until that ended.
-        let ahead = || (self.number as usize).wrapping_sub(self.queue.called.load(Relaxed));
         if !timeout.is_zero() && !self.try_wait() {
-            Worker::poll_for_others(ahead);
+            // A worker that parked this task would start another, and hold up every later ticket until that ended.
+            Worker::poll_for_others(|| (self.number - self.queue.called.load(Relaxed)) as usize);
         }
-        let is_called = self.is_called.lock();
-        *is_called || is_called.wait(&wait)
+        let flag = || self.queue.before_turn(self.number, |turn| Arc::clone(&turn.is_called));
+        self.try_wait() || flag().is_none_or(|is_called| is_called.wait_until_set(&wait))
     }
 
     /// Whether all earlier tickets are done. Never waits.
     pub fn try_wait(&self) -> bool {
-        *self.is_called.lock()
+        self.queue.called.load(Acquire) == self.number
     }
 
     /// Gives up the ticket, as dropping it does. Never waits.
@@ -159,15 +165,10 @@ impl Ticket {
     #[track_caller]
     pub fn on_call(self, f: impl FnOnce() + Send + 'static) {
         let (queue, number) = (Arc::clone(&self.queue), self.number);
-        let call = Call { task: Deferred::new(), closure: Box::new(f), ticket: self };
-        let mut outstanding = queue.lock();
-        let is_first = outstanding.tickets.first_key_value().is_some_and(|(first, _)| *first == number);
-        match outstanding.tickets.get_mut(&number) {
-            Some(turn) if !is_first => turn.on_call = Some(call),
-            _ => {
-                drop(outstanding);
-                call.start();
-            }
+        let mut call = Some(Call { task: Deferred::new(), closure: Box::new(f), ticket: self });
+        queue.before_turn(number, |turn| turn.on_call = call.take());
+        if let Some(call) = call {
+            call.start();
         }
     }
 }
@@ -182,7 +183,11 @@ impl Drop for Ticket {
 
 impl fmt::Debug for TicketQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outstanding = self.0.get().map_or(0, |queue| queue.lock().tickets.len());
+        let outstanding = self.0.get().map_or(0, |queue| {
+            let later = queue.lock();
+            let done: u64 = later.done.iter().map(|(start, end)| end - start).sum();
+            queue.taken.load(Relaxed) - queue.called.load(Relaxed) - done
+        });
         f.debug_struct("TicketQueue").field("outstanding", &outstanding).finish()
     }
 }

@@ -135,3 +135,18 @@ fn a_long_run_of_tickets_done_early_is_passed_without_recursion() {
         last.wait();
     });
 }
+
+#[test]
+fn tickets_that_are_done_early_in_any_order_are_skipped() {
+    for order in [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]] {
+        let queue = TicketQueue::new();
+        let mut tickets = [(); 6].map(|()| Some(queue.take()));
+        order.into_iter().for_each(|number| tickets[number] = None);
+        assert_eq!(format!("{queue:?}"), "TicketQueue { outstanding: 3 }");
+        let [first, .., next, last] = tickets;
+        let (next, last) = (next.unwrap(), last.unwrap());
+        assert!(!next.try_wait());
+        drop(first);
+        assert!(next.try_wait() && !last.try_wait());
+    }
+}
