@@ -159,6 +159,9 @@ impl<M> Monitor<M> {
     where
         M: Clone,
     {
+        if !self.queue.lock().has_waiters(0) {
+            return 0;
+        }
         // Cloned and dropped outside the queue's lock, so more subscribers may have come by the next look.
         let mut copies = vec![message];
         loop {

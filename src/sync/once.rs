@@ -144,8 +144,16 @@ impl Once {
     /// As [`wait`](Self::wait), but gives `false` if `timeout` passes first.
     #[must_use = "the wait may have timed out"]
     #[track_caller]
+    #[inline]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        let wait = Wait::begin(Reason::Once).on(Subject::Lock(&self.holder)).timeout(timeout);
+        context::cancel::checkpoint();
+        self.is_completed() || self.watch(timeout)
+    }
+
+    #[cold]
+    #[track_caller]
+    fn watch(&self, timeout: Duration) -> bool {
+        let wait = Wait::cancellable(Reason::Once).on(Subject::Lock(&self.holder)).timeout(timeout);
         loop {
             let runner = self.runner.lock();
             if self.is_completed() {
