@@ -63,17 +63,23 @@ pub(crate) fn admit_children(set_up: Box<dyn Any>) {
 ///
 /// The thread's other fibers count as shut out from the first wait inside, or from a call of [`shut_out_others`].
 pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
+    isolate_as(false, f)
+}
+
+/// As [`isolate`], in a region that may also be a shield.
+#[inline]
+pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
     let isolation = Isolation::default();
     let outer = INNERMOST.with(|innermost| innermost.replace(&isolation));
     let _end = Defer(|| {
-        let children = isolation.children.get().and_then(Cell::take);
-        // What has started here and not ended is not shut out by the isolation around this one, whose waits must
-        // therefore run it.
-        INNERMOST.with(|innermost| innermost.set(outer));
-        let is_heir = |outer: &Isolation| outer.shut_out.get().is_some() && outer.children.get().is_none();
-        match children {
-            Some(children) if with_isolation(|outer| outer.is_some_and(is_heir)) => admit_children(children),
-            children => {
+        if let Some(children) = isolation.children.get().and_then(Cell::take) {
+            // What has started here and not ended is not shut out by the isolation around this one, whose waits must
+            // therefore run it.
+            INNERMOST.with(|innermost| innermost.set(outer));
+            let is_heir = |outer: &Isolation| outer.shut_out.get().is_some() && outer.children.get().is_none();
+            if with_isolation(|outer| outer.is_some_and(is_heir)) {
+                admit_children(children);
+            } else {
                 // Taking down what the children needed may have to wait for the last of them.
                 INNERMOST.with(|innermost| innermost.set(ptr::null()));
                 drop(children);
@@ -84,5 +90,5 @@ pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
         }
         INNERMOST.with(|innermost| innermost.set(outer));
     });
-    Region::enter_new_isolation(f)
+    Region::enter_new_isolation(is_shield, f)
 }

@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::{iter, ptr};
 
 use super::spans::{self, Exited, Innermost};
-use super::{Env, Region, cancel, isolate, nest_with, with_current};
+use super::{Env, Region, isolation, nest_with, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 
@@ -121,7 +121,7 @@ pub(crate) fn has_any_failed() -> bool {
 /// Runs user code in the midst of a switch, where it may neither switch nor be cancelled. `f` catches all that it
 /// throws.
 pub(crate) fn undisturbed<R>(f: impl FnOnce() -> R) -> R {
-    isolate(|| cancel::shield(f))
+    isolation::isolate_as(true, f)
 }
 
 /// What has been undone, innermost first. Dropping it redoes that.

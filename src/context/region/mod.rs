@@ -235,8 +235,12 @@ impl Region {
     }
 
     /// Runs `f` in a new region below the current one, which has no effect handlers and is marked as isolating.
-    pub(super) fn enter_new_isolation<R>(f: impl FnOnce() -> R) -> R {
-        with_current(|parent| Region::enter_new(ISOLATES, parent.env(), f))
+    #[inline(always)]
+    pub(super) fn enter_new_isolation<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
+        with_current(|parent| match is_shield {
+            true => Region::enter_new(ISOLATES | SHIELD, &Env { needs_cancel_root: false, ..*parent.env() }, f),
+            false => Region::enter_new(ISOLATES, parent.env(), f),
+        })
     }
 
     #[inline]
