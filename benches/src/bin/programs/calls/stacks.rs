@@ -31,7 +31,7 @@ fn one_item(spare: &mut Option<DefaultStack>, item: u64, finishes: bool) -> bool
 }
 
 const SWITCH: (&str, super::Peer) = plain!("corosensei", [
-    let mut counter = Coroutine::<(), u64, ()>::new(|out, ()| (0..).for_each(|i| out.suspend(i)))
+    let mut counter = Coroutine::<(), u64, ()>::new(|out, ()| (0..u64::MAX).for_each(|i| out.suspend(i)))
 ] i => counter.resume(()) == CoroutineResult::Yield(i));
 
 const START: (&str, super::Peer) =
@@ -40,7 +40,7 @@ const START: (&str, super::Peer) =
 pub const ROWS: &[super::Row] = &[
     row!("generator, each item", STACKFUL;
         |n| effect::scope(|s| {
-            let mut items = s.generate(|out| (0..).for_each(|i| out.emit(i)));
+            let mut items = s.generate(|out| (0..u64::MAX).for_each(|i| out.emit(i)));
             timed!(n, i => items.next() == Some(i))
         });
         SWITCH),
