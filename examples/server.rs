@@ -177,7 +177,6 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 /// A connection whose reads and writes park only their task, and are cancellation points.
-
 struct Socket(Async<TcpStream>);
 
 impl Read for &Socket {

@@ -294,16 +294,17 @@ impl<T> Channel<T> {
                     drop(state);
                     None
                 }
-                // SAFETY: the slot has this channel's type, and is next used after the wait.
-                _ => match state
-                    .wait_in(Side::Receivers as usize, &wait, unsafe { Packet::new(&mut slot, is_starving) })
-                {
-                    Ok(packet) => packet.deal,
-                    Err(missed) => {
-                        missed.unwind_if_cancelled();
-                        return Err(RecvTimeoutError::Timeout);
+                _ => {
+                    // SAFETY: the slot has this channel's type, and is next used after the wait.
+                    let packet = unsafe { Packet::new(&mut slot, is_starving) };
+                    match state.wait_in(Side::Receivers as usize, &wait, packet) {
+                        Ok(packet) => packet.deal,
+                        Err(missed) => {
+                            missed.unwind_if_cancelled();
+                            return Err(RecvTimeoutError::Timeout);
+                        }
                     }
-                },
+                }
             };
             if let Some(message) = deal.map_or_else(|| slot.take(), |deal| self.collect(deal)) {
                 return Ok(message);

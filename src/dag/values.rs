@@ -154,7 +154,7 @@ impl Outputs {
     #[track_caller]
     pub fn take<T: 'static>(&mut self, node: Node<T>) -> Option<T> {
         let value = self.values[node.index_in(self.shape.id) as usize].get_mut().take_if(|it| !it.is::<Expired>())?;
-        Some(value.downcast::<T>().ok().expect(TYPED).into_inner())
+        Some(value.downcast::<T>().expect(TYPED).into_inner())
     }
 }
 
