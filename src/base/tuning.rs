@@ -50,8 +50,8 @@ pub(crate) const TIME_SLICE: Duration = Duration::from_millis(1);
 pub(crate) const PATIENCE_PER_CONTENDER: Duration = Duration::from_micros(100);
 /// How long work of a higher priority may keep that of a lower one from running. The docs of `Priority` give it.
 pub(crate) const AGEING: Duration = Duration::from_millis(50);
-/// How many dispatches, waits that end by polling, or quick calls that could have waited go by before a worker reads the
-/// clock and looks at its timers and at jobs from outside. `ping-pong`.
+/// How many dispatches, waits that end by polling, or quick calls that could have waited go by before a worker reads
+/// the clock and looks at its timers and at jobs from outside. `ping-pong`.
 pub(crate) const DISPATCHES_PER_TICK: u8 = 32;
 /// A fiber that has just got the thread, or has it alone, makes this many calls that might wait before it looks for
 /// others. One that parks at nearly every call thus never reads the clock. `ping-pong`.

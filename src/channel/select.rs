@@ -46,6 +46,9 @@ pub struct Select<'a, R> {
     receives: bool,
 }
 
+// The cases are stored inline, but nothing pins them.
+impl<R> Unpin for Select<'_, R> {}
+
 impl<'a, R> Select<'a, R> {
     /// A select with no cases.
     #[inline]

@@ -3,7 +3,8 @@
 //! Each construct that changes any of those (a task, a side of a `join`, a scope, a timeout, a shield, a handler) makes
 //! a [`Region`] on its own stack. A region points to its parent, which may be on another stack or thread, so the
 //! regions form a tree. One thread-local points to the innermost, the *current* region, and every switch between
-//! stacks saves and restores that pointer. Whatever else must follow a stack is reached through it.
+//! stacks saves and restores that pointer. A stack that has switch hooks, entered spans or a panic in flight also takes
+//! those off the thread when it leaves.
 //!
 //! A *strand* is a stretch of the tree that runs as one sequential program with its own task-locals: a task, or one
 //! side of a `join`.

@@ -8,8 +8,8 @@ use super::Outputs;
 use super::node::Index;
 use super::shape::Shape;
 
-/// A graph has nodes that could never start. Its edges form a cycle, or a [pool](super::Builder::pool) is unknown or has
-/// a size of zero. `Display` names the pool, or the nodes of the cycle and the resources that call for its edges.
+/// A graph has nodes that could never start. Its edges form a cycle, or a [pool](super::Builder::pool) is unknown or
+/// has a size of zero. `Display` names the pool, or the nodes of the cycle and the resources that call for its edges.
 ///
 /// ```
 /// let mut graph = marline::Dag::<()>::builder();

@@ -8,8 +8,8 @@
 //! list of dependents is a *fan*, from which such tasks claim one node after another. Until a fan is used up, there is
 //! always a queued task that knows of it, so no node is stranded behind one that waits or computes.
 //!
-//! If the graph has a limit, pools or options, a node that is ready goes to the [`Gate`] instead, and gets a task of its
-//! own when that admits it.
+//! If the graph has a limit, pools or options, a node that is ready goes to the [`Gate`] instead, and gets a task of
+//! its own when that admits it.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::AtomicU32;

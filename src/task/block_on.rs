@@ -84,7 +84,8 @@ thread_local! {
 /// Polls `future` on the calling task or thread, and waits between polls. A cancellation point, which drops it.
 ///
 /// It brings no reactor: a future that needs tokio's, say, must have been made inside a tokio runtime that is running.
-/// It allocates only if the future keeps its waker or has to wait. Like a `recv`, it may give the thread's other tasks a turn even if the future is ready.
+/// It allocates only if the future keeps its waker or has to wait. Like a `recv`, it may give the thread's other tasks
+/// a turn even if the future is ready.
 ///
 /// ```
 /// let answer = marline::block_on(async { marline::spawn(|| 21).await.unwrap() * 2 });

@@ -106,8 +106,8 @@ where
         }
     }
     let pop = || {
-        // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for any
-        // thief that is still reading the fork.
+        // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for
+        // any thief that is still reading the fork.
         if unsafe { forks.pop(fork) } {
             Worker::answer_current_attention();
         }

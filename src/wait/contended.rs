@@ -39,8 +39,8 @@ pub(crate) enum Choice {
 impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     /// Sees to it that some waiter tries again as soon as the thread of any is free.
     ///
-    /// `serve` is shown the waiters that are chosen singly, and whether each is on the calling thread. If it does the waiter's operation and gives true, nobody
-    /// else is notified, and the result is true as well.
+    /// `serve` is shown the waiters that are chosen singly, and whether each is on the calling thread. If it does the
+    /// waiter's operation and gives true, nobody else is notified, and the result is true as well.
     #[inline(always)]
     pub(crate) fn notify_to_retry<C: Contended<S, T, LISTS>>(
         &mut self,

@@ -32,7 +32,7 @@ fn makes_inputs_first_and_then_only_what_is_out_of_date() {
 fn the_rules_of_a_pool_take_turns() {
     let dir = Sandbox::new("make-pool");
     let link = |name| format!("{name}: | links\n  mkdir busy\n  echo x> {name}\n  rmdir busy\n");
-    dir.write("Buildfile", &format!("pool links 1\n{}", ["a", "b", "c", "d"].map(link).concat()));
+    dir.write("Buildfile", format!("pool links 1\n{}", ["a", "b", "c", "d"].map(link).concat()));
     dir.run("make", &["-j8"]).assert_prints("[1/4] a\n[2/4] b\n[3/4] c\n[4/4] d\n");
 }
 

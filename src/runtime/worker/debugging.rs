@@ -128,7 +128,8 @@ mod backtraces {
             let me = self.running();
             if !ptr::eq(parked, me) {
                 self.backtrace_exchange.asker.set(me);
-                // SAFETY: every fiber but the running one is suspended, and calls `give_backtrace_if_asked` when resumed.
+                // SAFETY: every fiber but the running one is suspended, and calls `give_backtrace_if_asked` when
+                // resumed.
                 unsafe { raw::switch(&me.context, &raw const parked.context) };
             }
             self.backtrace_exchange.answer.take().unwrap_or_else(Backtrace::force_capture)
