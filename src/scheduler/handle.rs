@@ -55,7 +55,8 @@ impl Handle {
     ///
     /// # Panics
     /// If `f` does, or if it is cut short by [`cancel_all`](Self::cancel_all), by [`exit`](task::exit) or because the
-    /// scheduler has shut down. If the caller is cancelled, so is `f`, and this unwinds.
+    /// scheduler has shut down. If the caller is cancelled, so is `f`, and this unwinds. With zero workers, wherever
+    /// `enter` does.
     #[track_caller]
     pub fn run<R: Send>(&self, f: impl FnOnce() -> R + Send) -> R {
         self.0.refuse_if_inherited();
