@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
-use marline::task::Builder;
+use marline::task::{Builder, Place};
 
 use crate::common::{each_scheduler, panic_message, watchdog, with_scheduler};
 use crate::support::*;
@@ -85,6 +85,23 @@ fn a_drop_joins_every_thread() {
 
     watchdog(|| drop(Scheduler::builder().workers(8).on_thread_start(|_| WITNESS.with(|_| ())).build().unwrap()));
     assert_eq!(ENDED.get(), 8);
+}
+
+#[test]
+#[cfg_attr(windows, ignore = "no thread can end while a thread-local's destructor runs")]
+fn a_drop_by_a_thread_local_of_a_dedicated_task_joins_the_workers() {
+    thread_local!(static KEPT: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
+    with_scheduler(1, |outer| {
+        let (stopped, (report, stopped_at_drop)) = (Arc::new(Counter::new()), mpsc::channel());
+        let on_stop = Arc::clone(&stopped);
+        let builder = Scheduler::builder().workers(2).on_thread_stop(move |_| {
+            thread::sleep(BRIEF);
+            on_stop.bump();
+        });
+        let owner = Box::new((builder.build().unwrap(), OnDrop::new(move || report.send(stopped.get()).unwrap())));
+        Builder::new().place(Place::Dedicated).spawn_on(&outer, || KEPT.set(Some(owner)));
+        assert_eq!(stopped_at_drop.recv_timeout(AMPLE), Ok(2));
+    });
 }
 
 #[test]

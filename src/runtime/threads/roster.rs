@@ -18,6 +18,8 @@ pub(in crate::runtime) struct Roster(Mutex<State>);
 
 #[derive(Default)]
 struct State {
+    /// These never retire, and so join no other.
+    lasting: Vec<JoinHandle<()>>,
     running: HashMap<ThreadId, JoinHandle<()>>,
     /// The last thread to end before the shutdown. The next one joins it, which frees its stack.
     retired: Option<JoinHandle<()>>,
@@ -26,7 +28,7 @@ struct State {
 impl Roster {
     /// Adds a thread that lasts until the shutdown.
     pub(in crate::runtime) fn add(&self, thread: JoinHandle<()>) {
-        self.0.lock().ignore_poison().running.insert(thread.thread().id(), thread);
+        self.0.lock().ignore_poison().lasting.push(thread);
     }
 
     /// Starts a thread that retires when `f` returns.
@@ -60,10 +62,11 @@ impl Roster {
     /// Joins the threads, which have been told to end.
     ///
     /// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself. If
-    /// that has retired, any of the others may be joining it, and they are left to end by themselves.
+    /// that has retired, any other that retires may be joining it, and those are left to end by themselves.
     pub(in crate::runtime) fn join_all(&self) {
-        let State { running, retired } = mem::take(&mut *self.0.lock().ignore_poison());
-        let may_join = |it: &JoinHandle<()>| !HAS_RETIRED.get() && it.thread().id() != thread::current().id();
-        running.into_values().chain(retired).filter(may_join).for_each(|thread| _ = thread.join());
+        let State { lasting, running, retired } = mem::take(&mut *self.0.lock().ignore_poison());
+        let retiring = running.into_values().chain(retired).filter(|_| !HAS_RETIRED.get());
+        let is_other = |it: &JoinHandle<()>| it.thread().id() != thread::current().id();
+        lasting.into_iter().chain(retiring).filter(is_other).for_each(|thread| _ = thread.join());
     }
 }
