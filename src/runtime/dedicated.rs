@@ -53,7 +53,7 @@ impl Runtime {
             (priority == Priority::Low).then(|| at_ordinary_priority(|| self.starter.low_priority())).transpose()?;
         // Dedicated tasks may go on to take every thread that the system allows.
         let _ = self.timer.start();
-        self.other_threads.start(&spec, move || {
+        self.dedicated_roster.start(&spec, move || {
             let _counted = counted;
             if let Ok(job) = receiver.recv() {
                 Worker::serve_as_dedicated(&runtime, job, low_priority);

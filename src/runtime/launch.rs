@@ -12,7 +12,7 @@ use super::lifecycle::{CancelRoots, Config, Role, TaskCount, ThreadHook, WorkerL
 use super::memory::StackSupply;
 use super::queue::SharedQueues;
 use super::threads::{
-    Affinity, BlockingPool, Chore, PoolSettings, Roster, Starter, ThreadPool, ThreadSpec, TimerThread, UsableCores,
+    Affinity, BlockingPool, Chore, PoolSettings, Starter, ThreadPool, ThreadSpec, TimerThread, UsableCores,
 };
 use super::worker::{Worker, WorkerParts};
 use super::{Runtime, background, fork, workerless};
@@ -73,13 +73,12 @@ fn assemble(
     (queues, background): (SharedQueues, Option<SharedQueues>),
 ) -> Arc<Runtime> {
     let spec = |role| ThreadSpec::new(format!("{}-{role}", config.thread_name), cores.as_ref());
-    let (timer, workers, other_threads) =
-        (TimerThread::new(spec("timer")), Arc::new(workers), Arc::<Roster>::default());
+    let (timer, workers) = (TimerThread::new(spec("timer")), Arc::new(workers));
     let pool = |role, max_threads| PoolSettings {
         spec: spec(role).with_stack(stack_size.bytes().max(LEAST_STACK)),
         timer: Arc::clone(&timer),
         max_threads,
-        roster: (!config.is_permanent).then(|| Arc::clone(&other_threads)),
+        is_permanent: config.is_permanent,
     };
     let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
     let (spares, starter) = (ThreadPool::new(pool("spare", MAX_SPARE_THREADS)), Starter::new(spec("starter")));
@@ -106,7 +105,7 @@ fn assemble(
         worker_threads: Default::default(),
         dedicated_threads: Default::default(),
         simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
-        other_threads,
+        dedicated_roster: Default::default(),
         starter,
         stacks,
         spares,
@@ -150,9 +149,9 @@ impl Runtime {
         }
         self.is_stopping.set();
         self.worker_threads.join_all();
+        self.dedicated_roster.join_all();
         self.blocking.close();
         self.spares.close();
-        self.other_threads.join_all();
         self.timer.stop();
         self.starter.stop();
         self.stacks.release_all();

@@ -66,8 +66,7 @@ pub(crate) struct Runtime {
     pub(super) timer: Arc<TimerThread>,
     pub(super) is_stopping: WaitQueue<bool>,
     pub(super) worker_threads: Roster,
-    /// The pooled and the dedicated ones.
-    pub(super) other_threads: Arc<Roster>,
+    pub(super) dedicated_roster: Arc<Roster>,
     /// For work that is too long for the timer thread, or runs user code.
     pub(super) spares: Arc<ThreadPool>,
     pub(super) dedicated_threads: AtomicUsize,

@@ -249,6 +249,20 @@ fn a_drop_waits_for_it_for_what_it_spawns_and_for_its_thread() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "no thread can end while a thread-local's destructor runs")]
+fn its_thread_locals_may_wait_for_those_of_a_pooled_thread() {
+    thread_local!(static KEPT: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
+    let scheduler = Scheduler::builder().workers(1).build().unwrap();
+    let ((signal, signals), (report, reports)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
+    // A pooled thread ends, and drops its thread-locals, once it has been idle for a second.
+    let first = Box::new(OnDrop::new(move || _ = signal.send(())));
+    scheduler.run(|| marline::blocking(|| KEPT.set(Some(first))));
+    let second = Box::new(OnDrop::new(move || report.send(signals.recv_timeout(AMPLE)).unwrap()));
+    dedicated().spawn_on(&scheduler, || KEPT.set(Some(second)));
+    assert_eq!(reports.recv().unwrap(), Ok(()));
+}
+
+#[test]
 fn it_may_drop_its_own_scheduler_but_not_wait_for_all() {
     each_scheduler(|scheduler| {
         let handle = scheduler.handle();

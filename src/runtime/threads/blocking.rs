@@ -108,7 +108,7 @@ impl BlockingPool {
         self.under_way.load(Relaxed) != 0
     }
 
-    /// Has every thread end. No call may be left.
+    /// Ends and joins every thread. No call may be left.
     pub(in crate::runtime) fn close(&self) {
         self.pools().for_each(|pool| pool.close());
     }

@@ -30,8 +30,8 @@ pub(in crate::runtime) struct PoolSettings {
     pub(in crate::runtime) spec: ThreadSpec,
     pub(in crate::runtime) timer: Arc<TimerThread>,
     pub(in crate::runtime) max_threads: usize,
-    /// The default scheduler has none. It never shuts down, so nobody would join its threads.
-    pub(in crate::runtime) roster: Option<Arc<Roster>>,
+    /// The default scheduler never shuts down, so nobody would join its threads.
+    pub(in crate::runtime) is_permanent: bool,
 }
 
 /// What to do with work for which no thread is free and none can be started.
@@ -44,6 +44,8 @@ pub(in crate::runtime) enum WhenFull {
 
 pub(in crate::runtime) struct ThreadPool {
     settings: PoolSettings,
+    /// Its own, so that a slow destructor on a thread of another kind keeps none of these from ending.
+    roster: Option<Arc<Roster>>,
     state: Mutex<State>,
     /// Idle threads sleep on this at once. One that spun or yielded first would queue for a core behind the workers,
     /// and its work with it.
@@ -61,7 +63,8 @@ struct State {
 
 impl ThreadPool {
     pub(in crate::runtime) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
-        Arc::new(ThreadPool { settings, state: Mutex::default(), has_news: Condvar::new() })
+        let roster = (!settings.is_permanent).then(Arc::default);
+        Arc::new(ThreadPool { settings, roster, state: Mutex::default(), has_news: Condvar::new() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -99,7 +102,7 @@ impl ThreadPool {
         }
         // The pool may go on to take every thread that the system allows.
         let _ = settings.timer.start();
-        match &settings.roster {
+        match &self.roster {
             Some(roster) => roster.start(&settings.spec, move || pool.serve())?,
             None => drop(settings.spec.spawn(move || pool.serve())?),
         }
@@ -127,9 +130,10 @@ impl ThreadPool {
         }
     }
 
-    /// Refuses further work, and has every thread end.
+    /// Refuses further work, and ends and joins every thread.
     pub(in crate::runtime) fn close(&self) {
         self.state().is_closed = true;
         self.has_news.notify_all();
+        self.roster.iter().for_each(|roster| roster.join_all());
     }
 }
