@@ -299,6 +299,9 @@ impl Placement {
             shared.habits.update(kind, |habit| match habit {
                 Habit::Unknown | Habit::Short => Habit::Short,
                 _ if self.short_streak.get() == 0 => Habit::Short,
+                // Such a job has only found a permit free, as it should while the turns work.
+                Habit::Queues => Habit::Queues,
+
                 _ => Habit::Mixed,
             });
         }
@@ -374,6 +377,18 @@ mod tests {
         (0..5).for_each(|_| shared.deferred[NORMAL].push(Lane::Queueing, JobRef::dummy(0).0, start));
         let starts_after = |time| placement.take_deferred(view, NORMAL, start + time).is_some();
         assert_eq!([SYSTEM_SLICES, LONG_PATIENCE].map(starts_after), [false, true]);
+    }
+
+    #[test]
+    fn a_job_that_finds_a_permit_free_does_not_end_the_turns() {
+        let ((_owners, shared), placement) = (SharedQueues::with_workers(2), Placement::default());
+        let (view, start) = ((&*shared.workers[0], &*shared), Instant::now());
+        (0..2).for_each(|_| placement.note_wait(view, &Tenure::of(&JobRef::dummy(0).0), true));
+        (0..5).for_each(|_| shared.deferred[NORMAL].push(Lane::Queueing, JobRef::dummy(0).0, start));
+        let (other, its_placement) = ((&*shared.workers[1], &*shared), Placement::default());
+        its_placement.note_end(other, Tenure::of(&its_placement.take_deferred(other, NORMAL, start).unwrap()));
+        shared.workers[1].mailbox.set_idle(false);
+        assert!(placement.take_deferred(view, NORMAL, start + SYSTEM_SLICES).is_none());
     }
 
     #[test]
