@@ -236,6 +236,13 @@ fn end_turn(view @ (own, _): Viewpoint<'_>) {
     own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
 }
 
+// Inlined, its locals would be in the frame of every parked task, and push many onto a second page.
+#[inline(never)]
+fn wake_next_in_turn(view: Viewpoint<'_>) {
+    let oldest = PRIORITIES.into_iter().flat_map(|it| Candidate::oldest(view.1, it, Instant::now()));
+    oldest.for_each(|job| _ = job.wake_takers(view, false));
+}
+
 /// The other workers, beginning with the next, so that each asker reads and wakes different ones first.
 fn others<'a>((own, shared): Viewpoint<'a>) -> impl Iterator<Item = &'a QueueHandle> {
     let index = shared.workers.iter().position(|worker| std::ptr::eq(&**worker, own));
@@ -252,8 +259,7 @@ impl Placement {
             own.residents.add_queued(1);
             // Had the next in turn been woken before this job was in its queue, it could have overtaken the job.
             if shared.has_deferred_jobs() {
-                let oldest = PRIORITIES.into_iter().flat_map(|it| Candidate::oldest(shared, it, Instant::now()));
-                oldest.for_each(|job| _ = job.wake_takers(view, false));
+                wake_next_in_turn(view);
             }
         }
         if tenure.slot.get().is_none() && shared.workers.len() > 1 {
