@@ -219,6 +219,28 @@ fn a_high_task_in_a_blocking_call_keeps_its_worker_free_except_for_high_and_plac
 }
 
 #[test]
+fn a_high_task_does_not_start_what_it_spawned_last_as_its_partner() {
+    with_scheduler(2, |scheduler| {
+        let (go, gone) = std::sync::mpsc::channel();
+        let frame = at(Place::Worker(0)).priority(High).spawn_on(&scheduler, move || {
+            gone.recv().unwrap();
+            let queued_at = Instant::now();
+            let task = with_priority(Normal).spawn(move || queued_at.elapsed());
+            blocking(|| hold_thread_until(|| task.is_finished()));
+            task.join().unwrap()
+        });
+        // As the other worker goes idle it finds only `Normal` queues in use, and so both take their quick paths.
+        for _ in 0..2 {
+            std::thread::sleep(BRIEF);
+            result_of(at(Place::Worker(1)).spawn_on(&scheduler, || ()));
+        }
+        let _busy = occupy(&scheduler, at(Place::Worker(1)));
+        go.send(()).unwrap();
+        assert!(frame.join().unwrap() >= RESERVATION);
+    });
+}
+
+#[test]
 fn high_tasks_that_wait_on_every_worker_leave_lower_work_running() {
     for workers in [1, 2, 4] {
         with_pool(workers, |_| {

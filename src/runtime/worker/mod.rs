@@ -203,12 +203,11 @@ impl Worker {
         });
         let may_have_partner = first.is_none() && me.has_job_never_parked.get();
         self.count_parked(me, wait.reason, 1);
-        let first = if may_have_partner { self.take_partner() } else { first };
         self.scheduler.note_switch();
         if waiter.priority() == Priority::High || std::thread::panicking() || self.is_piling_up(wait) {
             self.run_others_with_care(me, waiter, wait, first);
         } else {
-            self.run_others(me, first);
+            self.run_others(me, if may_have_partner { self.take_partner() } else { first });
         }
         self.count_parked(me, wait.reason, -1);
         if let Some(timer) = timer {
