@@ -2,7 +2,14 @@
 
 use crate::channel::{RecvError, Select, bounded, unbounded};
 use crate::context::Region;
-use crate::harness::{Data, SOON, check, check_outcomes, race, skip_stale_values, task};
+use crate::harness::{Data, SOON, as_fiber, check, check_outcomes, race, skip_stale_values, task};
+use crate::shim::Arc;
+use crate::wake::Mailbox;
+
+/// A fiber is only woken to try again, where a plain thread is handed its message.
+fn in_fiber<R>(f: impl FnOnce() -> R) -> R {
+    as_fiber(&Arc::new(Mailbox::new()), f)
+}
 
 #[test]
 fn messages_arrive_in_order_and_then_the_disconnection() {
@@ -45,7 +52,7 @@ fn two_receivers_get_a_message_each() {
     check(2, || {
         let (sender, receiver) = unbounded();
         let receive = || assert_eq!(receiver.recv(), Ok(()));
-        race(receive, &[&receive, &|| (0..2).for_each(|_| sender.send(()).unwrap())]);
+        race(|| in_fiber(receive), &[&|| in_fiber(receive), &|| (0..2).for_each(|_| sender.send(()).unwrap())]);
     });
 }
 
@@ -60,7 +67,7 @@ fn a_cancelled_receiver_passes_its_wake_on() {
             sender.send(()).unwrap();
             root.cancel();
         };
-        race(first, &[&|| receiver.recv().unwrap(), &send_and_cancel])
+        race(|| in_fiber(first), &[&|| receiver.recv().unwrap(), &send_and_cancel])
     });
 }
 

@@ -124,7 +124,15 @@ fn a_chain_of_waiters_is_posted_beside_a_single_one() {
 fn a_worker_may_end_while_it_is_being_woken() {
     check(5, || {
         let event = Event::auto();
-        race(|| as_fiber(&Arc::new(Mailbox::new()), || event.wait()), &[&|| event.signal()]);
+        let worker = || {
+            let mailbox = Arc::new(Mailbox::new());
+            as_fiber(&mailbox, || {
+                event.wait();
+                // Loom reorders a clone with the next look at the count, but not with a drop.
+                assert!(Arc::strong_count(&mailbox) <= 3);
+            });
+        };
+        race(worker, &[&|| event.signal()]);
     });
 }
 
