@@ -243,8 +243,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// among equals the one that was added first. But unless given costs say otherwise, one that frees a
     /// [transient](Builder::transient) value goes before the rest, and one that makes another after them.
     ///
-    /// A node that has not started holds no stack. A node must not wait for
-    /// one that the limit may be holding back.
+    /// A node that has not started holds no stack. A node must not wait for one that the limit may be holding back.
     ///
     /// # Panics
     ///

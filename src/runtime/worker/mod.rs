@@ -194,7 +194,8 @@ impl Worker {
         }
         // SAFETY: whoever resumes this fiber calls `set_running`, and `wait_for_readers` is called below.
         unsafe { me.entry.set_parked(waiter, wait) };
-        self.queue_private_work();
+        // The fiber may be waiting for one of its own forks.
+        self.queues.flush_forks();
         let timer = wait.deadline.instant().map(|deadline| {
             // A computation that runs meanwhile has to learn of the timer.
             self.shared.mailbox.attention().request();
@@ -217,12 +218,6 @@ impl Worker {
         if self.registry.wait_for_readers() {
             self.observe_running(Moment::Resume);
         }
-    }
-
-    /// Queues the running fiber's forks and the rest of its group of loop items, any of which it may be waiting for.
-    #[inline(always)]
-    fn queue_private_work(&self) {
-        self.queues.flush_forks();
     }
 
     /// What a task has spawned just before its first wait may be its partner, which would be stolen if the ready fibers

@@ -313,7 +313,7 @@ impl Worker {
             }
             return self.requeue_and_suspend(Reason::Yield, site, None);
         }
-        self.queue_private_work();
+        self.queues.flush_forks();
         let is_tick = self.ticks.count();
         let out_of_order = if is_tick { self.tick(InUse, priority) } else { None };
         match out_of_order.or_else(|| self.next_job(InUse, priority, true)) {
