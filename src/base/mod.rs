@@ -81,3 +81,18 @@ pub(crate) fn fatal(reason: std::fmt::Arguments<'_>) -> ! {
     warn(reason);
     std::process::abort()
 }
+
+/// Implements `Debug` for a type whose own fields would tell a user nothing. A closing `..` says that it has more.
+macro_rules! impl_debug {
+    ([$($generics:tt)*] $ty:ty, |$this:pat_param| { $($field:ident: $value:expr),* } $($more:tt)?) => {
+        impl<$($generics)*> std::fmt::Debug for $ty {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let ($this, mut text) = (self, f.debug_struct(stringify!($ty).split('<').next().unwrap_or_default()));
+                $(text.field(stringify!($field), &$value);)*
+                if stringify!($($more)?).is_empty() { text.finish() } else { text.finish_non_exhaustive() }
+            }
+        }
+    };
+}
+
+pub(crate) use impl_debug;

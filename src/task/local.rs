@@ -1,10 +1,9 @@
 //! A value for each task.
 
-use std::fmt;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU8;
 
-use crate::base::Id;
+use crate::base::{Id, impl_debug};
 use crate::context::strand;
 
 /// Declares statics of type [`LocalKey`](crate::task::LocalKey), which hold a fresh value in each task.
@@ -56,8 +55,4 @@ impl<T: 'static> LocalKey<T> {
     }
 }
 
-impl<T> fmt::Debug for LocalKey<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LocalKey").finish_non_exhaustive()
-    }
-}
+impl_debug!([T] LocalKey<T>, |_| {} ..);
