@@ -37,12 +37,14 @@ pub(crate) struct ReaderGuard<'a> {
     owner_sees_request: SpinGuard<'a, bool>,
 }
 
-impl BiasedLock {
-    /// A lock that is requested, until its owner first clears that.
-    pub(crate) fn new() -> BiasedLock {
+/// It is requested, until its owner first clears that.
+impl Default for BiasedLock {
+    fn default() -> BiasedLock {
         BiasedLock { requested: AtomicBool::new(true), lock: SpinLock::new(true) }
     }
+}
 
+impl BiasedLock {
     /// Whether readers can still get in once the owner has cleared the request.
     pub(crate) fn can_be_biased() -> bool {
         asymmetric_fence::is_available()

@@ -64,8 +64,7 @@ impl<T> TimerMap<T> {
         Some(value)
     }
 
-    #[inline]
-    fn first(&self) -> Option<TimerKey> {
+    pub(crate) fn first(&self) -> Option<TimerKey> {
         let firsts = [self.in_order.front().map(|(key, _)| key), self.others.keys().next()];
         firsts.into_iter().flatten().min().copied()
     }
@@ -77,12 +76,6 @@ impl<T> TimerMap<T> {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.first().map(|key| key.deadline)
-    }
-
-    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.in_order.retain(|(_, value)| value.as_ref().is_some_and(&keep));
-        self.holes = 0;
-        self.others.retain(|_, value| keep(value));
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {

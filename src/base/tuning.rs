@@ -10,8 +10,7 @@ pub(crate) const FREE_SEARCH: Duration = Duration::from_micros(2);
 /// The most search that it can save up by working. `curve-loops` and `curve-barrier` want more, `curve-serial` less.
 pub(crate) const MOST_SAVED_SEARCH: Duration = Duration::from_micros(60);
 /// About what it takes to get work going on another core. Thieves leave a likely partner to its spawner for this long
-/// (`curve-pairs`), stay out of a loop that expects to be shorter (`short-100`), and leave a queue of tiny jobs to
-/// fill (`spawn-outside`).
+/// (`curve-pairs`), and stay out of a loop that expects to be shorter (`short-100`).
 pub(crate) const WAKE_TIME: Duration = Duration::from_micros(10);
 /// How many sleepers one thread wakes, when there are many to wake. `curve-serial`.
 pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };
@@ -22,13 +21,11 @@ pub(crate) const LOOKS_FOR_ANSWER: usize = 8;
 /// How many forks a worker that has been idle queues at once. That covers the descent of a recursion to its first leaf,
 /// which may compute for long. `counts-tree`.
 pub(crate) const EAGER_FORKS: u8 = if cfg!(marline_loom) { 1 } else { 8 };
-/// About twenty cache misses. Shorter jobs are stolen in batches (`spawn-outside`), and placement trusts a comparison
-/// for this long for each worker that it has read.
+/// About twenty cache misses. Shorter jobs are stolen in batches. `spawn-outside`.
 pub(crate) const TINY: Duration = Duration::from_micros(1);
 /// The most tiny jobs that are stolen at once. `spawn-outside`.
 pub(crate) const LARGEST_BATCH: usize = 256;
-/// A steal that brings fewer jobs has all but emptied its queue, and no more siblings than this start in reverse, since
-/// putting them in order costs a pop and a push for each. A guess.
+/// No more siblings than this start in reverse, since putting them in order costs a pop and a push for each. A guess.
 pub(crate) const FEW_JOBS: usize = 16;
 
 // Polling before a park.
@@ -62,9 +59,13 @@ pub(crate) const QUICK_CALLS: Duration = Duration::from_micros(50);
 /// leave parked, and the tickets ahead of a holder that polls. The docs of `parallel` give it.
 pub(crate) const IN_FLIGHT_PER_WORKER: usize = 4;
 /// A worker that has more tasks than this waiting for initialisers leaves new jobs to the others. A guess.
-pub(crate) const MOST_AWAITING_ONCE: i64 = 2;
+pub(crate) const MOST_AWAITING_ONCE: i32 = 2;
 /// A task that has waited for this long is not about to resume, and its worker goes back into service. A guess.
 pub(crate) const LONGEST_RESERVATION: Duration = Duration::from_millis(20);
+
+/// `block_on` lets the other tasks go first from the lowest of these scores that a call site earns by having to wait, up
+/// to the highest, where it tries without. A site that the turn does not help falls to the negative one. `server`.
+pub(crate) const FUTURE_SCORES: [i8; 3] = [8, 64, -32];
 
 // Placement.
 
@@ -103,11 +104,11 @@ pub(crate) const FAN_LEN: usize = 8;
 
 // Memory.
 
-/// Stacks, their unused pages and chunks of tasks go back to the system once nobody has wanted them for this long. A
-/// guess.
+/// Stacks and their unused pages go back to the system once nobody has wanted them for this long. A guess.
 pub(crate) const IDLE_PERIOD: Duration = Duration::from_millis(250);
-/// How many free stacks are given back at once, which bounds the pause. A guess.
+/// How many free stacks are given back at once, and how many parked ones a worker trims. They bound the pause. Guesses.
 pub(crate) const TRIM_BATCH: usize = 256;
+pub(crate) const PARKED_TRIM_BATCH: usize = 32;
 /// A worker that has this many free stacks gives half of them to the pool. `parked`.
 pub(crate) const CACHED_STACKS: usize = 64;
 /// How many free stacks a worker keeps while it sleeps. A guess.
@@ -126,3 +127,9 @@ pub(crate) const PATIENCE_WITH_THREADS: Duration = Duration::from_secs(2);
 pub(crate) const PATIENCE_AFTER_PANIC: Duration = Duration::from_secs(3);
 /// How long a stall, or a lack of stacks, lasts before it is reported. The docs of `on_stall` give it.
 pub(crate) const STALL: Duration = Duration::from_secs(10);
+/// The most threads that sweep queues or report stalls at a time. User code that blocks may hold some. A guess.
+pub(crate) const MOST_SPARE_THREADS: usize = 16;
+/// After a sweep, the next waits for this many times as long as that took, which bounds their share of a core. A guess.
+pub(crate) const REST_AFTER_SWEEP: u32 = 4;
+/// How many yields in a row take no time in a simulation. A guess.
+pub(crate) const FREE_YIELDS: u32 = 10_000;

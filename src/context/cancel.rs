@@ -2,6 +2,7 @@
 //!
 //! How a request spreads through the tree of regions is in `region::cancellation`.
 
+use super::region::{CLEANUP, SHIELD};
 use super::unwind::{self, Cancellation, Payload};
 use super::{Env, Region, nest_with, with_current};
 use crate::base::Id;
@@ -80,7 +81,7 @@ pub(crate) fn stops_at(payload: &Payload, region: &Region, parent: &Region) -> b
 
 /// Runs `f` where no cancellation from outside reaches it.
 pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
-    with_current(|parent| Region::enter_new_shield(&Env { needs_cancel_root: false, ..*parent.env() }, f))
+    with_current(|parent| Region::enter_new(SHIELD, parent.env(), f))
 }
 
 /// Runs a construct, such as a scope, that catches whatever unwinds inside it.
@@ -115,7 +116,7 @@ fn enter_beside_panics<R>(panics: Option<usize>, panics_left: usize, f: impl FnO
         if panics == Some(parent.env().panics_outside as usize) {
             return nest_with(&env, |_| f());
         }
-        Region::enter_new_cleanup(&Env { needs_cancel_root: false, ..env }, f)
+        Region::enter_new(SHIELD | CLEANUP, &env, f)
     })
 }
 

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 
-use super::Region;
+use super::region::{ISOLATES, Region, SHIELD, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 use crate::wake::{ReadyQueue, ShutOut};
@@ -90,5 +90,5 @@ pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
         }
         INNERMOST.with(|innermost| innermost.set(outer));
     });
-    Region::enter_new_isolation(is_shield, f)
+    with_current(|parent| Region::enter_new(if is_shield { ISOLATES | SHIELD } else { ISOLATES }, parent.env(), f))
 }

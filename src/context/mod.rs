@@ -14,7 +14,6 @@ pub(crate) mod cancel;
 mod handler;
 
 mod isolation;
-mod locals;
 
 mod region;
 pub(crate) mod spans;

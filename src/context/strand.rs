@@ -3,10 +3,11 @@
 //! A thread that is in no task and no `join` counts as a strand too, and keeps its values in a thread-local.
 
 use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::locals::Locals;
 use super::unwind::{self, Payload};
 use super::{Env, Region, SchedulerRef, cancel, with_current};
 use crate::base::{Defer, Id};
@@ -47,29 +48,67 @@ pub(crate) fn call_back(f: impl FnOnce()) {
     cancel::shield(|| with_current(|shield| run(shield, shield.env(), call)));
 }
 
+/// What one strand keeps for itself.
+#[derive(Default)]
+pub(super) struct Locals {
+    /// Oldest first.
+    values: RefCell<Vec<Local>>,
+    /// The number by which a `Monitor` knows it. Zero until somebody asks for it.
+    serial: Cell<u64>,
+}
+
+/// A task-local. It is counted, since code that is suspended in a generator may borrow it after the strand has ended.
+#[derive(Clone)]
+pub(crate) struct Local {
+    key: Id,
+    /// Finding this through `_owner` would take a look at its vtable.
+    pub(crate) value: *const (),
+    _owner: Rc<dyn Any>,
+}
+
+impl Locals {
+    #[inline]
+    fn get(&self, key: Id) -> Option<Local> {
+        // SAFETY: no other code runs while the reference lasts.
+        unsafe { self.values.try_borrow_unguarded() }.ok()?.iter().find(|local| local.key == key).cloned()
+    }
+
+    /// Drops all but the oldest `keep`. One at a time, since a destructor may use the others or make new ones.
+    fn drop_newest(&self, keep: usize, generation: u32) {
+        while self.values.borrow().len() > keep {
+            let local = ManuallyDrop::new(self.values.borrow_mut().pop());
+            let older = self.values.borrow().len();
+            if generation < MAX_GENERATIONS {
+                cancel::discard(ManuallyDrop::into_inner(local));
+                self.drop_newest(older, generation + 1);
+            }
+        }
+    }
+}
+
 /// A number for the running strand, which is never zero and which no other strand of the process ever has.
 pub(crate) fn serial() -> u64 {
-    with_locals(Locals::serial)
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    with_locals(|Locals { serial, .. }| {
+        serial.update(|known| if known == 0 { NEXT.fetch_add(1, Relaxed) } else { known });
+        serial.get()
+    })
 }
 
 /// The running strand's value for `key`, made by `make` if it has none.
 #[inline]
-pub(crate) fn local(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
-    Region::local(key).unwrap_or_else(|| find_or_make(key, make))
-}
-
-#[inline(never)]
-fn find_or_make(key: Id, make: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
-    with_locals(|locals| locals.get(key)).unwrap_or_else(|| {
-        let made = make();
+pub(crate) fn local<T: Any>(key: Id, make: fn() -> T) -> Local {
+    #[inline(never)]
+    fn make_and_keep<T: Any>(key: Id, make: fn() -> T) -> Local {
+        let made = Rc::new(make());
+        let made = Local { key, value: Rc::as_ptr(&made).cast(), _owner: made };
         // `make` may have used the same key.
         with_locals(|locals| {
-            locals.get(key).unwrap_or_else(|| {
-                locals.push(key, Rc::clone(&made));
-                made
-            })
+            locals.get(key).unwrap_or_else(|| locals.values.borrow_mut().push_mut(made.clone()).clone())
         })
-    })
+    }
+    let own = Region::with_locals(false, |locals| locals?.get(key));
+    own.or_else(|| with_locals(|locals| locals.get(key))).unwrap_or_else(|| make_and_keep(key, make))
 }
 
 /// Drops the task-locals of the strand whose root is `root`, newest first. It does nothing in any other strand.
@@ -78,8 +117,9 @@ pub(crate) fn drop_locals_of(root: &Region) {
     #[cold]
     fn drop_all(root: &Region) {
         if with_current(|region| std::ptr::eq(region.strand_root(), root)) {
-            with_locals(|locals| drop_newest(locals, 0, 0));
-            Region::free_locals();
+            with_locals(|locals| locals.drop_newest(0, 0));
+            // SAFETY: of the calls of `with_locals`, only the one above runs other code, and that in regions below.
+            unsafe { root.free_locals() };
         }
     }
     if root.has_locals() {
@@ -87,43 +127,27 @@ pub(crate) fn drop_locals_of(root: &Region) {
     }
 }
 
-/// Drops all but the oldest `keep`. One at a time, since a destructor may use the others or make new ones.
-fn drop_newest(locals: &Locals, keep: usize, generation: u32) {
-    while locals.len() > keep {
-        let local = locals.pop();
-        let older = locals.len();
-        if generation == MAX_GENERATIONS {
-            std::mem::forget(local);
-        } else {
-            cancel::discard(local);
-            drop_newest(locals, older, generation + 1);
-        }
-    }
-}
-
+#[inline(never)]
 fn with_locals<R>(f: impl FnOnce(&Locals) -> R) -> R {
-    match Region::locals() {
-        Some(locals) => f(&locals),
-        None if OF_THREAD.try_with(|_| ()).is_ok() => OF_THREAD.with(|own| f(&own.0)),
-        None => OF_ENDING_THREAD.with(|locals| f(locals)),
-    }
+    Region::with_locals(true, |locals| match locals {
+        Some(locals) => f(locals),
+        None => {
+            // Once that has been dropped, what is made here is leaked.
+            let _ = THREAD_END.try_with(|_| ());
+            OF_THREAD.with(|locals| f(locals))
+        }
+    })
 }
 
-struct ThreadLocals(Locals);
+fn drop_locals_of_thread() {
+    OF_THREAD.with(|locals| {
+        locals.drop_newest(0, 0);
+        locals.values.take();
+    });
+}
 
 thread_local! {
-    static OF_THREAD: ThreadLocals = ThreadLocals(Locals::default());
-    /// std closes `OF_THREAD` before it drops it, so the values move here for their destructors to use. This one has no
-    /// destructor, so what is made in it after that drop is leaked.
-    static OF_ENDING_THREAD: ManuallyDrop<Locals> = ManuallyDrop::default();
-}
-
-impl Drop for ThreadLocals {
-    fn drop(&mut self) {
-        OF_ENDING_THREAD.with(|locals| {
-            locals.take_over(&self.0);
-            drop_newest(locals, 0, 0);
-            locals.shrink();
-        });
-    }
+    /// It has no destructor, since std would close it before that ran, and the values' own destructors may use it.
+    static OF_THREAD: ManuallyDrop<Locals> = ManuallyDrop::default();
+    static THREAD_END: Defer<fn()> = const { Defer(drop_locals_of_thread) };
 }

@@ -15,6 +15,7 @@ use crate::base::Id;
 use crate::sys::panic_count::{self, Hidden};
 
 pub(crate) type Payload = Box<dyn Any + Send>;
+pub(crate) type Caught<T> = Result<T, Payload>;
 
 /// The payload that a cancelled stack unwinds with.
 pub(crate) struct Cancellation {

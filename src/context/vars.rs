@@ -4,15 +4,14 @@
 //! first spawn under a binding makes that table, and later ones only clone its `Arc`. An effect computation sees the
 //! variables of whoever is stepping it, which change from step to step, so there each spawn makes a table afresh.
 
-use std::any::Any;
 use std::cell::UnsafeCell;
 use std::sync::{Arc, OnceLock};
 
 use super::{Env, VarScope, nest_with, with_current};
 use crate::base::Id;
 
-pub(crate) type Value = Arc<dyn Any + Send + Sync>;
-pub(super) type Binding = (Id, Value);
+/// A key, the address of its value, and the value, in which finding that address would take a look at the vtable.
+type Binding = (Id, usize, Arc<dyn Send + Sync>);
 
 /// How many links a look-up may have to follow. The next `bind` makes a table in their place.
 const LONGEST_CHAIN: u8 = 8;
@@ -52,7 +51,7 @@ impl Vars {
     fn flatten(innermost: Option<Binding>) -> Vars {
         let mut table = Vec::from_iter(innermost);
         find_map(|binding, _| {
-            if table.iter().all(|(key, _)| *key != binding.0) {
+            if table.iter().all(|(key, ..)| *key != binding.0) {
                 table.push(binding.clone());
             }
             None::<()>
@@ -106,21 +105,18 @@ fn find_map<T>(mut find: impl FnMut(&Binding, bool) -> Option<T>) -> Option<T> {
     })
 }
 
-/// Calls `f` with the innermost value bound to `key`.
+/// Calls `f` with the address of the innermost value bound to `key`, or with null.
 #[inline]
-pub(crate) fn with<R>(key: Id, f: impl FnOnce(Option<&(dyn Any + Send + Sync)>) -> R) -> R {
+pub(crate) fn with<R>(key: Id, f: impl FnOnce(*const ()) -> R) -> R {
     // A stepper's binding may end while `f` is suspended. Any other is around this call.
-    let mut kept = None;
-    let value = find_map(|(bound, value), is_steppers| {
-        (*bound == key).then(|| Arc::as_ptr(if is_steppers { kept.insert(Arc::clone(value)) } else { value }))
-    });
-    // SAFETY: the value belongs to a `bind` or a task that encloses this call, or else to `kept`.
-    f(value.map(|value| unsafe { &*value }))
+    let found = find_map(|it, is_steppers| (it.0 == key).then(|| (it.1, is_steppers.then(|| Arc::clone(&it.2)))));
+    f(std::ptr::with_exposed_provenance(found.as_ref().map_or(0, |(address, _kept)| *address)))
 }
 
 /// Runs `f` with `key` bound to `value`.
 #[inline]
-pub(crate) fn bind<R>(key: Id, value: Value, f: impl FnOnce() -> R) -> R {
+pub(crate) fn bind<R>(key: Id, value: Arc<impl Send + Sync + 'static>, f: impl FnOnce() -> R) -> R {
+    let binding: Binding = (key, Arc::as_ptr(&value).expose_provenance(), value);
     with_current(|parent| {
         let (outer, table) = (parent.env().vars, OnceLock::new());
         let length = match outer {
@@ -130,10 +126,10 @@ pub(crate) fn bind<R>(key: Id, value: Value, f: impl FnOnce() -> R) -> R {
         };
         let (vars, link);
         let scope = if length > Some(LONGEST_CHAIN) {
-            vars = Vars::flatten(Some((key, value)));
+            vars = Vars::flatten(Some(binding));
             VarScope::Table(&vars)
         } else {
-            link = Link { binding: (key, value), outer, length, table };
+            link = Link { binding, outer, length, table };
             VarScope::Link(&link)
         };
         nest_with(&Env { vars: Some(&scope), ..*parent.env() }, |_| f())

@@ -29,7 +29,7 @@ struct List {
 impl List {
     /// A list whose owner has linked the value and has answered the lock's first request.
     fn new() -> List {
-        let list = List { lock: BiasedLock::new(), is_linked: AtomicBool::new(true), value: Data::new(ALIVE) };
+        let list = List { lock: BiasedLock::default(), is_linked: AtomicBool::new(true), value: Data::new(ALIVE) };
         list.answer();
         list
     }
@@ -94,7 +94,7 @@ fn a_second_reader_may_rely_on_the_fence_of_the_first() {
 #[test]
 fn one_fence_serves_several_locks() {
     check_outcomes(5, [Read::Value, Read::Empty], || {
-        let (requested, biased) = (BiasedLock::new(), List::new());
+        let (requested, biased) = (BiasedLock::default(), List::new());
         read_while_freeing(&biased, || {
             let _locked = BiasedLock::lock_as_reader([&requested, &biased.lock]).unwrap();
             biased.follow_link()

@@ -4,8 +4,8 @@ use std::panic::Location;
 use std::ptr::NonNull;
 
 use crate::harness::{Data, check_outcomes, race};
-use crate::runtime::queue::board::Board;
-use crate::runtime::queue::job::{Job, JobOps};
+use crate::runtime::queues::board::Board;
+use crate::runtime::queues::job::{Job, JobOps};
 use crate::runtime::run_job;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;

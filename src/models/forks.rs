@@ -12,8 +12,8 @@ use crate::base::SpinLock;
 use crate::context::{Env, Region};
 use crate::harness::{Data, check, check_outcomes, race};
 
-use crate::runtime::queue::forks::{Fork, ForkList, ForkOwner};
-use crate::runtime::queue::job::{Job, JobOps, JobRef, Offer};
+use crate::runtime::queues::forks::{Fork, ForkList, ForkOwner};
+use crate::runtime::queues::job::{Job, JobOps, JobRef, Offer};
 use crate::runtime::run_job;
 use crate::shim::Arc;
 use crate::shim::asymmetric_fence::{self, Support};

@@ -402,7 +402,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
                 let primitive = ptr::from_ref(&passes).cast();
                 let wake =
                     PendingWake { waiter: &waiter, pass_on: count, primitive, list: 0, payload: ptr::null_mut() };
-                assert!(waiter.claim(Outcome::notified(0)));
+                assert!(waiter.claim(Outcome(0)));
                 // SAFETY: this thread has claimed the waiter, and both it and the count outlast the race.
                 unsafe {
                     _ = if IS_RETRY { waiter.note_retry(wake) } else { waiter.note_pending(wake) };

@@ -76,9 +76,9 @@ fn wake_two_workers(before_sleep: fn(&Mailbox)) {
         let relay_worker = || {
             let relay = fiber_waiter();
             let notifier = || {
-                let wakes = WakeList::new();
+                let wakes = WakeList::default();
                 // SAFETY: the waiters outlast the race.
-                assert!([&leaf, &relay].iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome::notified(0)) }));
+                assert!([&leaf, &relay].iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome(0)) }));
             };
             let idle = || {
                 before_sleep(&mailbox);
@@ -108,9 +108,9 @@ fn a_chain_of_waiters_is_posted_beside_a_single_one() {
         as_fiber(&Arc::new(Mailbox::new()), || {
             let waiters = [(); 3].map(|()| fiber_waiter());
             let wake = |waiters: &[Waiter]| {
-                let wakes = WakeList::new();
+                let wakes = WakeList::default();
                 // SAFETY: the waiters outlast the race.
-                assert!(waiters.iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome::notified(0)) }));
+                assert!(waiters.iter().all(|waiter| unsafe { wakes.claim(waiter, Outcome(0)) }));
             };
             let worker = || [(); 3].map(|()| with_ready_queue(next_ready));
             race(worker, &[&|| wake(&waiters[..2]), &|| wake(&waiters[2..])])

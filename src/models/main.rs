@@ -22,11 +22,9 @@ mod context;
 #[allow(dead_code)]
 #[path = "../runtime"]
 mod runtime {
-    pub(crate) mod idle {
-        pub(crate) mod sleepers;
-    }
+    pub(crate) mod idle;
 
-    pub(crate) mod queue {
+    pub(crate) mod queues {
         pub(crate) mod board;
         pub(crate) mod forks;
         pub(crate) mod job;
@@ -38,7 +36,7 @@ mod runtime {
         }
     }
 
-    pub(crate) fn run_job(job: queue::job::JobRef) {
+    pub(crate) fn run_job(job: queues::job::JobRef) {
         // SAFETY: the jobs of the models need no worker.
         unsafe { job.run() }
     }

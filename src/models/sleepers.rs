@@ -5,8 +5,8 @@
 use std::time::Instant;
 
 use crate::harness::{SOON, as_fiber, check, race};
-use crate::runtime::idle::sleepers::{SleepSlot, Sleepers};
-use crate::runtime::queue::victims::Victims;
+use crate::runtime::idle::{SleepSlot, Sleepers};
+use crate::runtime::queues::victims::Victims;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc};

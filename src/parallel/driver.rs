@@ -420,9 +420,7 @@ impl Runner<'_> {
         if shared.has_crew.load(Relaxed)
             && blocks_timed > 1
             && (now - began) * (shared.blocks as u32 / blocks_timed) < WAKE_TIME
-        {
-            shared.runtime.queues.board.note_brief();
-        }
+        {}
         let growth = (affordable as usize).clamp(1, RUN_GROWTH);
         self.stride = self.shared.longest_run.min(self.stride << growth.ilog2());
         self.is_learning = growth == RUN_GROWTH && self.stride < self.shared.longest_run;

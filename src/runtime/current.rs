@@ -3,11 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::launch::start;
-use super::lifecycle::Config;
-use super::queue::GuestKind;
-use super::worker::Guest;
-use super::{Runtime, Worker, fork};
+use super::{Config, GuestKind, Runtime, Worker, fork, start, worker::Service};
 use crate::base::IgnorePoison;
 use crate::context;
 use crate::sys::fork::PerProcess;
@@ -18,7 +14,7 @@ use crate::sys::fork::PerProcess;
 /// If the default scheduler is needed and cannot start.
 #[inline(always)]
 pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
-    Runtime::with_explicit(|runtime| f(runtime.unwrap_or_else(|| Runtime::default_instance())))
+    with_chosen(None, f)
 }
 
 /// As [`with_current`], unless a scheduler has been `chosen`.
@@ -82,7 +78,7 @@ pub(crate) unsafe fn with_fibers<R>(f: impl FnOnce() -> R) -> R {
         let is_plain = Worker::with_current(|worker| worker.is_none()) && !context::is_isolated();
         let kind = if runtime.workers.len() == 0 { GuestKind::Standby } else { GuestKind::Apart };
         // SAFETY: the guest leaves with this call.
-        let _guest = is_plain.then(|| unsafe { Guest::arrive(runtime, kind) });
+        let _guest = is_plain.then(|| unsafe { Service::as_guest(runtime, kind) });
         f()
     })
 }

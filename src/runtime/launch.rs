@@ -5,17 +5,11 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use crossbeam_utils::CachePadded;
-
-use super::idle::Sleepers;
-use super::lifecycle::{CancelRoots, Config, Role, TaskCount, ThreadHook, WorkerList, count_allowed_cores};
-use super::memory::StackSupply;
-use super::queue::SharedQueues;
-use super::threads::{
-    Affinity, BlockingPool, Chore, PoolSettings, Starter, ThreadPool, ThreadSpec, TimerThread, UsableCores,
-};
-use super::worker::{Worker, WorkerParts};
-use super::{Runtime, background, fork, workerless};
+use super::affinity::{Affinity, UsableCores, count_allowed_cores};
+use super::config::{Config, ThreadHook};
+use super::threads::{Chore, ThreadPool, ThreadSpec, TimerThread};
+use super::workers::{Role, WorkerList, WorkerParts};
+use super::{Runtime, Worker, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
 use crate::base::tuning::SYSTEM_SLICES;
 use crate::context::unwind;
 use crate::diagnostics::StallWatcher;
@@ -24,10 +18,14 @@ use crate::shim::Backoff;
 use crate::sys::fence;
 use crate::wait::{Simulation, WaitQueue};
 
-/// A destructor that a sweep runs, or a report of a stall, may block its thread, so one thread is not enough.
-const MAX_SPARE_THREADS: usize = 16;
 /// A pooled thread has at least what std gives a thread.
 const LEAST_STACK: usize = 2 << 20;
+
+/// What makes a thread a worker, and where it says whether it could start, if anyone waits for that.
+type Assignment = (Arc<Runtime>, WorkerParts, Option<mpsc::Sender<io::Result<()>>>);
+
+/// A thread that waits to be made a worker. It ends if the sender is dropped instead.
+type NewThread = (JoinHandle<()>, mpsc::Sender<Assignment>);
 
 /// Starts every worker. On an error, those that did start have been joined.
 ///
@@ -36,84 +34,74 @@ const LEAST_STACK: usize = 2 << 20;
 pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     let chosen_cores = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
     let cores = chosen_cores.or_else(|| config.is_permanent.then(UsableCores::of_main_thread_if_more)?);
-    let (count, stack_size) = config.validate(cores.as_ref())?;
+    let (mut count, stack_size) = config.validate(cores.as_ref())?;
     raw::prepare_thread()?;
     fence::prepare();
-    let threads = spawn_workers(&config, count)?;
-    let parts: Vec<_> = (0..threads.len()).map(|index| WorkerParts::new(&config, Role::Pool(index))).collect();
-    let workers = WorkerList::new(parts.iter().map(|parts| Arc::clone(&parts.shared)));
-    let queues = SharedQueues::new(parts.iter().map(|parts| Arc::clone(parts.queues.handle())), Sleepers::new());
-    let (background_parts, background) = background::prepare(&config);
-    let runtime = assemble(config, cores, stack_size, workers, (queues, background));
-
+    let spec = ThreadSpec { name: config.thread_name.as_deref().unwrap_or("marline").into(), ..ThreadSpec::default() };
+    let threads = spawn_workers(&config, &spec, &mut count)?;
+    let role = |index| if index < count { Role::Pool(index) } else { Role::Background };
+    let parts: Vec<_> = (0..threads.len()).map(|it| WorkerParts::new(role(it), config.observer.is_some())).collect();
+    let runtime = assemble(config, cores, spec, stack_size, parts.split_at(count));
+    // Background workers have the timer thread start other threads for them.
+    if let Some(Err(error)) = runtime.background.as_ref().map(|_| runtime.timer.start()) {
+        give_back(threads);
+        runtime.stop_threads();
+        return Err(io::Error::new(error.kind(), format!("cannot start the timer thread: {error}")));
+    }
     let (report, reports) = mpsc::channel();
-    let is_awaited = runtime.config.on_thread_start.is_some() || runtime.config.affinity.is_some();
-    let awaited = if is_awaited { threads.len() } else { 0 };
-    for ((thread, assign), parts) in threads.into_iter().zip(parts) {
-        let _ = assign.send((Arc::clone(&runtime), parts, is_awaited.then(|| report.clone())));
-        runtime.worker_threads.add(thread);
+    let awaited = if runtime.config.on_thread_start.is_some() || runtime.config.affinity.is_some() { count } else { 0 };
+    for (index, ((thread, assign), parts)) in threads.into_iter().zip(parts).enumerate() {
+        let _ = assign.send((Arc::clone(&runtime), parts, (index < awaited).then(|| report.clone())));
+        runtime.worker_threads.add(|_| Ok(thread))?;
     }
     drop(report);
-    let lost = || Err(io::Error::other("a worker thread ended while it was starting"));
-    let started = (0..awaited).try_for_each(|_| reports.recv().unwrap_or_else(|_| lost()));
-    let start_background = |(index, parts)| {
-        background::start(&runtime, index, parts)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot start background worker {index}: {error}")))
-    };
-    let started = started.and_then(|()| background_parts.into_iter().enumerate().try_for_each(start_background));
-    started.inspect_err(|_| runtime.stop_threads()).map(|()| runtime)
+    let lost = |_| Err(io::Error::other("a worker thread ended while it was starting"));
+    (0..awaited).try_for_each(|_| reports.recv().unwrap_or_else(lost)).inspect_err(|_| runtime.stop_threads())?;
+    Ok(runtime)
 }
 
-/// A scheduler whose threads have not been started.
+/// A scheduler whose threads have no work yet.
 fn assemble(
     config: Config,
     cores: Option<UsableCores>,
+    spec: ThreadSpec,
     stack_size: StackSize,
-    workers: WorkerList,
-    (queues, background): (SharedQueues, Option<SharedQueues>),
+    (ordinary, background): (&[WorkerParts], &[WorkerParts]),
 ) -> Arc<Runtime> {
-    let spec = |role| ThreadSpec::new(format!("{}-{role}", config.thread_name), cores.as_ref());
-    let (timer, workers) = (TimerThread::new(spec("timer")), Arc::new(workers));
-    let pool = |role, max_threads| PoolSettings {
-        spec: spec(role).with_stack(stack_size.bytes().max(LEAST_STACK)),
-        timer: Arc::clone(&timer),
-        max_threads,
-        is_permanent: config.is_permanent,
-    };
-    let blocking = BlockingPool::new(pool("blocking", config.max_blocking_threads));
-    let (spares, starter) = (ThreadPool::new(pool("spare", MAX_SPARE_THREADS)), Starter::new(spec("starter")));
-    let stacks = Arc::new(StackSupply::new(stack_size, config.max_stacks));
-    let trimmed = Arc::clone(&stacks);
-    let runtime = Arc::new_cyclic(|this| Runtime {
-        this: this.clone(),
-        generation: fork::watch(),
-        is_oversubscribed: workers.len() > count_allowed_cores(cores.as_ref()),
-        queues: Arc::new(queues),
-        background: background.map(Arc::new),
-        tasks: TaskCount::new(Arc::clone(&workers)),
-        cancel_roots: CachePadded::new(CancelRoots::new(Arc::clone(&workers))),
-        cancelled_waits: Default::default(),
-        loops: Default::default(),
-        sweep_chore: sweep_chore(this.clone()),
-        trim_chore: Chore::new(move |now| trimmed.trim(now)),
-        stall_chore: (config.simulate.is_none() || config.on_stall.is_some()).then(|| {
-            let watcher = Arc::new(StallWatcher::new(this.clone(), config.on_stall.clone()));
-            let period = watcher.period();
-            (Chore::new(move |now| watcher.look(now)), period)
-        }),
-        is_stopping: WaitQueue::new(false),
-        worker_threads: Default::default(),
-        dedicated_threads: Default::default(),
-        simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
-        dedicated_roster: Default::default(),
-        starter,
-        stacks,
-        spares,
-        blocking,
-        timer,
-        workers,
-        cores,
-        config,
+    let spec = ThreadSpec { cores: cores.as_ref().map(|cores| Arc::clone(&cores.allowed)), ..spec };
+    let (timer, queues) = (TimerThread::new(spec.named("timer")), SharedQueues::new(ordinary));
+    let pooled = ThreadSpec { stack_size: Some(stack_size.bytes().max(LEAST_STACK)), ..spec.clone() };
+    let workers = Arc::new(WorkerList::new(queues.workers.clone()));
+    let runtime = Arc::new_cyclic(|this: &Weak<Runtime>| {
+        let (trimmed, swept) = (this.clone(), this.clone());
+        Runtime {
+            this: this.clone(),
+            generation: fork::watch(),
+            is_oversubscribed: workers.len() > count_allowed_cores(cores.as_ref()),
+            background: (!background.is_empty()).then(|| SharedQueues::new(background)),
+            tasks: super::task_count::TaskCount::new(Arc::clone(&workers)),
+            cancel_roots: super::cancel_roots::CancelRoots::new(Arc::clone(&workers)).into(),
+            pool: ThreadPool::new(pooled, Arc::clone(&timer), &config),
+            stacks: StackSupply::new(stack_size, config.max_stacks),
+            sweep_chore: Chore::new(move |now| sweep_if_due(swept.upgrade()?, now)),
+            trim_chore: Chore::new(move |now| trimmed.upgrade()?.stacks.trim(now)),
+            stall_chore: (config.simulate.is_none() || config.on_stall.is_some()).then(|| {
+                let watcher = Arc::new(StallWatcher::new(this.clone(), config.on_stall.clone()));
+                (watcher.period(), Chore::new(move |now| watcher.look(now)))
+            }),
+            simulation: config.simulate.map(|(seed, _)| Arc::new(Simulation::new(seed))),
+            is_stopping: WaitQueue::new(false),
+            cancelled_waits: Default::default(),
+            loops: Default::default(),
+            worker_threads: Default::default(),
+            dedicated_threads: Default::default(),
+            queues,
+            timer,
+            workers,
+            cores,
+            spec,
+            config,
+        }
     });
     if runtime.workers.len() == 0 {
         workerless::add(Arc::downgrade(&runtime));
@@ -121,24 +109,21 @@ fn assemble(
     runtime
 }
 
-/// Has a spare thread discard the cancelled jobs, whenever `sweep` says so.
-fn sweep_chore(runtime: Weak<Runtime>) -> Arc<Chore> {
-    fn sweep(runtime: &Runtime) {
-        let began = Instant::now();
-        let cancelled: Vec<_> =
-            [&runtime.queues].into_iter().chain(&runtime.background).flat_map(|it| it.take_cancelled()).collect();
-        runtime.cancelled_waits.end_sweep(began, Instant::now());
+/// Has a spare thread discard the cancelled jobs, if `sweep` says so. Says when to ask again.
+fn sweep_if_due(runtime: Arc<Runtime>, now: Instant) -> Option<std::time::Duration> {
+    let shared = Arc::clone(&runtime);
+    let sweep = move || {
+        let (began, all) = (Instant::now(), [&shared.queues].into_iter().chain(&shared.background));
+        let cancelled: Vec<_> = all.flat_map(|queues| queues.take_cancelled()).collect();
+        shared.cancelled_waits.end_sweep(began, Instant::now());
         if !cancelled.is_empty() {
-            Worker::serve_alone(runtime, Role::Spare, |worker| {
-                cancelled.into_iter().for_each(|job| worker.start_now(job))
-            });
+            Worker::serve_alone(&shared, Role::Spare, cancelled);
         }
+    };
+    if runtime.cancelled_waits.begin_sweep_if_due(now)? && !runtime.on_spare_thread(sweep) {
+        runtime.cancelled_waits.end_sweep(now, now);
     }
-    Chore::new(move |now| {
-        let (runtime, sweeper) = (runtime.upgrade()?, runtime.upgrade()?);
-        let start_sweep = || runtime.on_spare_thread(move || sweep(&sweeper));
-        runtime.cancelled_waits.end_period(now, start_sweep).then_some(SYSTEM_SLICES)
-    })
+    Some(SYSTEM_SLICES)
 }
 
 impl Runtime {
@@ -149,46 +134,33 @@ impl Runtime {
         }
         self.is_stopping.set();
         self.worker_threads.join_all();
-        self.dedicated_roster.join_all();
-        self.blocking.close();
-        self.spares.close();
+        self.dedicated_threads.join_all();
+        self.pool.close();
         self.timer.stop();
-        self.starter.stop();
         self.stacks.release_all();
     }
 }
 
-/// Where a worker says whether it could start, if anyone waits for that.
-type Report = Option<mpsc::Sender<io::Result<()>>>;
-type Assignment = (Arc<Runtime>, WorkerParts, Report);
-
-/// A thread that waits to be made a worker. It ends if the sender is dropped instead.
-type NewThread = (JoinHandle<()>, mpsc::Sender<Assignment>);
-
-/// Starts `count` threads. The default scheduler makes do with fewer, unless that number was given to its builder.
-fn spawn_workers(config: &Config, count: usize) -> io::Result<Vec<NewThread>> {
-    let mut threads: Vec<NewThread> = Vec::new();
-    for index in 0..count {
-        let (assign, assignment) = mpsc::channel::<Assignment>();
-        let name = format!("{}-{index}", config.thread_name);
-        let spawned = ThreadSpec::new(name, None).spawn(move || {
-            if let Ok((runtime, parts, report)) = assignment.recv() {
-                runtime.run_own_thread(|| run_worker(&runtime, index, parts, report));
-            }
-        });
-        match spawned {
+/// Starts `count` threads, and then those of the background workers. The default scheduler makes do with a smaller
+/// `count`, unless that number was given to its builder.
+fn spawn_workers(config: &Config, spec: &ThreadSpec, count: &mut usize) -> io::Result<Vec<NewThread>> {
+    let mut threads = Vec::new();
+    while threads.len() < *count + if config.simulate.is_some() { 0 } else { config.background_workers } {
+        let ((assign, assignment), index) = (mpsc::channel(), threads.len());
+        let (spec, what) = match index.checked_sub(*count) {
+            None => (spec.named(index), format!("worker thread {index}")),
+            Some(index) => (spec.named("background").named(index), format!("background worker {index}")),
+        };
+        match spec.spawn(move || assignment.recv().map_or((), run_worker)) {
             Ok(thread) => threads.push((thread, assign)),
-            Err(_) if config.is_permanent && config.workers.is_none() && index > 0 => {
+            Err(_) if config.is_permanent && config.workers.is_none() && (1..*count).contains(&index) => {
                 // Half go back, or nothing would be left for the timer, for `blocking` and for the program itself.
-                give_back(threads.split_off(index.div_ceil(2)));
-                break;
+                *count = index.div_ceil(2);
+                give_back(threads.split_off(*count));
             }
             Err(error) => {
-                for (thread, assign) in threads {
-                    drop(assign);
-                    let _ = thread.join();
-                }
-                return Err(io::Error::new(error.kind(), format!("cannot start worker thread {index}: {error}")));
+                give_back(threads);
+                return Err(io::Error::new(error.kind(), format!("cannot start {what}: {error}")));
             }
         }
     }
@@ -197,38 +169,32 @@ fn spawn_workers(config: &Config, count: usize) -> io::Result<Vec<NewThread>> {
 
 /// Ends `threads`. It waits for them only for a second or so, since inside a library's constructor they cannot end.
 fn give_back(threads: Vec<NewThread>) {
-    let mut threads: Vec<_> = threads.into_iter().map(|(thread, _)| thread).collect();
+    let threads: Vec<_> = threads.into_iter().map(|(thread, _)| thread).collect();
     let mut backoff = Backoff::default();
-    for _ in 0..10_000 {
-        for thread in threads.extract_if(.., |thread| thread.is_finished()) {
-            let _ = thread.join();
-        }
-        if threads.is_empty() {
-            return;
-        }
-        backoff.snooze();
-    }
+    (0..10_000).take_while(|_| !threads.iter().all(JoinHandle::is_finished)).for_each(|_| backoff.snooze());
+    threads.into_iter().filter(JoinHandle::is_finished).for_each(|thread| _ = thread.join());
 }
 
-/// The whole life of a worker thread.
-fn run_worker(runtime: &Runtime, index: usize, parts: WorkerParts, report: Report) {
-    let call = |hook: &Option<ThreadHook>| hook.as_ref().map_or(Ok(()), |hook| unwind::catch(|| hook(index)));
+/// The whole life of a worker thread. Hooks are not called on a background worker.
+fn run_worker((runtime, parts, report): Assignment) {
+    let (config, index) = (&runtime.config, parts.shared.role.index());
+    let call = |hook: &Option<ThreadHook>| unwind::catch(|| hook.as_ref().zip(index).map(|(hook, index)| hook(index)));
     let confined = runtime.cores.as_ref().map_or(Ok(()), |cores| cores.confine_worker(index));
     let prepared = raw::prepare_thread().and(confined);
-    // With nobody to tell, a worker goes on regardless. It works on other cores too, and without its signal stack an
-    // overflow still ends the process.
-    if let Some(report) = report {
-        let started = prepared.and_then(|()| {
-            call(&runtime.config.on_thread_start)
-                .map_err(|_| io::Error::other(format!("the on_thread_start hook of worker {index} panicked")))
-        });
-        let has_failed = started.is_err();
-        let _ = report.send(started);
-        if has_failed {
-            return;
+    runtime.run_own_thread(|| {
+        // With nobody to tell, a worker goes on regardless. It works on other cores too, and without its signal stack
+        // an overflow still ends the process.
+        if let Some(report) = report {
+            let failed = |_| io::Error::other(format!("the on_thread_start hook of {} panicked", parts.shared.role));
+            let started = prepared.and_then(|()| call(&config.on_thread_start).map(drop).map_err(failed));
+            let has_failed = started.is_err();
+            let _ = report.send(started);
+            if has_failed {
+                return;
+            }
         }
-    }
-    Worker::serve(runtime, parts, &runtime.queues, |_| runtime.wait_for_stop());
-    // The panic hook has reported a failure, and nobody is left to tell.
-    let _ = call(&runtime.config.on_thread_stop);
+        Worker::serve_until_stop(&runtime, parts);
+        // The panic hook has reported a failure, and nobody is left to tell.
+        let _ = call(&config.on_thread_stop);
+    });
 }

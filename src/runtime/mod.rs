@@ -8,7 +8,7 @@
 //!
 //! - **Moving started tasks between threads,** as Go does. It would invalidate `Rc`s, thread-locals, and the addresses
 //!   of thread-locals that the compiler caches. Only jobs that have not started are stolen, so the load has to be
-//!   balanced when a task starts (`queue::placement`).
+//!   balanced when a task starts (`placement`).
 //! - **Running unrelated work on top of a waiter,** as rayon does. The waiter could not go on until that work had
 //!   ended, which deadlocks if the work waits for the waiter. A parent runs in place only its own unstarted children,
 //!   all of which it has to wait for anyway.
@@ -23,19 +23,20 @@
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
-//! | `counters` | | `Counters` |
+//! | `chunks`, `affinity` | the memory of tasks; the cores of threads | |
 //! | `idle` | `Sleepers` | `SleepSlot`, `SpinBudget` |
-//! | `queue` | `SharedQueues`, `Board` | `LocalQueues`, `ForkList`, `Placement`, `Turns` |
-//! | `memory` | `StackSupply` | `WorkerStacks` |
-//! | `inspect` | `Observer` | `FiberRegistry`, `BacktraceRequests` |
-//! | `threads` | `TimerThread`, `BlockingPool`, the spare threads, two `Roster`s | |
-//! | `lifecycle` | `Config`, `WorkerList`, `TaskCount`, `CancelRoots` | `WorkerShared` |
-//! | `time` | | `WorkerTimers`, `TimeSlice` |
-//! | `sweep` | `CancelledWaits` | |
-//! | `simulate` | | `SimulatedQueues` |
+//! | `queues` | `Board`, `Victims` | `Deque`, `Inbox`, `ForkList` |
+//! | `load` | `Habits` | `Residents` |
+//! | `registry`, `observer`, `loops` | `Observer`, `WatchedLoops` | `FiberRegistry` |
+//! | `workers` | `WorkerList` | `WorkerShared`: all that other threads see of it |
+//! | `config`, `task_count`, `cancel_roots` | `Config`, `TaskCount`, `CancelRoots` | |
+//! | `shared_queues`, `placement`, `local_queues` | `SharedQueues` | `Placement`, `LocalQueues` |
+//! | `stacks` | `StackSupply` | `WorkerStacks` |
+//! | `threads`, `sweep` | `TimerThread`, `ThreadPool`, `CancelledWaits` | |
+//! | `turns`, `timers`, `simulate` | | `Turns`, `Timers`, `SimulatedQueues` |
 //! | `shared` | [`Runtime`], which holds that column | |
 //! | `worker` | | [`Worker`], which holds that column and runs the loop |
-//! | `background`, `dedicated` | the threads for `Low` tasks, and for tasks that have their own | |
+//! | `dedicated` | starts the threads of tasks that have their own | |
 //! | `isolate` | keeps the children of an `isolate` on its thread | |
 //! | `fork` | decides what a child process may do with it | |
 //! | `workerless` | finds the scheduler of a task that no worker would start | |
@@ -43,37 +44,49 @@
 //! | `current` | finds that of the running code, or starts the default one | |
 #![allow(unsafe_code)]
 
-mod background;
-mod counters;
+mod affinity;
+mod cancel_roots;
+pub(crate) mod chunks;
+mod config;
 mod current;
 mod dedicated;
 mod fork;
 mod idle;
-mod inspect;
 pub(crate) mod isolate;
 mod launch;
-mod lifecycle;
-mod memory;
-mod queue;
+mod load;
+mod local_queues;
+mod loops;
+mod observer;
+mod placement;
+mod queues;
+mod registry;
 mod shared;
+mod shared_queues;
 mod simulate;
-
+mod stacks;
 mod sweep;
+mod task_count;
 mod threads;
-mod time;
+mod timers;
+mod turns;
 mod worker;
 pub(crate) mod workerless;
+mod workers;
 
+pub use affinity::Affinity;
+pub(crate) use config::Config;
 pub(crate) use current::{install_default, with_chosen, with_current, with_fibers, with_started};
 pub(crate) use fork::refuse_foreign_origin;
-pub(crate) use inspect::{Activity, HeldLoop, Moment, Observed, Observer, ParkedWait, TaskRecord, WatchedLoop};
 pub(crate) use launch::start;
-pub use lifecycle::Metrics;
-pub(crate) use lifecycle::{Config, Progress, Role};
-pub(crate) use memory::chunks;
-pub(crate) use queue::{Fork, ForkList, GroupFailure, GuestKind, Job, JobOps, JobRef, TaskGroup};
+pub(crate) use loops::{HeldLoop, WatchedLoop};
+pub(crate) use observer::{Moment, Observed, Observer};
+pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup, without_fork_list};
+pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub use threads::Affinity;
-pub(crate) use threads::Call;
-pub(crate) use worker::{ServeResult, Worker};
+pub(crate) use shared_queues::GuestKind;
+pub use task_count::Metrics;
+pub(crate) use threads::{Call, Purpose, ThreadPool};
+pub(crate) use worker::Worker;
+pub(crate) use workers::{Progress, Role};

@@ -1,25 +1,25 @@
 //! A worker's queues under a simulation, where the seed picks what runs next.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::iter;
 use std::ptr::NonNull;
 
-use super::memory::WorkerStacks;
-use super::queue::{JobRef, LocalQueues, PRIORITIES, PerPriority, Source};
-use crate::context::Priority;
+use super::local_queues::{LocalQueues, Source};
+use super::{JobRef, stacks::WorkerStacks};
+use crate::base::{PRIORITIES, PerPriority, Priority};
 use crate::wait::Simulation;
 use crate::wake::{ReadyQueue, Waiter};
-
-/// Code that polls has to see time pass. After this many yields with no other wait, each one takes some.
-const FREE_YIELDS: u32 = 10_000;
 
 /// The real queues give only their first or last entry, so their contents are moved here, where any can be picked.
 /// Pinned jobs stay in their inboxes.
 #[derive(Default)]
 pub(super) struct SimulatedQueues {
     ready: RefCell<Vec<NonNull<Waiter>>>,
-    jobs: PerPriority<RefCell<Vec<JobRef>>>,
-    yields_in_a_row: Cell<u32>,
+    jobs: PerPriority<RefCell<VecDeque<JobRef>>>,
+    pub(super) yields_in_a_row: Cell<u32>,
+    /// The report of a deadlock, for the call that made this thread a guest to fail with.
+    pub(super) deadlock: RefCell<Option<String>>,
 }
 
 impl SimulatedQueues {
@@ -54,22 +54,24 @@ impl SimulatedQueues {
     }
 
     fn count(&self, queues: &LocalQueues, priority: Priority) -> usize {
-        self.jobs[priority].borrow().len() + queues.count_inbox_jobs(priority)
+        let mut count = self.jobs[priority].borrow().len();
+        queues.find_in_inboxes(|inbox| {
+            count += inbox.count(priority);
+            None::<()>
+        });
+        count
     }
 
     fn take(&self, queues: &LocalQueues, priority: Priority, mut index: usize) -> Option<JobRef> {
-        let in_inbox = queues.find_in_inboxes(|inbox| match index.checked_sub(inbox.count(priority)) {
-            Some(rest) => {
-                index = rest;
+        let mut take_or_pass = |jobs: &mut VecDeque<JobRef>| {
+            let len = jobs.len();
+            jobs.swap_remove_back(index).or_else(|| {
+                index -= len;
                 None
-            }
-            None => Some(inbox.swap_remove(priority, index)),
-        });
-        if let Some(job) = in_inbox {
-            return job;
-        }
-        let mut jobs = self.jobs[priority].borrow_mut();
-        (index < jobs.len()).then(|| jobs.swap_remove(index))
+            })
+        };
+        let pinned = queues.find_in_inboxes(|inbox| inbox.find_in(priority as usize, &mut take_or_pass));
+        pinned.or_else(|| self.jobs[priority].borrow_mut().swap_remove_back(index))
     }
 
     /// Puts the jobs and fibers that have not been picked back in the real queues.
@@ -81,15 +83,5 @@ impl SimulatedQueues {
             // SAFETY: the waiter came out of that queue, and has not been resumed.
             unsafe { ready.push(waiter.as_ptr()) };
         }
-    }
-
-    /// Counts a yield, and says whether time should pass for it.
-    pub(super) fn note_yield(&self) -> bool {
-        self.yields_in_a_row.set(self.yields_in_a_row.get().saturating_add(1));
-        self.yields_in_a_row.get() > FREE_YIELDS
-    }
-
-    pub(super) fn note_other_wait(&self) {
-        self.yields_in_a_row.set(0);
     }
 }

@@ -6,11 +6,8 @@
 
 use std::time::Instant;
 
-use crate::base::tuning::KEEP_ALIVE;
-use crate::base::{Defer, SpinLock};
-
-/// A sweep is followed by a pause of this many times its length.
-const REST: u32 = 4;
+use crate::base::tuning::{KEEP_ALIVE, REST_AFTER_SWEEP, SYSTEM_SLICES};
+use crate::base::{Defer, SpinLock, TimerMap};
 
 /// The cancelled scopes and `join`s that are still waiting.
 #[derive(Default)]
@@ -18,53 +15,61 @@ pub(super) struct CancelledWaits(SpinLock<State>);
 
 #[derive(Default)]
 struct State {
-    period: u64,
-    all: usize,
-    /// Those that began in this period, and those that began in the last.
-    recent: [usize; 2],
-    is_sweep_wanted: bool,
+    count: usize,
+    /// When each wants a sweep, if it has not had one.
+    unserved: TimerMap<()>,
     is_sweeping: bool,
-    /// When the last sweep's pause ends.
+    /// When the pause after the last sweep ends.
     rested_at: Option<Instant>,
 }
 
 impl CancelledWaits {
-    /// Counts a wait until the result is dropped.
-    pub(super) fn count(&self) -> impl Sized + '_ {
+    /// Counts a wait that begins `now`, until the result is dropped.
+    pub(super) fn count(&self, now: Instant) -> impl Sized + '_ {
         let mut state = self.0.lock();
-        let began_in = state.period;
-        state.all += 1;
-        state.recent[0] += 1;
+        state.count += 1;
+        let key = state.unserved.insert(now + SYSTEM_SLICES, ());
         Defer(move || {
             let mut state = self.0.lock();
-            let age = (state.period - began_in).min(2) as usize;
-            state.all -= 1;
-            if let Some(count) = state.recent.get_mut(age) {
-                *count -= 1;
-            }
+            state.count -= 1;
+            state.unserved.remove(key);
         })
     }
 
-    /// Calls `start_sweep` if one is due, which says whether it could. True while any wait is left.
-    pub(super) fn end_period(&self, now: Instant, start_sweep: impl FnOnce() -> bool) -> bool {
+    /// Says whether a sweep begins now, which the caller must end. `None` once no wait is left.
+    pub(super) fn begin_sweep_if_due(&self, now: Instant) -> Option<bool> {
         let mut state = self.0.lock();
-        let (has_waits, has_old_waits) = (state.all > 0, state.all > state.recent[0]);
-        let is_repeat_due = state.rested_at.is_none_or(|at| now >= at + KEEP_ALIVE);
-        state.is_sweep_wanted = has_old_waits && (state.is_sweep_wanted || state.recent[1] > 0 || is_repeat_due);
-        state.recent = [0, state.recent[0]];
-        state.period += 1;
-        if state.is_sweep_wanted && !state.is_sweeping && state.rested_at.is_none_or(|at| now >= at) {
-            (state.is_sweep_wanted, state.is_sweeping) = (false, true);
-            drop(state);
-            if !start_sweep() {
-                self.0.lock().is_sweeping = false;
-            }
+        if state.is_sweeping || state.rested_at.is_some_and(|at| now < at) {
+            return (state.count > 0).then_some(false);
         }
-        has_waits
+        // A wait that outlasts its sweep may have had more children since.
+        let has_served = state.count > state.unserved.values().count();
+        let is_repeat_due = has_served && state.rested_at.is_none_or(|at| now >= at + KEEP_ALIVE);
+        state.is_sweeping = std::iter::from_fn(|| state.unserved.pop_due(now)).count() > 0 || is_repeat_due;
+        (state.count > 0).then_some(state.is_sweeping)
     }
 
     pub(super) fn end_sweep(&self, began: Instant, now: Instant) {
         let mut state = self.0.lock();
-        (state.is_sweeping, state.rested_at) = (false, Some(now + (now - began) * REST));
+        (state.is_sweeping, state.rested_at) = (false, Some(now + (now - began) * REST_AFTER_SWEEP));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_wait_that_lasts_gets_a_sweep_and_then_one_each_second() {
+        let (waits, start) = (CancelledWaits::default(), Instant::now());
+        let wait = waits.count(start);
+        assert_eq!(waits.begin_sweep_if_due(start), Some(false));
+        let began = start + SYSTEM_SLICES;
+        assert_eq!([(); 2].map(|()| waits.begin_sweep_if_due(began)), [Some(true), Some(false)]);
+        waits.end_sweep(began, began);
+        assert_eq!(waits.begin_sweep_if_due(began + KEEP_ALIVE / 2), Some(false));
+        assert_eq!(waits.begin_sweep_if_due(began + KEEP_ALIVE), Some(true));
+        drop(wait);
+        assert_eq!(waits.begin_sweep_if_due(began + KEEP_ALIVE), None);
     }
 }

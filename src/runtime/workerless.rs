@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Weak};
 
-use super::{Handle, Runtime, Worker};
+use super::{Handle, Role, Runtime, Worker};
 use crate::base::{Id, IgnorePoison};
 use crate::sys::fork::PerProcess;
 
@@ -35,12 +35,13 @@ pub(crate) fn may_exist() -> bool {
 
 /// The scheduler that has the queue `home`, if the calling thread has to see to it that the queue is served.
 pub(crate) fn needing_guest(home: Id) -> Option<Handle> {
-    let has_queue = |runtime: &Runtime| home == Id::of(runtime) || home == runtime.queues.inbox_id(None);
-    if Worker::with_current(|worker| worker.is_some_and(|worker| has_queue(worker.runtime()))) {
+    let has_queue = |runtime: &Runtime| home == Id::of(runtime) || home == Id::of(runtime.queues.inbox(None));
+    if Worker::with_current(|worker| worker.is_some_and(|worker| has_queue(&worker.runtime))) {
         return None;
     }
     let listed = list().clone();
     let runtime = listed.iter().filter_map(Weak::upgrade).find(|runtime| has_queue(runtime))?;
     // A second thread would make a simulation unrepeatable.
-    (!(runtime.is_simulated() && runtime.has_guest())).then_some(Handle(runtime))
+    let has_guest = || runtime.workers.all().iter().any(|worker| worker.role == Role::Guest);
+    (!(runtime.is_simulated() && has_guest())).then_some(Handle(runtime))
 }

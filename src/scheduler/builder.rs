@@ -1,10 +1,9 @@
 //! The settings of a scheduler.
 
-use std::sync::Arc;
-use std::time::Duration;
-use std::{fmt, io};
+use std::{io, sync::Arc, time::Duration};
 
 use super::{Affinity, Handle, Scheduler};
+use crate::base::impl_debug;
 use crate::diagnostics::{self, Dump, Observer};
 use crate::runtime::{self, Config, Runtime};
 
@@ -59,7 +58,7 @@ impl Builder {
     /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the
     /// pages that a task touches take memory.
     pub fn stack_size(mut self, bytes: usize) -> Builder {
-        self.config.stack_size = bytes;
+        self.config.stack_size = Some(bytes);
         self
     }
 
@@ -80,7 +79,7 @@ impl Builder {
     /// So that nesting cannot deadlock, calls from tasks that a blocking closure has spawned have a pool of their own
     /// with the same cap, and so on for eight levels.
     pub fn max_blocking_threads(mut self, count: usize) -> Builder {
-        self.config.max_blocking_threads = count;
+        self.config.max_blocking_threads = Some(count);
         self
     }
 
@@ -109,7 +108,7 @@ impl Builder {
 
     /// Workers are named `{prefix}-{index}`. The default is `marline`.
     pub fn thread_name(mut self, prefix: impl Into<String>) -> Builder {
-        self.config.thread_name = prefix.into();
+        self.config.thread_name = Some(prefix.into());
         self
     }
 
@@ -191,12 +190,4 @@ impl Builder {
     }
 }
 
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut builder = f.debug_struct("Builder");
-        builder
-            .field("workers", &self.config.workers)
-            .field("stack_size", &self.config.stack_size)
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!([] Builder, |it| { workers: it.config.workers, stack_size: it.config.stack_size } ..);

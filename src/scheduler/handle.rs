@@ -1,11 +1,11 @@
 //! What can be done with a scheduler.
 
 use super::{Handle, Metrics};
-use crate::context::unwind::{self, Cancellation};
+use crate::context::unwind::Cancellation;
 use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
-use crate::runtime::{GuestKind, ServeResult, Worker};
-use crate::task::standby::standing_by;
+use crate::runtime::{GuestKind, Worker};
+use crate::task::standby::{conclude, standing_by};
 use crate::task::{self, CallerKind, JoinHandle, main_task};
 use crate::wait::{Reason, Wait};
 
@@ -97,8 +97,7 @@ impl Handle {
             result
         };
         match cancel::apart_from_panics(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
-            Ok(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-            Ok(ServeResult { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
+            Ok(outcome) => conclude(outcome),
             Err(error) => panic!("this thread cannot enter a scheduler: {error}"),
         }
     }
@@ -144,7 +143,7 @@ impl Handle {
     /// may change or go.
     #[doc(hidden)]
     pub fn steal_attempts(&self) -> u64 {
-        self.0.steal_attempts()
+        self.0.workers.sum(|it| &it.steal_attempts)
     }
 
     /// Every started task, and what it waits for. The workers are held up while they are listed, but need not

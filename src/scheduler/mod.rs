@@ -18,11 +18,11 @@ mod builder;
 mod handle;
 mod shutdown;
 
-use std::ops::Deref;
-use std::{fmt, io};
+use std::{io, ops::Deref};
 
 pub use builder::Builder;
 
+use crate::base::impl_debug;
 use crate::runtime::{self, Runtime};
 pub use crate::runtime::{Affinity, Handle, Metrics};
 use crate::task::{self, JoinHandle};
@@ -80,11 +80,7 @@ impl Drop for Scheduler {
     }
 }
 
-impl fmt::Debug for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheduler").field("workers", &self.workers()).finish_non_exhaustive()
-    }
-}
+impl_debug!([] Scheduler, |it| { workers: it.workers() } ..);
 
 /// Starts a task on the [current] scheduler. Never waits.
 ///

@@ -19,12 +19,12 @@ pub(super) fn shut_down(scheduler: &Handle, has_failed: bool) {
     if matches!(caller_kind(runtime), CallerKind::Task | CallerKind::OtherWork) {
         let scheduler = scheduler.clone();
         // With no thread to be had, the workers finish their tasks and then sleep until the process ends.
-        drop(runtime.thread_spec("drain").spawn(move || shut_down(&scheduler, has_failed)));
+        drop(runtime.spec.named("drain").spawn(move || shut_down(&scheduler, has_failed)));
         return;
     }
     let wait = Wait::uncancellable(Reason::AllTasks);
     let _stop = Defer(|| runtime.stop_threads());
-    let _cancelling = (has_failed || runtime.cancels_on_drop()).then(|| runtime.cancel_roots.cancel_all());
+    let _cancelling = (has_failed || runtime.config.cancels_on_drop).then(|| runtime.cancel_roots.cancel_all());
     standing_by(runtime, &|| {
         if has_failed && !runtime.is_simulated() {
             if runtime.tasks.close(&wait.timeout(PATIENCE_AFTER_PANIC)) {

@@ -9,9 +9,8 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, RawWakerVTable, Wake, Waker};
 use std::time::Duration;
 
-use crate::context::cancel;
-use crate::runtime::Worker;
 use crate::wait::{self, Reason, Wait, WaitQueue};
+use crate::{base::tuning::FUTURE_SCORES, context::cancel, runtime::Worker};
 
 /// Whether the future has been woken since it was last polled.
 struct Woken(WaitQueue<bool>);
@@ -56,22 +55,18 @@ impl LazyWaker {
 struct Score(i8);
 
 impl Score {
-    /// At this score one poll goes without the turn, to see whether it is still needed.
-    const DOUBT: i8 = 64;
-    const TRUST: i8 = 8;
-    const REST: i8 = -32;
-
     fn yields_first(self) -> bool {
-        (1..Score::DOUBT).contains(&self.0)
+        (1..FUTURE_SCORES[1]).contains(&self.0)
     }
 
     fn after_poll(self, is_ready: bool) -> Score {
+        let [trust, _, rest] = FUTURE_SCORES;
         Score(match (self.yields_first(), is_ready) {
             (true, true) => self.0 + 1,
             (true, false) if self.0 > 2 => self.0 - 2,
-            (true, false) => Score::REST,
+            (true, false) => rest,
             (false, true) => self.0.min(0),
-            (false, false) => (self.0 + 1).min(Score::TRUST),
+            (false, false) => (self.0 + 1).min(trust),
         })
     }
 }

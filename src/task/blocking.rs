@@ -3,14 +3,12 @@
 use std::cell::Cell;
 use std::io;
 
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::{self, Caught};
 use crate::context::{self, Region, cancel, spans, strand};
-use crate::runtime::{self, Runtime, Worker, isolate};
+use crate::runtime::{self, Purpose, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
 
-crate::task_var! {
-    static LEVEL: usize;
-}
+crate::task_var!(static LEVEL: usize);
 
 thread_local! {
     static IS_POOLED: Cell<bool> = const { Cell::new(false) };
@@ -61,12 +59,7 @@ pub(super) fn level() -> usize {
 }
 
 /// Runs `f` as a pooled thread does, for code in `caller` that has this `level`.
-pub(super) fn run_pooled<T>(
-    runtime: &Runtime,
-    caller: &Region,
-    level: usize,
-    f: impl FnOnce() -> T,
-) -> Result<T, Payload> {
+pub(super) fn run_pooled<T>(runtime: &Runtime, caller: &Region, level: usize, f: impl FnOnce() -> T) -> Caught<T> {
     // A worker leaves the flag alone, since its fibers would not put it back in the right order.
     let was_pooled = IS_POOLED.replace(IS_POOLED.get() || Worker::with_current(|worker| worker.is_none()));
     let result = strand::run_for(caller, runtime.erased(), || LEVEL.bind(level.saturating_add(1), f));
@@ -75,11 +68,7 @@ pub(super) fn run_pooled<T>(
 }
 
 /// Gives `None` if a cancellation ends `wait` before a thread is free.
-fn call<T: Send>(
-    runtime: &Runtime,
-    wait: &Wait<'_>,
-    f: impl FnOnce() -> T + Send,
-) -> io::Result<Option<Result<T, Payload>>> {
+fn call<T: Send>(runtime: &Runtime, wait: &Wait<'_>, f: impl FnOnce() -> T + Send) -> io::Result<Option<Caught<T>>> {
     // The caller's worker can run nothing for `f`, and the others may all be isolated too, or stuck behind its lock.
     let (level, is_isolated) = (level(), context::is_isolated());
     context::with_current(|caller| {
@@ -91,15 +80,11 @@ fn call<T: Send>(
         };
         let _open = runtime.tasks.keep_open().ok_or_else(|| io::Error::other("its scheduler has been dropped"))?;
         if !runtime.is_simulated() {
-            return Ok(runtime.blocking.call(level, wait, run)?.map(Result::flatten));
+            return Ok(runtime.pool.call(Purpose::Blocking(level), wait, run)?.map(Result::flatten));
         }
         // A simulation has one thread, so the call is made in place. The seed first gets the choice that it would have
         // had if the caller had parked.
-        Worker::with_current(|worker| {
-            if let Some(worker) = worker.filter(|_| !context::holds_thread()) {
-                worker.yield_now(wait.site);
-            }
-        });
+        Worker::with_current(|worker| worker.filter(|_| !context::holds_thread()).map(|it| it.yield_now(wait.site)));
         Ok(Some(run()))
     })
 }

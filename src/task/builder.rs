@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
-use super::{Inheritance, JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
+use super::{Inheritance, JoinHandle, Priority, Scope, ScopedJoinHandle, cell, cold::ColdSlot};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Handle, Runtime, Worker};
 
@@ -59,10 +58,10 @@ pub enum Place {
 impl Place {
     #[track_caller]
     fn check(self, runtime: &Runtime) -> Place {
-        if let Err(reason) = self.try_check(runtime) {
-            panic!("{reason}");
+        match self.try_check(runtime) {
+            Ok(()) => self,
+            Err(reason) => panic!("{reason}"),
         }
-        self
     }
 
     /// Says why the running code cannot spawn a task of `scope` with this place, if it cannot.
@@ -197,7 +196,7 @@ impl Builder {
             },
             priority: self.priority.unwrap_or(parent.priority),
             vars: if self.hides_vars { Default::default() } else { parent.vars() },
-            site: scope.site(),
+            site: scope.group.site,
         };
         scope.spawn_at(self.place.check(scope.runtime), options, f);
     }
@@ -215,7 +214,7 @@ impl Builder {
         let inherited = SpawnOptions::inherited();
         SpawnOptions {
             cold: match (self.name, self.stack_size) {
-                (None, None) => ColdSlot::empty(),
+                (None, None) => ColdSlot::default(),
                 (name, stack_size) => ColdSlot::new(name, stack_size),
             },
             priority: self.priority.unwrap_or(inherited.priority),
@@ -234,10 +233,7 @@ where
     T: Send + 'static,
 {
     let options = SpawnOptions::inherited();
-    match runtime {
-        Some(runtime) => cell::spawn_detached(runtime, Place::Any, options, f),
-        None => runtime::with_current(|runtime| cell::spawn_detached(runtime, Place::Any, options, f)),
-    }
+    runtime::with_chosen(runtime, |runtime| cell::spawn_detached(runtime, Place::Any, options, f))
 }
 
 /// Starts a task on the calling task's thread, so neither the closure nor its result need be `Send`. Never waits.
@@ -256,8 +252,10 @@ where
 /// Outside a task.
 #[track_caller]
 pub fn spawn_local<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
-    let is_in_task = Header::with_current(|task| task.is_some()) && runtime::with_current(is_in_task_of);
-    assert!(is_in_task, "`spawn_local` was called outside a task");
+    assert!(
+        runtime::with_started(|runtime| runtime.is_some_and(is_in_task_of)),
+        "`spawn_local` was called outside a task"
+    );
     let options = SpawnOptions::inherited();
     // SAFETY: the closure is run or dropped on this thread, and so is the result unless its type lets the handle go.
     runtime::with_current(|runtime| unsafe { cell::spawn(runtime, None, Place::Here, options, f) })

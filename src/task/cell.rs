@@ -5,8 +5,7 @@ use std::ptr::NonNull;
 
 use super::header::{Header, SpawnOptions};
 use super::run::{self, CellOps};
-use super::state::TaskState;
-use super::{JoinError, JoinHandle, Place, queued};
+use super::{JoinError, JoinHandle, Place, Task, queued, state::TaskState};
 use crate::runtime::{Job, JobOps, Runtime, TaskGroup, chunks};
 
 /// A task that has finished, as its join handle knows it.
@@ -35,33 +34,27 @@ impl<F: FnOnce() -> T, T> TaskCell<F, T> {
         CellOps {
             call: |cell| {
                 let value = Self::closure(cell).read()();
-                Finished::<T>::result(cell.cast()).write(Ok(value));
+                Finished::<T>::result(cell).write(Ok(value));
             },
             drop_closure: |cell| Self::closure(cell).drop_in_place(),
-            store_error: |cell, error| Finished::<T>::result(cell.cast()).write(Err(error)),
-            take_error: |cell| Finished::<T>::result(cell.cast()).read().err(),
+            store_error: |cell, error| Finished::<T>::result(cell).write(Err(error)),
+            take_error: |cell| Finished::<T>::result(cell).read().err(),
             value_needs_drop: std::mem::needs_drop::<T>(),
         }
     };
 
-    const JOB_OPS: JobOps = queued::job_ops(Self::run);
+    // SAFETY: the job is the start of such a cell, and the caller is a worker that gives up an entry for it.
+    const JOB_OPS: JobOps = queued::job_ops(|job| unsafe { run::run(job.cast(), &Self::OPS) });
 
     #[inline(always)]
     fn closure(this: NonNull<Header>) -> *mut F {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Unstarted<F>, closure)).cast()
     }
-
-    /// # Safety
-    /// As for `JobOps::run`, and the job is the start of such a cell.
-    unsafe fn run(job: NonNull<Job>) {
-        // SAFETY: the caller is a worker, and gives up an entry for the task.
-        unsafe { run::run(job.cast(), &Self::OPS) }
-    }
 }
 
 impl<T> Finished<T> {
     #[inline(always)]
-    pub(super) fn result(this: NonNull<Self>) -> *mut Result<T, JoinError> {
+    pub(super) fn result(this: NonNull<Header>) -> *mut Result<T, JoinError> {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Self, result)).cast()
     }
 }
@@ -92,11 +85,11 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     let (cell, offset) = chunks::allocate::<TaskCell<F, T>>();
 
     let header = Header::new(job, TaskState::new(options.priority, offset, runtime.generation as u8), options);
-    // SAFETY: the memory is new, and has room for either form of the cell.
-    unsafe { cell.cast().write(Unstarted { header, closure: f }) };
-    // SAFETY: the task was made with one reference for its runner and one for its handle.
+    // SAFETY: the memory is new, and has room for either form of the cell. The task is made with one reference for its
+    // runner and one for its handle.
     unsafe {
+        cell.cast().write(Unstarted { header, closure: f });
         run::submit(cell.cast(), &TaskCell::<F, T>::OPS, runtime, place);
-        JoinHandle::new(cell.cast())
+        JoinHandle::new(Task::borrow(cell.cast()))
     }
 }

@@ -22,6 +22,7 @@ impl Readiness for Joiners {
     }
 }
 
+#[derive(Default)]
 pub(super) struct ColdFields {
     pub(super) id: OnceLock<TaskId>,
     pub(super) name: Option<Arc<str>>,
@@ -30,6 +31,7 @@ pub(super) struct ColdFields {
 }
 
 /// Null, an owned [`ColdFields`], or a borrowed name that is tagged with `BORROWED`.
+#[derive(Default)]
 pub(super) struct ColdSlot(AtomicPtr<ColdFields>);
 
 const BORROWED: usize = 1;
@@ -38,25 +40,9 @@ fn tagged(name: &String) -> *mut ColdFields {
     ptr::from_ref(name).cast_mut().map_addr(|address| address | BORROWED).cast()
 }
 
-/// # Safety
-/// `word` is from a slot, and the result lasts no longer than what it refers to.
-#[inline(always)]
-unsafe fn decode<'a>(word: *mut ColdFields) -> (Option<&'a ColdFields>, Option<&'a String>) {
-    // SAFETY: the caller's contract.
-    unsafe {
-        if word.addr() & BORROWED == 0 { (word.as_ref(), None) } else { (None, Some(&*word.byte_sub(BORROWED).cast())) }
-    }
-}
-
 impl ColdSlot {
-    #[inline(always)]
-    pub(super) const fn empty() -> ColdSlot {
-        ColdSlot(AtomicPtr::new(ptr::null_mut()))
-    }
-
     pub(super) fn new(name: Option<Arc<str>>, stack_size: Option<StackSize>) -> ColdSlot {
-        let cold = ColdFields { id: OnceLock::new(), name, stack_size, joiners: WaitQueue::new(Joiners::default()) };
-        ColdSlot(AtomicPtr::new(Box::into_raw(Box::new(cold))))
+        ColdSlot(AtomicPtr::new(Box::into_raw(Box::new(ColdFields { name, stack_size, ..ColdFields::default() }))))
     }
 
     /// # Safety
@@ -76,32 +62,39 @@ impl ColdSlot {
         word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
     }
 
+    /// The word, and what it refers to.
+    #[inline(always)]
+    fn load(&self) -> (*mut ColdFields, Option<&ColdFields>, Option<&String>) {
+        let word = self.0.load(Acquire);
+        // SAFETY: once made, the fields stay until the slot is dropped. For a name, see the contract of `borrowing`.
+        unsafe {
+            if word.addr() & BORROWED == 0 {
+                (word, word.as_ref(), None)
+            } else {
+                (word, None, word.byte_sub(BORROWED).cast::<String>().as_ref())
+            }
+        }
+    }
+
     #[inline(always)]
     pub(super) fn if_made(&self) -> Option<&ColdFields> {
-        let word = self.0.load(Acquire);
-        // SAFETY: once made, it stays until the slot is dropped.
-        if word.addr() & BORROWED == 0 { unsafe { word.as_ref() } } else { None }
+        self.load().1
     }
 
     /// It does not allocate.
     pub(super) fn name(&self) -> Option<&str> {
-        // SAFETY: the contract of `borrowing`.
-        let (cold, borrowed) = unsafe { decode(self.0.load(Acquire)) };
+        let (_, cold, borrowed) = self.load();
         cold.and_then(|cold| cold.name.as_deref()).or(borrowed.map(String::as_str))
     }
 
     /// Makes the slot independent of a borrowed name.
     pub(super) fn own_name(&self) {
-        if self.0.load(Relaxed).addr() & BORROWED != 0 {
-            self.get();
-        }
+        self.load().2.map(|_| self.get());
     }
 
     pub(super) fn get(&self) -> &ColdFields {
         loop {
-            let word = self.0.load(Acquire);
-            // SAFETY: the contract of `borrowing`.
-            let (cold, borrowed) = unsafe { decode(word) };
+            let (word, cold, borrowed) = self.load();
             if let Some(cold) = cold {
                 return cold;
             }

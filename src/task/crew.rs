@@ -1,16 +1,16 @@
 //! One closure that every idle worker runs beside its caller, as the sides of a `join` with many sides.
 //!
-//! The closure goes on the scheduler's board (`runtime::queue::board`). No worker may come, so it suits only helpers
+//! The closure goes on the scheduler's board (`runtime::queues::board`). No worker may come, so it suits only helpers
 //! that the caller can do without.
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use super::fork::{self, rank};
 use crate::base::SpinLock;
-use crate::context::spans::Inherited;
+
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, Priority, Region, cancel};
-use crate::runtime::{Job, JobOps, Runtime, Worker};
+use crate::context::{self, Priority, Region, cancel, spans::Inherited};
+use crate::runtime::{Job, JobOps, Runtime};
 use crate::wait::{Latch, Reason, Site};
 
 /// The job comes first, so that a worker can get here from it.
@@ -61,23 +61,20 @@ pub(crate) fn with_crew(runtime: &Runtime, site: Site, places: usize, own: &dyn 
 /// # Safety
 /// The job is the start of a [`Crew`] on whose board the caller, which is a worker, has taken a place.
 unsafe fn run_helper(job: NonNull<Job>) {
-    let this = job.cast::<Crew<'_>>().as_ptr();
     // SAFETY: the crew stays until the latch is counted down.
-    let (worker, crew) = unsafe { (Worker::current(), &*this) };
-    let (latch, failure) = (ptr::from_ref(&crew.ends.0), &crew.ends.1);
-    fork::run_apart(worker, crew.parent, latch, &|_| {
-        let mut call = || (crew.helper)();
-        let Err(payload) = unwind::catch(|| if let Some(span) = &crew.span { span.run(&mut call) } else { call() })
+    let crew = || unsafe { job.cast::<Crew<'_>>().as_ref() };
+    let help = |_: &Region| {
+        let Some(payload) = unwind::catch(|| Inherited::run_in(crew().span.as_ref(), &mut || (crew().helper)())).err()
         else {
             return;
         };
-        let (mut kept, mut other) = (failure.lock(), Some(payload));
+        let (mut kept, mut other) = (crew().ends.1.lock(), Some(payload));
         if rank(&other) < rank(&kept) {
             std::mem::swap(&mut *kept, &mut other);
         }
         drop(kept);
         cancel::discard(other);
-    });
-    // SAFETY: each place is counted once, and this is the last use of the crew.
-    unsafe { Latch::count_down(latch, 1) };
+    };
+    // SAFETY: each place is counted once.
+    unsafe { fork::run_apart(crew().parent, &crew().ends.0, &help) };
 }

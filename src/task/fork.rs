@@ -5,10 +5,9 @@ use std::cell::{Cell, UnsafeCell};
 use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use std::ptr::{self, NonNull};
 
-use crate::base::{Defer, Id};
-use crate::context::spans::Inherited;
+use crate::base::Id;
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::{self, Env, Region, cancel, strand};
+use crate::context::{self, Env, Region, cancel, spans::Inherited, strand};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
@@ -67,15 +66,21 @@ impl<F, R> Side<F, R> {
     }
 }
 
-/// A result that is on the stack of a `join`, with its type erased.
-pub(super) struct Value {
-    address: *mut (),
-    drop: unsafe fn(*mut ()),
-}
+/// Owns a closure or a result that is on the stack of a `join`, with its type erased.
+pub(super) struct Value(*mut (), unsafe fn(*mut ()));
 
 impl Value {
-    pub(super) fn at<T>(address: *mut T) -> Value {
-        Value { address: address.cast(), drop: drop_at::<T> }
+    /// # Safety
+    /// There is a `T` at that address, which is the result's to drop.
+    pub(super) unsafe fn at<T>(address: *mut T) -> Value {
+        Value(address.cast(), drop_at::<T>)
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        // SAFETY: this owns what is at the address.
+        cancel::run_destructors(&mut || unsafe { self.1(self.0) });
     }
 }
 
@@ -146,12 +151,8 @@ impl Header {
     unsafe fn new(ops: &'static ForkOps, parent: &Region, list: Option<&ForkList>, span: Option<&Inherited>) -> Header {
         ptr::from_ref(ops).expose_provenance();
         // SAFETY: the caller's contract.
-        let region = unsafe { Region::strand(parent, parent.env()) };
-        Header {
-            fork: Fork::new(&ops.job, region, list),
-            span: span.map(NonNull::from),
-            outcome: MaybeUninit::uninit(),
-        }
+        let fork = Fork::new(&ops.job, unsafe { Region::strand(parent, parent.env()) }, list);
+        Header { fork, span: span.map(NonNull::from), outcome: MaybeUninit::uninit() }
     }
 
     /// The address of the second side, and its operations.
@@ -174,20 +175,12 @@ impl Header {
 /// `first` is a [`Side`] with its operations, and `second` is a [`Second::unforked`] with its own. Both hold closures.
 pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *const Header, ops: &'static ForkOps) {
     let (first, first_ops) = (first.0.cast_mut(), first.1);
-    let has_begun = Cell::new(false);
-    let _drop_unless_begun = Defer(|| {
-        if !has_begun.get() {
-            // SAFETY: both closures are still there.
-            unsafe {
-                cancel::run_destructors(&mut || (first_ops.drop_closure)(first));
-                cancel::run_destructors(&mut || (ops.side.drop_closure)(second.byte_add(ops.side_offset) as *mut ()));
-            }
-        }
-    });
-
+    // These are dropped unless the `join` gets as far as forking.
+    let side = second.wrapping_byte_add(ops.side_offset).cast_mut().cast();
+    let closures = Cell::new(Some([Value(first, first_ops.drop_closure), Value(side, ops.side.drop_closure)]));
     let span = Inherited::current();
     let run_with = |list: Option<&ForkList>, offer: &dyn Fn(), withdraw: &dyn Fn()| {
-        has_begun.set(true);
+        std::mem::forget(closures.take());
         // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`.
         unsafe {
             second.cast_mut().write(Header::new(ops, context::current(), list, span.as_ref()));
@@ -195,14 +188,10 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             offer();
             let outcome = unwind::catch(|| (first_ops.call)(first));
             withdraw();
-            finish(second, site, outcome.map(|()| Value { address: first, drop: first_ops.drop_result }));
+            finish(second, site, outcome.map(|()| Value(first, first_ops.drop_result)));
         }
     };
-    let answer_if = |is_asked: bool| {
-        if is_asked {
-            Worker::answer_current_attention();
-        }
-    };
+    let answer_if = |is_asked: bool| _ = is_asked.then(|| Worker::answer_attention(true));
     // SAFETY: the list outlasts this call. The fork is pushed and popped, or else queued, once.
     cancel::apart_from_panics(|| unsafe {
         match ForkList::current() {
@@ -264,34 +253,25 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
         fork.region.cancel();
     }
     strand::drop_locals_of(&fork.region);
-    let take_entry = |job: &Job| Worker::with_current(|worker| worker?.take_back(job, parent.env().priority));
-    // SAFETY: the fork has been queued.
-    let second = if !fork.region.is_fork_queued() || unsafe { fork.take_back(take_entry) } {
-        // SAFETY: the job was never queued, or has been taken back.
-        strand::run(&fork.region, parent.env(), |root| unsafe { call(this, root) })
-    } else {
-        // SAFETY: the job was queued. The thief writes the outcome before it opens the latch.
-        unsafe {
+    let take_entry = |job: &Job| Worker::with_current(|worker| worker?.queues.take_back(job, parent.env().priority));
+    // SAFETY: the closure is called here only if its job was never queued, or has been taken back. Otherwise the thief
+    // writes the outcome before it opens the latch. Either way nothing refers to the region afterwards.
+    let second = unsafe {
+        let second = if !fork.region.is_fork_queued() || fork.take_back(take_entry) {
+            strand::run(&fork.region, parent.env(), |root| call(this, root))
+        } else {
             wait_for_thief(fork, site);
             (*this).outcome.assume_init_read().into_inner()
-        }
+        };
+        end(fork, parent);
+        second
     };
-    // SAFETY: the second closure has ended.
-    unsafe { end(fork, parent) };
     let is_cut_short = || cancel::is_cut_short(&fork.region) && parent.is_cancelled() && cancel::may_throw();
     if first.is_ok() && second.is_ok() && !is_cut_short() {
-        return;
+        return std::mem::forget(first);
     }
-    let failure_of = |outcome: Result<Value, Option<Payload>>| match outcome {
-        Ok(value) => {
-            // SAFETY: the side has stored its result, which nobody will take.
-            cancel::run_destructors(&mut || unsafe { (value.drop)(value.address) });
-            None
-        }
-        Err(failure) => failure,
-    };
-    let second = second.map(|()| Value { address: side, drop: ops.side.drop_result });
-    rethrow([failure_of(first.map_err(Some)), failure_of(second)])
+    let first = first.map(drop).err();
+    rethrow([first, second.map(|()| drop(Value(side, ops.side.drop_result))).err().flatten()])
 }
 
 /// Calls the second closure in the strand whose root is `root`, unless it is cancelled. A failure cancels the first.
@@ -300,21 +280,16 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
 /// This points to the whole of a [`Second`], whose closure is not otherwise used.
 unsafe fn call(this: *const Header, root: &Region) -> Outcome {
     // SAFETY: the caller's contract. The span is on the stack of the `join`.
-    let ((side, ops), span) = unsafe { (Header::side(this), (*this).span.map(|span| span.as_ref())) };
+    let ((side, ops), span, region) =
+        unsafe { (Header::side(this), (*this).span.map(|it| it.as_ref()), &(*this).fork.region) };
     let outcome = if !ops.job.is_optional && root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
-        // SAFETY: this is the closure's only use.
-        cancel::run_destructors(&mut || unsafe { (ops.side.drop_closure)(side) });
+        drop(Value(side, ops.side.drop_closure));
         Err(None)
     } else {
-        // SAFETY: as above.
-        let mut call = || unsafe { (ops.side.call)(side) };
-        unwind::catch(|| if let Some(span) = span { span.run(&mut call) } else { call() }).map_err(Some)
+        // SAFETY: this is the closure's only use.
+        unwind::catch(|| Inherited::run_in(span, &mut || unsafe { (ops.side.call)(side) })).map_err(Some)
     };
-    if outcome.is_err() {
-        // SAFETY: the `join` stays until this side has ended.
-        unsafe { &(*this).fork.region }.cancel();
-    }
-    outcome
+    outcome.inspect_err(|_| region.cancel())
 }
 
 /// The `JobOps::run` of a fork.
@@ -323,26 +298,31 @@ unsafe fn call(this: *const Header, root: &Region) -> Outcome {
 /// The job is the start of a `Second` that has been queued, and the caller is a worker.
 unsafe fn run_queued(job: NonNull<Job>) {
     let this = job.cast::<Header>().as_ptr();
-    // SAFETY: the caller is a worker, and the `join` stays until the latch is counted down.
-    let (worker, region, latch) = unsafe { (Worker::current(), &(*this).fork.region, (*this).fork.latch()) };
-    region.mark_fork_started();
-    // SAFETY: the job runs once. The `join` looks at neither the closure nor the outcome until the latch opens.
-    let call = |root: &Region| unsafe { (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into())) };
-    run_apart(worker, region, latch, &call);
-    // SAFETY: this is the latch's one child, and the last use of the `join`.
-    unsafe { Latch::count_down(latch, 1) };
+    // SAFETY: the job runs once. The `join` stays, and looks at neither the closure nor the outcome, until the latch opens.
+    unsafe {
+        let call = |root: &Region| (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into()));
+        (*this).fork.region.mark_fork_started();
+        run_apart(&raw const (*this).fork.region, (*this).fork.latch(), &call);
+    }
 }
 
-/// Runs `side`, which does not unwind, as a strand below `parent`, for code that is waiting on `latch`.
-pub(super) fn run_apart(worker: &Worker, parent: &Region, latch: *const Latch, side: &dyn Fn(&Region)) {
+/// Runs `side`, which does not unwind, as a strand below `parent`, and counts down `latch`.
+///
+/// # Safety
+/// The caller is a worker, and one child of the latch, until which `parent` lasts.
+pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side: &dyn Fn(&Region)) {
+    // SAFETY: the caller's contract.
+    let (worker, parent) = unsafe { (Worker::current(), &*parent) };
     worker.report_retired_tasks();
     let env = Env { hooks: None, panics_outside: 0, ..*parent.env() };
-    let mut run = || worker.run_strand(parent, env, Id::from_word(latch.addr()), side, |_, ()| ());
+    let mut run = || worker.run_strand(parent, (env, Id::from_word(latch.addr())), side, |_, ()| ());
     // Part of a task that asked for a larger stack gets one too, if the system has one to give.
     let size = env.stack.and_then(|stack| StackSize::new(stack.size).ok()).filter(|&size| size > worker.stack_size());
     if size.is_none_or(|size| worker.call_on_stack(size, &mut run).is_err()) {
         run();
     }
+    // SAFETY: this is the child's last act.
+    unsafe { Latch::count_down(latch) };
 }
 
 /// # Safety
@@ -350,11 +330,7 @@ pub(super) fn run_apart(worker: &Worker, parent: &Region, latch: *const Latch, s
 unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
     // SAFETY: the `join` stays until the job has run.
     let region = unsafe { &job.cast::<Fork>().as_ref().region };
-    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
-    if is_cancelled {
-        region.cancel();
-    }
-    is_cancelled
+    (cfg!(panic = "unwind") && region.observe_cancellation()).then(|| region.cancel()).is_some()
 }
 
 /// Waits for a fork that another fiber or thread is to run.

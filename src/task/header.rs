@@ -2,12 +2,11 @@
 
 use std::panic::Location;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use super::cold::{ColdSlot, Joiners};
-use super::queued;
 use super::state::{Finish, TaskState};
+use super::{TaskId, queued};
 use crate::base::Id;
 use crate::context::vars::Vars;
 use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand};
@@ -29,7 +28,7 @@ impl SpawnOptions {
     #[track_caller]
     pub(super) fn inherited() -> SpawnOptions {
         SpawnOptions {
-            cold: ColdSlot::empty(),
+            cold: ColdSlot::default(),
             priority: context::with_current(|region| region.env().priority),
             vars: Vars::capture(),
             site: Location::caller(),
@@ -62,7 +61,7 @@ impl TaskInfo for Header {
 impl Header {
     #[inline(always)]
     pub(super) fn new(job: Job, state: TaskState, SpawnOptions { cold, vars, site, .. }: SpawnOptions) -> Header {
-        Header { job, state, region: AtomicPtr::new(ptr::null_mut()), cold, site, vars }
+        Header { job, state, region: AtomicPtr::default(), cold, site, vars }
     }
 
     /// The header that `task` points to.
@@ -100,14 +99,13 @@ impl Header {
     }
 
     #[inline(always)]
-    pub(super) fn set_home(&self, home: Id) {
-        self.region.store(ptr::without_provenance_mut(Id::to_word(Some(home))), Relaxed);
+    pub(super) fn set_home(&self, home: Option<Id>) {
+        self.region.store(ptr::without_provenance_mut(Id::to_word(home)), Relaxed);
     }
 
-    /// Takes a reference that may outlast the task.
-    pub(super) fn retain(&self) {
-        self.cold.own_name();
-        self.state.retain();
+    pub(super) fn id(&self) -> TaskId {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        *self.cold.get().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
     }
 
     /// # Safety
@@ -115,11 +113,7 @@ impl Header {
     #[inline(always)]
     pub(super) unsafe fn release(this: NonNull<Header>) {
         // SAFETY: the caller's reference lasts until it is counted off, and the last one owns the memory.
-        unsafe {
-            if this.as_ref().state.release() {
-                Header::free(this);
-            }
-        }
+        unsafe { this.as_ref().state.release().then(|| Header::free(this)) };
     }
 
     /// # Safety
@@ -171,9 +165,7 @@ impl Header {
         joiners.notify_all();
         let waker = joiners.waker.take();
         drop(joiners);
-        if let Some(waker) = waker {
-            strand::call_back(|| waker.wake());
-        }
+        waker.into_iter().for_each(|waker| strand::call_back(|| waker.wake()));
     }
 
     /// The joiners, who will be told when the task finishes. `None` if it has.
@@ -191,8 +183,7 @@ impl Header {
 
     /// Waits for the task to finish. False after a timeout.
     pub(super) fn wait(&self, wait: &Wait<'_>) -> bool {
-        let Some(joiners) = self.joiners() else { return true };
-        let joiners = joiners.lock();
+        let Some(joiners) = self.joiners().map(WaitQueue::lock) else { return true };
         if !joiners.finished
             && let Err(missed) = joiners.wait_in(0, &wait.on(Subject::Work(Id::of(self))), ())
             && !self.state.is_finished()
@@ -206,7 +197,7 @@ impl Header {
 
     pub(super) fn cancel(&self) {
         // The wakes come last, or a woken task would spin while it waits to be allowed to finish.
-        let wakes = WakeList::new();
+        let wakes = WakeList::default();
         // SAFETY: the closure is called only while the task is running and cannot finish, so its region is valid.
         self.state.cancel(|| unsafe { &*self.region.load(Relaxed) }.cancel_into(&wakes));
     }

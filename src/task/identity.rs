@@ -4,29 +4,24 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
-use super::header::Header;
-use super::{queued, standby};
-use crate::context;
+use super::{header::Header, queued, standby};
 use crate::wait::{self, Arm, Deadline, Reason, Wait};
+use crate::{
+    base::impl_debug,
+    context::{self, TaskPtr},
+    runtime::JobRef,
+};
 
 /// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TaskId(u64);
+pub struct TaskId(pub(super) u64);
 
 impl fmt::Display for TaskId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-impl Header {
-    pub(super) fn id(&self) -> TaskId {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        *self.cold.get().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
     }
 }
 
@@ -40,7 +35,7 @@ impl Header {
 /// assert_eq!(task.name(), Some("idle"));
 /// ```
 #[derive(PartialEq, Eq)]
-pub struct Task(NonNull<Header>);
+pub struct Task(pub(super) NonNull<Header>);
 
 // SAFETY: the parts of a header that a `Task` uses are made to be shared.
 unsafe impl Send for Task {}
@@ -59,18 +54,16 @@ impl std::panic::RefUnwindSafe for Task {}
 /// assert_eq!(name.join().unwrap().as_deref(), Some("loader"));
 /// ```
 pub fn current() -> Option<Task> {
-    let header = context::with_current(|region| Some(region.env().task?.as_ptr()))?;
-    // SAFETY: the runner has a reference.
-    Some(unsafe { Task::retain(header.cast()) })
+    // SAFETY: the task's runner has a reference, and the caller is part of the task.
+    context::with_current(|region| Some(unsafe { Task::retain(region.env().task?) }))
 }
 
 impl Task {
     /// # Safety
-    /// Somebody has a reference that outlasts this call.
-    pub(super) unsafe fn retain(header: NonNull<Header>) -> Task {
-        // SAFETY: the caller's contract.
-        unsafe { header.as_ref() }.retain();
-        Task(header)
+    /// The caller is part of the task, or is its spawner and has not queued it. Otherwise the runner may count on having
+    /// the only reference.
+    pub(super) unsafe fn retain(task: TaskPtr<'_>) -> Task {
+        (*ManuallyDrop::new(Task(task.as_ptr().cast()))).clone()
     }
 
     /// # Safety
@@ -79,9 +72,13 @@ impl Task {
         ManuallyDrop::new(Task(header))
     }
 
-    fn hasten(&self, may_give_up: bool) {
-        // SAFETY: this has a reference.
-        unsafe { queued::run_here_if_isolated(self.0, may_give_up) }
+    /// A further entry for the task's queue, unless it has been claimed.
+    ///
+    /// # Safety
+    /// The caller runs the entry only where the task may run.
+    pub(super) unsafe fn further_entry(&self) -> Option<JobRef> {
+        // SAFETY: the new reference goes with the entry.
+        (!self.header().state.is_claimed()).then(|| unsafe { JobRef::new(ManuallyDrop::new(self.clone()).0.cast()) })
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -121,8 +118,10 @@ impl Task {
 
 impl Clone for Task {
     fn clone(&self) -> Task {
-        // SAFETY: this has a reference.
-        unsafe { Task::retain(self.0) }
+        // The clone may outlast a name that the task has borrowed.
+        self.header().cold.own_name();
+        self.header().state.retain();
+        Task(self.0)
     }
 }
 
@@ -139,15 +138,9 @@ impl Hash for Task {
     }
 }
 
-impl fmt::Debug for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut task = f.debug_struct("Task");
-        task.field("id", &self.id())
-            .field("name", &self.name())
-            .field("spawned_at", &format_args!("{}", self.header().site));
-        task.field("finished", &self.is_finished()).finish()
-    }
-}
+impl_debug!([] Task, |it| {
+    id: it.id(), name: it.name(), spawned_at: format_args!("{}", it.spawned_at()), finished: it.is_finished()
+});
 
 /// Waits until one of `tasks` has finished, and gives the lowest index of those that have. `None` if `timeout` passes
 /// first, and at once if there are no tasks. A cancellation point.
@@ -173,7 +166,9 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
     }
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
     first_finished().or_else(|| {
-        tasks.iter().for_each(|task| task.hasten(tasks.len() > 1 || wait.deadline != Deadline::Never));
+        tasks
+            .iter()
+            .for_each(|task| queued::run_here_if_isolated(task, tasks.len() > 1 || wait.deadline != Deadline::Never));
         standby::for_tasks(tasks, &wait, &|| {
             let queues: Option<Vec<_>> = tasks.iter().map(|task| task.header().joiners()).collect();
             // With no queues, one has finished meanwhile.
@@ -196,7 +191,7 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
 pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
-    tasks.iter().for_each(|task| task.hasten(wait.deadline != Deadline::Never));
+    tasks.iter().for_each(|task| queued::run_here_if_isolated(task, wait.deadline != Deadline::Never));
     standby::for_tasks(tasks, &wait, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
     tasks.iter().filter(|task| task.is_finished()).count()
 }

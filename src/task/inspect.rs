@@ -33,7 +33,7 @@ pub(crate) fn facts(record: &TaskRecord<'_>) -> Option<TaskFacts> {
         name: header.cold.get().name.clone(),
         spawned_at: header.site,
         is_main: header.state.is_main(),
-        scope: scope.map(|scope| (scope.latch_id(), scope.site())),
+        scope: scope.map(|scope| (scope.latch_id(), scope.site)),
     })
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn observer(tell: impl Fn(Option<&Task>, bool, Option<usize>, Moment)
         };
         // SAFETY: an observer is called by the task's runner, by its spawner before it is queued, or by a side of a
         // `join` that the runner is waiting for.
-        let task = task.map(|task| unsafe { Task::retain(task.as_ptr().cast()) });
+        let task = task.map(|task| unsafe { Task::retain(task) });
         tell(task.as_ref(), is_side, worker, moment);
     })
 }

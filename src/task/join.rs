@@ -1,7 +1,7 @@
 //! Two closures, side by side.
 //!
 //! The second is linked into its worker's list of forks, and is queued only if somebody wants it (see
-//! `runtime::queue::forks`). When the first closure returns, there are three cases:
+//! `runtime::queues::forks`). When the first closure returns, there are three cases:
 //!
 //! - The fork was never queued. The second closure is simply called.
 //! - It was queued and is still the newest job in this worker's deque. It is taken back, and called.
@@ -59,14 +59,12 @@ where
 
 /// As [`join`], with the line that a dump gives for its wait.
 #[inline(always)]
-pub(crate) fn join_at<A, B, RA, RB>(site: Site, a: A, b: B) -> (RA, RB)
-where
-    A: FnOnce() -> RA + Send,
-    B: FnOnce() -> RB + Send,
-    RA: Send,
-    RB: Send,
-{
-    join_as::<false, false, A, B, RA, RB>(site, a, b)
+pub(crate) fn join_at<A: Send, B: Send>(
+    site: Site,
+    a: impl FnOnce() -> A + Send,
+    b: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    join_as::<false, false, _, _, A, B>(site, a, b)
 }
 
 /// As [`join`], where `helper` only takes a share of the work of `own`. So it need not run once `own` has ended, and
@@ -96,20 +94,19 @@ where
 
     // SAFETY: `second` stays where it is, and every way out of this function ends its fork.
     let second = unsafe { Second::new(ops, parent, forks, b) };
-    // SAFETY: it has just been made with one.
-    let fork = unsafe { second.fork() };
     // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
-    unsafe {
-        context::set_current(&fork.region);
+    let fork = unsafe {
+        context::set_current(&second.fork().region);
         if forks.push((&raw const second).cast()) && !IS_SPARE {
-            Worker::answer_current_attention();
+            Worker::answer_attention(true);
         }
-    }
+        second.fork()
+    };
     let pop = || {
         // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for
         // any thief that is still reading the fork.
         if unsafe { forks.pop(fork) } {
-            Worker::answer_current_attention();
+            Worker::answer_attention(true);
         }
     };
     // Popping on each path spares the usual one a test of which it is.
@@ -153,10 +150,10 @@ where
 #[inline(never)]
 unsafe fn finish<B, RA, RB>(second: &Second<B, RB>, site: Site, first: Result<RA, Payload>) -> (RA, RB) {
     let mut value = MaybeUninit::uninit();
-    let first = first.map(|first| ptr::from_mut(value.write(first)));
+
     // SAFETY: the caller's contract. If `finish` returns, both values are there, and are ours.
     unsafe {
-        fork::finish(ptr::from_ref(second).cast(), site, first.map(fork::Value::at));
+        fork::finish(ptr::from_ref(second).cast(), site, first.map(|first| fork::Value::at(value.write(first))));
         (value.assume_init(), second.side.take_result())
     }
 }

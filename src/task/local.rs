@@ -1,6 +1,5 @@
 //! A value for each task.
 
-use std::rc::Rc;
 use std::sync::atomic::AtomicU8;
 
 use crate::base::{Id, impl_debug};
@@ -49,9 +48,9 @@ impl<T: 'static> LocalKey<T> {
     /// Calls `f` with the calling task's value. `f` may wait.
     #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        let value = strand::local(Id::of(self), || Rc::new((self.make)()));
+        let local = strand::local(Id::of(self), self.make);
         // SAFETY: only this function makes a value for this key, and it makes a `T`.
-        f(unsafe { &*Rc::as_ptr(&value).cast() })
+        f(unsafe { &*local.value.cast() })
     }
 }
 

@@ -28,13 +28,12 @@ pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(),
         result
     };
     context::with_current(|caller| {
-        let env = Env {
-            task: Some(task_ptr),
-            vars: caller.env().vars,
-            hooks: caller.env().hooks,
-            interruptible: caller.env().interruptible,
-            ..Env::EMPTY
-        };
-        guest.run_strand(caller, env, None, body, finish)
+        let Env { vars, hooks, interruptible, .. } = *caller.env();
+        guest.run_strand(
+            caller,
+            (Env { task: Some(task_ptr), vars, hooks, interruptible, ..Env::EMPTY }, None),
+            body,
+            finish,
+        )
     })
 }

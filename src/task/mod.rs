@@ -68,7 +68,7 @@ mod fork;
 mod handle;
 mod header;
 mod identity;
-mod inheritance;
+
 pub(crate) mod inspect;
 mod join;
 mod local;
@@ -104,5 +104,4 @@ pub use crate::context::Priority;
 pub(crate) use builder::spawn_on;
 pub(crate) use caller::{CallerKind, caller_kind};
 pub(crate) use crew::with_crew;
-pub(crate) use deferred::Deferred;
-pub(crate) use inheritance::Inheritance;
+pub(crate) use deferred::{Deferred, Inheritance};

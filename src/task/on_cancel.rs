@@ -6,12 +6,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::header::SpawnOptions;
-use super::{Place, blocking, cell};
+use super::{Place, blocking, cell, header::SpawnOptions};
 use crate::base::Defer;
 use crate::context::unwind::{self, Cancellation, Payload};
-use crate::context::vars::Vars;
-use crate::context::{self, Env, Region, cancel, spans};
+use crate::context::{self, Env, Region, cancel, spans, vars::Vars};
 use crate::runtime::{self, Call, Handle, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
 use crate::wake::{Outcome, Waiter};
@@ -102,9 +100,9 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
     };
     if is_started {
         if scheduler.0.is_simulated() && context::is_isolated() {
-            call.run_here();
+            call.run(|| ());
         }
-        scheduler.0.blocking.wait_for(&call, wait);
+        scheduler.0.pool.wait_for(&call, wait);
     }
     panic
 }
@@ -113,10 +111,10 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
 fn start(Handle(runtime): &Handle, level: usize, call: &Arc<Call>) {
     let open = runtime.tasks.keep_open();
     // A simulation has no other thread while it lasts, and the system may refuse one.
-    if (open.is_some() && runtime.is_simulated()) || runtime.blocking.start_hook(level, call).is_err() {
+    if (open.is_some() && runtime.is_simulated()) || runtime.pool.start_hook(level, call).is_err() {
         // The hook is a destructor, so that it runs even if this task is cancelled before it starts.
         let call = Arc::clone(call);
-        let run = Defer(move || call.run_here());
+        let run = Defer(move || call.run(|| ()));
         cell::spawn_detached(runtime, Place::Any, SpawnOptions::inherited(), move || drop(run));
     }
 }

@@ -5,10 +5,10 @@
 
 use std::ptr::NonNull;
 
-use super::header::Header;
+use super::{Place, Task, header::Header};
 use crate::base::Id;
 use crate::context::{self, Priority, Region};
-use crate::runtime::{self, Job, JobOps, JobRef, Runtime, TaskGroup, Worker, isolate};
+use crate::runtime::{self, Job, JobOps, JobRef, Role, Runtime, Worker, isolate};
 
 /// The operations of a task whose cell is run by `run`.
 pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
@@ -26,7 +26,7 @@ pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
 
 fn settle_if_cancelled(header: &Header) -> bool {
     // SAFETY: the task cannot finish while this is called, so its scope is still open.
-    let is_scope_cancelled = || unsafe { header.group() }.is_some_and(|group| group.children().observe_cancellation());
+    let is_scope_cancelled = || unsafe { header.group() }.is_some_and(|group| group.children.observe_cancellation());
     // Only a scoped closure is sure to be `Send`, and only a scope has to wait for one that is cancelled.
     let is_cancelled = header.job.group.is_some() && header.state.is_cancelled_unclaimed(is_scope_cancelled);
     if is_cancelled {
@@ -35,55 +35,43 @@ fn settle_if_cancelled(header: &Header) -> bool {
     is_cancelled
 }
 
-/// A further entry for a task, unless it has been claimed.
-///
-/// # Safety
-/// The caller has a reference, and runs the entry only where the task may run.
-unsafe fn duplicate(task: NonNull<Header>) -> Option<JobRef> {
-    // SAFETY: the caller has a reference, and the new one goes with the entry.
-    unsafe {
-        (!task.as_ref().state.is_claimed()).then(|| {
-            task.as_ref().retain();
-            JobRef::new(task.cast())
-        })
+/// The identity of the queues that a new task with this place goes to. `worker` is the caller's.
+pub(super) fn home_of(place: Place, runtime: &Runtime, worker: Option<&Worker>) -> Id {
+    match (place, worker.and_then(|worker| worker.queues.own_inboxes().next())) {
+        (Place::Here, Some(own)) => Id::of(own),
+        (Place::Worker(index), _) => Id::of(runtime.queues.inbox(Some(index))),
+        (Place::Main, _) => Id::of(runtime.queues.inbox(None)),
+        _ => Id::of(runtime),
+    }
+}
+
+/// Puts an entry in those queues.
+pub(super) fn enqueue(job: JobRef, priority: Priority, place: Place, runtime: &Runtime, worker: Option<&Worker>) {
+    match (place, worker) {
+        (Place::Here, Some(worker)) => worker.pin(job, priority),
+        (Place::Worker(index), _) => runtime.queues.pin_to(Some(index), job, priority),
+        (Place::Main, _) => runtime.queues.pin_to(None, job, priority),
+        (_, Some(worker)) if worker.keeps[priority] => worker.push(job, priority, true),
+        _ => runtime.inject(job, priority),
     }
 }
 
 /// Gives a task that is still queued the priority of the task that is about to wait for it, if that is higher.
-///
-/// # Safety
-/// The caller has the task's join handle.
 #[inline(always)]
-pub(super) unsafe fn lend_priority(task: NonNull<Header>) {
+pub(super) fn lend_priority(task: &Task) {
     #[cold]
-    unsafe fn lend(task: NonNull<Header>, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
-        // SAFETY: the caller has the handle, which is a reference, and which the task's scope outlives.
-        let (header, group) = unsafe { (task.as_ref(), task.as_ref().group()) };
-        // The child of an `isolate` must stay in the queue of that call, where priorities play no part.
-        let Some(home) = header.home().filter(|_| group.and_then(TaskGroup::isolated).is_none()) else { return };
-        let is_pinned_here = worker.is_some_and(|worker| worker.inbox_id() == home);
-        let is_reachable = is_pinned_here || home == Id::of(runtime) || runtime.queues.has_inbox(home);
-        // SAFETY: the further entry goes to the queues that the first is in.
-        let Some(job) =
-            (is_reachable && header.state.raise_priority(priority)).then(|| unsafe { duplicate(task) }).flatten()
-        else {
-            return;
-        };
-        match worker {
-            Some(worker) if is_pinned_here => worker.pin(job, priority),
-            _ if home != Id::of(runtime) => runtime.queues.pin_to_inbox(home, job, priority),
-            // SAFETY: the first entry is in a queue of any worker too, and the handle keeps the scope open.
-            Some(worker) if worker.keeps(priority) => unsafe { worker.push(job, priority) },
-            _ => runtime.inject(job, priority),
+    fn lend(task: &Task, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
+        let mut places =
+            [Place::Any, Place::Here, Place::Main].into_iter().chain((0..runtime.workers.len()).map(Place::Worker));
+        let place = task.header().home().and_then(|home| places.find(|&it| home_of(it, runtime, worker) == home));
+        if let Some(place) = place.filter(|_| task.header().state.raise_priority(priority)) {
+            // SAFETY: the further entry goes to the queues that the first is in.
+            unsafe { task.further_entry() }.into_iter().for_each(|job| enqueue(job, priority, place, runtime, worker));
         }
     }
     let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
-    // SAFETY: the caller has a reference.
-    if priority.outranks(unsafe { task.as_ref() }.state.priority()) && is_task {
-        runtime::with_current(|runtime| {
-            // SAFETY: the caller has the handle.
-            Worker::with_current(|worker| unsafe { lend(task, priority, runtime, worker) })
-        });
+    if priority.outranks(task.header().state.priority()) && is_task {
+        runtime::with_current(|runtime| Worker::with_current(|worker| lend(task, priority, runtime, worker)));
     }
 }
 
@@ -100,49 +88,29 @@ pub(super) fn has_moved_to_workers(task: &Header) -> bool {
 ///
 /// A thread of the user's cannot leave a task that has started on it, and the task may be waiting for what that thread
 /// does next. So it leaves the task to the workers if it `may_give_up` its wait, or a `timeout` may end that.
-///
-/// # Safety
-/// The caller has a reference.
 #[inline(always)]
-pub(super) unsafe fn run_here_if_isolated(task: NonNull<Header>, may_give_up: bool) {
+pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
     #[cold]
-    unsafe fn take(task: NonNull<Header>, runtime: &Runtime, may_give_up: bool) {
-        // SAFETY: the caller has a reference.
-        let Some(home) = unsafe { task.as_ref() }.home() else { return };
-        let may_take = |worker: Option<&Worker>| {
-            if home != Id::of(runtime) {
-                return worker.is_some_and(|it| it.has_inbox(home));
-            }
-            worker.is_some_and(Worker::is_for_any_task)
-                || !(may_give_up || context::with_current(Region::is_under_timeout))
-        };
-        if Worker::with_current(may_take)
-            && let Some(isolated) = isolate::queue_for_children(runtime)
-            // SAFETY: the task is queued for this thread, or for any of the scheduler that this thread serves.
-            && let Some(job) = unsafe { duplicate(task) }
-        {
-            isolated.push_awaited(job);
-        }
+    fn take(task: &Task, runtime: &Runtime, may_give_up: bool) -> Option<()> {
+        let home = task.header().home()?;
+        let takes_any =
+            |it: &Worker| matches!(it.role(), Role::Pool(_) | Role::Background) || it.runtime.workers.len() == 0;
+        Worker::with_current(|worker| match home == Id::of(runtime) {
+            true => worker.is_some_and(takes_any) || !(may_give_up || context::with_current(Region::is_under_timeout)),
+            false => worker.is_some_and(|it| it.queues.own_inboxes().any(|own| Id::of(own) == home)),
+        })
+        .then_some(())?;
+        // SAFETY: the task is queued for this thread, or for any of the scheduler that this thread serves.
+        isolate::queue_for_children(runtime)?.inbox.push(unsafe { task.further_entry() }?, Priority::High);
+        Some(())
     }
     if context::is_isolated() {
-        runtime::with_started(|runtime| {
-            if let Some(runtime) = runtime {
-                // SAFETY: the caller has a reference.
-                unsafe { take(task, runtime, may_give_up) };
-            }
-        });
+        runtime::with_started(|runtime| take(task, runtime?, may_give_up));
     }
 }
 
 /// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own
 /// queues, so they would pile up.
-#[inline(always)]
 pub(super) fn tidy_if_isolated() {
-    if context::is_isolated() {
-        Worker::with_current(|worker| {
-            if let Some(worker) = worker {
-                worker.drop_claimed_jobs();
-            }
-        });
-    }
+    Worker::with_current(|worker| worker.filter(|_| context::is_isolated()).map(|it| it.queues.drop_claimed_jobs()));
 }

@@ -1,17 +1,15 @@
 //! Tasks that borrow.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::cold::ColdSlot;
 use super::header::{Header, SpawnOptions};
-use super::{Place, ScopedJoinHandle, cell};
+use super::{Place, ScopedJoinHandle, cell, cold::ColdSlot};
 
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
-use crate::wait::Site;
+use crate::{base::impl_debug, wait::Site};
 
 /// Spawns tasks that may borrow anything that outlives the call to [`scope`].
 ///
@@ -23,7 +21,7 @@ use crate::wait::Site;
 /// });
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    group: TaskGroup<'scope>,
+    pub(super) group: TaskGroup<'scope>,
     pub(super) runtime: &'scope Runtime,
     _invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
@@ -112,26 +110,16 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
 
 /// Nothing here unwinds, so every child has ended when this returns.
 #[inline(always)]
-fn run_and_wait(
-    runtime: &Runtime,
-    body: &Region,
-    cancel_root: Option<&Region>,
-    site: Site,
-    f: Body<'_, '_>,
-) -> Failures {
+fn run_and_wait(runtime: &Runtime, body: &Region, root: Option<&Region>, site: Site, f: Body<'_, '_>) -> Failures {
     let isolated = isolate::queue_for_scope(runtime);
-    cancel_root.unwrap_or(body).with_child(|children| {
-        let group = TaskGroup::new(body, cancel_root, children, isolated.as_deref(), site);
+    root.unwrap_or(body).with_child(|children| {
+        let group = TaskGroup::new(body, root, children, isolated.as_deref(), site);
         let scope = Scope { group, runtime, _invariant: PhantomData };
         let thrown = unwind::catch(|| f(&scope)).err();
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| {
-            if let Some(worker) = worker {
-                worker.run_children(&scope.group);
-            }
-        });
+        Worker::with_current(|worker| worker.map(|worker| worker.run_children(&scope.group)));
         if !scope.group.is_done() {
             runtime.abort_if_inherited();
         }
@@ -182,9 +170,8 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         // SAFETY: the group is waited for before `'scope` ends.
-        ScopedJoinHandle::new(unsafe {
-            cell::spawn(self.runtime, Some(&self.group), place, options, spans::inherit(f))
-        })
+        let handle = unsafe { cell::spawn(self.runtime, Some(&self.group), place, options, spans::inherit(f)) };
+        ScopedJoinHandle(handle, PhantomData)
     }
 
     /// Starts a task on the calling thread, if that is a worker of the scope's scheduler.
@@ -192,13 +179,13 @@ impl<'scope> Scope<'scope, '_> {
     /// # Safety
     /// The caller joins the task before anything that `f` borrows ends.
     pub(crate) unsafe fn spawn_here(&'scope self, f: impl FnOnce() + Copy) -> Option<ScopedJoinHandle<'scope, ()>> {
-        let options = SpawnOptions { site: self.group.site(), ..SpawnOptions::inherited() };
+        let options = SpawnOptions { site: self.group.site, ..SpawnOptions::inherited() };
         let is_worker = Worker::with_current(|worker| worker.is_some_and(|worker| worker.serves(self.runtime)));
         let span = spans::Inherited::current();
-        let f = move || if let Some(span) = span { span.run(&mut move || f()) } else { f() };
+        let f = move || spans::Inherited::run_in(span.as_ref(), &mut move || f());
         // SAFETY: the closure runs on this thread or not at all, and the caller vouches for its lifetime.
         let spawn = || unsafe { cell::spawn(self.runtime, Some(&self.group), Place::Here, options, f) };
-        is_worker.then(|| ScopedJoinHandle::new(spawn()))
+        is_worker.then(|| ScopedJoinHandle(spawn(), PhantomData))
     }
 
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
@@ -206,7 +193,7 @@ impl<'scope> Scope<'scope, '_> {
     pub(crate) fn spawn_named(&'scope self, name: &'scope String, f: impl FnOnce() + Send + 'scope) {
         // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
         let cold = unsafe { ColdSlot::borrowing(name) };
-        self.spawn_at(Place::Any, SpawnOptions { cold, site: self.group.site(), ..SpawnOptions::inherited() }, f);
+        self.spawn_at(Place::Any, SpawnOptions { cold, site: self.group.site, ..SpawnOptions::inherited() }, f);
     }
 
     /// Counts the calling task as ended, and the rest of its closure as a new one from [`Scope::spawn_named`]. False,
@@ -216,7 +203,7 @@ impl<'scope> Scope<'scope, '_> {
         Worker::with_current(|worker| {
             context::with_current(|region| {
                 let (Some(worker), Some(task)) = (worker, region.env().task.map(Header::of)) else { return false };
-                let is_as_new = region.is_child_of(self.group.children())
+                let is_as_new = region.is_child_of(self.group.children)
                     && region.is_untouched()
                     && region.is_known_uncancelled()
                     && task.state.is_known_only_to_runner();
@@ -228,34 +215,23 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Has each worker start the newest of its tasks first, for a caller that chooses the order by itself.
     pub(crate) fn start_newest_first(&self) {
-        self.group.start_newest_first();
+        self.group.is_ordered.store(false, std::sync::atomic::Ordering::Relaxed);
     }
 
     /// Whether a task spawned now would never run.
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.group.children().is_cancelled()
+        self.group.children.is_cancelled()
     }
 
     /// As [`Scope::is_cancelled`], for a caller that leaves work undone if it is.
     pub(crate) fn observe_cancellation(&self) -> bool {
-        self.group.children().observe_cancellation()
-    }
-
-    /// Where the scope was opened.
-    pub(super) fn site(&self) -> Site {
-        self.group.site()
+        self.group.children.observe_cancellation()
     }
 
     /// Cancels the scope's tasks, those spawned later too, but not its own closure. Never waits.
     pub fn cancel(&self) {
-        self.group.children().cancel();
+        self.group.children.cancel();
     }
 }
 
-impl fmt::Debug for Scope<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope")
-            .field("cancelled", &self.group.children().is_cancelled_directly())
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!([] Scope<'_, '_>, |it| { cancelled: it.group.children.is_cancelled_directly() } ..);

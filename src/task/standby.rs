@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Task;
 use crate::context::{self, Region, cancel, strand, unwind};
-use crate::runtime::{GuestKind, Handle, Runtime, ServeResult, Worker, workerless};
-use crate::wait::{Deadline, Reason, Site, Wait, WaitQueue};
+use crate::runtime::{GuestKind, Handle, Purpose, Runtime, ThreadPool, Worker, workerless};
+use crate::wait::{Deadline, Reason, Wait};
 
 /// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread
 /// runs the tasks of that scheduler meanwhile.
@@ -53,9 +53,14 @@ fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
 
 /// Has a new thread run the scheduler's tasks until these have finished.
 fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
-    let (thread, wait) = (scheduler.0.thread_spec("drain"), Wait::uncancellable(Reason::JoinHandle));
-    let serve = move || standing_by(&scheduler.0, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
-    if let Err(error) = thread.spawn(serve) {
+    let (pool, wait) = (Arc::clone(&scheduler.0.pool), Wait::uncancellable(Reason::JoinHandle));
+    // The panic hook reports the deadlock of a simulation, and nobody else is there to tell.
+    let serve =
+        move || _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = tasks.iter().all(|it| it.header().wait(&wait))));
+    // A scheduler that has shut down meanwhile has no task left.
+    if let Err(error) = pool.execute(Purpose::Standby, ThreadPool::work(serve))
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
         panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");
     }
 }
@@ -63,32 +68,27 @@ fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
 /// Calls `wait` while some thread stands by to run the tasks that need an entered one. If none can, it only waits.
 #[track_caller]
 pub(crate) fn standing_by(runtime: &Runtime, wait: &(dyn Fn() + Sync)) {
-    let site = std::panic::Location::caller();
+    let parked = Wait::uncancellable(Reason::AllTasks);
     let as_guest = || Worker::serve_as_guest(runtime, GuestKind::Standby, |_| unwind::catch(wait)).ok();
     let stood_by = cancel::shield_if_unwinding(|| match Worker::with_current(|it| it.map(|it| it.serves(runtime))) {
         Some(true) if !context::is_isolated() => None,
         None if !context::is_isolated() => as_guest(),
-        _ => on_another_thread(runtime, site, as_guest).flatten(),
+        _ => context::with_current(|caller| {
+            runtime
+                .pool
+                .call(Purpose::Standby, &parked, || strand::run_for(caller, runtime.erased(), as_guest).ok()?)
+                .ok()??
+                .ok()?
+        }),
     });
-    match stood_by {
-        Some(ServeResult { deadlock: Some(report), .. }) if !unwind::is_unwinding() => panic!("{report}"),
-        Some(ServeResult { result, .. }) => result.unwrap_or_else(|payload| unwind::resume(payload)),
-        None => wait(),
-    }
+    if let Some(outcome) = stood_by { conclude(outcome) } else { wait() }
 }
 
-/// Parks the calling task while a new thread runs `f`, which does not unwind. `None` if no thread can start.
-fn on_another_thread<R: Send>(runtime: &Runtime, site: Site, f: impl FnOnce() -> R + Send) -> Option<R> {
-    let done = WaitQueue::<bool>::new(false);
-    context::with_current(|caller| {
-        let run = || {
-            let result = strand::run_for(caller, runtime.erased(), f);
-            done.set();
-            result
-        };
-        // SAFETY: the wait cannot be cut short, and the thread is joined after it.
-        let drainer = unsafe { runtime.thread_spec("drain").spawn_unchecked(run) }.ok()?;
-        done.wait_until_set(&Wait::uncancellable(Reason::AllTasks).at(site));
-        drainer.join().ok()?.ok()
-    })
+/// Passes on how a guest's own closure has ended, or fails with the report of a simulation's deadlock.
+#[track_caller]
+pub(crate) fn conclude((result, deadlock): (unwind::Caught<()>, Option<String>)) {
+    if let Some(report) = deadlock.filter(|_| !unwind::is_unwinding()) {
+        panic!("{report}");
+    }
+    result.unwrap_or_else(|payload| unwind::resume(payload))
 }

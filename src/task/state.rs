@@ -6,8 +6,7 @@
 //!
 //! Model: `models::task_state`.
 
-use crate::base::{UpdateIf, back_off_until, fatal};
-use crate::context::Priority;
+use crate::base::{PRIORITIES, Priority, UpdateIf, back_off_until, fatal};
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -58,10 +57,8 @@ impl TaskState {
     /// A queued task, with references for its runner and its join handle. `origin` says which process is to run it.
     #[inline(always)]
     pub(crate) fn new(priority: Priority, chunk_offset: u8, origin: u8) -> TaskState {
-        let constants = (priority as u64) << PRIORITY_SHIFT
-            | u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT
-            | u64::from(origin) << ORIGIN_SHIFT;
-        TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + constants))
+        let place = u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT | u64::from(origin) << ORIGIN_SHIFT;
+        TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + ((priority as u64) << PRIORITY_SHIFT) + place))
     }
 
     pub(crate) fn origin(&self) -> u8 {
@@ -95,11 +92,7 @@ impl TaskState {
 
     #[inline(always)]
     pub(crate) fn priority(&self) -> Priority {
-        match (self.0.load(Relaxed) >> PRIORITY_SHIFT) & 3 {
-            0 => Priority::High,
-            1 => Priority::Normal,
-            _ => Priority::Low,
-        }
+        PRIORITIES[((self.0.load(Relaxed) >> PRIORITY_SHIFT) & 3).min(2) as usize]
     }
 
     /// Raises the priority of a task that has not been claimed. False if it is not lower, or if it is too late.
@@ -152,13 +145,18 @@ impl TaskState {
     #[inline(always)]
     #[must_use]
     pub(crate) fn claim(&self) -> bool {
-        let mut state = self.0.load(Acquire);
-        if is_only_reference(state) {
-            self.0.store(state | CLAIMED, Relaxed);
-        } else {
-            state = self.0.fetch_or(CLAIMED, AcqRel);
+        self.set(CLAIMED) & CLAIMED == 0
+    }
+
+    /// Sets a flag for the holder of a queue entry, and gives the state before.
+    #[inline(always)]
+    fn set(&self, flag: u64) -> u64 {
+        let state = self.0.load(Acquire);
+        if !is_only_reference(state) {
+            return self.0.fetch_or(flag, AcqRel);
         }
-        state & CLAIMED == 0
+        self.0.store(state | flag, Relaxed);
+        state
     }
 
     /// Whether a task that has not been claimed is cancelled, by itself or according to `is_scope_cancelled`. The task
@@ -174,13 +172,7 @@ impl TaskState {
     /// Lets cancellers reach the root region, and says whether one has come already.
     #[inline(always)]
     pub(crate) fn start(&self) -> bool {
-        let mut state = self.0.load(Acquire);
-        if is_only_reference(state) {
-            self.0.store(state | RUNNING, Relaxed);
-        } else {
-            state = self.0.fetch_or(RUNNING, AcqRel);
-        }
-        state & CANCELLED != 0
+        self.set(RUNNING) & CANCELLED != 0
     }
 
     /// Shows the task as finished, once no canceller is using its root region. `has_result` says whether the runner has
@@ -197,13 +189,10 @@ impl TaskState {
             }
             let (released, next) =
                 if state & AWAITED == 0 { (REFERENCE, Finish::Released) } else { (0, Finish::WakeJoiners) };
+            let finished = (state & !RUNNING | FINISHED) - released;
             if state & (CANCELLING | INSPECTING) != 0 {
                 self.wait_until_clear(CANCELLING | INSPECTING);
-            } else if self
-                .0
-                .compare_exchange_weak(state, (state & !RUNNING | FINISHED) - released, AcqRel, Relaxed)
-                .is_ok()
-            {
+            } else if self.0.compare_exchange_weak(state, finished, AcqRel, Relaxed).is_ok() {
                 return next;
             }
         }

@@ -1,11 +1,10 @@
 //! Values that are bound for a region, and inherited by the tasks made in it.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
-use crate::base::Id;
+use crate::base::{Id, impl_debug};
 use crate::context::vars;
 
 /// Declares statics of type [`VarKey`](crate::task::VarKey), whose bindings are inherited by children of every kind.
@@ -48,8 +47,8 @@ impl<T: Clone + Send + Sync + 'static> VarKey<T> {
     /// Calls `f` with the innermost binding. `f` may wait.
     #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(Option<&T>) -> R) -> R {
-        // SAFETY: only `bind` makes a value for this key, and it makes a `T`.
-        vars::with(Id::of(self), |value| f(value.map(|value| unsafe { &*std::ptr::from_ref(value).cast() })))
+        // SAFETY: only `bind` makes a value for this key, and it makes a `T`, which lasts for this call.
+        vars::with(Id::of(self), |value| f(unsafe { value.cast::<T>().as_ref() }))
     }
 
     /// A clone of the innermost binding.
@@ -59,8 +58,4 @@ impl<T: Clone + Send + Sync + 'static> VarKey<T> {
     }
 }
 
-impl<T> fmt::Debug for VarKey<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("VarKey").finish_non_exhaustive()
-    }
-}
+impl_debug!([T] VarKey<T>, |_| {} ..);

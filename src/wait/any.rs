@@ -48,7 +48,7 @@ trait AnyQueue<T> {
 #[inline]
 unsafe fn is_shut_out_by_caller(waiter: &Waiter) -> bool {
     // SAFETY: the caller's contract.
-    context::is_isolated() && waiter.remote_mailbox().is_none() && unsafe { waiter.thread_state() } == ThreadState::Shut
+    context::is_isolated() && !waiter.is_remote() && unsafe { waiter.thread_state() } == ThreadState::Shut
 }
 
 impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {

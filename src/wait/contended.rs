@@ -70,7 +70,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
                     continue;
                 }
                 C::on_notify(self, payload);
-                if serve(self, payload, entry.waiter().remote_mailbox().is_none()) {
+                if serve(self, payload, !entry.waiter().is_remote()) {
                     return true;
                 }
                 let waiter = entry.waiter();

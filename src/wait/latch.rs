@@ -43,15 +43,15 @@ impl Latch {
         self.count.fetch_add(1, Relaxed);
     }
 
-    /// Counts some children, at least one, as finished.
+    /// Counts a child as finished.
     ///
     /// # Safety
     /// Each child is counted once. The latch may be gone before this returns, which is why `this` is no reference.
     #[inline(always)]
-    pub(crate) unsafe fn count_down(this: *const Latch, children: usize) {
-        // SAFETY: the owner stays until these children have been counted and, if they are the last, until it is open.
+    pub(crate) unsafe fn count_down(this: *const Latch) {
+        // SAFETY: the owner stays until this child has been counted and, if it is the last, until it is open.
         unsafe {
-            if (*this).count.fetch_sub(children, AcqRel) == children {
+            if (*this).count.fetch_sub(1, AcqRel) == 1 {
                 Latch::open(this);
             }
         }
@@ -61,12 +61,12 @@ impl Latch {
     /// The caller has brought the count to zero.
     #[inline(never)]
     unsafe fn open(this: *const Latch) {
-        let wakes = WakeList::new();
+        let wakes = WakeList::default();
         // SAFETY: the owner stays until it has been woken, or has seen the gate open under this lock.
         let mut gate = unsafe { (*this).gate.lock() };
         if let Gate::Awaited(waiter) = std::mem::replace(&mut *gate, Gate::Open) {
             // SAFETY: a waiter that somebody else has claimed takes this lock before it ends.
-            unsafe { wakes.claim(waiter.as_ref(), Outcome::notified(0)) };
+            unsafe { wakes.claim(waiter.as_ref(), Outcome(0)) };
         }
     }
 

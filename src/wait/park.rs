@@ -48,7 +48,7 @@ pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Mis
     match waiter.outcome() {
         Outcome::TIMED_OUT => Err(Miss::TimedOut),
         Outcome::CANCELLED => Err(Miss::Cancelled),
-        notified => Ok(notified.arm()),
+        Outcome(arm) => Ok(arm),
     }
 }
 

@@ -65,6 +65,12 @@ impl<S, T, const LISTS: usize> Missed<'_, S, T, LISTS> {
     }
 }
 
+impl<S: Default> Default for WaitQueue<S> {
+    fn default() -> Self {
+        WaitQueue::new(S::default())
+    }
+}
+
 impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
     const_fn! {
         pub(crate) fn new(state: S) -> Self {
@@ -74,20 +80,20 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> QueueGuard<'_, S, T, LISTS> {
-        QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::new() }
+        QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
     }
 
     /// # Safety
     /// As for [`SpinLock::assume_locked`].
     pub(super) unsafe fn assume_locked(&self) -> QueueGuard<'_, S, T, LISTS> {
         // SAFETY: the caller's promise is the lock's.
-        QueueGuard { queue: self, inner: unsafe { self.0.assume_locked() }, wakes: WakeList::new() }
+        QueueGuard { queue: self, inner: unsafe { self.0.assume_locked() }, wakes: WakeList::default() }
     }
 
     /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
     #[inline(always)]
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
-        QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::new() }
+        QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::default() }
     }
 }
 
@@ -201,7 +207,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         // SAFETY: the entry is in this list, whose lock is held, and a waiter in a list always parks or claims itself.
         unsafe {
             self.inner.lists[list].remove(entry);
-            self.wakes.claim(entry.waiter(), Outcome::notified(entry.arm.get()))
+            self.wakes.claim(entry.waiter(), Outcome(entry.arm.get()))
         }
     }
 }

@@ -30,41 +30,47 @@ impl Deadline {
     }
 
     pub(crate) fn instant(self) -> Option<Instant> {
-        match self {
-            Deadline::Never => None,
-            Deadline::At(at) => Some(at),
-        }
+        if let Deadline::At(at) = self { Some(at) } else { None }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Reason {
-    ConditionVariable,
-    Event,
-    Mutex,
-    RwLock,
-    Semaphore,
-    Barrier,
-    Once,
-    Monitor,
-    Pool,
-    Ticket,
-    Send,
-    Receive,
-    Select,
-    WaitGroup,
-    Blocking,
-    Future,
-    Sleep,
-    Yield,
-    JoinHandle,
-    Scope,
-    Join,
-    AllTasks,
+/// Declares each reason together with what a dump says of a task that waits for it.
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $name:ident: $activity:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub(crate) enum Reason { $($(#[$doc])* $name),* }
+
+        const ACTIVITIES: &[&str] = &[$($activity),*];
+    };
+}
+
+reasons! {
+    ConditionVariable: "waiting for a ConditionVariable",
+    Event: "waiting for an Event",
+    Mutex: "waiting for a Mutex",
+    RwLock: "waiting for a RwLock",
+    Semaphore: "waiting for a Semaphore",
+    Barrier: "waiting at a Barrier",
+    Once: "waiting for a Once",
+    Monitor: "waiting for a Monitor's message",
+    Pool: "waiting for a Pool",
+    Ticket: "waiting for a Ticket",
+    Send: "waiting to send",
+    Receive: "waiting to receive",
+    Select: "waiting in a Select",
+    WaitGroup: "waiting for a WaitGroup",
+    Blocking: "waiting for a blocking call",
+    Future: "waiting for a future",
+    Sleep: "sleeping",
+    Yield: "yielding",
+    JoinHandle: "waiting for a task",
+    Scope: "waiting for a scope",
+    Join: "waiting for a join",
+    AllTasks: "waiting for all tasks",
     /// A long computation has stepped aside for the other fibers of its thread.
-    TimeSlice,
+    TimeSlice: "stepping aside",
     /// A thread's own stack, waiting for the scheduler to be done with the thread.
-    Shutdown,
+    Shutdown: "waiting for the shutdown",
 }
 
 impl Reason {
@@ -85,32 +91,7 @@ impl Reason {
     }
 
     pub(crate) fn activity(self) -> &'static str {
-        match self {
-            Reason::ConditionVariable => "waiting for a ConditionVariable",
-            Reason::Event => "waiting for an Event",
-            Reason::Mutex => "waiting for a Mutex",
-            Reason::RwLock => "waiting for a RwLock",
-            Reason::Semaphore => "waiting for a Semaphore",
-            Reason::Barrier => "waiting at a Barrier",
-            Reason::Once => "waiting for a Once",
-            Reason::Monitor => "waiting for a Monitor's message",
-            Reason::Pool => "waiting for a Pool",
-            Reason::Ticket => "waiting for a Ticket",
-            Reason::Send => "waiting to send",
-            Reason::Receive => "waiting to receive",
-            Reason::Select => "waiting in a Select",
-            Reason::WaitGroup => "waiting for a WaitGroup",
-            Reason::Blocking => "waiting for a blocking call",
-            Reason::Future => "waiting for a future",
-            Reason::Sleep => "sleeping",
-            Reason::Yield => "yielding",
-            Reason::JoinHandle => "waiting for a task",
-            Reason::Scope => "waiting for a scope",
-            Reason::Join => "waiting for a join",
-            Reason::AllTasks => "waiting for all tasks",
-            Reason::TimeSlice => "stepping aside",
-            Reason::Shutdown => "waiting for the shutdown",
-        }
+        ACTIVITIES[self as usize]
     }
 
     /// Whether the waiter only needs other tasks to end or, after a time slice, to have had their turn. Any other wait
@@ -159,13 +140,8 @@ impl<'a> Wait<'a> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn uncancellable(reason: Reason) -> Self {
-        Wait {
-            reason,
-            site: Location::caller(),
-            deadline: Deadline::Never,
-            cancellable: false,
-            subject: Subject::Unknown,
-        }
+        let site = Location::caller();
+        Wait { reason, site, deadline: Deadline::Never, cancellable: false, subject: Subject::Unknown }
     }
 
     #[inline(always)]

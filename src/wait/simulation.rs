@@ -55,7 +55,7 @@ impl Simulation {
 
     /// Moves the clock on to `limit` or to the next timeout, whichever is first. False if there is neither.
     pub(crate) fn advance(&self, limit: Option<Instant>) -> bool {
-        let wakes = WakeList::new();
+        let wakes = WakeList::default();
         let mut state = self.state.lock();
         let Some(to) = limit.into_iter().chain(state.timeouts.next_deadline()).min() else { return false };
         state.now = state.now.max(to);

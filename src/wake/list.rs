@@ -4,24 +4,19 @@ use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
 use super::{Mailbox, Outcome, Waiter};
+use crate::shim::Arc;
 
-/// How many threads' wakes are gathered at a time, and how many for each. The second bounds how long the first of a
-/// million waiters is kept waiting for the last.
-const THREADS_PER_BATCH: usize = 64;
-const WAKES_PER_POST: usize = 256;
+/// This bounds how long a sleeping thread that has the first of a million waiters is kept waiting for the last.
+const WAKES_PER_BATCH: usize = 1024;
 
 /// First in, first out.
+#[derive(Default)]
 pub(super) struct WaiterList {
     head: Cell<*const Waiter>,
     tail: Cell<*const Waiter>,
 }
 
 impl WaiterList {
-    #[inline(always)]
-    pub(super) const fn new() -> WaiterList {
-        WaiterList { head: Cell::new(ptr::null()), tail: Cell::new(ptr::null()) }
-    }
-
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.head.get().is_null()
@@ -55,28 +50,23 @@ impl WaiterList {
     /// Moves the waiters of `later` to the end of this list.
     pub(super) fn append(&self, later: &WaiterList) {
         let later = later.take();
-        if later.is_empty() {
-            return;
-        }
-        if self.is_empty() {
-            self.head.set(later.head.get());
-        } else {
+        if !later.is_empty() {
             // SAFETY: the waiters in the list are alive.
-            unsafe { &*self.tail.get() }.next.set(later.head.get());
+            if self.is_empty() {
+                self.head.set(later.head.get())
+            } else {
+                unsafe { &*self.tail.get() }.next.set(later.head.get())
+            }
+            self.tail.set(later.tail.get());
         }
-        self.tail.set(later.tail.get());
     }
 }
 
 /// Waiters that have been claimed, and are woken when this is dropped.
+#[derive(Default)]
 pub(crate) struct WakeList(WaiterList);
 
 impl WakeList {
-    #[inline(always)]
-    pub(crate) const fn new() -> WakeList {
-        WakeList(WaiterList::new())
-    }
-
     /// Tries to decide `waiter`'s wait. If that succeeds, this list will wake it.
     ///
     /// # Safety
@@ -106,42 +96,21 @@ impl Drop for WakeList {
     }
 }
 
-/// Waiters of one other thread, linked as its mailbox keeps them.
-struct Chain {
-    mailbox: *const Mailbox,
-    latest: *const Waiter,
-    earliest: *const Waiter,
-    len: usize,
-}
-
 impl WakeList {
-    /// Posts to each thread once for many waiters, since every post takes cache lines from that thread.
+    /// Leaves the threads that are asleep until last, so that they can wake one another.
     #[inline(never)]
     fn wake_several(&self) {
-        let mut chains = [const { None::<Chain> }; THREADS_PER_BATCH];
-        // SAFETY: this list won the claim of every waiter in a chain.
-        let post = |chain: Chain| unsafe { Waiter::post_chain(chain.mailbox, chain.latest, chain.earliest) };
-        while let Some(waiter) = self.0.pop().map(|waiter| waiter.as_ptr().cast_const()) {
-            // SAFETY: the waiter stays until it is woken.
-            let Some(mailbox) = (unsafe { (*waiter).remote_mailbox() }) else {
+        while !self.0.is_empty() {
+            let mut sleepers: Vec<Arc<Mailbox>> = Vec::new();
+            for waiter in std::iter::from_fn(|| self.0.pop()).take(WAKES_PER_BATCH) {
                 // SAFETY: this list won the claim.
-                unsafe { Waiter::wake(waiter) };
-                continue;
-            };
-            let index = chains.iter().position(|it| it.as_ref().is_none_or(|chain| chain.mailbox == mailbox));
-            let slot = &mut chains[index.unwrap_or(0)];
-            if let Some(chain) = slot.take_if(|chain| chain.mailbox != mailbox || chain.len == WAKES_PER_POST) {
-                post(chain).unpark();
+                match unsafe { Waiter::publish_wake(waiter.as_ptr()) } {
+                    Some(mailbox) if !mailbox.is_asleep() => mailbox.unpark(),
+                    Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
+                    _ => {}
+                }
             }
-            let chain = slot.get_or_insert(Chain { mailbox, latest: ptr::null(), earliest: waiter, len: 0 });
-            // SAFETY: the waiter has left this list, so its link is free.
-            unsafe { (*waiter).next.set(chain.latest) };
-            (chain.latest, chain.len) = (waiter, chain.len + 1);
+            Mailbox::unpark_all(sleepers);
         }
-        let mut sleepers = Vec::new();
-        for mailbox in chains.into_iter().map_while(|chain| chain).map(post) {
-            if mailbox.is_asleep() { sleepers.push(mailbox) } else { mailbox.unpark() }
-        }
-        Mailbox::unpark_all(sleepers);
     }
 }

@@ -19,6 +19,7 @@ use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicPtr};
 use crate::shim::{self, Arc, Thread};
 
+#[derive(Default)]
 pub(crate) struct Mailbox {
     /// Woken waiters, the latest first.
     posted: AtomicPtr<Waiter>,
@@ -34,16 +35,7 @@ pub(crate) struct Mailbox {
 
 impl Mailbox {
     pub(crate) fn new() -> Mailbox {
-        Mailbox {
-            posted: AtomicPtr::new(ptr::null_mut()),
-            asleep: AtomicBool::new(false),
-            idle: AtomicBool::new(true),
-            low_priority: AtomicBool::new(false),
-            thread: SpinLock::new(None),
-            relay: SpinLock::default(),
-            pending: PendingWakes::new(),
-            attention: CachePadded::new(BiasedLock::new()),
-        }
+        Mailbox { idle: AtomicBool::new(true), ..Mailbox::default() }
     }
 
     /// Makes the calling thread the owner.
@@ -51,16 +43,16 @@ impl Mailbox {
         *self.thread.lock() = Some(shim::current());
     }
 
-    /// Posts a chain of waiters, which links from `latest` to `earliest`. The caller then unparks the owner.
+    /// Posts a waiter. The caller then unparks the owner.
     ///
     /// # Safety
-    /// As for [`Waiter::wake`], for each of them, and they belong to this mailbox's owner.
-    pub(super) unsafe fn post(&self, latest: *const Waiter, earliest: *const Waiter) {
+    /// As for [`Waiter::wake`], and it belongs to this mailbox's owner.
+    pub(super) unsafe fn post(&self, waiter: *const Waiter) {
         let mut before = self.posted.load(Relaxed);
         loop {
             // SAFETY: the waiter is alive, and its link ours, until the exchange succeeds.
-            unsafe { (*earliest).next.set(before) };
-            match self.posted.compare_exchange_weak(before, latest.cast_mut(), Release, Relaxed) {
+            unsafe { (*waiter).next.set(before) };
+            match self.posted.compare_exchange_weak(before, waiter.cast_mut(), Release, Relaxed) {
                 Ok(_) => break,
                 Err(now) => before = now,
             }
@@ -81,11 +73,8 @@ impl Mailbox {
 
     fn unpark_if_asleep(&self) -> bool {
         let was_asleep = self.asleep.swap(false, AcqRel);
-        if was_asleep {
-            let thread = self.thread.lock().clone();
-            if let Some(thread) = thread {
-                thread.unpark();
-            }
+        if let Some(thread) = was_asleep.then(|| self.thread.lock().clone()).flatten() {
+            thread.unpark();
         }
         was_asleep
     }

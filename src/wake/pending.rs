@@ -53,6 +53,7 @@ struct Wakes {
     others: VecDeque<PendingWake>,
 }
 
+#[derive(Default)]
 pub(crate) struct PendingWakes {
     wakes: SpinLock<Wakes>,
     /// These two are set under the lock.
@@ -62,10 +63,6 @@ pub(crate) struct PendingWakes {
 }
 
 impl PendingWakes {
-    pub(super) fn new() -> PendingWakes {
-        PendingWakes { wakes: SpinLock::default(), has_retry: AtomicBool::new(false), isolation: AtomicU64::new(0) }
-    }
-
     /// A hint that the thread is about to resume a fiber that will try again.
     pub(super) fn has_retry(&self) -> bool {
         self.has_retry.load(Relaxed)

@@ -24,7 +24,6 @@ pub(crate) struct ReadyQueue {
     last_isolation: Cell<u64>,
     /// The waiters that have been woken during that isolation, and must wait for its end.
     shut_out: WaiterList,
-    has_woken_other_thread: Cell<bool>,
 }
 
 /// A ready queue as it was when an isolation began.
@@ -40,11 +39,10 @@ impl ReadyQueue {
         mailbox.bind_to_this_thread();
         ReadyQueue {
             mailbox,
-            waiters: PerPriority::from_fn(|_| WaiterList::new()),
-            isolation: Cell::new(0),
-            last_isolation: Cell::new(0),
-            shut_out: WaiterList::new(),
-            has_woken_other_thread: Cell::new(false),
+            waiters: Default::default(),
+            isolation: 0.into(),
+            last_isolation: 0.into(),
+            shut_out: Default::default(),
         }
     }
 
@@ -118,15 +116,6 @@ impl ReadyQueue {
         self.mailbox.set_idle(false);
         // SAFETY: only the mailbox's own thread uses a ready queue.
         unsafe { self.mailbox.pending.pass_on_retry_unless(resumed) };
-    }
-
-    pub(super) fn note_remote_wake() {
-        ReadyQueue::if_current(|queue| queue.has_woken_other_thread.set(true));
-    }
-
-    /// Whether this thread has ended a wait on another since it last asked.
-    pub(crate) fn take_remote_wake(&self) -> bool {
-        self.has_woken_other_thread.take()
     }
 
     #[inline(always)]

@@ -9,9 +9,9 @@ use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicUsize};
 use crate::shim::{self, Arc, SharedCell, Thread};
 
-/// What ended a wait.
+/// What ended a wait. For a notifier it is the number of the arm, since a select waits in several queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Outcome(usize);
+pub(crate) struct Outcome(pub(crate) usize);
 
 impl Outcome {
     const UNDECIDED: Outcome = Outcome(usize::MAX);
@@ -19,18 +19,6 @@ impl Outcome {
     pub(crate) const CANCELLED: Outcome = Outcome(usize::MAX - 2);
     /// The waiter itself found that it need not wait.
     pub(crate) const WITHDRAWN: Outcome = Outcome(usize::MAX - 3);
-
-    /// A notifier ended the wait. A select waits in several queues, and `arm` says which one it was.
-    #[inline(always)]
-    pub(crate) const fn notified(arm: usize) -> Outcome {
-        Outcome(arm)
-    }
-
-    /// The arm of an outcome that was made by [`Outcome::notified`].
-    #[inline(always)]
-    pub(crate) fn arm(self) -> usize {
-        self.0
-    }
 }
 
 /// How soon a waiter would run if it were woken now.
@@ -65,7 +53,7 @@ enum Target {
 pub(crate) struct Waiter {
     outcome: AtomicUsize,
     target: Target,
-    pub(super) priority: Priority,
+    pub(crate) priority: Priority,
     /// The number of the isolation in which a fiber began to wait.
     pub(super) isolation: u64,
     /// The link in whichever list of claimed waiters this is in. It belongs to that list's owner.
@@ -126,11 +114,6 @@ impl Waiter {
     }
 
     #[inline(always)]
-    pub(crate) fn priority(&self) -> Priority {
-        self.priority
-    }
-
-    #[inline(always)]
     pub(crate) fn is_fiber(&self) -> bool {
         matches!(self.target, Target::Fiber { .. })
     }
@@ -164,9 +147,7 @@ impl Waiter {
         // SAFETY: the wait is under way.
         match unsafe { self.mailbox() } {
             Some(mailbox) if mailbox.pending.shuts_out(self) => ThreadState::Shut,
-            Some(mailbox) if !mailbox.is_prompt() || mailbox.has_mail() || mailbox.pending.has_retry() => {
-                ThreadState::Busy
-            }
+            Some(it) if !it.is_prompt() || it.has_mail() || it.pending.has_retry() => ThreadState::Busy,
             _ => ThreadState::Idle,
         }
     }
@@ -191,13 +172,10 @@ impl Waiter {
         unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add_retry(wake, || mailbox.is_prompt())) }
     }
 
-    /// The mailbox through which a wake from the calling thread would go, if any.
+    /// Whether a wake from the calling thread would go through a mailbox.
     #[inline]
-    pub(crate) fn remote_mailbox(&self) -> Option<*const Mailbox> {
-        match self.target {
-            Target::Fiber { queue, mailbox } if queue != ReadyQueue::current() => Some(mailbox),
-            _ => None,
-        }
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.target, Target::Fiber { queue, .. } if queue != ReadyQueue::current())
     }
 
     /// # Safety
@@ -219,21 +197,32 @@ impl Waiter {
         unsafe {
             match (*this).target {
                 Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
-                _ => Waiter::wake_other_thread(this),
+                _ => {
+                    if let Some(mailbox) = Waiter::publish_wake(this) {
+                        mailbox.unpark();
+                    }
+                }
             }
         }
     }
 
+    /// As [`Waiter::wake`], but it leaves the caller to unpark the mailbox of a fiber on another thread.
+    ///
     /// # Safety
     /// As for [`Waiter::wake`].
-    unsafe fn wake_other_thread(this: *const Waiter) {
-        // SAFETY: the waiter lasts until the wake is published. Its thread may end right afterwards, so the handle
-        // is cloned first.
+    pub(super) unsafe fn publish_wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
+        // SAFETY: the waiter, its ready queue and its mailbox last until the wake is published. Its thread may end right
+        // afterwards, so this first takes a reference of its own to what it must then unpark.
         unsafe {
             match &(*this).target {
-                &Target::Fiber { mailbox, .. } => Waiter::post_chain(mailbox, this, this).unpark(),
+                &Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
+                &Target::Fiber { mailbox, .. } => {
+                    Arc::increment_strong_count(mailbox);
+                    let mailbox = Arc::from_raw(mailbox);
+                    mailbox.post(this);
+                    return Some(mailbox);
+                }
                 Target::Thread { thread, woken } => {
-                    ReadyQueue::note_remote_wake();
                     let thread = thread.clone();
                     woken.store(true, Release);
                     thread.unpark();
@@ -241,23 +230,6 @@ impl Waiter {
                 Target::Callback(callback) => Callback::clone(callback)(),
             }
         }
-    }
-
-    /// # Safety
-    /// As for [`Mailbox::post`], and `mailbox` is the pointer that the waiters hold.
-    pub(super) unsafe fn post_chain(
-        mailbox: *const Mailbox,
-        latest: *const Waiter,
-        earliest: *const Waiter,
-    ) -> Arc<Mailbox> {
-        ReadyQueue::note_remote_wake();
-        // SAFETY: the mailbox lasts until the wake is published. Its thread may end right afterwards, so this first
-        // takes a reference of its own.
-        unsafe {
-            Arc::increment_strong_count(mailbox);
-            let mailbox = Arc::from_raw(mailbox);
-            mailbox.post(latest, earliest);
-            mailbox
-        }
+        None
     }
 }

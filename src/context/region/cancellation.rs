@@ -91,7 +91,7 @@ impl Region {
 impl Region {
     /// Cancels this region, and ends the cancellable waits at or below it.
     pub(crate) fn cancel(&self) {
-        self.cancel_into(&WakeList::new());
+        self.cancel_into(&WakeList::default());
     }
 
     /// As [`Region::cancel`], for a caller that has a lock to release before the waiters are woken.
@@ -106,7 +106,7 @@ impl Region {
 
     /// Takes back the cancellation of a cancel root, once every task below it has ended.
     pub(crate) fn withdraw_cancellation(&self) {
-        let (wakes, mut moves) = (WakeList::new(), MoveLock::default());
+        let (wakes, mut moves) = (WakeList::default(), MoveLock::default());
         moves.lock_if_shared(self);
         self.state.fetch_and(!CANCELLED_HERE, Release);
         // SAFETY: a region that another thread could move stays in place while `moves` is held.

@@ -244,7 +244,7 @@ impl Region {
             // SAFETY: the region is linked, and stops being so next.
             unsafe { self.leave_parent() };
             self.state.fetch_and(!LINKED, Release);
-            self.lock().update_subtree(false, &WakeList::new());
+            self.lock().update_subtree(false, &WakeList::default());
         }
     }
 

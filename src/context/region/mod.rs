@@ -8,19 +8,17 @@ mod env;
 mod links;
 mod movable;
 
-use std::any::Any;
 use std::cell::{Cell, UnsafeCell};
+
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::ptr;
-use std::rc::Rc;
 
 pub(crate) use env::{Env, SchedulerRef, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
 
-use super::HandlerLink;
-use super::locals::Locals;
+use super::{HandlerLink, strand::Locals};
 use crate::base::{Defer, Id};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed};
 use crate::shim::atomic::{AtomicU32, AtomicU64};
@@ -29,7 +27,7 @@ use crate::shim::{const_fn, per_thread};
 // The flags of `Region::state`. They share a word so that the end of a `join` can test them all at once.
 
 /// Cancellation from outside does not pass this region.
-const SHIELD: u32 = 1;
+pub(super) const SHIELD: u32 = 1;
 /// This very region has been cancelled.
 const CANCELLED_HERE: u32 = 1 << 1;
 /// A cancellation has reached this region: its own, or that of a region above it to which it is linked.
@@ -53,11 +51,11 @@ const SHARED: u32 = 1 << 10;
 /// A scope, which makes the movable regions above it `SHARED` for as long as it is open.
 const SPAWNS: u32 = 1 << 11;
 /// The region of an `isolate`.
-const ISOLATES: u32 = 1 << 12;
+pub(super) const ISOLATES: u32 = 1 << 12;
 /// The queued second closure of this region's `join` has been started.
 const FORK_STARTED: u32 = 1 << 13;
 /// The shield of a construct that a destructor has opened during a panic.
-const CLEANUP: u32 = 1 << 14;
+pub(super) const CLEANUP: u32 = 1 << 14;
 /// User code at or below this region has seen a cancellation that came from this region or from above it.
 const TOLD: u32 = 1 << 15;
 /// The region of a `timeout` that may expire.
@@ -87,7 +85,7 @@ pub(crate) struct Region {
     /// The innermost effect handler. Only the strand's own thread uses it.
     handlers: Cell<*const HandlerLink>,
     /// Only a strand's root has these, and only the strand's own thread uses them.
-    locals: UnsafeCell<MaybeUninit<Rc<Locals>>>,
+    locals: UnsafeCell<MaybeUninit<Box<Locals>>>,
     links: UnsafeCell<MaybeUninit<CancelLinks>>,
     state: AtomicU32,
 }
@@ -224,30 +222,14 @@ impl Region {
         f()
     }
 
-    /// Runs `f` in a new region below the current one, which no cancellation from outside enters.
-    pub(super) fn enter_new_shield<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
-        Region::enter_new(SHIELD, env, f)
-    }
-
-    /// As [`Region::enter_new_shield`], on a stack that is unwinding.
-    pub(super) fn enter_new_cleanup<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
-        Region::enter_new(SHIELD | CLEANUP, env, f)
-    }
-
-    /// Runs `f` in a new region below the current one, which has no effect handlers and is marked as isolating.
-    #[inline(always)]
-    pub(super) fn enter_new_isolation<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
-        with_current(|parent| match is_shield {
-            true => Region::enter_new(ISOLATES | SHIELD, &Env { needs_cancel_root: false, ..*parent.env() }, f),
-            false => Region::enter_new(ISOLATES, parent.env(), f),
-        })
-    }
-
+    /// Runs `f` in a new region below the current one, which has the flag `SHIELD`, `ISOLATES` or both. One that isolates
+    /// has no effect handlers.
     #[inline]
-    fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+    pub(super) fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         with_current(|parent| {
+            let env = Env { needs_cancel_root: env.needs_cancel_root && flags & SHIELD == 0, ..*env };
             let handlers = if flags & ISOLATES == 0 { parent.handlers() } else { ptr::null() };
-            let region = Region::new(parent, env, flags, parent.stale_epoch(), parent.strand_root(), handlers);
+            let region = Region::new(parent, &env, flags, parent.stale_epoch(), parent.strand_root(), handlers);
             // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
             unsafe { region.enter_and_end(|_| f()) }
         })
@@ -374,10 +356,8 @@ impl Region {
 
     /// Whether this region is `ancestor`, or is below it.
     pub(crate) fn is_within(&self, ancestor: Id) -> bool {
-        let find = |region: &Region| {
-            if Id::of(region) == ancestor { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        self.walk_up(find).is_some()
+        self.walk_up(|it| if Id::of(it) == ancestor { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            .is_some()
     }
 
     #[inline(always)]
@@ -390,11 +370,6 @@ impl Region {
     #[inline(always)]
     pub(crate) fn is_inside_strand(&self, root: *const Region) -> bool {
         self.strand == root
-    }
-
-    /// Whether this region is in no task and no `join`.
-    pub(super) fn is_on_bare_thread(&self) -> bool {
-        self.strand_root().parent.get().is_null()
     }
 
     /// Whether no flag has been set. A `join` or task whose region is untouched has nothing to clean up.
@@ -456,39 +431,26 @@ impl Region {
         self.has(HAS_LOCALS)
     }
 
-    /// The running strand's value for `key`, if it is in a task or a `join` and has one.
-    #[inline]
-    pub(super) fn local(key: Id) -> Option<Rc<dyn Any>> {
+    /// Calls `f` with the task-locals of the running strand, which are made if `are_needed`. A bare thread has none.
+    #[inline(always)]
+    pub(super) fn with_locals<R>(are_needed: bool, f: impl FnOnce(Option<&Locals>) -> R) -> R {
         with_current(|region| {
-            let root = Some(region.strand_root()).filter(|root| root.has_locals())?;
-            // SAFETY: the field is initialised while the flag is set, and only the strand's own thread uses it.
-            unsafe { (*root.locals.get()).assume_init_ref() }.get(key)
-        })
-    }
-
-    /// The task-locals of the running strand, made on first use. `None` on a bare thread.
-    pub(super) fn locals() -> Option<Rc<Locals>> {
-        with_current(|region| {
-            let root = Some(region.strand_root()).filter(|_| !region.is_on_bare_thread())?;
-            // SAFETY: only the strand's own thread uses the field, and no other reference to it is alive.
-            let locals = unsafe { &mut *root.locals.get() };
-            if !root.has_locals() {
-                locals.write(Rc::default());
+            let root = region.strand_root();
+            if are_needed && !root.has_locals() && !root.parent.get().is_null() {
+                // SAFETY: only the strand's own thread uses the field, and with the flag clear nothing refers to it.
+                unsafe { (*root.locals.get()).write(Box::default()) };
                 root.state.fetch_or(HAS_LOCALS, Relaxed);
             }
             // SAFETY: the field is initialised while the flag is set.
-            Some(Rc::clone(unsafe { locals.assume_init_ref() }))
+            f(root.has_locals().then(|| unsafe { &**(*root.locals.get()).assume_init_ref() }))
         })
     }
 
-    /// Frees the table of the running strand's task-locals.
-    pub(super) fn free_locals() {
-        with_current(|region| {
-            let root = region.strand_root();
-            if root.state.fetch_and(!HAS_LOCALS, Relaxed) & HAS_LOCALS != 0 {
-                // SAFETY: the field was initialised while the flag was set, and only this thread uses it.
-                drop(unsafe { (*root.locals.get()).assume_init_read() });
-            }
-        });
+    /// # Safety
+    /// This is the root of the running strand, which has task-locals and is in no call of `with_locals`.
+    pub(super) unsafe fn free_locals(&self) {
+        self.state.fetch_and(!HAS_LOCALS, Relaxed);
+        // SAFETY: the caller's contract.
+        unsafe { (*self.locals.get()).assume_init_drop() };
     }
 }

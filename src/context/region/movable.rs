@@ -123,7 +123,7 @@ impl Region {
         if self.is_anchored() && parent.is_cancellable() && !parent.has(LINKED) {
             parent.link_path();
         }
-        let (wakes, mut moves) = (WakeList::new(), MoveLock::default());
+        let (wakes, mut moves) = (WakeList::default(), MoveLock::default());
         moves.lock_if_shared(self);
         if self.has(LINKED) {
             // SAFETY: only this thread moves the root. It is linked, and so is its new parent unless that is a shield.

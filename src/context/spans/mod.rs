@@ -8,6 +8,13 @@ mod imp;
 pub(super) use imp::{Exited, Innermost, exit_inside};
 pub(crate) use imp::{Inherited, are_tracked};
 
+impl Inherited {
+    /// Calls `f` in `span`, if there is one.
+    pub(crate) fn run_in(span: Option<&Inherited>, f: &mut dyn FnMut()) {
+        if let Some(span) = span { span.run(f) } else { f() }
+    }
+}
+
 /// A closure that runs `f` in the span that is current now, wherever it is called.
 #[inline(always)]
 pub(crate) fn inherit<R>(f: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {

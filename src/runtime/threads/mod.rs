@@ -4,76 +4,129 @@
 //! |---|---|---|
 //! | workers, and background workers | with the scheduler (`launch`) | with it |
 //! | the timer | on first use | with it |
-//! | the starter, for threads of low priority | with the first of those | with it |
-//! | pooled: for `blocking`, for hooks, and spares for a sweep or a report | on demand | when they have been idle |
+//! | pooled: for `blocking`, hooks, a sweep or a report, or to run tasks in a waiter's stead | on demand | when idle |
 //! | dedicated | with their task | with it |
-//! | drain: one that waits for tasks in a caller's stead | with that wait | with it |
+//! | drain: shuts down a scheduler that one of its own tasks has dropped | with that drop | with it |
+//!
+//! On Linux a new thread inherits the priority of the one that starts it, and cannot raise it again. So a thread of low
+//! priority has the timer thread start others for it.
 
-mod affinity;
-mod blocking;
-mod chore;
-mod low_priority;
+mod call;
 mod pool;
-mod roster;
 mod timer;
 
-use std::io;
-use std::sync::Arc;
+use std::cell::{Cell, OnceCell};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
+use std::{io, mem};
 
-pub use affinity::Affinity;
-pub(super) use affinity::UsableCores;
-pub(super) use blocking::BlockingPool;
-pub(crate) use blocking::Call;
-pub(super) use chore::Chore;
-pub(crate) use low_priority::at_ordinary_priority;
-pub(super) use low_priority::{LowPriority, Starter};
-pub(super) use pool::{PoolSettings, ThreadPool, WhenFull};
-pub(super) use roster::Roster;
-pub(super) use timer::{AlarmKey, TimerThread};
+pub(crate) use call::Call;
+pub(crate) use pool::{Purpose, ThreadPool};
+pub(super) use timer::{Alarm, AlarmKey, Chore, TimerThread};
 
-use crate::base::fatal;
-use crate::sys;
+use crate::base::{Id, IgnorePoison, fatal};
+use crate::sys::panic_count::{HelperLease, keep_helper};
+use crate::sys::{self, fork::generation};
+
+thread_local! {
+    /// Set on a thread of low priority: the timer that starts threads for it, and the process that has that timer.
+    static STARTER: OnceCell<(Arc<TimerThread>, u32, HelperLease)> = const { OnceCell::new() };
+    /// The roster that the thread has retired from.
+    static RETIRED_FROM: Cell<Option<Id>> = const { Cell::new(None) };
+}
 
 /// How to start one kind of thread.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct ThreadSpec {
-    name: String,
+    pub(super) name: String,
     /// Without these a thread would inherit the one core of whichever worker started it.
-    cores: Option<Arc<[usize]>>,
-    stack_size: Option<usize>,
+    pub(super) cores: Option<Arc<[usize]>>,
+    pub(super) stack_size: Option<usize>,
 }
 
 impl ThreadSpec {
-    pub(super) fn new(name: String, cores: Option<&UsableCores>) -> ThreadSpec {
-        ThreadSpec { name, cores: cores.map(|cores| Arc::clone(&cores.allowed)), stack_size: None }
+    /// The same, with `role` added to the name.
+    pub(crate) fn named(&self, role: impl std::fmt::Display) -> ThreadSpec {
+        ThreadSpec { name: format!("{}-{role}", self.name), ..self.clone() }
     }
 
-    pub(super) fn with_stack(self, bytes: usize) -> ThreadSpec {
-        ThreadSpec { stack_size: Some(bytes), ..self }
-    }
-
-    pub(crate) fn spawn(&self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-        // SAFETY: the closure borrows nothing.
-        unsafe { self.spawn_unchecked(f) }
-    }
-
-    /// # Safety
-    /// The thread is joined before anything that `f` or its result borrows ends.
-    pub(crate) unsafe fn spawn_unchecked<R: Send>(&self, f: impl FnOnce() -> R + Send) -> io::Result<JoinHandle<R>> {
+    pub(crate) fn spawn(self, f: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
         sys::stay_loaded();
-        let (cores, mut builder) = (self.cores.clone(), thread::Builder::new().name(self.name.clone()));
-        if let Some(bytes) = self.stack_size {
-            builder = builder.stack_size(bytes);
-        }
+        let builder = self.stack_size.into_iter().fold(thread::Builder::new(), thread::Builder::stack_size);
         let run = move || {
             // On fewer cores it still works.
-            let _ = cores.map(|cores| sys::affinity::confine_to(&cores));
-            f()
+            let _ = self.cores.map(|cores| sys::affinity::confine_to(&cores));
+            f();
         };
-        // SAFETY: the caller's contract.
-        at_ordinary_priority(move || unsafe { builder.spawn_unchecked(run) })
+        at_ordinary_priority(|| builder.name(self.name).spawn(run))
     }
+}
+
+/// Threads that a scheduler joins when it shuts down.
+#[derive(Default)]
+pub(super) struct Roster(Mutex<Threads>);
+
+#[derive(Default)]
+struct Threads {
+    running: Vec<JoinHandle<()>>,
+    /// The last thread to end before the shutdown. The next one joins it, which frees its stack.
+    retired: Option<JoinHandle<()>>,
+}
+
+impl Roster {
+    /// Lists the thread that `start` gives, which is told how many are running. It cannot retire before it is listed.
+    pub(super) fn add(&self, start: impl FnOnce(usize) -> io::Result<JoinHandle<()>> + Send) -> io::Result<()> {
+        at_ordinary_priority(|| {
+            let running = &mut self.0.lock().ignore_poison().running;
+            start(running.len()).map(|thread| running.push(thread))
+        })
+    }
+
+    /// The last act of a thread that ends before the shutdown.
+    pub(super) fn retire(&self) {
+        RETIRED_FROM.set(Some(Id::of(self)));
+        let (mut threads, me) = (self.0.lock().ignore_poison(), thread::current().id());
+        let own = threads.running.extract_if(.., |it| it.thread().id() == me).next();
+        let earlier = own.and_then(|own| threads.retired.replace(own));
+        drop(threads);
+        // The panic hook has reported any failure.
+        let _ = earlier.map(JoinHandle::join);
+    }
+
+    /// Joins the threads, which have been told to end.
+    ///
+    /// A thread-local's destructor can drop a scheduler on one of its own threads, which cannot wait for itself. If
+    /// that has retired, any other of its roster may be joining it, and those are left to end by themselves.
+    pub(super) fn join_all(&self) {
+        let Threads { running, retired } = mem::take(&mut *self.0.lock().ignore_poison());
+        for thread in running.into_iter().chain(retired) {
+            if RETIRED_FROM.get() != Some(Id::of(self)) && thread.thread().id() != thread::current().id() {
+                let _ = thread.join();
+            }
+        }
+    }
+}
+
+/// Lowers the calling thread's priority for good. The thread of `timer` is running.
+pub(super) fn lower_priority(timer: &Arc<TimerThread>) {
+    STARTER.with(|starter| _ = starter.set((Arc::clone(timer), generation(), keep_helper())));
+    // Where a sandbox refuses, the thread still does its work.
+    let _ = sys::lower_thread_priority();
+}
+
+/// Calls `f` on a thread of ordinary priority, for work that starts a thread or holds a lock that others need.
+fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
+    let starter = STARTER.try_with(|it| it.get().filter(|it| it.1 == generation()).map(|it| Arc::clone(&it.0)));
+    let Ok(Some(timer)) = starter else { return f() };
+    let (mut call, (reply, replies)) = (Some(f), mpsc::channel());
+    let lent = &mut call;
+    let run: Box<dyn FnOnce() + Send + '_> = Box::new(move || _ = reply.send(lent.take().map(|f| f())));
+    // SAFETY: only the lifetime changes, and this function goes on only once the closure has run or been dropped.
+    let run = unsafe { mem::transmute::<Box<dyn FnOnce() + Send + '_>, Box<dyn FnOnce() + Send>>(run) };
+    // The timer refuses after the shutdown, when the caller is a destructor on a thread that is ending.
+    let _ = timer.set(Instant::now(), Alarm::Run(run));
+    replies.recv().unwrap_or_else(|_| call.map(|f| f())).expect("the timer thread has panicked")
 }
 
 /// Ends a child process that is about to go on with its parent's work, or to wait for that.

@@ -1,60 +1,63 @@
-//! Threads that are started on demand up to a cap, and end when they have been idle for a second.
+//! Threads that are started on demand, and end when they have been idle for a second.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex};
 
-use super::{Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
+use super::{Call, Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
 use crate::base::IgnorePoison;
-use crate::base::tuning::KEEP_ALIVE;
-
+use crate::base::tuning::{KEEP_ALIVE, MOST_SPARE_THREADS};
+use crate::context::unwind::{self, Payload};
+use crate::runtime::Config;
 use crate::sys::fork::generation;
+use crate::wait::{Reason, Wait};
 
-/// Something for a pooled thread to do. Neither method may unwind.
-pub(in crate::runtime) trait Work: Send + Sync {
-    fn run(&self);
+/// A call may wait for a task that makes another. With threads of its own for each level of that, a full pool cannot
+/// wait for itself. Deeper calls share the last.
+const LEVELS: usize = 8;
 
-    /// Called once the thread counts as free again, so that whoever this wakes can reuse it.
-    fn end(&self) {}
+/// What a pooled thread is for. Each has its own threads and its own cap, so that none queues behind another.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// The closures of `blocking`, by how many such calls have led to them.
+    Blocking(usize),
+    /// The hooks of `on_cancel`, which may be all that can end those calls.
+    Hook(usize),
+    /// Work that is too long for the timer thread, or runs user code: a sweep, or the report of a stall.
+    Spare,
+    /// Running tasks that need an entered thread, for a waiter that cannot be one.
+    Standby,
 }
 
-impl<F: Fn() + Send + Sync> Work for F {
-    fn run(&self) {
-        self();
-    }
-}
+/// It does not unwind. It calls its argument before it wakes anybody, who can then reuse the thread.
+type Work = Box<dyn FnOnce(&dyn Fn()) + Send>;
 
-#[derive(Clone)]
-pub(in crate::runtime) struct PoolSettings {
-    pub(in crate::runtime) spec: ThreadSpec,
-    pub(in crate::runtime) timer: Arc<TimerThread>,
-    pub(in crate::runtime) max_threads: usize,
+pub(crate) struct ThreadPool {
+    spec: ThreadSpec,
+    timer: Arc<TimerThread>,
+    max_blocking_threads: usize,
     /// The default scheduler never shuts down, so nobody would join its threads.
-    pub(in crate::runtime) is_permanent: bool,
+    is_permanent: bool,
+    sections: [Section; 2 * LEVELS + 2],
+    /// How many `blocking` calls and hooks are being waited for.
+    awaited: AtomicUsize,
 }
 
-/// What to do with work for which no thread is free and none can be started.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::runtime) enum WhenFull {
-    /// Queue it, unless the pool has no thread at all.
-    Queue,
-    Refuse,
-}
-
-pub(in crate::runtime) struct ThreadPool {
-    settings: PoolSettings,
-    /// Its own, so that a slow destructor on a thread of another kind keeps none of these from ending.
-    roster: Option<Arc<Roster>>,
+/// The threads for one purpose.
+#[derive(Default)]
+struct Section {
     state: Mutex<State>,
     /// Idle threads sleep on this at once. One that spun or yielded first would queue for a core behind the workers,
     /// and its work with it.
     has_news: Condvar,
+    /// Its own, so that a slow destructor on a thread for another purpose keeps none of these from ending.
+    roster: Roster,
 }
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Arc<dyn Work>>,
+    queue: VecDeque<Work>,
     is_closed: bool,
     /// How much work is queued or running.
     outstanding: usize,
@@ -62,78 +65,122 @@ struct State {
 }
 
 impl ThreadPool {
-    pub(in crate::runtime) fn new(settings: PoolSettings) -> Arc<ThreadPool> {
-        let roster = (!settings.is_permanent).then(Arc::default);
-        Arc::new(ThreadPool { settings, roster, state: Mutex::default(), has_news: Condvar::new() })
+    pub(in crate::runtime) fn new(spec: ThreadSpec, timer: Arc<TimerThread>, config: &Config) -> Arc<ThreadPool> {
+        let (max_blocking_threads, is_permanent) = (config.max_blocking_threads.unwrap_or(512), config.is_permanent);
+        let (sections, awaited) = Default::default();
+        Arc::new(ThreadPool { spec, timer, max_blocking_threads, is_permanent, sections, awaited })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().ignore_poison()
+    /// Work that wakes nobody.
+    pub(crate) fn work(f: impl FnOnce() + Send + 'static) -> Work {
+        Box::new(|free| {
+            f();
+            free();
+        })
     }
 
-    /// An error means that `work` will never run.
-    pub(in crate::runtime) fn execute(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
-        // This may start a thread under the pool's lock, which is just when a low thread would be preempted.
-        at_ordinary_priority(|| self.enqueue(work, when_full))
-    }
-
-    fn enqueue(self: &Arc<Self>, work: Arc<dyn Work>, when_full: WhenFull) -> io::Result<()> {
-        let mut state = self.state();
-        if state.is_closed {
-            return Err(io::Error::other("the scheduler has shut down"));
-        }
-        if state.outstanding >= state.serving
-            && let Err(error) = self.add_thread(&mut state)
-            && (state.serving == 0 || when_full == WhenFull::Refuse)
-        {
-            return Err(error);
-        }
-        state.outstanding += 1;
-        state.queue.push_back(work);
-        drop(state);
-        self.has_news.notify_one();
-        Ok(())
-    }
-
-    fn add_thread(self: &Arc<Self>, state: &mut State) -> io::Result<()> {
-        let (pool, settings) = (Arc::clone(self), &self.settings);
-        if state.serving == settings.max_threads {
-            return Err(io::ErrorKind::QuotaExceeded.into());
-        }
-        // The pool may go on to take every thread that the system allows.
-        let _ = settings.timer.start();
-        match &self.roster {
-            Some(roster) => roster.start(&settings.spec, move || pool.serve())?,
-            None => drop(settings.spec.spawn(move || pool.serve())?),
-        }
-        state.serving += 1;
-        Ok(())
-    }
-
-    fn serve(&self) {
-        let started_in = generation();
-        loop {
-            let is_quiet = |state: &mut State| state.queue.is_empty() && !state.is_closed;
-            let (mut state, _) = self.has_news.wait_timeout_while(self.state(), KEEP_ALIVE, is_quiet).ignore_poison();
-            match state.queue.pop_front() {
-                Some(work) => {
-                    drop(state);
-                    work.run();
-                    if generation() != started_in {
-                        abort_child();
-                    }
-                    self.state().outstanding -= 1;
-                    work.end();
-                }
-                None => return state.serving -= 1,
+    /// Queues `work`, and starts a thread for it if none is free. An error means that it will never run.
+    pub(crate) fn execute(self: &Arc<Self>, purpose: Purpose, work: Work) -> io::Result<()> {
+        let (index, name, cap) = match purpose {
+            Purpose::Blocking(level) => (level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
+            Purpose::Hook(level) => (LEVELS + level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
+            Purpose::Spare => (2 * LEVELS, "spare", MOST_SPARE_THREADS),
+            Purpose::Standby => (2 * LEVELS + 1, "drain", usize::MAX),
+        };
+        // This may start a thread under the lock, which is just when a thread of low priority would be preempted.
+        at_ordinary_priority(|| {
+            let mut state = self.sections[index].state.lock().ignore_poison();
+            if state.is_closed {
+                return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the scheduler has shut down"));
             }
-        }
+            if state.outstanding >= state.serving && state.serving < cap {
+                match self.add_thread(index, name) {
+                    Ok(()) => state.serving += 1,
+                    Err(error) if state.serving == 0 => return Err(error),
+                    Err(_) => {}
+                }
+            }
+            state.outstanding += 1;
+            state.queue.push_back(work);
+            drop(state);
+            self.sections[index].has_news.notify_one();
+            Ok(())
+        })
+    }
+
+    fn add_thread(self: &Arc<Self>, index: usize, name: &str) -> io::Result<()> {
+        // The pool may go on to take every thread that the system allows.
+        let _ = self.timer.start();
+        let pool = Arc::clone(self);
+        let spawn = |_| self.spec.named(name).spawn(move || pool.sections[index].serve());
+        if self.is_permanent { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
+    }
+
+    /// Queues the hook of an `on_cancel`. A main task may outlast the pool, so the hook may get a thread of its own
+    /// instead. An error means that the system has refused a thread, and that the hook has not been started.
+    pub(crate) fn start_hook(self: &Arc<Self>, level: usize, call: &Arc<Call>) -> io::Result<()> {
+        let (pooled, alone) = (Arc::clone(call), Arc::clone(call));
+        self.execute(Purpose::Hook(level), Box::new(move |free| pooled.run(free)))
+            .or_else(|_| self.spec.named("blocking").spawn(move || alone.run(|| ())).map(drop))
+    }
+
+    /// Waits until a call is over, and never unwinds. If `wait` is cut short before that has begun, it never will.
+    pub(crate) fn wait_for(&self, call: &Call, wait: &Wait<'_>) {
+        let count = usize::from(wait.reason == Reason::Blocking);
+        self.awaited.fetch_add(count, Relaxed);
+        call.wait(wait);
+        self.awaited.fetch_sub(count, Relaxed);
+    }
+
+    /// Calls `f` on a pooled thread, and waits for it. Gives `None`, with `f` not called, if `wait` is cut short before
+    /// a thread is free.
+    pub(crate) fn call<R: Send>(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        wait: &Wait<'_>,
+        f: impl FnOnce() -> R + Send,
+    ) -> io::Result<Option<Result<R, Payload>>> {
+        let (mut f, mut result) = (Some(f), None);
+        let mut run = || result = f.take().map(unwind::catch);
+        // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
+        let call = unsafe { Call::new(&mut run) };
+        let pooled = Arc::clone(&call);
+        self.execute(purpose, Box::new(move |free| pooled.run(free)))?;
+        self.wait_for(&call, wait);
+        Ok(result)
+    }
+
+    pub(in crate::runtime) fn is_awaited(&self) -> bool {
+        self.awaited.load(Relaxed) != 0
     }
 
     /// Refuses further work, and ends and joins every thread.
     pub(in crate::runtime) fn close(&self) {
-        self.state().is_closed = true;
-        self.has_news.notify_all();
-        self.roster.iter().for_each(|roster| roster.join_all());
+        for section in &self.sections {
+            let mut state = section.state.lock().ignore_poison();
+            state.is_closed = true;
+            if state.serving > 0 {
+                section.has_news.notify_all();
+            }
+            drop(state);
+            section.roster.join_all();
+        }
+    }
+}
+
+impl Section {
+    fn serve(&self) {
+        let (started_in, lock) = (generation(), || self.state.lock().ignore_poison());
+        loop {
+            let is_quiet = |state: &mut State| state.queue.is_empty() && !state.is_closed;
+            let (mut state, _) = self.has_news.wait_timeout_while(lock(), KEEP_ALIVE, is_quiet).ignore_poison();
+            let Some(work) = state.queue.pop_front() else {
+                state.serving -= 1;
+                break;
+            };
+            drop(state);
+            work(&|| if generation() == started_in { lock().outstanding -= 1 } else { abort_child() });
+        }
+        self.roster.retire();
     }
 }

@@ -1,145 +1,177 @@
 //! How a thread begins and ends its time as a worker.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{io, ptr};
 
-use super::stack_trim::StackTrimmer;
-use super::{CURRENT, Fiber, Ticks, Worker};
-use crate::base::{Defer, PerPriority, fatal};
-use crate::context::{self, Priority};
+use super::tasks::{CURRENT, offer_turn};
+use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
+use crate::base::{Defer, PerPriority, Priority, fatal};
 use crate::fiber::raw;
-use crate::runtime::Runtime;
-use crate::runtime::idle::{Sleepers, SpinBudget};
-use crate::runtime::inspect::RegistryOwner;
-use crate::runtime::lifecycle::{Config, Role, WorkerShared};
-use crate::runtime::memory::WorkerStacks;
-use crate::runtime::queue::{
-    FinishedChildren, ForkList, GuestKind, JobRef, LocalQueues, QueueOwner, SharedQueues, Turns,
-};
-use crate::runtime::simulate::SimulatedQueues;
-use crate::runtime::threads::LowPriority;
-use crate::runtime::time::{TimeSlice, WorkerTimers};
-use crate::sys::CpuClock;
-use crate::wait::{self, LocalScheduler};
-use crate::wake::ReadyQueue;
-
-/// The parts of a worker that other threads must know of before it starts.
-pub(in crate::runtime) struct WorkerParts {
-    pub(in crate::runtime) shared: Arc<WorkerShared>,
-    pub(in crate::runtime) queues: QueueOwner,
-    registry: RegistryOwner,
-}
-
-impl WorkerParts {
-    pub(in crate::runtime) fn new(config: &Config, role: Role) -> WorkerParts {
-        let (queues, registry) = (QueueOwner::new(), RegistryOwner::new(config.observer.is_some()));
-        WorkerParts { shared: WorkerShared::new(role, &queues, &registry), queues, registry }
-    }
-}
+use crate::runtime::workers::WorkerParts;
+use crate::runtime::{ForkList, GuestKind, JobRef, Role, Runtime};
+use crate::runtime::{local_queues::Access, shared_queues::SharedQueues, threads::lower_priority};
+use crate::wait::{self, LocalScheduler, Reason};
+use crate::{context, sys::CpuClock, wake::ReadyQueue};
 
 impl Worker {
-    fn new(runtime: &Runtime, parts: WorkerParts, shared_queues: &Arc<SharedQueues>) -> Worker {
-        let role = parts.shared.role;
-        let shares_work = match role {
-            Role::Pool(_) | Role::Background | Role::Spare => true,
-            Role::Guest => runtime.workers.len() == 0,
-            Role::Dedicated { .. } => false,
-        };
-        let keeps = PerPriority::from_fn(|priority| match role {
-            Role::Pool(_) | Role::Guest => priority != Priority::Low || runtime.background.is_none(),
-            Role::Background => priority == Priority::Low,
-            Role::Spare | Role::Dedicated { .. } => false,
-        });
-        let is_low = matches!(role, Role::Background | Role::Dedicated { is_low: true });
-        let WorkerParts { shared, queues, registry } = parts;
-        let (mailbox, counters) = (Arc::clone(&shared.mailbox), Arc::clone(&shared.counters));
+    fn new(runtime: &Runtime, parts: WorkerParts, queues: Arc<SharedQueues>) -> Worker {
+        let WorkerParts { shared, deques, forks, registry } = parts;
+        let (role, is_simulated) = (shared.role, runtime.is_simulated());
+        let has_deque =
+            if role == Role::Guest { runtime.workers.len() == 0 } else { !matches!(role, Role::Dedicated { .. }) };
+        let has_thieves = queues.workers.len() != 1 && !is_simulated;
+        let access = Access { has_deque, has_thieves, takes_batches: runtime.stacks.limit.is_none() };
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
-        let ready = ReadyQueue::new(Arc::clone(&mailbox));
+        let ready = ReadyQueue::new(Arc::clone(&shared.mailbox));
+        let (retired_when_reported, awaiting_once, has_started_partner, thread_fiber) = Default::default();
+        let (running, leaving, simulated, backtrace) = Default::default();
         Worker {
-            is_instrumented: runtime.observer().is_some() || runtime.is_simulated(),
-            scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone())
-                .with_turns(super::tasks::offer_turn),
-            queues: LocalQueues::new(queues, Arc::clone(shared_queues), shares_work, !runtime.stacks.is_limited())
-                .without_thieves_if(runtime.is_simulated()),
-            ticks: Ticks::new(runtime.is_simulated()),
-            turns: Turns::new(now),
-            finished_children: FinishedChildren::default(),
-            retired_when_reported: Cell::new(0),
-            awaiting_once: Cell::new(0),
-            has_started_partner: Cell::new(false),
-            timers: WorkerTimers::new(Arc::clone(&counters)),
-            slice: TimeSlice::new(Arc::clone(&runtime.timer), mailbox, now),
-            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), Arc::clone(&counters), is_low),
-            stack_trimmer: StackTrimmer::default(),
-            spin_budget: SpinBudget::new(Instant::now()),
-            thread_fiber: Fiber::default(),
-            running: Cell::new(ptr::null()),
-            leaving: Cell::new(ptr::null()),
-            simulated: SimulatedQueues::default(),
-            deadlock: RefCell::default(),
-            #[cfg(feature = "backtrace")]
-            backtrace_exchange: Default::default(),
             runtime: runtime.handle().0,
+            keeps: PerPriority::from_fn(|priority| match role {
+                Role::Pool(_) | Role::Guest => priority != Priority::Low || runtime.background.is_none(),
+                _ => priority == Priority::Low && role == Role::Background,
+            }),
+            is_instrumented: runtime.config.observer.is_some() || is_simulated,
+            scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone()).with_turns(offer_turn),
+            queues: LocalQueues::new((Arc::clone(&shared), deques, forks), queues, access),
+            until_tick: Cell::new(if is_simulated { 1 } else { crate::base::tuning::DISPATCHES_PER_TICK }),
+            turns: Turns::new(now),
+            timers: Timers::new(Arc::clone(&shared), Arc::clone(&runtime.timer), now),
+            slice_end: Cell::new(now),
+            spin_budget: SpinBudget::new(Instant::now()),
+            stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), role.is_low()),
+            untrimmed: (Default::default(), Cell::new(now)),
+            retired_when_reported,
+            awaiting_once,
+            has_started_partner,
+            thread_fiber,
+            running,
+            leaving,
+            simulated,
+            backtrace,
             shared,
-            counters,
-            role,
-            keeps,
             registry,
         }
     }
 
-    /// Lowers the priority of this worker's thread for good.
-    pub(in crate::runtime) fn lower_priority(&self, low_priority: LowPriority) {
-        self.shared.mailbox.note_low_priority();
-        low_priority.apply();
+    /// The whole service of one of the scheduler's own workers.
+    pub(in crate::runtime) fn serve_until_stop(runtime: &Runtime, parts: WorkerParts) {
+        let queues = runtime.background.as_ref().filter(|_| parts.shared.role == Role::Background);
+        // SAFETY: the service ends with this call.
+        let service = unsafe { Service::begin(runtime, parts, Arc::clone(queues.unwrap_or(&runtime.queues)), None) };
+        service.run(|_| _ = runtime.is_stopping.wait_until_set(&wait::Wait::uncancellable(Reason::Shutdown)));
     }
-}
 
-/// What came of a thread's time as a worker.
-pub(crate) struct ServeResult<R> {
-    pub(crate) result: R,
-    /// The report, if a simulation deadlocked.
-    pub(crate) deadlock: Option<String>,
+    /// Makes the calling thread a guest while `body` runs, and then until all that has started on it has ended. Also
+    /// gives the report, if a simulation deadlocked.
+    pub(crate) fn serve_as_guest<R>(
+        runtime: &Runtime,
+        kind: GuestKind,
+        body: impl FnOnce(&Worker) -> R,
+    ) -> io::Result<(R, Option<String>)> {
+        // SAFETY: the service ends with this call.
+        Ok(unsafe { Service::as_guest(runtime, kind) }?.run(body))
+    }
+
+    /// Runs `jobs` on a new thread of the scheduler's, as a worker that has no share in any other's.
+    pub(in crate::runtime) fn serve_alone(runtime: &Runtime, role: Role, jobs: Vec<JobRef>) {
+        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
+        // no report.
+        let (_, parts) = (raw::prepare_thread(), WorkerParts::new(role, runtime.config.observer.is_some()));
+        // A spare thread starts the next job when one waits, if it can get a stack.
+        let run = |worker: &Worker, job| match worker.stacks.reserve_for(|| (role == Role::Spare).then_some(())) {
+            Some(()) => worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job)),
+            None => worker.run_job(job),
+        };
+        runtime.run_own_thread(|| {
+            // SAFETY: the service ends with this call.
+            let service = unsafe { Service::begin(runtime, parts, Arc::default(), Some(GuestKind::Standby)) };
+            service.run(|worker| jobs.into_iter().for_each(|job| run(worker, job)));
+        });
+    }
+
+    /// For the thread that has called `fork`, in the child: stops being a worker.
+    pub(in crate::runtime) fn leave_to_parent(&self) {
+        // SAFETY: the child must exit or exec before it goes back to any wait or `join` of its parent's.
+        unsafe { Worker::set_current(None) };
+        // The code around the running task still has this worker at hand, and would go on to the parent's jobs.
+        self.until_tick.set(1);
+    }
+
+    /// # Safety
+    /// The worker stays where it is until another call replaces it, and none of its fibers runs afterwards.
+    unsafe fn set_current(worker: Option<&Worker>) {
+        CURRENT.set(worker.map_or(ptr::null(), ptr::from_ref));
+        // SAFETY: both are parts of the worker, which is all that its `suspend` needs.
+        unsafe {
+            LocalScheduler::set_current(worker.map(|worker| &worker.scheduler));
+            ForkList::set_current(
+                worker.filter(|_| !context::is_isolated()).map_or(ptr::null(), |it| it.queues.fork_list()),
+            );
+        }
+    }
 }
 
 /// Keeps the calling thread a worker. Dropping it waits until all that has started on the thread has ended.
 ///
 /// The worker is on the heap, since a leak checker does not search the thread's stack while a fiber is running.
-struct Service(Rc<Worker>);
+pub(in crate::runtime) struct Service(Rc<Worker>);
 
 impl Service {
     /// # Safety
     /// The result is dropped on the stack that this is called on, outside any wait or `join` that began in between.
-    unsafe fn begin(runtime: &Runtime, parts: WorkerParts, queues: &Arc<SharedQueues>) -> Service {
+    pub(in crate::runtime) unsafe fn as_guest(runtime: &Runtime, kind: GuestKind) -> io::Result<Service> {
+        let parts = raw::prepare_thread().map(|()| WorkerParts::new(Role::Guest, runtime.config.observer.is_some()))?;
+        // SAFETY: the caller's contract.
+        Ok(unsafe { Service::begin(runtime, parts, Arc::clone(&runtime.queues), Some(kind)) })
+    }
+
+    /// A thread that has a `kind` joins the `queues` only for a time.
+    ///
+    /// # Safety
+    /// As for [`Service::as_guest`].
+    unsafe fn begin(
+        runtime: &Runtime,
+        parts: WorkerParts,
+        queues: Arc<SharedQueues>,
+        kind: Option<GuestKind>,
+    ) -> Service {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
         let worker = Rc::new(Worker::new(runtime, parts, queues));
-        if !matches!(worker.role, Role::Pool(_)) {
-            runtime.cancel_roots.add_guest(Arc::clone(&worker.shared));
+        let own = &worker.shared;
+        if worker.index().is_none() {
+            runtime.cancel_roots.add_guest(Arc::clone(own));
         }
-        worker.shared.cpu_clock.get_or_init(CpuClock::of_this_thread);
-        worker.shared.mailbox.set_idle(false);
+        own.cpu_clock.get_or_init(CpuClock::of_this_thread);
+        own.mailbox.set_idle(false);
         // A worker of the scheduler's own has nothing to run yet.
-        if !matches!(worker.role, Role::Pool(_) | Role::Background) {
+        if kind.is_some() {
+            worker.queues.shared.list_guest(own, kind);
             runtime.watch_for_stalls();
         }
+        if own.role.is_low() {
+            own.mailbox.note_low_priority();
+            lower_priority(&runtime.timer);
+        }
+        worker.running.set(&worker.thread_fiber);
         // SAFETY: the worker stays where it is, and is current, until `drop` has waited for its last fiber.
         unsafe {
             Worker::set_current(Some(&worker));
-            worker.adopt_thread_stack();
+            worker.registry.insert(&worker.thread_fiber.entry);
         }
         Service(worker)
     }
 
-    /// The process aborts if `body` unwinds.
-    fn run<R>(&self, body: impl FnOnce(&Worker) -> R) -> ServeResult<R> {
+    /// Also gives the report, if a simulation deadlocked. The process aborts if `body` unwinds.
+    fn run<R>(self, body: impl FnOnce(&Worker) -> R) -> (R, Option<String>) {
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         let result = body(&self.0);
         std::mem::forget(abort_on_unwind);
         self.0.wait_for_last_fiber();
-        ServeResult { result, deadlock: self.0.deadlock.take() }
+        (result, self.0.simulated.deadlock.take())
     }
 }
 
@@ -149,110 +181,16 @@ impl Drop for Service {
         worker.wait_for_last_fiber();
         // SAFETY: no fiber is left, and the thread's own stack is in no wait or `join` of this worker's.
         unsafe {
-            worker.release_thread_stack();
+            worker.registry.remove(&worker.thread_fiber.entry);
             Worker::set_current(None);
         }
-        worker.queues.note_no_forks();
+        worker.timers.withdraw_alarm();
         worker.simulated.put_back((worker.ready(), &worker.queues));
-        worker.queues.give_up_jobs();
-        if !matches!(worker.role, Role::Pool(_)) {
-            worker.runtime.workers.remove_guest(&worker.shared);
-            worker.runtime.trim_later();
-        }
-    }
-}
-
-/// As [`Service`], for a thread that joins a set of queues only for a time.
-pub(in crate::runtime) struct Guest {
-    // These two are dropped in this order.
-    service: Service,
-    _leave: Defer<Box<dyn FnMut()>>,
-}
-
-impl Guest {
-    /// # Safety
-    /// As for [`Service::begin`].
-    pub(in crate::runtime) unsafe fn arrive(runtime: &Runtime, kind: GuestKind) -> io::Result<Guest> {
-        raw::prepare_thread()?;
-        // SAFETY: the caller's contract.
-        Ok(unsafe { Guest::visit(runtime, Arc::clone(&runtime.queues), Role::Guest, kind) })
-    }
-
-    /// # Safety
-    /// As for [`Service::begin`].
-    unsafe fn visit(runtime: &Runtime, queues: Arc<SharedQueues>, role: Role, kind: GuestKind) -> Guest {
-        let parts = WorkerParts::new(&runtime.config, role);
-        let handle = Arc::clone(parts.queues.handle());
-        queues.add_guest(Arc::clone(&handle), kind);
-        // SAFETY: the caller's contract.
-        let service = unsafe { Service::begin(runtime, parts, &queues) };
-        Guest { service, _leave: Defer(Box::new(move || queues.remove_guest(&handle, kind))) }
-    }
-}
-
-impl Worker {
-    /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended.
-    ///
-    /// The process aborts if `body` unwinds.
-    pub(in crate::runtime) fn serve<R>(
-        runtime: &Runtime,
-        parts: WorkerParts,
-        queues: &Arc<SharedQueues>,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> ServeResult<R> {
-        // SAFETY: the service ends with this call.
-        unsafe { Service::begin(runtime, parts, queues) }.run(body)
-    }
-
-    /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
-    pub(crate) fn serve_as_guest<R>(
-        runtime: &Runtime,
-        kind: GuestKind,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> io::Result<ServeResult<R>> {
-        // SAFETY: the guest leaves with this call.
-        Ok(unsafe { Guest::arrive(runtime, kind) }?.service.run(body))
-    }
-
-    /// As [`Worker::serve`], for a thread that has no share in any other's jobs.
-    pub(in crate::runtime) fn serve_alone(runtime: &Runtime, role: Role, body: impl FnOnce(&Worker)) {
-        // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
-        // no report.
-        let _ = raw::prepare_thread();
-        let queues = Arc::new(SharedQueues::new([], Sleepers::new()));
-        runtime.run_own_thread(|| {
-            // SAFETY: the guest leaves with this call.
-            _ = unsafe { Guest::visit(runtime, queues, role, GuestKind::Standby) }.service.run(body)
-        });
-    }
-
-    /// Runs `job` on the calling thread's own stack, as a worker that takes only what is pinned to it.
-    pub(in crate::runtime) fn serve_as_dedicated(runtime: &Runtime, job: JobRef, low_priority: Option<LowPriority>) {
-        Worker::serve_alone(runtime, Role::Dedicated { is_low: low_priority.is_some() }, |worker| {
-            if let Some(low_priority) = low_priority {
-                worker.lower_priority(low_priority);
-            }
-            worker.run_to_end(job);
-        });
-    }
-
-    /// For the thread that has called `fork`, in the child: stops being a worker.
-    pub(in crate::runtime) fn leave_to_parent(&self) {
-        // SAFETY: the child must exit or exec before it goes back to any wait or `join` of its parent's.
-        unsafe { Worker::set_current(None) };
-        // The code around the running task still has this worker at hand, and would go on to the parent's jobs.
-        self.ticks.make_due();
-    }
-
-    /// # Safety
-    /// The worker stays where it is until another call replaces it, and none of its fibers runs afterwards.
-    unsafe fn set_current(worker: Option<&Worker>) {
-        CURRENT.set(worker.map_or(std::ptr::null(), std::ptr::from_ref));
-        let forks = worker.filter(|_| !context::is_isolated()).map_or(std::ptr::null(), |it| it.queues.fork_list());
-        // SAFETY: both are parts of the worker, which is all that its `suspend` needs.
-        unsafe {
-            LocalScheduler::set_current(worker.map(|worker| &worker.scheduler));
-            ForkList::replace_current(forks);
+        worker.queues.leave();
+        if worker.index().is_none() {
+            worker.runtime.workers.remove(&worker.shared);
+            worker.stacks.cache.shrink_to(0);
+            worker.runtime.trim_stacks_later();
         }
     }
 }

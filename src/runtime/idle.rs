@@ -1,0 +1,214 @@
+//! Putting idle workers to sleep without losing work.
+//!
+//! An idle worker is *searching* or *sleeping*. Whoever queues a job wakes one sleeper, unless somebody is searching
+//! already. That leaves the searchers a duty, which each passes on:
+//!
+//! - One that goes to sleep changes the counts, fences, and looks at every queue once more.
+//! - The last one to find work changes the counts, fences, and wakes a sleeper if any work is left.
+//!
+//! The producer queues, fences, and reads the counts. Of its fence and theirs one comes first, so either it sees that
+//! nobody is searching, or they see its job. Model: `models::sleepers`.
+//!
+//! That alone would wake a pool one worker after another. So a worker that was woken and has found a job also wakes a
+//! few more, whoever is searching (`wake_another`). No job relies on those wakes.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::base::SpinLock;
+use crate::base::tuning::{FREE_SEARCH, MOST_SAVED_SEARCH};
+use crate::shim::Arc;
+use crate::shim::atomic::Ordering::{Relaxed, SeqCst};
+use crate::shim::atomic::{AtomicBool, AtomicUsize, fence};
+use crate::wake::Mailbox;
+
+const SEARCHING: usize = 1;
+const SLEEPING: usize = 1 << (usize::BITS / 2);
+
+/// One worker's place among the sleepers.
+pub(crate) struct SleepSlot {
+    mailbox: Arc<Mailbox>,
+    /// Whether this is in the list. Written under the list's lock.
+    is_listed: AtomicBool,
+}
+
+impl SleepSlot {
+    pub(crate) fn new(mailbox: Arc<Mailbox>) -> Arc<SleepSlot> {
+        Arc::new(SleepSlot { mailbox, is_listed: AtomicBool::new(false) })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Sleepers {
+    counts: AtomicUsize,
+    /// The last is woken first. It has the least load, so it may start any job, and among equals the warmest caches.
+    slots: SpinLock<Vec<(u32, Arc<SleepSlot>)>>,
+}
+
+impl Sleepers {
+    /// Sees to it that somebody will look at a job that has just been queued.
+    #[inline(always)]
+    pub(crate) fn notify(&self) {
+        self.notify_with(|| ());
+    }
+
+    /// As [`Sleepers::notify`]. `publish` is called after the fence, and must fence again after anything that it
+    /// writes.
+    #[inline(always)]
+    pub(crate) fn notify_with(&self, publish: impl FnOnce()) {
+        fence(SeqCst);
+        publish();
+        if self.nobody_is_looking() {
+            self.wake_one();
+        }
+    }
+
+    #[inline(always)]
+    fn nobody_is_looking(&self) -> bool {
+        let counts = self.counts.load(Relaxed);
+        counts != 0 && counts.is_multiple_of(SLEEPING)
+    }
+
+    #[cold]
+    fn wake_one(&self) {
+        self.wake_if(|| self.nobody_is_looking());
+    }
+
+    fn wake_if(&self, is_needed: impl FnOnce() -> bool) -> bool {
+        let mut slots = self.slots.lock();
+        let Some((_, slot)) = slots.pop_if(|_| is_needed()) else { return false };
+        self.turn_into_searcher(&slot);
+        drop(slots);
+        slot.mailbox.unpark();
+        true
+    }
+
+    /// Turns a sleeper, just taken off the list, into a searcher.
+    fn turn_into_searcher(&self, slot: &SleepSlot) {
+        slot.is_listed.store(false, Relaxed);
+        self.counts.fetch_sub(SLEEPING - SEARCHING, SeqCst);
+    }
+
+    /// Wakes a sleeper even if others are searching, for work that is spreading. False if none was asleep.
+    pub(crate) fn wake_another(&self) -> bool {
+        self.sleeping() > 0 && self.wake_if(|| true)
+    }
+
+    pub(crate) fn sleeping(&self) -> usize {
+        self.counts.load(Relaxed) / SLEEPING
+    }
+
+    /// How many workers are searching or sleeping.
+    pub(crate) fn idle(&self) -> usize {
+        let counts = self.counts.load(Relaxed);
+        counts / SLEEPING + counts % SLEEPING
+    }
+
+    pub(crate) fn start_search(&self) {
+        self.counts.fetch_add(SEARCHING, SeqCst);
+    }
+
+    pub(crate) fn stop_search(&self, work_is_left: impl FnOnce() -> bool) {
+        self.counts.fetch_sub(SEARCHING, SeqCst);
+        fence(SeqCst);
+        if self.nobody_is_looking() && work_is_left() {
+            self.wake_one();
+        }
+    }
+
+    /// Lets a searcher sleep, unless `has_work`. It is a searcher again when this returns. Its `load` is how many
+    /// long-lived tasks it has.
+    pub(crate) fn sleep(&self, slot: &Arc<SleepSlot>, load: u32, until: Option<Instant>, has_work: impl Fn() -> bool) {
+        let mut slots = self.slots.lock();
+        let place = slots.partition_point(|&(other, _)| other >= load);
+        slots.insert(place, (load, Arc::clone(slot)));
+        slot.is_listed.store(true, Relaxed);
+        self.counts.fetch_add(SLEEPING - SEARCHING, SeqCst);
+        drop(slots);
+        fence(SeqCst);
+
+        slot.mailbox.sleep(until, || !slot.is_listed.load(Relaxed) || has_work());
+
+        let mut slots = self.slots.lock();
+        if slot.is_listed.load(Relaxed) {
+            slots.retain(|(_, other)| !Arc::ptr_eq(other, slot));
+            self.turn_into_searcher(slot);
+        }
+    }
+}
+
+/// How long an idle worker searches before it sleeps.
+///
+/// A search that is about as short as a sleep's system calls is free. Any more has to be earned by working, so a light
+/// load costs little, and workers that have shared a loop are still awake for the next. A worker that is alone saves up
+/// for a whole search: its work comes from another thread, which may first have to wake. And while most of a pool
+/// is busy, a whole search is free, since those that were asleep at the next broadcast would be late for the one after.
+pub(super) struct SpinBudget {
+    saved: Cell<Duration>,
+    busy_since: Cell<Instant>,
+}
+
+impl SpinBudget {
+    pub(super) fn new(now: Instant) -> SpinBudget {
+        SpinBudget { saved: Cell::default(), busy_since: Cell::new(now) }
+    }
+
+    /// Adds a quarter of the time for which the worker has been busy.
+    pub(super) fn note_idle(&self, now: Instant) {
+        self.saved.set(MOST_SAVED_SEARCH.min(self.saved.get() + (now - self.busy_since.get()) / 4));
+    }
+
+    pub(super) fn note_busy(&self, now: Instant) {
+        self.busy_since.set(now);
+    }
+
+    /// How long to search, given how many other workers are `busy` and how many are `sleeping`.
+    pub(super) fn allowance(&self, busy: usize, sleeping: usize) -> Duration {
+        let saved = if busy > sleeping.max(1) { MOST_SAVED_SEARCH } else { self.saved.get() };
+        FREE_SEARCH + if busy > 0 || saved == MOST_SAVED_SEARCH { saved } else { Duration::ZERO }
+    }
+
+    pub(super) fn spend(&self, searched: Duration) {
+        self.saved.set(self.saved.get().saturating_sub(searched.saturating_sub(FREE_SEARCH)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of its time that a worker searches, if it works for 10 µs after each gap.
+    fn share_searching(gap: Duration, others_are_busy: bool) -> f64 {
+        let (start, mut searched) = (Instant::now(), Duration::ZERO);
+        let (budget, mut now) = (SpinBudget::new(start), start);
+        for _ in 0..1000 {
+            now += Duration::from_micros(10);
+            budget.note_idle(now);
+            let search = budget.allowance(others_are_busy.into(), 8).min(gap);
+            budget.spend(search);
+            (searched, now) = (searched + search, now + gap);
+            budget.note_busy(now);
+        }
+        searched.div_duration_f64(now - start)
+    }
+
+    #[test]
+    fn a_light_load_earns_little() {
+        assert!([false, true].iter().all(|&others| share_searching(Duration::from_micros(90), others) <= 0.045));
+    }
+
+    #[test]
+    fn short_gaps_are_searched_through() {
+        assert_eq!(share_searching(Duration::from_micros(4), true), 4.0 / 14.0);
+    }
+
+    #[test]
+    fn a_worker_that_is_alone_saves_up_for_a_whole_search() {
+        let start = Instant::now();
+        let budget = SpinBudget::new(start);
+        budget.note_idle(start + 2 * MOST_SAVED_SEARCH);
+        assert_eq!(budget.allowance(0, 0), FREE_SEARCH);
+        budget.note_idle(start + 2 * MOST_SAVED_SEARCH);
+        assert_eq!(budget.allowance(0, 0), FREE_SEARCH + MOST_SAVED_SEARCH);
+    }
+}

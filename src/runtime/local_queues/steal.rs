@@ -1,0 +1,236 @@
+//! Getting jobs and forks from other workers, and letting them have this worker's forks (see `queues::forks`).
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::LocalQueues;
+use crate::base::tuning::{LARGEST_BATCH, LOOKS_FOR_ANSWER, TINY, VICTIMS_PER_ROUND};
+use crate::base::{PRIORITIES, Priority, spin_until};
+use crate::runtime::queues::{ForkList, JobRef, steal_with};
+use crate::runtime::workers::WorkerShared;
+use crate::wait::random_below;
+
+/// What a worker remembers from one search to the next.
+#[derive(Default)]
+pub(super) struct Search {
+    /// The worker that the next search begins with.
+    next_victim: Cell<usize>,
+    /// Whether it steals a task that is alone in its deque, and whether it has left one.
+    takes_lone_tasks: Cell<bool>,
+    has_left_task: Cell<bool>,
+    /// The serials of the last posting that it has seen on the board, and of the last that it has run.
+    posting_seen: Cell<usize>,
+    posting_run: Cell<usize>,
+    /// How many jobs it takes from another queue at a time.
+    pub(super) batch_size: Cell<usize>,
+    /// When it last took jobs, and how many. `None` once their time has been accounted for.
+    pub(super) last_taken: Cell<Option<(Instant, usize)>>,
+}
+
+impl Search {
+    pub(super) fn starting_at(victim: usize) -> Search {
+        Search { next_victim: Cell::new(victim), batch_size: Cell::new(1), ..Search::default() }
+    }
+
+    /// How many jobs to take, for a worker whose own queue has run dry.
+    ///
+    /// One, as a rule, which keeps the order of the shared queue and spreads large jobs. But each visit takes cache lines
+    /// from whoever is filling that queue, which costs both of them far more than a tiny job does. So while its jobs are
+    /// tiny a worker doubles its batch.
+    pub(super) fn next_batch_size(&self, now: impl FnOnce() -> Instant) -> usize {
+        if let Some((at, jobs)) = self.last_taken.take() {
+            let were_tiny = now() - at < TINY * jobs as u32;
+            self.batch_size.update(|size| if were_tiny { LARGEST_BATCH.min(2 * size) } else { 1 });
+        }
+        self.batch_size.get()
+    }
+}
+
+impl LocalQueues {
+    /// Tries up to `limit` of the other threads that could have jobs. The next search begins where this one ends.
+    fn find_in_others<T>(&self, limit: usize, mut find: impl FnMut(&WorkerShared) -> Option<T>) -> Option<T> {
+        if !self.access.has_thieves {
+            return None;
+        }
+        if self.shared.workers.is_empty() {
+            return self.shared.with_guests(|all| {
+                let (before, after) = all.split_at(random_below(all.len()));
+                after.iter().chain(before).filter(|other| !Arc::ptr_eq(other, &self.own)).find_map(|it| find(it))
+            });
+        }
+        let mut tried = 0;
+        let found = self.shared.victims.find_from(self.search.next_victim.get(), |index| {
+            if Some(index) == self.index {
+                return None;
+            }
+            self.search.next_victim.set(index);
+            tried += 1;
+            if tried > limit { Some(None) } else { find(&self.shared.workers[index]).map(Some) }
+        });
+        self.own.counters.steal_attempts.add(tried.min(limit) as i64);
+        found.flatten()
+    }
+
+    pub(super) fn any_other(&self, limit: usize, mut test: impl FnMut(&WorkerShared) -> bool) -> bool {
+        self.find_in_others(limit, |other| test(other).then_some(())).is_some()
+    }
+
+    /// For a searcher that is about to sleep. Spares later searches the workers that have nothing to steal.
+    pub(super) fn forget_empty_victims(&self) {
+        self.shared.victims.retain(|index| {
+            self.own.counters.steal_attempts.add(i64::from(Some(index) != self.index));
+            self.shared.workers[index].may_have_work(&PRIORITIES)
+        });
+    }
+
+    /// Makes the next search begin anywhere, so that no worker's old jobs are overlooked for ever.
+    pub(crate) fn choose_new_victim(&self) {
+        self.search.next_victim.set(random_below(self.shared.workers.len()));
+    }
+
+    /// Runs a `search` that `does` or does not steal a task which is alone in its deque, and says whether it has left
+    /// one. A worker leaves such a task for a moment, since it may be the partner of its spawner.
+    pub(crate) fn taking_lone_tasks<R>(&self, does: bool, search: impl FnOnce() -> R) -> (R, bool) {
+        self.search.takes_lone_tasks.set(does);
+        self.search.has_left_task.set(false);
+        let found = search();
+        self.search.takes_lone_tasks.set(false);
+        (found, self.search.has_left_task.get())
+    }
+
+    pub(super) fn steal_one(&self, priority: Priority, victims: usize) -> Option<JobRef> {
+        let leaves_lone = victims != usize::MAX && !self.search.takes_lone_tasks.get();
+        let job = self.find_in_others(victims, |victim| match victim.stealers[priority].len() {
+            0 => None,
+            1 if leaves_lone && victim.has_lone_task.load(Relaxed) => {
+                self.search.has_left_task.set(true);
+                None
+            }
+            _ => steal_with(|| victim.stealers[priority].steal()),
+        })?;
+        self.own.counters.steals.add(1);
+        Some(job)
+    }
+
+    /// Moves up to `limit` `Normal` jobs into this worker's deque, which is empty. Says whether it found any.
+    pub(super) fn fetch_batch(&self, limit: usize, may_steal: bool) -> bool {
+        let (injector, own) = (&self.shared.injectors[Priority::Normal], &self.deques[Priority::Normal]);
+        let steal = |victim: &WorkerShared| {
+            let stealer = &victim.stealers[Priority::Normal];
+            let has_stolen = stealer.len() > usize::from(victim.has_lone_task.load(Relaxed))
+                && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success());
+            self.own.counters.steals.add(own.len() as i64);
+            has_stolen
+        };
+        (!injector.is_empty() && own.fill(|own| injector.steal_batch_with_limit(own, limit).is_success()))
+            || (may_steal && self.any_other(VICTIMS_PER_ROUND, steal))
+    }
+
+    /// How many jobs another searcher would find in the injector, on the board and in this worker's deque.
+    fn count_near_jobs(&self) -> usize {
+        let count = |priority| self.shared.injectors[priority].len() + self.deques[priority].len();
+        self.shared.priorities().map(count).sum::<usize>() + self.shared.board.places()
+    }
+
+    /// About how many jobs other searchers would find, counted no further than `enough`.
+    pub(super) fn count_jobs_for_others(&self, enough: usize) -> usize {
+        let mut jobs = self.count_near_jobs();
+        self.any_other(if jobs < enough { VICTIMS_PER_ROUND } else { 0 }, |other| {
+            jobs += self.shared.priorities().map(|it| other.stealers[it].len()).sum::<usize>();
+            jobs >= enough
+        });
+        jobs
+    }
+
+    /// Whether another searcher might find something to do.
+    pub(super) fn may_have_work_for_others(&self) -> bool {
+        let priorities: &[_] = if self.shared.uses_priorities() { &PRIORITIES } else { &[Priority::Normal] };
+        let is_near = self.count_near_jobs() > 0 || self.shared.has_deferred_jobs();
+        is_near || self.any_other(usize::MAX, |other| other.may_have_work(priorities))
+    }
+
+    /// The serial of the job on the board, if it has a place and this worker has not run it.
+    pub(super) fn new_posting(&self) -> Option<usize> {
+        let is_open = self.shared.board.places() > 0 && self.index.is_some() && self.takes_shared(Priority::Normal);
+        is_open.then(|| self.shared.board.serial()).filter(|&serial| serial != self.search.posting_run.get())
+    }
+
+    /// Takes a place on the board, for a job that was there at an earlier look too. A short loop would only have to wait
+    /// for its helpers.
+    pub(crate) fn take_posted(&self) -> Option<JobRef> {
+        self.search.posting_run.set(self.new_posting().filter(|&it| self.search.posting_seen.replace(it) == it)?);
+        self.shared.board.take_place()
+    }
+
+    /// Clears the attention flag, and queues this worker's forks if another has asked for them.
+    pub(crate) fn answer_fork_request(&self) {
+        if self.forks.answer(self.access.has_thieves, &|fork, priority| self.push_quietly(fork, priority)) {
+            self.notify_thieves();
+        }
+    }
+
+    /// Queues the forks of the running fiber, which is about to be suspended.
+    #[inline(always)]
+    pub(crate) fn flush_forks(&self) {
+        if self.forks.flush(&|fork, priority| self.push_quietly(fork, priority)) {
+            self.notify_thieves();
+        }
+    }
+
+    /// Tells thieves that this worker, which is going idle or leaving, has no forks.
+    pub(crate) fn note_no_forks(&self) {
+        if self.access.has_thieves {
+            self.forks.become_eager();
+        }
+    }
+
+    /// Asks one worker that has not been asked yet to queue its forks.
+    pub(crate) fn request_forks(&self) {
+        _ = self.shares_work() && self.any_other(VICTIMS_PER_ROUND, |other| other.forks.request());
+    }
+
+    /// For a worker that never goes idle: asks first, and takes from those who have not answered since.
+    pub(crate) fn request_or_take_forks(&self) {
+        if self.shares_work() && !self.any_other(usize::MAX, |other| other.forks.request()) {
+            self.obtain_forks();
+        }
+    }
+
+    /// For a worker that is about to sleep. False means that every other worker will queue its next fork by itself.
+    pub(crate) fn obtain_forks(&self) -> bool {
+        let mut lists = Vec::new();
+        self.any_other(usize::MAX, |other| {
+            lists.extend(other.forks.may_hide_forks().then(|| Arc::clone(&other.forks)));
+            false
+        });
+        // Taking forks interrupts every core, so the owners first get the time to reach their next `join`.
+        let has_asked = lists.iter().filter(|list| list.request()).count() > 0;
+        if has_asked && spin_until([16; LOOKS_FOR_ANSWER], || lists.iter().any(|list| list.has_answered())) {
+            return true;
+        }
+        let found = ForkList::take_all(lists.iter().map(|list| &**list), &|fork, it| self.push_quietly(fork, it));
+        if found {
+            self.own.counters.steals.add(1);
+            self.notify_thieves();
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_double_while_jobs_are_tiny_and_fall_to_one_when_they_are_not() {
+        let (search, now) = (Search::starting_at(0), Instant::now());
+        let after = |time| {
+            search.last_taken.set(Some((now, 16)));
+            search.next_batch_size(|| now + time)
+        };
+        assert_eq!([TINY; 10].map(after), [2, 4, 8, 16, 32, 64, 128, 256, 256, 256]);
+        assert_eq!(after(TINY * 16), 1);
+    }
+}

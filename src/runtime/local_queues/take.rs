@@ -1,0 +1,277 @@
+//! Finding the next job for one worker.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::LocalQueues;
+use crate::base::{Priority, tuning::VICTIMS_PER_ROUND};
+use crate::runtime::queues::{JobRef, steal_with};
+
+use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
+
+/// Somewhere to look for a job.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// What has been pinned to this worker.
+    Inboxes,
+    /// Its own deque: the job that is next in order, the oldest, and the oldest if there may be a task among them.
+    Next,
+    Oldest,
+    TowardTask,
+    /// What other workers have left for one with a smaller load.
+    Deferred,
+    Injector,
+    /// The deques of all the other workers, or of a few.
+    Steal,
+    Sample,
+}
+
+impl LocalQueues {
+    /// The job to start next while all are `Normal`: from the nearest queue that has one.
+    #[inline(always)]
+    pub(crate) fn next_normal_job(&self, may_steal: bool) -> Option<JobRef> {
+        let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Next));
+        near.or_else(|| self.fetch(may_steal))
+    }
+
+    /// The job to start next, if one has at least the priority `lowest`: the highest priority first, and within one
+    /// priority the nearest queue first.
+    #[inline(never)]
+    pub(crate) fn next_job(&self, lowest: Priority, may_steal: bool) -> Option<(JobRef, Priority)> {
+        use Priority::{High, Low, Normal};
+        if let Some(isolated) = self.isolated() {
+            return Some((isolated.pop()?, lowest));
+        }
+        if !self.shared.uses_priorities() {
+            return if lowest == High { None } else { Some((self.next_normal_job(may_steal)?, Normal)) };
+        }
+        let from = |priority: Priority, sources: &[Source]| {
+            if lowest.outranks(priority) { None } else { Some((self.take(priority, sources)?, priority)) }
+        };
+        let near = |priority| from(priority, &[Inboxes, Next, Deferred, Injector]);
+        let hinted_high = || {
+            let hint = &self.shared.may_have_high_job;
+            if !(self.shares_work() && hint.load(Relaxed) && hint.swap(false, Relaxed)) {
+                return None;
+            }
+            let job = from(High, &[Steal])?;
+            // There may be more.
+            hint.store(true, Relaxed);
+            Some(job)
+        };
+        let job = near(High).or_else(hinted_high).or_else(|| near(Normal));
+        // Before it starts a `Low` job, a worker always tries to steal a more important one.
+        let has_low = || lowest == Low && self.top_priority() == Some(Low);
+        if job.is_some() || !(may_steal || has_low()) {
+            return job;
+        }
+        let stolen = |priority| from(priority, &[Steal]);
+        stolen(High).or_else(|| stolen(Normal)).or_else(|| near(Low)).or_else(|| stolen(Low))
+    }
+
+    /// Takes a job to start here from the first of `sources` that has one.
+    #[inline(always)]
+    pub(crate) fn take(&self, priority: Priority, sources: &[Source]) -> Option<JobRef> {
+        sources.iter().find_map(|&source| self.take_from(priority, source))
+    }
+
+    /// Takes a job that a computation of the priority `running` must let start: one that is pinned here and has no less,
+    /// or any that outranks it.
+    pub(crate) fn take_urgent(&self, running: Priority) -> Option<JobRef> {
+        let pinned =
+            self.shared.priorities().filter(|&it| !running.outranks(it)).find_map(|it| self.take_from(it, Inboxes));
+        let higher = running.higher().filter(|_| self.shared.uses_priorities());
+        pinned.or_else(|| Some(self.next_job(higher?, false)?.0))
+    }
+
+    /// Takes the task of this priority that has waited longest.
+    pub(crate) fn take_waiting(&self, priority: Priority) -> Option<JobRef> {
+        self.take(priority, &[Deferred, Injector, Source::TowardTask])
+    }
+
+    #[inline(always)]
+    fn take_from(&self, priority: Priority, source: Source) -> Option<JobRef> {
+        loop {
+            let job = match source {
+                Inboxes => return self.pop_inboxes(priority),
+                _ if !self.takes_shared(priority) => return None,
+                Deferred if self.shared.deferred[priority].is_empty() => return None,
+                Deferred => return self.placement.take_deferred(priority, Instant::now()),
+                Next => self.deques[priority].pop_next(|| self.notify_thieves()),
+                Source::TowardTask if !self.deques[priority].may_have_task() => None,
+                Source::Oldest | Source::TowardTask => self.deques[priority].pop_oldest(),
+                Injector if self.shared.injectors[priority].is_empty() => None,
+                Injector => steal_with(|| self.shared.injectors[priority].steal()),
+                Steal => self.steal_one(priority, usize::MAX),
+                Sample => self.steal_one(priority, VICTIMS_PER_ROUND),
+            }?;
+            let is_own = matches!(source, Next | Source::Oldest | Source::TowardTask);
+            if let Some(job) = self.placement.admit(job, priority, is_own) {
+                return Some(job);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pop_inboxes(&self, priority: Priority) -> Option<JobRef> {
+        if self.is_isolated.get() {
+            return self.isolated()?.pop();
+        }
+        self.own
+            .pinned
+            .pop(priority)
+            .or_else(|| self.own.serves_main.load(Relaxed).then(|| self.shared.main.pop(priority))?)
+    }
+
+    /// Takes `Normal` jobs from the shared queues or else steals some, for a worker that has none of its own.
+    #[inline(never)]
+    fn fetch(&self, may_steal: bool) -> Option<JobRef> {
+        const NORMAL: Priority = Priority::Normal;
+        if let Some(job) = self.take_from(NORMAL, Deferred) {
+            return Some(job);
+        }
+        if !self.takes_shared(NORMAL) || (!may_steal && self.shared.injectors[NORMAL].is_empty()) {
+            return None;
+        }
+        let size = self.search.next_batch_size(Instant::now);
+        if size > 1 && self.access.takes_batches && self.fetch_batch(size, may_steal) {
+            self.search.last_taken.set(Some((Instant::now(), self.deques[NORMAL].len())));
+            self.notify_thieves();
+            return self.take(NORMAL, &[Next]);
+        }
+        let job = self.take(NORMAL, if may_steal { &[Injector, Sample] } else { &[Injector] })?;
+        self.search.last_taken.set(Some((Instant::now(), 1)));
+        Some(job)
+    }
+
+    /// Takes the next child of a scope for its owner to run in place, unless more important work is at hand. The
+    /// children have the priority `inherited`, unless they have asked for another.
+    #[inline(always)]
+    pub(crate) fn take_child(&self, inherited: Priority, is_child: impl Fn(&JobRef) -> bool) -> Option<JobRef> {
+        if let Some(isolated) = self.isolated() {
+            return isolated.pop_child_if(&is_child);
+        }
+        let priority = if self.shared.uses_priorities() { self.top_priority()? } else { Priority::Normal };
+        // A reservation is for the sake of a `High` task, so it does not keep that from running its own children.
+        if inherited != Priority::High && !self.takes_shared(priority) {
+            return None;
+        }
+        let next = self.deques[priority].pop_next(|| self.notify_thieves())?;
+        if !is_child(&next) {
+            self.push(next, priority, None);
+            return None;
+        }
+        self.placement.admit(next, priority, false)
+    }
+
+    /// Takes the second side of a `join` back out of this worker's queues, if it is still the newest job there.
+    pub(crate) fn take_back(&self, job: &crate::runtime::Job, priority: Priority) -> Option<JobRef> {
+        match self.isolated() {
+            Some(isolated) => isolated.pop_child_if(&|it| it.is(job)),
+            None => self.pop_if(priority, |it| it.is(job)),
+        }
+    }
+
+    /// Takes back the newest job of this worker's deque, if it is `wanted`.
+    #[inline(always)]
+    fn pop_if(&self, priority: Priority, wanted: impl Fn(&JobRef) -> bool) -> Option<JobRef> {
+        // A thief may have looked while the job was out of the deque, and gone to sleep.
+        self.deques[priority].pop_newest_if(wanted, || {
+            self.note_pushed(priority);
+            self.notify_thieves();
+        })
+    }
+
+    /// Gives up the entries at the ends of this worker's queues whose jobs have been started through another.
+    pub(crate) fn drop_claimed_jobs(&self) {
+        for priority in self.shared.priorities() {
+            std::iter::from_fn(|| self.pop_if(priority, JobRef::is_claimed)).for_each(JobRef::release);
+        }
+        let is_claimed = |job: &mut JobRef| job.is_claimed();
+        for (inbox, lane) in self.own_inboxes().flat_map(|inbox| (0..3).map(move |lane| (inbox, lane))) {
+            let pop = || inbox.find_in(lane, |it| it.pop_front_if(is_claimed).or_else(|| it.pop_back_if(is_claimed)));
+            std::iter::from_fn(pop).for_each(JobRef::release);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::tuning::LONGEST_RESERVATION;
+
+    fn two_workers() -> [LocalQueues; 2] {
+        LocalQueues::of_workers()
+    }
+
+    impl LocalQueues {
+        pub(crate) fn of_workers<const N: usize>() -> [LocalQueues; N] {
+            let (parts, shared) = crate::runtime::shared_queues::SharedQueues::with_workers();
+            let access = || super::super::Access { has_deque: true, has_thieves: N > 1, takes_batches: false };
+            parts.map(|parts| LocalQueues::new((parts.shared, parts.deques, parts.forks), shared.clone(), access()))
+        }
+    }
+
+    fn next(queues: &LocalQueues, may_steal: bool) -> Option<JobRef> {
+        queues.next_job(Priority::Low, may_steal).map(|(job, _)| job)
+    }
+
+    #[test]
+    fn the_owner_takes_its_newest_job_and_a_thief_the_oldest() {
+        let [owner, thief] = two_workers();
+        let jobs = [0, 1, 2].map(|number| {
+            let (job, identity) = JobRef::dummy(number);
+            owner.push(job, Priority::Normal, None);
+            identity
+        });
+        assert!(next(&thief, false).is_none());
+        assert!(next(&thief, true).unwrap().is(jobs[0]));
+        assert!(next(&owner, true).unwrap().is(jobs[2]));
+    }
+
+    #[test]
+    fn a_pinned_job_is_never_stolen_and_a_high_one_is_stolen_before_a_normal_one_starts() {
+        let [owner, thief] = two_workers();
+        let [(pinned, _), (high, is_high), (normal, is_normal)] = [0, 1, 2].map(JobRef::dummy);
+        owner.shared.pin(Some(&owner.own), pinned, Priority::High);
+        owner.push(high, Priority::High, None);
+        thief.push(normal, Priority::Normal, None);
+        assert!(next(&thief, false).unwrap().is(is_high));
+        assert!(next(&thief, true).unwrap().is(is_normal));
+        assert!(next(&thief, true).is_none() && !owner.own.pinned.is_empty());
+    }
+
+    #[test]
+    fn priorities_are_forgotten_once_no_such_job_is_queued() {
+        let [owner, other] = two_workers();
+        owner.push(JobRef::dummy(0).0, Priority::Low, None);
+        other.do_upkeep();
+        assert!(owner.shared.uses_priorities() && next(&owner, false).is_some());
+        other.do_upkeep();
+        assert!(!owner.shared.uses_priorities());
+    }
+
+    #[test]
+    fn a_reserved_worker_takes_only_high_jobs_until_every_other_is_idle_and_reserved() {
+        let [first, last] = two_workers();
+        first.push(JobRef::dummy(0).0, Priority::Normal, None);
+        let now = Instant::now();
+        let share = first.reserve(now).unwrap();
+        assert!(first.reserved_until(now, true).is_some() && next(&first, true).is_none());
+        let _other_share = last.reserve(now).unwrap();
+        assert!(last.reserved_until(now, false).is_some() && next(&last, true).is_none());
+        assert!(last.reserved_until(now, true).is_none() && last.take(Priority::Normal, &[Steal]).is_some());
+        drop(share);
+        assert!(first.takes_shared(Priority::Low));
+    }
+
+    #[test]
+    fn a_reservation_ends_when_its_time_is_up_and_the_wait_that_made_it_ends_no_later_one() {
+        let ([first, _other], start) = (two_workers(), Instant::now());
+        let (share, end) = (first.reserve(start).unwrap(), start + LONGEST_RESERVATION);
+        assert_eq!([start, end].map(|now| first.reserved_until(now, false)), [Some(end), None]);
+        let _later = first.reserve(end).unwrap();
+        drop(share);
+        assert!(!first.takes_shared(Priority::Normal));
+    }
+}

@@ -1,0 +1,29 @@
+//! Jobs that have not started, and the queues that hold them.
+//!
+//! | A job from | Goes to | And is taken by |
+//! |---|---|---|
+//! | a worker's `spawn` | that worker's deque | its owner, in the order of `deque`; or a thief, oldest first |
+//! | any other thread | the scheduler's injector | any worker, oldest first |
+//! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
+//! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
+//! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
+//! | a loop, while workers are idle | the scheduler's board | each idle worker, once |
+//! | a scope or `join` under `isolate` | that call's own queue | the isolated thread alone |
+//!
+//! The first four exist once for every priority.
+
+mod board;
+mod deque;
+mod forks;
+mod group;
+mod inbox;
+mod job;
+mod victims;
+
+pub(super) use board::{Board, Posting};
+pub(super) use deque::{Deque, Parent, steal_with};
+pub(crate) use forks::{Fork, ForkList, ForkOwner, without_fork_list};
+pub(crate) use group::{GroupFailure, GroupPtr, TaskGroup};
+pub(crate) use inbox::{Inbox, IsolatedJobs, Lanes};
+pub(crate) use job::{Job, JobOps, JobRef, Kind};
+pub(super) use victims::Victims;

@@ -1,0 +1,294 @@
+//! Each worker's list of its fibers and of the tasks on them, which a dump can read even while the worker is stuck.
+//!
+//! A [`FiberEntry`] lives on its fiber's stack. It points to the wait that the fiber is in, if any, and to the
+//! [`TaskRecord`] of the task that is running on it. The owner keeps all these with plain stores, under a
+//! [`BiasedLock`], so they cost almost nothing until a dump is taken.
+
+use std::cell::Cell;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::time::Instant;
+use std::{iter, ptr};
+
+use crate::base::{BiasedLock, Id};
+use crate::context::TaskPtr;
+use crate::wait::{Reason, Site, Subject, Wait};
+use crate::wake::Waiter;
+
+/// A task, or a side of a `join` that runs apart from its task, for as long as it is on a stack.
+pub(crate) struct TaskRecord<'a> {
+    /// What a lock that the task holds knows it by. A guard can outlast its task, so no later record has the same one.
+    pub(crate) id: Id,
+    /// The record of the task that is running this one in place, further up the same stack.
+    outer: *const TaskRecord<'static>,
+    /// `None` for a side of a `join` that was made outside any task.
+    pub(crate) task: Option<TaskPtr<'a>>,
+    /// The latch of the `join`, if this is a side of one.
+    pub(crate) join: Option<Id>,
+}
+
+/// One stack in a registry.
+#[derive(Default)]
+pub(super) struct FiberEntry {
+    next: AtomicPtr<FiberEntry>,
+    /// Only the owner uses this.
+    previous: Cell<*const FiberEntry>,
+    innermost: AtomicPtr<TaskRecord<'static>>,
+    /// Null unless the stack is suspended in `wait`.
+    waiter: AtomicPtr<Waiter>,
+    wait: AtomicPtr<Wait<'static>>,
+}
+
+/// A wait, as a reader saw it.
+#[derive(Clone, Copy)]
+pub(crate) struct ParkedWait {
+    pub(crate) reason: Reason,
+    pub(crate) site: Site,
+    pub(crate) deadline: Option<Instant>,
+    /// The wait has ended, and the fiber lacks only its thread.
+    pub(crate) is_over: bool,
+    /// The record of the task that holds the lock, or else the task or latch that is waited for.
+    pub(crate) subject: Option<Id>,
+}
+
+/// The stack of a parked fiber. A backtrace can be taken only of the running stack, so the fiber's worker resumes it for
+/// just long enough to take its own (`worker::debugging`).
+#[cfg_attr(not(feature = "backtrace"), allow(dead_code))]
+pub(crate) struct TaskBacktrace {
+    /// The fiber's innermost task record.
+    pub(crate) record: Id,
+    pub(crate) site: Site,
+    pub(crate) backtrace: std::backtrace::Backtrace,
+}
+
+/// What the task of a record is doing.
+pub(crate) enum Activity<'a> {
+    Running,
+    Parked(ParkedWait),
+    /// It is running this other one in place.
+    RunningInPlace(&'a TaskRecord<'a>),
+}
+
+impl FiberEntry {
+    /// Shows the fiber as parked.
+    ///
+    /// # Safety
+    /// Before `waiter` or `wait` ends, the owner calls `set_running` and then [`RegistryOwner::wait_for_readers`].
+    #[inline(always)]
+    pub(super) unsafe fn set_parked(&self, waiter: &Waiter, wait: &Wait<'_>) {
+        self.wait.store(ptr::from_ref(wait).cast_mut().cast(), Relaxed);
+        self.waiter.store(ptr::from_ref(waiter).cast_mut(), Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn set_running(&self) {
+        self.waiter.store(ptr::null_mut(), Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_parked(&self) -> bool {
+        !self.waiter.load(Relaxed).is_null()
+    }
+
+    /// A record that would go on top of those on this stack.
+    #[inline(always)]
+    pub(super) fn new_record<'a>(&self, id: Id, task: Option<TaskPtr<'a>>, join: Option<Id>) -> TaskRecord<'a> {
+        TaskRecord { id, outer: self.innermost.load(Relaxed), task, join }
+    }
+
+    /// # Safety
+    /// The record has just been made for this entry. Before it or its task ends, the owner calls `pop_record` and then
+    /// [`RegistryOwner::wait_for_readers`].
+    #[inline(always)]
+    pub(super) unsafe fn push_record(&self, record: &TaskRecord<'_>) {
+        self.innermost.store(ptr::from_ref(record).cast_mut().cast(), Release);
+    }
+
+    /// # Safety
+    /// The record is this entry's innermost.
+    #[inline(always)]
+    pub(super) unsafe fn pop_record(&self, record: &TaskRecord<'_>) {
+        self.innermost.store(record.outer.cast_mut(), Release);
+    }
+
+    /// The records on this stack, innermost first.
+    ///
+    /// # Safety
+    /// None of them ends while the result is in use: the caller holds the lock, or is the owner and does not switch.
+    pub(super) unsafe fn records(&self) -> impl Iterator<Item = &TaskRecord<'_>> {
+        // SAFETY: the innermost record is alive, and an outer one outlives it.
+        unsafe { iter::successors(self.innermost.load(Acquire).as_ref(), |record| record.outer.as_ref()) }
+    }
+
+    /// # Safety
+    /// As for [`FiberEntry::records`].
+    pub(super) unsafe fn parked_in(&self) -> Option<(&Waiter, &Wait<'_>)> {
+        // SAFETY: a wait that shows here has not ended. If a later wait has replaced it, that has not ended either.
+        unsafe { Some((self.waiter.load(Acquire).as_ref()?, &*self.wait.load(Relaxed))) }
+    }
+}
+
+impl ParkedWait {
+    fn of((waiter, wait): (&Waiter, &Wait<'_>)) -> ParkedWait {
+        ParkedWait {
+            reason: wait.reason,
+            site: wait.site,
+            deadline: wait.deadline.instant(),
+            is_over: !waiter.is_undecided() || matches!(wait.reason, Reason::Yield | Reason::TimeSlice),
+            subject: match wait.subject {
+                Subject::Unknown => None,
+                Subject::Lock(holder) => holder.get(),
+                Subject::Work(id) => Some(id),
+            },
+        }
+    }
+}
+
+/// Aligned so that no two workers write the same cache line.
+#[repr(align(128))]
+pub(super) struct FiberRegistry {
+    first: AtomicPtr<FiberEntry>,
+    lock: BiasedLock,
+}
+
+impl FiberRegistry {
+    /// # Safety
+    /// As for [`FiberEntry::records`].
+    pub(super) unsafe fn entries(&self) -> impl Iterator<Item = &FiberEntry> {
+        // SAFETY: an entry that can be reached from the list is alive.
+        unsafe { iter::successors(self.first.load(Acquire).as_ref(), |entry| entry.next.load(Acquire).as_ref()) }
+    }
+
+    /// Shows `visit` every record, with the index of its registry. The owners are held up meanwhile, so `visit` must
+    /// not wait for any of them. False, with nothing shown, if the system would not allow a look.
+    pub(super) fn visit_all(
+        registries: &[&FiberRegistry],
+        mut visit: impl FnMut(usize, &TaskRecord<'_>, Activity<'_>),
+    ) -> bool {
+        let Some(_locks) = BiasedLock::lock_as_reader(registries.iter().map(|it| &it.lock)) else { return false };
+        for (index, registry) in registries.iter().enumerate() {
+            // SAFETY: the registry's lock is held.
+            for entry in unsafe { registry.entries() } {
+                // SAFETY: as above.
+                let (records, wait) = unsafe { (entry.records(), entry.parked_in()) };
+                let mut activity = wait.map(ParkedWait::of).map_or(Activity::Running, Activity::Parked);
+                for record in records {
+                    visit(index, record, activity);
+                    activity = Activity::RunningInPlace(record);
+                }
+            }
+        }
+        true
+    }
+}
+
+/// The right to change a [`FiberRegistry`]. It is not `Sync`, so one thread has it.
+pub(super) struct RegistryOwner {
+    pub(super) registry: Arc<FiberRegistry>,
+    always_locks: bool,
+    last_id: Cell<usize>,
+}
+
+impl RegistryOwner {
+    /// With `always_locks`, [`RegistryOwner::wait_for_readers`] always gives true. A worker that has an observer uses
+    /// that to test for the observer and for readers with one load.
+    pub(super) fn new(always_locks: bool) -> RegistryOwner {
+        let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::default() });
+
+        // Each owner counts from a place of its own, far from the others.
+        static OWNERS: AtomicUsize = AtomicUsize::new(0);
+        let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits() >> 1);
+        RegistryOwner { registry, always_locks, last_id }
+    }
+
+    /// An identity for a record.
+    #[inline(always)]
+    pub(super) fn new_id(&self) -> Id {
+        self.last_id.set(self.last_id.get().wrapping_add(1));
+        Id::numbered(self.last_id.get())
+    }
+
+    /// # Safety
+    /// The entry is in no registry, and stays where it is until `remove` has returned.
+    #[inline(always)]
+    pub(super) unsafe fn insert(&self, entry: &FiberEntry) {
+        let first = self.registry.first.load(Relaxed);
+        entry.next.store(first, Relaxed);
+        // SAFETY: the entries in the list are alive.
+        if let Some(first) = unsafe { first.as_ref() } {
+            first.previous.set(entry);
+        }
+        self.registry.first.store(ptr::from_ref(entry).cast_mut(), Release);
+    }
+
+    /// # Safety
+    /// The entry is in this registry.
+    #[inline(always)]
+    pub(super) unsafe fn remove(&self, entry: &FiberEntry) {
+        let (previous, next) = (entry.previous.get(), entry.next.load(Relaxed));
+        // SAFETY: the entry's neighbours are in the list, and so alive.
+        unsafe {
+            previous.as_ref().map_or(&self.registry.first, |previous| &previous.next).store(next, Release);
+            if let Some(next) = next.as_ref() {
+                next.previous.set(previous);
+            }
+        }
+        self.wait_for_readers();
+    }
+
+    /// Returns once no reader can still be looking at what has just been unlinked. Says whether it took the lock.
+    #[inline(always)]
+    pub(super) fn wait_for_readers(&self) -> bool {
+        let is_requested = self.registry.lock.is_requested();
+        if is_requested {
+            self.pass_through_lock();
+        }
+        is_requested
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pass_through_lock(&self) {
+        // SAFETY: this is the owner.
+        let mut locked = unsafe { self.registry.lock.lock_as_owner() };
+        if self.always_locks || !BiasedLock::can_be_biased() { locked.keep_request() } else { locked.clear_request() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_sees_each_record_of_the_listed_fibers_and_what_it_is_doing() {
+        let (owner, entries) = (RegistryOwner::new(false), [FiberEntry::default(), FiberEntry::default()]);
+        let (waiter, wait) = (Waiter::for_thread(), Wait::uncancellable(Reason::Sleep));
+        let list = || {
+            let mut seen = Vec::new();
+            assert!(FiberRegistry::visit_all(&[&owner.registry], |_, record, activity| {
+                seen.push(match activity {
+                    Activity::Running => (Id::of(record), "running"),
+                    Activity::Parked(wait) => (Id::of(record), wait.reason.activity()),
+                    Activity::RunningInPlace(_) => (Id::of(record), "outer"),
+                });
+            }));
+            seen
+        };
+        // SAFETY: everything stays in place until the end of the test, and nothing reads afterwards.
+        unsafe {
+            entries.iter().for_each(|entry| owner.insert(entry));
+            let (parent, other) =
+                (entries[0].new_record(owner.new_id(), None, None), entries[1].new_record(owner.new_id(), None, None));
+            entries[0].push_record(&parent);
+            entries[1].push_record(&other);
+            let child = entries[0].new_record(owner.new_id(), None, None);
+            entries[0].push_record(&child);
+            entries[0].set_parked(&waiter, &wait);
+            assert_eq!(list(), [(Id::of(&other), "running"), (Id::of(&child), "sleeping"), (Id::of(&parent), "outer")]);
+            owner.remove(&entries[0]);
+            assert_eq!(list(), [(Id::of(&other), "running")]);
+        }
+    }
+}

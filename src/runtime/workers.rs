@@ -1,0 +1,270 @@
+//! Every thread that runs a scheduler's tasks, as the other threads see it.
+
+use std::fmt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock, RwLock, mpsc};
+use std::time::Duration;
+
+use crossbeam_deque::Stealer;
+use crossbeam_utils::CachePadded;
+
+use super::queues::{Deque, ForkList, ForkOwner, Inbox, JobRef};
+use super::registry::{Activity, FiberRegistry, RegistryOwner, TaskBacktrace, TaskRecord};
+use super::{idle::SleepSlot, load::Residents};
+use crate::base::{IgnorePoison, PerPriority, Priority, SpinLock};
+use crate::context::Region;
+use crate::sys::CpuClock;
+use crate::wake::Mailbox;
+
+/// Why a thread is a worker.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// It is the scheduler's own worker with this index.
+    Pool(usize),
+    /// It runs `Low` tasks, at a low priority of the operating system. Such workers have queues and stacks of their
+    /// own, so one that is preempted holds nothing that the others need in order to find work.
+    Background,
+    /// It has entered the scheduler, or is waiting for all its tasks.
+    Guest,
+    /// It discards the jobs that a sweep has found.
+    Spare,
+    /// It runs one task. `is_low` says that it has a low priority of the operating system.
+    Dedicated { is_low: bool },
+}
+
+impl Role {
+    /// Whether the thread has a low priority of the operating system.
+    pub(super) fn is_low(self) -> bool {
+        matches!(self, Role::Background | Role::Dedicated { is_low: true })
+    }
+
+    pub(super) fn index(self) -> Option<usize> {
+        if let Role::Pool(index) = self { Some(index) } else { None }
+    }
+}
+
+/// What a dump calls the thread.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Role::Pool(index) => return write!(f, "worker {index}"),
+            Role::Background => "a background worker",
+            Role::Guest => "an entered thread",
+            Role::Spare => "a spare thread",
+            Role::Dedicated { .. } => "a dedicated thread",
+        })
+    }
+}
+
+/// Written by one thread, so it needs no read-modify-write.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline(always)]
+    pub(super) fn add(&self, change: i64) {
+        self.0.store(self.0.load(Relaxed).wrapping_add_signed(change), Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Acquire)
+    }
+}
+
+/// The numbers that a worker keeps of itself. Aligned so that no two workers write the same cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Counters {
+    pub(super) spawned: Counter,
+    /// Tasks counted just before they show as finished, so that the metrics never lag `JoinHandle::join`.
+    pub(super) ended: Counter,
+    /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
+    pub(super) retired: Counter,
+    pub(super) steals: Counter,
+    /// How often this worker has looked at another for jobs or forks.
+    pub(crate) steal_attempts: Counter,
+    pub(super) switches: Counter,
+    /// Waits that ended with no switch, since nothing else had run meanwhile.
+    pub(super) resumed_in_place: Counter,
+    /// The stacks in use, by running and parked tasks.
+    pub(super) fibers: Counter,
+    pub(super) parked: Counter,
+    /// The parked fibers that are in the middle of a computation, such as those that wait for their own children.
+    pub(super) parked_mid_computation: Counter,
+    /// The stacks, the thread's own among them, that are waiting for a lock or for a task.
+    pub(super) parked_for_others: Counter,
+    /// The parked fibers that have a deadline.
+    pub(super) timers: Counter,
+}
+
+/// The parts of a worker that any thread may use.
+pub(super) struct WorkerShared {
+    pub(super) role: Role,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) sleep_slot: Arc<SleepSlot>,
+    pub(super) counters: Counters,
+    pub(super) stealers: PerPriority<Stealer<JobRef>>,
+    pub(super) forks: Arc<ForkList>,
+    /// Jobs that must run on this thread.
+    pub(super) pinned: Inbox,
+    pub(super) residents: CachePadded<Residents>,
+    /// The job that it last queued in an empty deque was a task of a kind that waits, perhaps its spawner's partner.
+    pub(super) has_lone_task: AtomicBool,
+    /// It is being kept free for a `High` task.
+    pub(super) is_reserved: AtomicBool,
+    /// This is the guest that runs `Place::Main` tasks.
+    pub(super) serves_main: AtomicBool,
+    /// The parent of the tasks from `spawn` that start here, through which `cancel_all` reaches them.
+    pub(super) cancel_root: CachePadded<Region>,
+    /// Set when the thread begins to serve.
+    pub(super) cpu_clock: OnceLock<Option<CpuClock>>,
+    registry: Arc<FiberRegistry>,
+    /// Those who are waiting for its backtraces. Dropping a sender says that it has no more to send.
+    pub(super) backtrace_requests: SpinLock<Vec<mpsc::Sender<TaskBacktrace>>>,
+}
+
+impl WorkerShared {
+    /// Whether a thief could get a job of one of these priorities, or perhaps a fork.
+    pub(super) fn may_have_work(&self, priorities: &[Priority]) -> bool {
+        self.forks.may_hide_forks() || priorities.iter().any(|&priority| !self.stealers[priority].is_empty())
+    }
+
+    /// A hint that this worker would start a job of this priority at once.
+    pub(super) fn is_free_for(&self, priority: Priority) -> bool {
+        let is_reserved = priority != Priority::High && self.is_reserved.load(Relaxed);
+        self.mailbox.is_idle() && !self.mailbox.is_shut() && !is_reserved
+    }
+}
+
+/// What a worker is made of, which other threads must know of before it starts. It can be sent to its thread.
+pub(super) struct WorkerParts {
+    pub(super) shared: Arc<WorkerShared>,
+    pub(super) deques: PerPriority<Deque>,
+    pub(super) forks: ForkOwner,
+    pub(super) registry: RegistryOwner,
+}
+
+impl WorkerParts {
+    pub(super) fn new(role: Role, is_observed: bool) -> WorkerParts {
+        let (mailbox, deques) = (Arc::new(Mailbox::new()), PerPriority::from_fn(|_| Deque::new()));
+        // SAFETY: the mailbox is new.
+        let (forks, registry) = (unsafe { ForkOwner::new(Arc::clone(&mailbox)) }, RegistryOwner::new(is_observed));
+        let shared = Arc::new(WorkerShared {
+            role,
+            sleep_slot: SleepSlot::new(Arc::clone(&mailbox)),
+            mailbox,
+            counters: Counters::default(),
+            stealers: PerPriority::from_fn(|priority| deques[priority].oldest.clone()),
+            forks: Arc::clone(forks.list()),
+            pinned: Inbox::default(),
+            residents: CachePadded::default(),
+            has_lone_task: AtomicBool::new(false),
+            is_reserved: AtomicBool::new(false),
+            serves_main: AtomicBool::new(false),
+            cancel_root: CachePadded::new(Region::cancel_root()),
+            cpu_clock: OnceLock::new(),
+            registry: Arc::clone(&registry.registry),
+            backtrace_requests: SpinLock::default(),
+        });
+        WorkerParts { shared, deques, forks, registry }
+    }
+}
+
+/// How one thread of a scheduler is getting on.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    pub(crate) role: Role,
+    /// Changes whenever the thread switches, or ends a wait or a task.
+    pub(crate) events: u64,
+    pub(crate) is_idle: bool,
+    /// It is under `isolate`, so that even if it is idle, not all of its tasks can run.
+    pub(crate) is_shut: bool,
+    pub(crate) has_pinned_jobs: bool,
+    /// How many of its tasks are waiting for a lock or for a task, without which there is no cycle of waits.
+    pub(crate) waits_for_others: u64,
+    cpu_clock: Option<CpuClock>,
+}
+
+impl Progress {
+    pub(crate) fn cpu_time(&self) -> Option<Duration> {
+        self.cpu_clock?.read()
+    }
+}
+
+pub(crate) struct WorkerList {
+    workers: Box<[Arc<WorkerShared>]>,
+    /// Every other thread that is serving, and the totals of those that have left.
+    others: RwLock<(Vec<Arc<WorkerShared>>, Counters)>,
+}
+
+impl WorkerList {
+    pub(super) fn new(workers: Box<[Arc<WorkerShared>]>) -> WorkerList {
+        WorkerList { workers, others: RwLock::default() }
+    }
+
+    /// How many threads the scheduler has of its own.
+    pub(crate) fn len(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub(super) fn add(&self, other: Arc<WorkerShared>) {
+        self.others.write().ignore_poison().0.push(other);
+    }
+
+    pub(super) fn remove(&self, other: &Arc<WorkerShared>) {
+        let (present, departed) = &mut *self.others.write().ignore_poison();
+        present.retain(|it| !Arc::ptr_eq(it, other));
+        let totals: [fn(&Counters) -> &Counter; 5] =
+            [|it| &it.spawned, |it| &it.ended, |it| &it.retired, |it| &it.steals, |it| &it.switches];
+        totals.into_iter().for_each(|field| field(departed).add(field(&other.counters).get() as i64));
+    }
+
+    /// The workers, and then the others. No two ever change places.
+    pub(super) fn all(&self) -> Vec<Arc<WorkerShared>> {
+        self.workers.iter().chain(&self.others.read().ignore_poison().0).cloned().collect()
+    }
+
+    pub(crate) fn sum(&self, field: fn(&Counters) -> &Counter) -> u64 {
+        let (present, departed) = &*self.others.read().ignore_poison();
+        let present = self.workers.iter().chain(present).map(|worker| &worker.counters);
+        present.chain([departed]).map(|counters| field(counters).get()).sum()
+    }
+
+    /// One for each thread, in the order of [`WorkerList::all`].
+    pub(crate) fn progress(&self) -> Vec<Progress> {
+        let progress = |it: Arc<WorkerShared>| Progress {
+            role: it.role,
+            events: it.counters.switches.get() + it.counters.resumed_in_place.get() + it.counters.ended.get(),
+            is_idle: it.mailbox.is_idle(),
+            is_shut: it.mailbox.is_shut(),
+            has_pinned_jobs: it.pinned.with_lanes(|lanes| lanes.iter().flatten().any(|job| !job.is_claimed())),
+            waits_for_others: it.counters.parked_for_others.get(),
+            cpu_clock: it.cpu_clock.get().copied().flatten(),
+        };
+        self.all().into_iter().map(progress).collect()
+    }
+
+    /// Shows `visit` every started task, with the index and the role of its thread. See [`FiberRegistry::visit_all`].
+    pub(crate) fn visit_tasks(&self, mut visit: impl FnMut((usize, Role), &TaskRecord<'_>, Activity<'_>)) -> bool {
+        let all = self.all();
+        let registries: Vec<_> = all.iter().map(|worker| &*worker.registry).collect();
+        FiberRegistry::visit_all(&registries, |index, record, doing| visit((index, all[index].role), record, doing))
+    }
+
+    /// The backtraces that the workers give in time. `answer_own` answers for the calling thread, if that is a worker.
+    #[cfg(feature = "backtrace")]
+    pub(crate) fn backtraces(&self, answer_own: impl FnOnce()) -> Vec<TaskBacktrace> {
+        let (sender, answers) = mpsc::channel();
+        for worker in self.all() {
+            worker.backtrace_requests.lock().push(sender.clone());
+            worker.mailbox.alert();
+        }
+        drop(sender);
+        answer_own();
+        let start = std::time::Instant::now();
+        let patience = || crate::base::tuning::PATIENCE_WITH_THREADS.saturating_sub(start.elapsed());
+        std::iter::from_fn(|| answers.recv_timeout(patience()).ok()).collect()
+    }
+}
