@@ -6,6 +6,82 @@ use std::fmt;
 const NO_RECEIVER: &str = "the channel has no receiver left";
 const NO_SENDER: &str = "the channel is empty and has no sender left";
 
+/// Implements `Error`, and `Display` with the given text.
+macro_rules! impl_error {
+    ([$($generics:tt)*] $error:ty, |$this:pat_param| $text:expr) => {
+        impl<$($generics)*> fmt::Display for $error {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let $this = self;
+                f.write_str($text)
+            }
+        }
+
+        impl<$($generics)*> Error for $error {}
+    };
+}
+
+/// Completes the error of a send that fails for a disconnection, or for one `$other` reason, which `$text` describes.
+macro_rules! impl_send_error {
+    ($error:ident, $other:ident, $is_other:ident, $text:literal) => {
+        impl<T> $error<T> {
+            /// The message that was not sent.
+            pub fn into_inner(self) -> T {
+                let (Self::$other(message) | Self::Disconnected(message)) = self;
+                message
+            }
+
+            #[doc = concat!("Whether this is [`Self::", stringify!($other), "`].")]
+            pub fn $is_other(&self) -> bool {
+                matches!(self, Self::$other(_))
+            }
+
+            /// Whether this is [`Self::Disconnected`].
+            pub fn is_disconnected(&self) -> bool {
+                matches!(self, Self::Disconnected(_))
+            }
+        }
+
+        impl<T> fmt::Debug for $error<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}(..)", if self.is_disconnected() { "Disconnected" } else { stringify!($other) })
+            }
+        }
+
+        impl<T> From<SendError<T>> for $error<T> {
+            fn from(error: SendError<T>) -> Self {
+                Self::Disconnected(error.0)
+            }
+        }
+
+        impl_error!([T] $error<T>, |error| if error.is_disconnected() { NO_RECEIVER } else { $text });
+    };
+}
+
+/// As `impl_send_error!`, for the error of a receive.
+macro_rules! impl_recv_error {
+    ($error:ident, $other:ident, $is_other:ident, $text:literal) => {
+        impl $error {
+            #[doc = concat!("Whether this is [`Self::", stringify!($other), "`].")]
+            pub fn $is_other(&self) -> bool {
+                matches!(self, Self::$other)
+            }
+
+            /// Whether this is [`Self::Disconnected`].
+            pub fn is_disconnected(&self) -> bool {
+                matches!(self, Self::Disconnected)
+            }
+        }
+
+        impl From<RecvError> for $error {
+            fn from(_: RecvError) -> Self {
+                Self::Disconnected
+            }
+        }
+
+        impl_error!([] $error, |error| if error.is_disconnected() { NO_SENDER } else { $text });
+    };
+}
+
 /// The message of a [`send`](super::Sender::send) that failed because no receiver is left.
 ///
 /// ```
@@ -30,13 +106,7 @@ impl<T> fmt::Debug for SendError<T> {
     }
 }
 
-impl<T> fmt::Display for SendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NO_RECEIVER)
-    }
-}
-
-impl<T> Error for SendError<T> {}
+impl_error!([T] SendError<T>, |_| NO_RECEIVER);
 
 /// A [`recv`](super::Receiver::recv) failed because the channel is empty and no sender is left.
 ///
@@ -49,13 +119,7 @@ impl<T> Error for SendError<T> {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecvError;
 
-impl fmt::Display for RecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NO_SENDER)
-    }
-}
-
-impl Error for RecvError {}
+impl_error!([] RecvError, |_| NO_SENDER);
 
 /// Why a [`try_send`](super::Sender::try_send) failed, with its message.
 ///
@@ -71,43 +135,7 @@ pub enum TrySendError<T> {
     Disconnected(T),
 }
 
-impl<T> TrySendError<T> {
-    /// The message that was not sent.
-    pub fn into_inner(self) -> T {
-        let (Self::Full(message) | Self::Disconnected(message)) = self;
-        message
-    }
-
-    /// Whether this is [`TrySendError::Full`].
-    pub fn is_full(&self) -> bool {
-        matches!(self, Self::Full(_))
-    }
-
-    /// Whether this is [`TrySendError::Disconnected`].
-    pub fn is_disconnected(&self) -> bool {
-        matches!(self, Self::Disconnected(_))
-    }
-}
-
-impl<T> fmt::Debug for TrySendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { "Disconnected(..)" } else { "Full(..)" })
-    }
-}
-
-impl<T> fmt::Display for TrySendError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { NO_RECEIVER } else { "the channel is full" })
-    }
-}
-
-impl<T> Error for TrySendError<T> {}
-
-impl<T> From<SendError<T>> for TrySendError<T> {
-    fn from(error: SendError<T>) -> Self {
-        Self::Disconnected(error.0)
-    }
-}
+impl_send_error!(TrySendError, Full, is_full, "the channel is full");
 
 /// Why a [`send_timeout`](super::Sender::send_timeout) failed, with its message.
 ///
@@ -123,43 +151,7 @@ pub enum SendTimeoutError<T> {
     Disconnected(T),
 }
 
-impl<T> SendTimeoutError<T> {
-    /// The message that was not sent.
-    pub fn into_inner(self) -> T {
-        let (Self::Timeout(message) | Self::Disconnected(message)) = self;
-        message
-    }
-
-    /// Whether this is [`SendTimeoutError::Timeout`].
-    pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Timeout(_))
-    }
-
-    /// Whether this is [`SendTimeoutError::Disconnected`].
-    pub fn is_disconnected(&self) -> bool {
-        matches!(self, Self::Disconnected(_))
-    }
-}
-
-impl<T> fmt::Debug for SendTimeoutError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { "Disconnected(..)" } else { "Timeout(..)" })
-    }
-}
-
-impl<T> fmt::Display for SendTimeoutError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { NO_RECEIVER } else { "timed out waiting to send on a channel" })
-    }
-}
-
-impl<T> Error for SendTimeoutError<T> {}
-
-impl<T> From<SendError<T>> for SendTimeoutError<T> {
-    fn from(error: SendError<T>) -> Self {
-        Self::Disconnected(error.0)
-    }
-}
+impl_send_error!(SendTimeoutError, Timeout, is_timeout, "timed out waiting to send on a channel");
 
 /// Why a [`try_recv`](super::Receiver::try_recv) failed.
 ///
@@ -175,31 +167,7 @@ pub enum TryRecvError {
     Disconnected,
 }
 
-impl TryRecvError {
-    /// Whether this is [`TryRecvError::Empty`].
-    pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Empty)
-    }
-
-    /// Whether this is [`TryRecvError::Disconnected`].
-    pub fn is_disconnected(&self) -> bool {
-        matches!(self, Self::Disconnected)
-    }
-}
-
-impl fmt::Display for TryRecvError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { NO_SENDER } else { "the channel is empty" })
-    }
-}
-
-impl Error for TryRecvError {}
-
-impl From<RecvError> for TryRecvError {
-    fn from(_: RecvError) -> Self {
-        Self::Disconnected
-    }
-}
+impl_recv_error!(TryRecvError, Empty, is_empty, "the channel is empty");
 
 /// Why a [`recv_timeout`](super::Receiver::recv_timeout) failed.
 ///
@@ -215,28 +183,4 @@ pub enum RecvTimeoutError {
     Disconnected,
 }
 
-impl RecvTimeoutError {
-    /// Whether this is [`RecvTimeoutError::Timeout`].
-    pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Timeout)
-    }
-
-    /// Whether this is [`RecvTimeoutError::Disconnected`].
-    pub fn is_disconnected(&self) -> bool {
-        matches!(self, Self::Disconnected)
-    }
-}
-
-impl fmt::Display for RecvTimeoutError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_disconnected() { NO_SENDER } else { "timed out waiting to receive from a channel" })
-    }
-}
-
-impl Error for RecvTimeoutError {}
-
-impl From<RecvError> for RecvTimeoutError {
-    fn from(_: RecvError) -> Self {
-        Self::Disconnected
-    }
-}
+impl_recv_error!(RecvTimeoutError, Timeout, is_timeout, "timed out waiting to receive from a channel");

@@ -28,48 +28,11 @@
 #[doc(hidden)]
 #[path = "select_macro.rs"]
 pub mod __macro;
-mod cases;
+mod ends;
 mod error;
-mod receiver;
 mod select;
-mod sender;
 mod shared;
 
+pub use ends::{IntoIter, Iter, Receiver, Sender, TryIter, bounded, unbounded};
 pub use error::{RecvError, RecvTimeoutError, SendError, SendTimeoutError, TryRecvError, TrySendError};
-pub use receiver::{IntoIter, Iter, Receiver, TryIter};
 pub use select::Select;
-pub use sender::Sender;
-
-use std::sync::Arc;
-
-use shared::Channel;
-
-/// A channel that holds up to `capacity` messages. Memory is allocated as they arrive, so any capacity will do.
-///
-/// With a capacity of zero it is a rendezvous: a send ends only when a receiver has its message.
-///
-/// ```
-/// let (sender, receiver) = marline::channel::bounded(1);
-/// assert!(sender.try_send('a').is_ok());
-/// assert!(sender.try_send('b').unwrap_err().is_full());
-/// assert_eq!(receiver.recv(), Ok('a'));
-/// ```
-pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
-    open(Some(capacity))
-}
-
-/// A channel that is never full, so that no send waits.
-///
-/// ```
-/// let (sender, receiver) = marline::channel::unbounded();
-/// (0..1000).for_each(|n| sender.send(n).unwrap());
-/// assert_eq!(receiver.len(), 1000);
-/// ```
-pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
-    open(None)
-}
-
-fn open<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
-    let channel = Arc::new(Channel::new(capacity));
-    (Sender { channel: Arc::clone(&channel) }, Receiver { channel })
-}

@@ -1,12 +1,12 @@
 //! `select!`, and the items that its expansion names.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macro uses these")]
 
-use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use super::cases::{Case, Offering, Receiving, choose};
+use super::select::{Case, Offering, Receiving, choose};
 use super::shared::{Channel, Deal};
 use super::{Receiver, RecvError, SendError, Sender};
+use crate::base::Defer;
 
 /// Does exactly one of several sends and receives, and then runs its arm.
 ///
@@ -60,9 +60,9 @@ macro_rules! __select {
             ($($end,)*) => {
                 $(let mut $slot = ::core::option::Option::None;)*
                 let timeout = $timeout;
-                $crate::channel::__macro::select(&mut [$($crate::channel::__macro::Arm::erased(&mut $crate::channel::__macro::$kind($end, &mut $slot))),*], timeout);
+                $crate::channel::__macro::select(&mut [$(&mut $crate::channel::__macro::$kind($end, &mut $slot)),*], timeout);
                 $(if let ::core::option::Option::Some(chosen) = $slot {
-                    let $result = chosen $(.permit().send($value))?;
+                    let $result = chosen $(.permit()($value))?;
                     $body
                 } else)* { $default }
             }
@@ -96,78 +96,33 @@ macro_rules! __select {
     };
 }
 
-/// One arm of the macro.
-pub trait Arm {
-    fn erased(&mut self) -> AnyArm<'_>;
+pub fn recv<T>(from: &Receiver<T>, slot: &mut Option<Result<T, RecvError>>) -> impl Case<()> {
+    Receiving(&*from.channel, Some(|received| *slot = Some(received)))
 }
 
-/// An arm with its types erased, and whether it receives.
-pub struct AnyArm<'a>(&'a mut (dyn Case<()> + 'a), bool);
-
-impl<C: Case<()>> Arm for (C, bool) {
-    #[inline]
-    fn erased(&mut self) -> AnyArm<'_> {
-        AnyArm(&mut self.0, self.1)
-    }
+pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Chosen<'a, T>>) -> impl Case<()> {
+    Offering(&*to.channel, Some(|deal| *slot = Some(Chosen(&to.channel, deal))))
 }
 
-impl<'a> Deref for AnyArm<'a> {
-    type Target = dyn Case<()> + 'a;
-
-    fn deref(&self) -> &Self::Target {
-        self.0
-    }
-}
-
-impl DerefMut for AnyArm<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        self.0
-    }
-}
-
-#[inline]
-pub fn recv<T>(from: &Receiver<T>, slot: &mut Option<Result<T, RecvError>>) -> impl Arm {
-    (Receiving(&*from.channel, Some(|received| *slot = Some(received))), true)
-}
-
-#[inline]
-pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Chosen<'a, T>>) -> impl Arm {
-    (Offering(&*to.channel, Some(|deal| *slot = Some(Chosen(&to.channel, deal)))), false)
-}
-
-#[inline]
+/// The arm that is chosen fills its slot.
 #[track_caller]
-pub fn select(arms: &mut [AnyArm<'_>], timeout: Option<Duration>) {
-    let receives = arms.iter().any(|arm| arm.1);
-    choose(arms, receives, timeout);
+pub fn select(arms: &mut [&mut dyn Case<()>], timeout: Option<Duration>) {
+    choose(arms, timeout);
 }
 
-/// A chosen `send` arm. It has no destructor, so that an arm may move or replace the sender of any other.
+/// A chosen `send` arm, with no deal if the channel is disconnected. It has no destructor, so that an arm may move or
+/// replace the sender of any other.
 pub struct Chosen<'a, T>(&'a Channel<T>, Option<Deal>);
 
-impl<'a, T> Chosen<'a, T> {
-    #[inline]
-    pub fn permit(self) -> Permit<'a, T> {
-        Permit(self.0, self.1)
-    }
-}
-
-/// The right to send. Its deal is `None` if the channel is disconnected, and is called off if this is dropped.
-pub struct Permit<'a, T>(&'a Channel<T>, Option<Deal>);
-
-impl<T> Permit<'_, T> {
-    pub fn send(mut self, message: T) -> Result<(), SendError<T>> {
-        match self.1.take() {
-            Some(deal) => self.0.deliver(deal, Some(message)),
-            None => Err(SendError(message)),
-        }
-    }
-}
-
-impl<T> Drop for Permit<'_, T> {
-    fn drop(&mut self) {
-        if let Some(deal) = self.1 {
-            _ = self.0.deliver(deal, None);
+impl<T> Chosen<'_, T> {
+    /// Gives the function that sends. Dropping that function uncalled, as when a value unwinds, calls the deal off.
+    pub fn permit(self) -> impl FnOnce(T) -> Result<(), SendError<T>> {
+        let Chosen(channel, deal) = self;
+        let call_off = deal.map(|deal| Defer(move || _ = channel.deliver(deal, None)));
+        move |message| {
+            std::mem::forget(call_off);
+            let Some(deal) = deal else { return Err(SendError(message)) };
+            channel.deliver(deal, Some(message))
         }
     }
 }

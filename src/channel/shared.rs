@@ -22,18 +22,14 @@ use std::{mem, ptr};
 use super::{RecvTimeoutError, SendError, SendTimeoutError, TryRecvError, TrySendError};
 use crate::base::Defer;
 use crate::context::cancel;
-use crate::wait::{self, Arm, Contended, Deadline, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Contended, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// One end of a channel, and the number of its list of waiters.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Senders,
-    Receivers,
-}
-
+/// The lists in which the two *sides* wait. These numbers also stand for the sides themselves.
+pub(super) const SENDERS: usize = 0;
+pub(super) const RECEIVERS: usize = 1;
 /// The list of the receivers that wait for the sender of a deal to make its message.
 const COLLECTORS: usize = 2;
 
@@ -81,15 +77,10 @@ pub(super) struct State<T> {
 
 impl<T> State<T> {
     /// Whether the buffer has room for a sender, or a message for a receiver.
-    #[inline(always)]
-    fn can_serve(&self, side: Side) -> bool {
-        match side {
-            Side::Senders => self.queue.len() + self.reserved < self.limit,
-            Side::Receivers => !self.queue.is_empty(),
-        }
+    fn can_serve(&self, side: usize) -> bool {
+        if side == SENDERS { self.queue.len() + self.reserved < self.limit } else { !self.queue.is_empty() }
     }
 
-    #[inline(always)]
     fn is_disconnected(&self) -> bool {
         self.handles.contains(&0)
     }
@@ -101,7 +92,6 @@ impl<T> State<T> {
     }
 
     /// The slot of a waiter that the caller has just notified.
-    #[inline(always)]
     fn slot_of<'a>(&self, packet: &'a mut Packet) -> Option<&'a mut Option<T>> {
         // SAFETY: the slot has this channel's type, and its owner leaves it alone until after the wake.
         unsafe { packet.slot.cast::<Option<T>>().as_mut() }
@@ -126,23 +116,25 @@ impl<T> State<T> {
 }
 
 impl<T> Readiness for State<T> {
-    fn is_ready(&self, list: usize, others_wait_in: &dyn Fn(usize) -> bool) -> bool {
-        let (side, partners) = (Side::of(list), Side::of(list).other());
-        self.is_disconnected() || self.can_serve(side) || (self.limit == 0 && others_wait_in(partners as usize))
+    fn is_ready(&self, side: usize, others_wait_in: &dyn Fn(usize) -> bool) -> bool {
+        self.is_disconnected() || self.can_serve(side) || (self.limit == 0 && others_wait_in(opposite(side)))
     }
 }
 
-impl Side {
-    fn of(list: usize) -> Side {
-        if list == Side::Senders as usize { Side::Senders } else { Side::Receivers }
-    }
-
-    fn other(self) -> Side {
-        if self == Side::Senders { Side::Receivers } else { Side::Senders }
-    }
+fn opposite(side: usize) -> usize {
+    if side == SENDERS { RECEIVERS } else { SENDERS }
 }
 
 type Locked<'a, T> = QueueGuard<'a, State<T>, Packet, 3>;
+
+/// Waits on one side of a channel, with a `slot` for a notifier to empty or fill. Gives `None` after a timeout, and
+/// unwinds after a cancellation.
+#[inline(always)]
+fn wait_with<T>(slot: &mut Option<T>, state: Locked<'_, T>, side: usize, wait: &Wait, starves: bool) -> Option<Packet> {
+    // SAFETY: the slot has this channel's type, and is borrowed until the wait has ended.
+    let packet = unsafe { Packet::new(slot, starves) };
+    state.wait_in(side, wait, packet).map_err(|missed| missed.unwind_if_cancelled()).ok()
+}
 
 /// Why a receiver has no message.
 enum Refusal {
@@ -168,18 +160,18 @@ impl<T> Channel<T> {
         self.state.lock().queue.len()
     }
 
-    pub(super) fn add_handle(&self, side: Side) {
-        self.state.lock().handles[side as usize] += 1;
+    pub(super) fn add_handle(&self, side: usize) {
+        self.state.lock().handles[side] += 1;
     }
 
-    pub(super) fn drop_handle(&self, side: Side) {
+    pub(super) fn drop_handle(&self, side: usize) {
         let mut state = self.state.lock();
-        state.handles[side as usize] -= 1;
-        if state.handles[side as usize] > 0 {
+        state.handles[side] -= 1;
+        if state.handles[side] > 0 {
             return;
         }
-        state.notify_list(side.other() as usize);
-        if side == Side::Receivers {
+        state.notify_list(opposite(side));
+        if side == RECEIVERS {
             let undeliverable = mem::take(&mut state.queue);
             drop(state);
             cancel::drop_each(undeliverable);
@@ -196,15 +188,13 @@ impl<T> Channel<T> {
     #[track_caller]
     pub(super) fn try_recv(&self, may_deal: impl Fn() -> bool) -> Result<T, TryRecvError> {
         loop {
-            let taken = self.take(&mut self.state.lock_patiently(), false, &may_deal);
-            match taken {
+            let deal = match self.take(&mut self.state.lock_patiently(), false, &may_deal) {
                 Ok(message) => return Ok(message),
                 Err(Refusal::Failed(error)) => return Err(error),
-                Err(Refusal::Promised(deal)) => {
-                    if let Some(message) = self.collect(deal) {
-                        return Ok(message);
-                    }
-                }
+                Err(Refusal::Promised(deal)) => deal,
+            };
+            if let Some(message) = self.collect(deal) {
+                return Ok(message);
             }
         }
     }
@@ -214,10 +204,8 @@ impl<T> Channel<T> {
     pub(super) fn send(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
         cancel::checkpoint();
         let mut state = self.state.lock_patiently();
-        match self.put(&mut state, message) {
-            Ok(()) => Ok(()),
-            Err(refused) => self.wait_to_send(state, refused, timeout),
-        }
+        let Err(refused) = self.put(&mut state, message) else { return Ok(()) };
+        self.wait_to_send(state, refused, timeout)
     }
 
     #[inline(always)]
@@ -240,28 +228,21 @@ impl<T> Channel<T> {
         mut refused: TrySendError<T>,
         timeout: Duration,
     ) -> Result<(), SendTimeoutError<T>> {
-        let wait = Wait::cancellable(Reason::Send).until(Deadline::after(timeout));
+        let wait = Wait::cancellable(Reason::Send).timeout(timeout);
         let (mut contender, mut is_starving) = (None, false);
         loop {
-            let mut slot = match refused {
-                TrySendError::Full(message) => Some(message),
-                TrySendError::Disconnected(message) => {
-                    drop(state);
-                    cancel::checkpoint();
-                    return Err(SendTimeoutError::Disconnected(message));
-                }
+            let TrySendError::Full(message) = refused else {
+                drop(state);
+                cancel::checkpoint();
+                return Err(SendTimeoutError::Disconnected(refused.into_inner()));
             };
-            // SAFETY: the slot has this channel's type, and is next used after the wait.
-            let packet = unsafe { Packet::new(&mut slot, is_starving) };
-            let has_timed_out = state
-                .wait_in(Side::Senders as usize, &wait, packet)
-                .map_err(|missed| missed.unwind_if_cancelled())
-                .is_err();
+            let mut slot = Some(message);
+            let has_timed_out = wait_with(&mut slot, state, SENDERS, &wait, is_starving).is_none();
             let Some(message) = slot else { return Ok(()) };
             if has_timed_out {
                 return Err(SendTimeoutError::Timeout(message));
             }
-            self.checkpoint_after_wake(Side::Senders);
+            self.checkpoint_after_wake(SENDERS);
             state = self.state.lock();
             let Err(again) = self.put(&mut state, message) else { return Ok(()) };
             (refused, is_starving) = (again, self.fairness.note_loss(&mut contender));
@@ -276,7 +257,7 @@ impl<T> Channel<T> {
         mut refusal: Refusal,
         timeout: Duration,
     ) -> Result<T, RecvTimeoutError> {
-        let wait = Wait::cancellable(Reason::Receive).until(Deadline::after(timeout));
+        let wait = Wait::cancellable(Reason::Receive).timeout(timeout);
         let (mut contender, mut is_starving, mut slot) = (None, false, None);
         loop {
             let deal = match refusal {
@@ -294,22 +275,12 @@ impl<T> Channel<T> {
                     drop(state);
                     None
                 }
-                _ => {
-                    // SAFETY: the slot has this channel's type, and is next used after the wait.
-                    let packet = unsafe { Packet::new(&mut slot, is_starving) };
-                    match state.wait_in(Side::Receivers as usize, &wait, packet) {
-                        Ok(packet) => packet.deal,
-                        Err(missed) => {
-                            missed.unwind_if_cancelled();
-                            return Err(RecvTimeoutError::Timeout);
-                        }
-                    }
-                }
+                _ => wait_with(&mut slot, state, RECEIVERS, &wait, is_starving).ok_or(RecvTimeoutError::Timeout)?.deal,
             };
             if let Some(message) = deal.map_or_else(|| slot.take(), |deal| self.collect(deal)) {
                 return Ok(message);
             }
-            self.checkpoint_after_wake(Side::Receivers);
+            self.checkpoint_after_wake(RECEIVERS);
             state = self.state.lock();
             refusal = match self.take(&mut state, true, || true) {
                 Ok(message) => return Ok(message),
@@ -320,16 +291,15 @@ impl<T> Channel<T> {
     }
 
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
-    #[inline]
-    pub(super) fn checkpoint_after_wake(&self, side: Side) {
+    pub(super) fn checkpoint_after_wake(&self, side: usize) {
         let pass_on = Defer(|| self.notify_side(&mut self.state.lock(), side, false));
         cancel::checkpoint();
         mem::forget(pass_on);
     }
 
     /// What a select waits in.
-    pub(super) fn arm(&self, side: Side, packet: Packet) -> Arm<'_, Packet> {
-        Arm::new(&self.state, side as usize, packet)
+    pub(super) fn arm(&self, side: usize, packet: Packet) -> Arm<'_, Packet> {
+        Arm::new(&self.state, side, packet)
     }
 
     #[inline(always)]
@@ -337,13 +307,13 @@ impl<T> Channel<T> {
         if state.is_disconnected() {
             return Err(TrySendError::Disconnected(message));
         }
-        if state.can_serve(Side::Senders) {
+        if state.can_serve(SENDERS) {
             state.queue.push_back(message);
-            if state.has_waiters(Side::Receivers as usize) {
-                self.notify_side(state, Side::Receivers, false);
+            if state.has_waiters(RECEIVERS) {
+                self.notify_side(state, RECEIVERS, false);
             }
         } else if state.limit == 0
-            && let Some((state, receiver)) = state.notify_idle(Side::Receivers as usize, &self.fairness)
+            && let Some((state, receiver)) = state.notify_idle(RECEIVERS, &self.fairness)
         {
             state.hand_over(receiver, Some(message));
         } else {
@@ -357,12 +327,12 @@ impl<T> Channel<T> {
         // A sender that is shut out could not make its message before this receiver had left its `isolate`.
         let can_give = |sender: &Packet, is_shut_out: bool| !sender.slot.is_null() || (!is_shut_out && may_deal());
         if let Some(message) = state.queue.pop_front() {
-            if state.has_waiters(Side::Senders as usize) {
-                self.notify_side(state, Side::Senders, has_waited);
+            if state.has_waiters(SENDERS) {
+                self.notify_side(state, SENDERS, has_waited);
             }
             Ok(message)
         } else if state.limit == 0
-            && let Some((state, sender)) = state.notify_earliest(Side::Senders as usize, can_give)
+            && let Some((state, sender)) = state.notify_earliest(SENDERS, can_give)
         {
             state.take_over(sender).map_err(Refusal::Promised)
         } else {
@@ -372,13 +342,13 @@ impl<T> Channel<T> {
 
     /// Wakes one waiter of `side`, if the buffer can serve it. Doing its operation may unblock the other side in turn.
     #[inline(never)]
-    fn notify_side(&self, locked: &mut Locked<'_, T>, mut side: Side, has_waited: bool) {
-        while locked.can_serve(side) && locked.has_waiters(side as usize) {
+    fn notify_side(&self, locked: &mut Locked<'_, T>, mut side: usize, has_waited: bool) {
+        while locked.can_serve(side) && locked.has_waiters(side) {
             let serve = |state: &mut State<T>, packet: &mut Packet, is_local: bool| {
-                if !(packet.is_served || (has_waited && side == Side::Senders && is_local && !packet.slot.is_null())) {
+                if !(packet.is_served || (has_waited && side == SENDERS && is_local && !packet.slot.is_null())) {
                     return false;
                 }
-                if side == Side::Receivers {
+                if side == RECEIVERS {
                     let message = state.queue.pop_front();
                     state.hand_over(packet, message);
                 } else if let Ok(message) = state.take_over(packet) {
@@ -386,10 +356,10 @@ impl<T> Channel<T> {
                 }
                 true
             };
-            if !locked.notify_to_retry(self, side as usize, &self.fairness, serve) {
+            if !locked.notify_to_retry(self, side, &self.fairness, serve) {
                 return;
             }
-            side = side.other();
+            side = opposite(side);
         }
     }
 }
@@ -401,10 +371,10 @@ impl<T> Channel<T> {
         let mut state = self.state.lock_patiently();
         if state.is_disconnected() {
             Err(TrySendError::Disconnected(()))
-        } else if state.can_serve(Side::Senders) {
+        } else if state.can_serve(SENDERS) {
             Ok(state.new_deal())
         } else if state.limit == 0
-            && let Some((state, receiver)) = state.notify_idle(Side::Receivers as usize, &self.fairness)
+            && let Some((state, receiver)) = state.notify_idle(RECEIVERS, &self.fairness)
         {
             Ok(*receiver.deal.insert(state.new_deal()))
         } else {
@@ -421,13 +391,11 @@ impl<T> Channel<T> {
             return Ok(());
         }
         state.reserved -= 1;
-        match message {
-            Some(message) => self.put(&mut state, message).map_err(|error| SendError(error.into_inner())),
-            None => {
-                self.notify_side(&mut state, Side::Senders, false);
-                Ok(())
-            }
-        }
+        let Some(message) = message else {
+            self.notify_side(&mut state, SENDERS, false);
+            return Ok(());
+        };
+        self.put(&mut state, message).map_err(|error| SendError(error.into_inner()))
     }
 
     /// The receiver's part of a deal. It gives `None` if the sender has called it off.
@@ -450,7 +418,7 @@ unsafe impl<T> Contended<State<T>, Packet, 3> for Channel<T> {
         &self.state
     }
 
-    fn pass_on(&self, locked: &mut Locked<'_, T>, list: usize, _: &mut Packet) {
-        self.notify_side(locked, Side::of(list), false);
+    fn pass_on(&self, locked: &mut Locked<'_, T>, side: usize, _: &mut Packet) {
+        self.notify_side(locked, side, false);
     }
 }
