@@ -1,10 +1,9 @@
 //! A meeting point for a fixed number of tasks.
 
 use std::cell::Cell;
-use std::fmt;
 use std::time::Duration;
 
-use crate::shim::const_fn;
+use crate::base::impl_debug;
 use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Holds its waiters until there are enough of them, and then starts a new round.
@@ -46,11 +45,9 @@ impl BarrierWaitResult {
 }
 
 impl Barrier {
-    const_fn! {
-        /// A barrier for rounds of `n` waiters. With 0, as with 1, nobody waits.
-        pub fn new(n: usize) -> Barrier {
-            Barrier { arrived: WaitQueue::new(0), parties: n }
-        }
+    /// A barrier for rounds of `n` waiters. With 0, as with 1, nobody waits.
+    pub const fn new(n: usize) -> Barrier {
+        Barrier { arrived: WaitQueue::new(0), parties: n }
     }
 
     /// Waits until the round is full. A cancellation point.
@@ -90,8 +87,4 @@ impl Barrier {
     }
 }
 
-impl fmt::Debug for Barrier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Barrier").field("parties", &self.parties).finish_non_exhaustive()
-    }
-}
+impl_debug!([] Barrier, |barrier| { parties: barrier.parties } ..);

@@ -1,10 +1,10 @@
 //! The public face of a queue of waiters.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::time::Duration;
 
 use super::{MutexGuard, RawMutex};
+use crate::base::impl_debug;
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::const_fn;
@@ -135,9 +135,7 @@ impl ConditionVariable {
     fn wait_for<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, wait: &Wait) -> bool {
         // SAFETY: the guard is borrowed for as long as the lock is released, and nothing unwinds in that time.
         let mutex = unsafe { MutexGuard::mutex(guard).raw() };
-        let Err(miss) = self.wait_on(mutex, wait) else { return true };
-        miss.unwind_if_cancelled();
-        false
+        self.wait_on(mutex, wait).map_err(Miss::unwind_if_cancelled).is_ok()
     }
 }
 
@@ -147,8 +145,4 @@ impl Default for ConditionVariable {
     }
 }
 
-impl fmt::Debug for ConditionVariable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConditionVariable").finish_non_exhaustive()
-    }
-}
+impl_debug!([] ConditionVariable, |_| {} ..);

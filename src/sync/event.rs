@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use crate::base::impl_debug;
 use crate::shim::const_fn;
-use crate::wait::{self, Arm, Choice, Contended, QueueGuard, Readiness, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Choice, Contended, Miss, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
 /// A flag that tasks and threads wait for.
 ///
@@ -27,8 +27,8 @@ use crate::wait::{self, Arm, Choice, Contended, QueueGuard, Readiness, Reason, W
 pub struct Event {
     /// Each waiter carries whether it has been given a signal. One that is woken without tries again.
     state: WaitQueue<Signals, bool>,
-    /// A copy of the flag, to watch without the lock.
-    seems_signalled: AtomicBool,
+    /// Whether the count is above zero. It is written under the lock, to be read without.
+    signalled: AtomicBool,
     clears_itself: bool,
 }
 
@@ -53,15 +53,14 @@ impl Event {
         /// An event whose signal releases every waiter, and stays until it is cleared.
         pub fn manual() -> Event {
             let state = WaitQueue::new(Signals { count: 0, retrying: 0 });
-            Event { state, seems_signalled: AtomicBool::new(false), clears_itself: false }
+            Event { state, signalled: AtomicBool::new(false), clears_itself: false }
         }
     }
 
     const_fn! {
         /// An event whose signal is used up by the one wait that it releases. Signals do not add up.
         pub fn auto() -> Event {
-            let state = WaitQueue::new(Signals { count: 0, retrying: 0 });
-            Event { state, seems_signalled: AtomicBool::new(false), clears_itself: true }
+            Event { clears_itself: true, ..Event::manual() }
         }
     }
 
@@ -78,16 +77,15 @@ impl Event {
         self.set(&mut state, 1);
     }
 
-    /// Withdraws the signal. Waiters that it has already released stay released.
+    /// Withdraws the signal. Waiters that it has already released stay released. Never waits.
     pub fn clear(&self) {
-        let mut state = self.state.lock();
-        let owed = state.count.min(state.retrying);
-        self.set(&mut state, owed);
+        let signals = &mut *self.state.lock();
+        self.set(signals, signals.count.min(signals.retrying));
     }
 
-    /// Whether the event is signalled. This does not use up the signal of an auto event.
+    /// Whether the event is signalled. This does not use up the signal of an auto event. Never waits.
     pub fn is_signalled(&self) -> bool {
-        self.state.lock().count > 0
+        self.signalled.load(Acquire)
     }
 
     /// Takes the signal if there is one. Never waits.
@@ -99,14 +97,25 @@ impl Event {
     #[inline]
     #[track_caller]
     pub fn wait(&self) {
-        self.wait_for(&Wait::begin_sharing(Reason::Event, Duration::MAX));
+        _ = self.wait_timeout(Duration::MAX);
     }
 
     /// Waits for the signal, and gives `false` if `timeout` passes first. A cancellation point.
     #[must_use = "the wait may have timed out"]
+    #[inline]
     #[track_caller]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.wait_for(&Wait::begin_sharing(Reason::Event, timeout))
+        let wait = Wait::begin_sharing(Reason::Event, timeout);
+        wait::poll_briefly(|| self.signalled.load(Relaxed));
+        let mut state = self.state.lock();
+        while !self.take(&mut state) {
+            match state.wait_in(0, &wait, false) {
+                Ok(true) => break,
+                Ok(false) => state = self.lock_to_retry(),
+                Err(missed) => return missed.unwind_if_cancelled(),
+            }
+        }
+        true
     }
 
     /// Waits for one of `events`, takes its signal alone, and gives its index: the lowest, if several are signalled
@@ -120,7 +129,8 @@ impl Event {
         Event::wait_any_timeout(events, Duration::MAX).expect("a wait with no deadline does not time out")
     }
 
-    /// As [`Event::wait_any`], but gives `None` if `timeout` passes first. `events` may be empty.
+    /// As [`Event::wait_any`], but gives `None` if `timeout` passes first. `events` may be empty. A cancellation
+    /// point.
     #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn wait_any_timeout(events: &[&Event], timeout: Duration) -> Option<usize> {
@@ -129,15 +139,11 @@ impl Event {
             if let Some(index) = events.iter().position(|event| event.try_wait()) {
                 return Some(index);
             }
-            match wait::wait_any(events.iter().map(|event| Arm::new(&event.state, 0, false)), &wait) {
-                Ok(Some((index, is_handed))) if is_handed || events[index].retry(&mut events[index].state.lock()) => {
-                    return Some(index);
-                }
-                Ok(_) => {}
-                Err(miss) => {
-                    miss.unwind_if_cancelled();
-                    return None;
-                }
+            let arms = events.iter().map(|event| Arm::new(&event.state, 0, false));
+            match wait::wait_any(arms, &wait).map_err(Miss::unwind_if_cancelled).ok()? {
+                Some((index, true)) => return Some(index),
+                Some((index, false)) if events[index].take(&mut events[index].lock_to_retry()) => return Some(index),
+                _ => {}
             }
         }
     }
@@ -145,7 +151,7 @@ impl Event {
     #[inline(always)]
     fn set(&self, signals: &mut Signals, count: usize) {
         signals.count = count;
-        self.seems_signalled.store(count > 0, Relaxed);
+        self.signalled.store(count > 0, Release);
     }
 
     #[inline(always)]
@@ -157,10 +163,12 @@ impl Event {
         count > 0
     }
 
+    /// Locks for a waiter that has been woken without a signal.
     #[cold]
-    fn retry(&self, signals: &mut Signals) -> bool {
-        signals.retrying -= 1;
-        self.take(signals)
+    fn lock_to_retry(&self) -> Locked<'_> {
+        let mut state = self.state.lock();
+        state.retrying -= 1;
+        state
     }
 
     /// Signals an auto event.
@@ -174,22 +182,6 @@ impl Event {
             let count = state.count.min(state.retrying) + 1;
             self.set(state, count);
         }
-    }
-
-    #[inline(always)]
-    pub(crate) fn wait_for(&self, wait: &Wait) -> bool {
-        wait::poll_briefly(|| self.seems_signalled.load(Relaxed));
-        let mut state = self.state.lock();
-        let mut has_signal = self.take(&mut state);
-        while !has_signal {
-            match state.wait_in(0, wait, false) {
-                Ok(true) => break,
-                Ok(false) => state = self.state.lock(),
-                Err(missed) => return missed.unwind_if_cancelled(),
-            }
-            has_signal = self.retry(&mut state);
-        }
-        true
     }
 }
 
@@ -205,14 +197,9 @@ unsafe impl Contended<Signals, bool> for Event {
         self.hand_over(state);
     }
 
-    #[inline(always)]
     fn on_notify(signals: &mut Signals, _: &bool) {
         signals.retrying += 1;
     }
 }
 
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("auto", &self.clears_itself).field("signalled", &self.is_signalled()).finish()
-    }
-}
+impl_debug!([] Event, |event| { auto: event.clears_itself, signalled: event.is_signalled() });

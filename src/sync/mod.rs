@@ -13,7 +13,6 @@ mod event;
 mod monitor;
 mod mutex;
 mod once;
-mod once_lock;
 mod pool;
 mod rw_lock;
 mod semaphore;
@@ -25,8 +24,7 @@ pub use condition_variable::{ConditionVariable, Condvar};
 pub use event::Event;
 pub use monitor::{Monitor, MonitorGuard, QueueInfo};
 pub use mutex::{MappedMutexGuard, Mutex, MutexGuard, RawMutex};
-pub use once::Once;
-pub use once_lock::OnceLock;
+pub use once::{Once, OnceLock};
 pub use pool::{Loan, Pool};
 pub use rw_lock::{
     MappedRwLockReadGuard, MappedRwLockWriteGuard, RawRwLock, RwLock, RwLockReadGuard, RwLockWriteGuard,

@@ -4,16 +4,15 @@
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::mem;
 use std::time::Duration;
-use std::{fmt, mem};
 
 use super::RawMutex;
-
+use crate::base::impl_debug;
 use crate::context::{cancel, strand};
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::atomic::{AtomicU64, AtomicUsize};
-use crate::shim::const_fn;
-use crate::wait::{Choice, Contended, Deadline, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
 
 /// No strand has this serial number.
 const NOBODY: u64 = 0;
@@ -90,12 +89,6 @@ impl Reentrant {
         self.owner.store(owner, Relaxed);
         self.depth.store(depth, Relaxed);
     }
-
-    #[inline]
-    fn release(&self) {
-        self.assign(NOBODY, 0);
-        self.mutex.release(false);
-    }
 }
 
 impl Drop for MonitorGuard<'_> {
@@ -103,19 +96,20 @@ impl Drop for MonitorGuard<'_> {
     fn drop(&mut self) {
         match self.lock.levels_of(self.owner) {
             0 => panic!("a MonitorGuard was dropped by another task while its owner was waiting in `subscribe`"),
-            1 => self.lock.release(),
+            1 => {
+                self.lock.assign(NOBODY, 0);
+                self.lock.mutex.release(false);
+            }
             held => self.lock.assign(self.owner, held - 1),
         }
     }
 }
 
 impl<M> Monitor<M> {
-    const_fn! {
-        /// An unlocked monitor with no messages.
-        pub fn new() -> Monitor<M> {
-            let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicU64::new(NOBODY), depth: AtomicUsize::new(0) };
-            Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
-        }
+    /// An unlocked monitor with no messages.
+    pub const fn new() -> Monitor<M> {
+        let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicU64::new(NOBODY), depth: AtomicUsize::new(0) };
+        Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
     }
 
     /// Waits for the lock, unless the caller holds it already.
@@ -168,17 +162,14 @@ impl<M> Monitor<M> {
             let mut queue = self.queue.lock();
             let waiters = queue.waiting(0).count();
             if waiters <= copies.len() {
-                let mut notified = 0;
+                let made = copies.len();
                 while let Some(slot) = queue.notify_first(0) {
                     *slot = copies.pop();
-                    notified += 1;
                 }
-                return notified;
+                return made - copies.len();
             }
             drop(queue);
-            while copies.len() < waiters {
-                copies.push(copies[0].clone());
-            }
+            copies.resize(waiters, copies[0].clone());
         }
     }
 
@@ -252,13 +243,8 @@ impl<M> Monitor<M> {
                 self.lock.mutex.acquire(|| Deadline::Never);
                 self.lock.assign(strand, levels);
             }
-            match received {
-                Ok(None) => {}
-                Ok(message) => return message,
-                Err(miss) => {
-                    miss.unwind_if_cancelled();
-                    return None;
-                }
+            if let Some(message) = received.map_err(Miss::unwind_if_cancelled).ok()? {
+                return Some(message);
             }
         }
     }
@@ -284,14 +270,6 @@ impl<M> Default for Monitor<M> {
     }
 }
 
-impl<M> fmt::Debug for Monitor<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Monitor").field("lock", &self.lock.mutex).field("queue", &self.queue_info()).finish()
-    }
-}
+impl_debug!([M] Monitor<M>, |monitor| { lock: monitor.lock.mutex, queue: monitor.queue_info() });
 
-impl fmt::Debug for MonitorGuard<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MonitorGuard").finish_non_exhaustive()
-    }
-}
+impl_debug!([] MonitorGuard<'_>, |_| {} ..);

@@ -5,10 +5,9 @@
 //! kept losing (see [`Fairness`]) is handed the lock. Model: `models::mutex`.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::base::{UpdateIf, spin_until};
+use crate::base::{UpdateIf, impl_debug, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::const_fn;
@@ -141,16 +140,12 @@ impl RawMutex {
         let mut granted = false;
         // While anyone is starving, the lock is handed down the queue in order, since those ahead have waited too.
         if !fair && **queue == 0 {
-            self.wake_to_retry(queue);
+            queue.notify_to_retry(self, 0, &self.fairness, |_, _, _| false);
         } else if let Some((_, turn)) = queue.notify_runnable(self, 0, Choice::HandOver, |_| true) {
             (*turn, granted) = (Turn::Granted, true);
         }
         let state = if granted { LOCKED } else { 0 } | if queue.has_waiters(0) { QUEUED } else { 0 };
         self.state.store(state, Release);
-    }
-
-    fn wake_to_retry(&self, queue: &mut QueueGuard<'_, usize, Turn>) {
-        queue.notify_to_retry(self, 0, &self.fairness, |_, _, _| false);
     }
 }
 
@@ -165,7 +160,7 @@ unsafe impl Contended<usize, Turn> for RawMutex {
             *turn = Turn::Retry;
             self.release_under(queue, false);
         } else if self.state.load(Relaxed) & LOCKED == 0 {
-            self.wake_to_retry(queue);
+            queue.notify_to_retry(self, 0, &self.fairness, |_, _, _| false);
         }
     }
 
@@ -250,8 +245,4 @@ unsafe impl lock_api::RawMutexTimed for RawMutex {
     }
 }
 
-impl fmt::Debug for RawMutex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RawMutex").field("locked", &(self.state.load(Relaxed) & LOCKED != 0)).finish()
-    }
-}
+impl_debug!([] RawMutex, |mutex| { locked: mutex.state.load(Relaxed) & LOCKED != 0 });

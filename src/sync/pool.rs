@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::{Permit, Semaphore};
-use crate::base::SpinLock;
+use crate::base::{SpinLock, impl_debug};
 use crate::wait::{Reason, Wait};
 
 /// Lends out items that are costly to make, such as buffers or connections.
@@ -112,12 +112,8 @@ impl<T> Drop for Loan<'_, T> {
     }
 }
 
-impl<T> fmt::Debug for Pool<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let idle = self.idle.lock().len();
-        f.debug_struct("Pool").field("idle", &idle).finish_non_exhaustive()
-    }
-}
+// The inner block unlocks before the count is written.
+impl_debug!([T] Pool<T>, |pool| { idle: { pool.idle.lock().len() } } ..);
 
 impl<T: fmt::Debug> fmt::Debug for Loan<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

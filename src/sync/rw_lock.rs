@@ -10,11 +10,10 @@
 //! Model: `models::rw_lock`.
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::mutex::spin_for_lock;
-use crate::base::{UpdateIf, fatal};
+use crate::base::{UpdateIf, fatal, impl_debug};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::const_fn;
@@ -62,7 +61,6 @@ pub(crate) const READER: usize = 1 << 3;
 const HOLDERS: usize = !(QUEUED | STARVING);
 
 /// The holders that keep out one who wants `share`.
-#[inline(always)]
 fn rivals(share: usize) -> usize {
     if share == WRITER { HOLDERS } else { WRITER }
 }
@@ -105,25 +103,17 @@ impl RawRwLock {
     pub(crate) fn try_acquire(&self, share: usize, has_queued: bool) -> bool {
         let take = |state| (state & obstacles(share, has_queued) == 0).then(|| with_share(state, share));
         let acquired = self.state.update_if(Acquire, Relaxed, take).is_ok();
-        if acquired {
-            self.note_holder(share);
+        if acquired && share == WRITER {
+            self.writer.set();
         }
         acquired
     }
 
     #[inline]
-    fn note_holder(&self, share: usize) {
-        if share == WRITER {
-            self.writer.set();
-        }
-    }
-
-    #[inline]
     #[track_caller]
     pub(crate) fn acquire(&self, share: usize, deadline: impl FnOnce() -> Deadline) -> bool {
-        self.try_acquire(share, false)
-            || self
-                .contend(share, &Wait::uncancellable(Reason::RwLock).on(Subject::Lock(&self.writer)).until(deadline()))
+        let wait = Wait::uncancellable(Reason::RwLock).on(Subject::Lock(&self.writer));
+        self.try_acquire(share, false) || self.contend(share, &wait.until(deadline()))
     }
 
     #[cold]
@@ -152,7 +142,9 @@ impl RawRwLock {
                 }
             }
         }
-        self.note_holder(share);
+        if share == WRITER {
+            self.writer.set();
+        }
         true
     }
 
@@ -302,9 +294,7 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
     }
 }
 
-impl fmt::Debug for RawRwLock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = self.state.load(Relaxed);
-        f.debug_struct("RawRwLock").field("readers", &(state / READER)).field("writer", &(state & WRITER != 0)).finish()
-    }
-}
+impl_debug!([] RawRwLock, |lock| {
+    readers: lock.state.load(Relaxed) / READER,
+    writer: lock.state.load(Relaxed) & WRITER != 0
+});

@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, mem};
 
+use crate::base::impl_debug;
 use crate::shim::const_fn;
 use crate::wait::{Choice, Contended, QueueGuard, Reason, Wait, WaitQueue};
 
@@ -146,8 +147,7 @@ impl Semaphore {
     #[inline]
     pub(super) fn wait_for(&self, count: usize, wait: &Wait) -> Option<Permit<'_>> {
         let mut permits = self.permits.lock();
-        let mut has_permits = take(&mut permits, count);
-        while !has_permits {
+        while !take(&mut permits, count) {
             // The waiters ahead of this one may have been held up by one that has been shut out since.
             self.hand_out(&mut permits, 0);
             if take(&mut permits, count) {
@@ -155,19 +155,18 @@ impl Semaphore {
             }
             match permits.wait_in(0, wait, Request { count, is_granted: false }) {
                 Ok(Request { is_granted: true, .. }) => break,
-                Ok(_) => {
-                    permits = self.permits.lock();
-                    has_permits = count <= permits.free;
-                    if has_permits {
-                        permits.free -= count;
-                        self.hand_out(&mut permits, 0);
-                    }
-                }
+                Ok(_) => permits = self.permits.lock(),
                 Err(mut missed) => {
                     self.hand_out(&mut missed.locked, 0);
                     missed.unwind_if_cancelled();
                     return None;
                 }
+            }
+            // This waiter has had its turn in the queue, so it does not wait behind those who are there now.
+            if count <= permits.free {
+                permits.free -= count;
+                self.hand_out(&mut permits, 0);
+                break;
             }
         }
         Some(Permit { semaphore: self, count })
@@ -232,8 +231,4 @@ impl Drop for OwnedPermit {
     }
 }
 
-impl fmt::Debug for Semaphore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Semaphore").field("available_permits", &self.available_permits()).finish()
-    }
-}
+impl_debug!([] Semaphore, |semaphore| { available_permits: semaphore.available_permits() });

@@ -1,15 +1,14 @@
 //! Work that runs in parallel, and takes turns in a fixed order.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::IgnorePoison;
+use crate::base::{IgnorePoison, impl_debug};
 use crate::context::cancel;
 use crate::runtime::Worker;
 use crate::task::Deferred;
@@ -71,20 +70,23 @@ struct Call {
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, Later> {
-        self.later.lock().ignore_poison()
+    /// How many tickets have been taken and are not done.
+    fn outstanding(&self) -> u64 {
+        let later = self.later.lock().ignore_poison();
+        let done: u64 = later.done.iter().map(|(start, end)| end - start).sum();
+        self.taken.load(Relaxed) - self.called.load(Relaxed) - done
     }
 
     /// Shows `f` the turn of a ticket, unless that has come.
     fn before_turn<R>(&self, number: u64, f: impl FnOnce(&mut Turn) -> R) -> Option<R> {
         let new = || Turn { is_called: Arc::new(WaitQueue::new(false)), on_call: None };
-        let mut later = self.lock();
+        let mut later = self.later.lock().ignore_poison();
         (self.called.load(Relaxed) != number).then(|| f(later.awaited.entry(number).or_insert_with(new)))
     }
 
     /// Counts a ticket as done, and calls the next if it was the called one. That one may be finished twice.
     fn finish(&self, number: u64) -> Option<Call> {
-        let mut later = self.lock();
+        let mut later = self.later.lock().ignore_poison();
         let ahead = number.checked_sub(self.called.load(Relaxed))?;
         let next = later.done.remove(&(number + 1)).unwrap_or(number + 1);
         if ahead > 0 {
@@ -102,17 +104,14 @@ impl Queue {
     }
 }
 
-impl Call {
-    /// Starts the task. A loop, since a long run of calls may all find their scheduler gone.
-    fn start(self) {
-        let mut next = Some(self);
-        while let Some(Call { task, closure, ticket }) = next.take() {
-            // The closure is dropped before the ticket, whether or not it has run.
-            let run = |(closure, _ticket): (Box<dyn FnOnce() + Send>, Ticket)| closure();
-            if let Err((closure, ticket)) = task.start((closure, ticket), run) {
-                cancel::discard(closure);
-                next = ticket.queue.finish(ticket.number);
-            }
+/// Starts the task of a call, if there is one. A loop, since a long run of calls may all find their scheduler gone.
+fn start(mut call: Option<Call>) {
+    while let Some(Call { task, closure, ticket }) = call.take() {
+        // The closure is dropped before the ticket, whether or not it has run.
+        let run = |(closure, _ticket): (Box<dyn FnOnce() + Send>, Ticket)| closure();
+        if let Err((closure, ticket)) = task.start((closure, ticket), run) {
+            cancel::discard(closure);
+            call = ticket.queue.finish(ticket.number);
         }
     }
 }
@@ -167,33 +166,16 @@ impl Ticket {
         let (queue, number) = (Arc::clone(&self.queue), self.number);
         let mut call = Some(Call { task: Deferred::new(), closure: Box::new(f), ticket: self });
         queue.before_turn(number, |turn| turn.on_call = call.take());
-        if let Some(call) = call {
-            call.start();
-        }
+        start(call);
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some(call) = self.queue.finish(self.number) {
-            call.start();
-        }
+        start(self.queue.finish(self.number));
     }
 }
 
-impl fmt::Debug for TicketQueue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let outstanding = self.0.get().map_or(0, |queue| {
-            let later = queue.lock();
-            let done: u64 = later.done.iter().map(|(start, end)| end - start).sum();
-            queue.taken.load(Relaxed) - queue.called.load(Relaxed) - done
-        });
-        f.debug_struct("TicketQueue").field("outstanding", &outstanding).finish()
-    }
-}
+impl_debug!([] TicketQueue, |queue| { outstanding: queue.0.get().map_or(0, |queue| queue.outstanding()) });
 
-impl fmt::Debug for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ticket").field("number", &self.number).field("called", &self.try_wait()).finish()
-    }
-}
+impl_debug!([] Ticket, |ticket| { number: ticket.number, called: ticket.try_wait() });

@@ -1,9 +1,8 @@
 //! A count of unfinished work.
 
-use std::fmt;
 use std::time::Duration;
 
-use crate::base::UpdateIf;
+use crate::base::{UpdateIf, impl_debug};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::shim::const_fn;
@@ -59,9 +58,8 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn done(&self) {
-        if self.count.update_if(AcqRel, Relaxed, |count| (count > 1).then(|| count - 1)).is_err() {
-            assert!(self.finish_last(), "`WaitGroup::done` was called too often: the count is already zero");
-        }
+        let leaves_more = self.count.update_if(AcqRel, Relaxed, |count| (count > 1).then(|| count - 1)).is_ok();
+        assert!(leaves_more || self.finish_last(), "`WaitGroup::done` was called too often: the count is already zero");
     }
 
     fn finish_last(&self) -> bool {
@@ -73,7 +71,10 @@ impl WaitGroup {
         before.is_ok()
     }
 
-    /// Adds one unit, which is done when the guard is dropped, by a panic or a cancellation too.
+    /// Adds one unit, which is done when the guard is dropped, by a panic or a cancellation too. Never waits.
+    ///
+    /// # Panics
+    /// If the count would pass `usize::MAX`.
     #[track_caller]
     pub fn guard(&self) -> WaitGroupGuard<'_> {
         self.add(1);
@@ -113,8 +114,4 @@ impl Default for WaitGroup {
     }
 }
 
-impl fmt::Debug for WaitGroup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WaitGroup").field("count", &self.count.load(Relaxed)).finish()
-    }
-}
+impl_debug!([] WaitGroup, |group| { count: group.count.load(Relaxed) });
