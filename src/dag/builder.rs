@@ -2,18 +2,16 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use smallbox::smallbox;
 
-use super::node::{GraphId, Index};
-use super::plan::{Plan, Settings};
-use super::resources::{Access, Resources};
-use super::run::Work;
-use super::shape::Shape;
-use super::{CycleError, Dag, Inputs, Node};
+use super::plan::Settings;
+use super::shape::{Access, Draft};
+use super::{CycleError, Dag, Index, Inputs, Node, Rules, Shape, Work};
+use crate::base::impl_debug;
 use crate::task;
 
 /// A graph under construction, from [`Dag::builder`]. Nodes may be added and joined in any order.
@@ -29,11 +27,9 @@ use crate::task;
 /// assert_eq!(graph.build().unwrap().run(&()).unwrap().get(text), "14");
 /// ```
 pub struct Builder<'env, C: ?Sized = ()> {
-    id: GraphId,
-    names: Vec<String>,
+    id: u64,
     work: Vec<Work<'env, C>>,
-    edges: Vec<(Index, Index)>,
-    resources: Resources,
+    draft: Draft,
     settings: Settings,
 }
 
@@ -69,13 +65,10 @@ impl<'env, C: ?Sized> Builder<'env, C> {
         E: Into<Box<dyn Error + Send + Sync>>,
         F: Fn(&Inputs<'_, C>) -> Result<T, E> + Send + Sync + 'env,
     {
-        let index = self.names.len();
+        let index = self.work.len();
         assert!(index < Index::MAX as usize, "a graph holds at most {} nodes", Index::MAX);
-        self.names.push(name.into());
-        self.work.push(Box::new(move |inputs| match f(inputs) {
-            Ok(value) => Ok(smallbox!(value)),
-            Err(error) => Err(error.into()),
-        }));
+        self.draft.names.push(name.into());
+        self.work.push(Box::new(move |inputs| Ok(smallbox!(f(inputs).map_err(Into::into)?))));
         Node::new(self.id, index as Index)
     }
 
@@ -95,7 +88,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// ```
     #[track_caller]
     pub fn edge<A, B>(&mut self, from: Node<A>, to: Node<B>) {
-        self.edges.push((from.index_in(self.id), to.index_in(self.id)));
+        self.draft.edges.push((from.index_in(self.id), to.index_in(self.id)));
     }
 
     /// Chains: adds a node that depends on `from` and is given its value.
@@ -119,7 +112,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     {
         let source = from.index_in(self.id);
         let node = self.node(name, move |inputs| f(inputs.get(from)));
-        self.edges.push((source, node.index_in(self.id)));
+        self.draft.edges.push((source, node.index_in(self.id)));
         node
     }
 
@@ -143,13 +136,13 @@ impl<'env, C: ?Sized> Builder<'env, C> {
         F: Fn(&[&A]) -> T + Send + Sync + 'env,
     {
         let from: Vec<Node<A>> = from.into_iter().collect();
-        let mut sources = Vec::with_capacity(from.len());
+        // Every node is checked before the graph is changed.
+        let mut edges = Vec::with_capacity(from.len());
         for source in &from {
-            sources.push(source.index_in(self.id));
+            edges.push((source.index_in(self.id), self.work.len() as Index));
         }
         let node = self.node(name, move |inputs| f(&from.iter().map(|&it| inputs.get(it)).collect::<Vec<_>>()));
-        let target = node.index_in(self.id);
-        self.edges.extend(sources.into_iter().map(|source| (source, target)));
+        self.draft.edges.extend(edges);
         node
     }
 
@@ -176,7 +169,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// ```
     #[track_caller]
     pub fn reads<T>(&mut self, node: Node<T>, resource: &str) {
-        self.resources.declare(node.index_in(self.id), Access::Read, resource);
+        self.draft.declare(node.index_in(self.id), Access::Read, resource);
     }
 
     /// Declares that `node` writes `resource`, and perhaps reads it. A resource is only a name. Never waits.
@@ -205,7 +198,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// ```
     #[track_caller]
     pub fn writes<T>(&mut self, node: Node<T>, resource: &str) {
-        self.resources.declare(node.index_in(self.id), Access::Write, resource);
+        self.draft.declare(node.index_in(self.id), Access::Write, resource);
     }
 
     /// Sets up the task that runs `node`, in place of any earlier options. Never waits.
@@ -344,7 +337,7 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// ```
     #[track_caller]
     pub fn transient<T>(&mut self, node: Node<T>) {
-        self.settings.transient.push(node.index_in(self.id));
+        self.draft.transient.push(node.index_in(self.id));
     }
 
     /// Finishes the graph.
@@ -362,29 +355,20 @@ impl<'env, C: ?Sized> Builder<'env, C> {
     /// assert_eq!(graph.build().unwrap_err().to_string(), r#"the graph has a cycle: "hen" -> "egg" -> "hen""#);
     /// ```
     pub fn build(self) -> Result<Dag<'env, C>, CycleError> {
-        let shape = Shape::new(self.id, self.names, self.edges, self.resources);
-        match shape.find_cycle() {
-            Some(cycle) => Err(CycleError::new(&shape, &cycle)),
-            None => Ok(Dag { plan: Plan::new(&shape, self.settings)?, shape: Arc::new(shape), work: self.work.into() }),
+        let shape = Arc::new(Shape::new(self.id, self.draft));
+        if let Some(cycle) = shape.find_cycle() {
+            return Err(CycleError::of_cycle(&shape, &cycle));
         }
+        Ok(Dag { rules: Rules::new(&shape, self.settings)?, shape, work: self.work.into() })
     }
 }
 
 impl<C: ?Sized> Default for Builder<'_, C> {
     fn default() -> Self {
-        Builder {
-            id: GraphId::next(),
-            names: Vec::new(),
-            work: Vec::new(),
-            edges: Vec::new(),
-            resources: Resources::default(),
-            settings: Settings::default(),
-        }
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        Builder { id, work: Vec::new(), draft: Draft::default(), settings: Settings::default() }
     }
 }
 
-impl<C: ?Sized> fmt::Debug for Builder<'_, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("nodes", &self.names.len()).finish_non_exhaustive()
-    }
-}
+impl_debug!([C: ?Sized] Builder<'_, C>, |builder| { nodes: builder.work.len() } ..);

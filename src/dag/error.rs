@@ -1,12 +1,11 @@
 //! Why a graph could not be built, or a run did not finish.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
-use std::sync::Arc;
 
-use super::Outputs;
-use super::node::Index;
-use super::shape::Shape;
+use super::{Index, Outputs, Shape};
+use crate::base::impl_debug;
 
 /// A graph has nodes that could never start. Its edges form a cycle, or a [pool](super::Builder::pool) is unknown or
 /// has a size of zero. `Display` names the pool, or the nodes of the cycle and the resources that call for its edges.
@@ -19,30 +18,21 @@ use super::shape::Shape;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CycleError {
-    nodes: Vec<String>,
-    /// For the edge that leaves each node, a resource that calls for it.
-    resources: Vec<Option<Arc<str>>>,
-    /// If there is one, it is at fault, and there is no cycle.
-    pool: Option<String>,
+    pub(super) nodes: Vec<String>,
+    pub(super) message: String,
 }
 
 impl CycleError {
-    pub(super) fn new(shape: &Shape, cycle: &[Index]) -> CycleError {
-        let edges = cycle.iter().zip(cycle.iter().cycle().skip(1));
-        CycleError {
-            nodes: cycle.iter().map(|&node| shape.name(node).clone()).collect(),
-            resources: edges.map(|(&from, &to)| shape.resources_between(from, to).next().cloned()).collect(),
-            pool: None,
+    pub(super) fn of_cycle(shape: &Shape, cycle: &[Index]) -> CycleError {
+        let (mut message, mut causes) = (format!("the graph has a cycle: {:?}", shape.name(cycle[0])), String::new());
+        for (&from, &to) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+            let (earlier, later) = (shape.name(from), shape.name(to));
+            message += &format!(" -> {later:?}");
+            if let Some(resource) = shape.resources_for((from, to)).next() {
+                causes += &format!("; {earlier:?} uses {resource:?} and was added before {later:?}");
+            }
         }
-    }
-
-    /// `user` is a node that uses the pool, if that is unknown.
-    pub(super) fn of_pool(shape: &Shape, pool: String, user: Option<Index>) -> CycleError {
-        CycleError {
-            nodes: Vec::from_iter(user.map(|node| shape.name(node).clone())),
-            resources: Vec::new(),
-            pool: Some(pool),
-        }
+        CycleError { nodes: cycle.iter().map(|&node| shape.name(node).clone()).collect(), message: message + &causes }
     }
 
     /// The names along one cycle. An edge leads from each to the next, and from the last to the first. For an
@@ -54,31 +44,13 @@ impl CycleError {
 
 impl fmt::Display for CycleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.pool, self.nodes.first()) {
-            (Some(pool), Some(node)) => return write!(f, "node {node:?} uses pool {pool:?}, which is not declared"),
-            (Some(pool), None) => return write!(f, "pool {pool:?} has a size of 0, so no node could ever use it"),
-            (None, _) => f.write_str("the graph has a cycle: ")?,
-        }
-        self.nodes().try_for_each(|name| write!(f, "{name:?} -> "))?;
-        write!(f, "{:?}", self.nodes[0])?;
-        let edges = self.nodes.iter().zip(self.nodes.iter().cycle().skip(1));
-        for ((from, to), resource) in edges.zip(&self.resources) {
-            if let Some(resource) = resource {
-                write!(f, "; {from:?} uses {resource:?} and was added before {to:?}")?;
-            }
-        }
-        Ok(())
+        f.write_str(&self.message)
     }
 }
 
 impl Error for CycleError {}
 
 pub(super) type Cause = Box<dyn Error + Send + Sync>;
-
-pub(super) struct Failure {
-    pub(super) node: Index,
-    pub(super) cause: Cause,
-}
 
 /// A run in which not every node finished. `Display` gives the earliest failure, and counts the rest.
 ///
@@ -97,31 +69,26 @@ pub(super) struct Failure {
 /// ```
 pub struct RunError {
     outputs: Outputs,
-    /// Sorted by node, so that the order does not depend on timing.
-    failures: Vec<Failure>,
+    /// By node, so that the order does not depend on timing.
+    failures: BTreeMap<Index, Cause>,
     /// The node that failed first. Later failures may only be its consequences.
     earliest: Option<Index>,
-    skipped: Vec<Index>,
 }
 
 impl RunError {
     /// `failures` come in the order in which they happened.
-    pub(super) fn new(outputs: Outputs, mut failures: Vec<Failure>) -> RunError {
-        let earliest = failures.first().map(|failure| failure.node);
-        failures.sort_unstable_by_key(|failure| failure.node);
-        let has_failed = |node: &Index| failures.binary_search_by_key(node, |failure| failure.node).is_ok();
-        let skipped = outputs.unfinished().filter(|node| !has_failed(node)).collect();
-        RunError { outputs, failures, earliest, skipped }
+    pub(super) fn new(outputs: Outputs, failures: Vec<(Index, Cause)>) -> RunError {
+        RunError { outputs, earliest: failures.first().map(|&(node, _)| node), failures: BTreeMap::from_iter(failures) }
     }
 
     /// The name and error of each node that returned one, in the order in which the nodes were added.
     pub fn failed(&self) -> impl Iterator<Item = (&str, &(dyn Error + 'static))> {
-        self.failures.iter().map(|failure| (self.name(failure.node), &*failure.cause as &dyn Error))
+        self.failures.iter().map(|(&node, cause)| (self.name(node), &**cause as &dyn Error))
     }
 
     /// The names of all other unfinished nodes, which were cancelled or never started, in the same order.
     pub fn skipped(&self) -> impl Iterator<Item = &str> {
-        self.skipped.iter().map(|&node| self.name(node))
+        self.outputs.unfinished().filter(|node| !self.failures.contains_key(node)).map(|node| self.name(node))
     }
 
     /// The values of the nodes that did finish.
@@ -137,27 +104,20 @@ impl RunError {
     fn name(&self, node: Index) -> &str {
         self.outputs.shape.name(node)
     }
-
-    /// The first skipped node that had all its inputs. Without a failure, only a cancellation can have stopped it.
-    fn first_cancelled(&self) -> Index {
-        let shape = &self.outputs.shape;
-        let mut held_back = vec![false; shape.nodes().len()];
-        for &dependent in self.skipped.iter().flat_map(|&node| shape.dependents(node)) {
-            held_back[dependent as usize] = true;
-        }
-        self.skipped.iter().copied().find(|&node| !held_back[node as usize]).expect("a graph has no cycle")
-    }
 }
 
 impl fmt::Display for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let earliest = self.failures.iter().find(|failure| Some(failure.node) == self.earliest);
-        let (more_failed, skipped) = if let Some(Failure { node, cause }) = earliest {
-            write!(f, "node {:?} failed: {cause}", self.name(*node))?;
-            (self.failures.len() - 1, self.skipped.len())
+        let skipped = self.skipped().count();
+        let (more_failed, skipped) = if let Some(node) = self.earliest {
+            write!(f, "node {:?} failed: {}", self.name(node), self.failures[&node])?;
+            (self.failures.len() - 1, skipped)
         } else {
-            write!(f, "node {:?} was cancelled", self.name(self.first_cancelled()))?;
-            (0, self.skipped.len() - 1)
+            // Without a failure, only a cancellation can have stopped a node that had all its inputs.
+            let inputs_of = |node| self.outputs.shape.dependencies.of(node).iter().map(|&it| self.outputs.value(it));
+            let cancelled = self.outputs.unfinished().find(|&node| inputs_of(node).all(|input| input.is_some()));
+            write!(f, "node {:?} was cancelled", self.name(cancelled.expect("a graph has no cycle")))?;
+            (0, skipped - 1)
         };
         match (more_failed, skipped) {
             (0, 0) => Ok(()),
@@ -168,13 +128,6 @@ impl fmt::Display for RunError {
     }
 }
 
-impl fmt::Debug for RunError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunError")
-            .field("failed", &self.failed().collect::<Vec<_>>())
-            .field("skipped", &self.skipped().collect::<Vec<_>>())
-            .finish_non_exhaustive()
-    }
-}
+impl_debug!([] RunError, |it| { failed: Vec::from_iter(it.failed()), skipped: Vec::from_iter(it.skipped()) } ..);
 
 impl Error for RunError {}

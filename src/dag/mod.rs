@@ -37,32 +37,29 @@
 //! A run keeps every other value until its [`Outputs`] are dropped. A graph holds at most `u32::MAX` nodes.
 
 mod builder;
-
 mod dot;
 mod error;
-mod fan;
 mod gate;
-mod here;
-mod node;
 mod plan;
 mod pools;
-mod resources;
 mod run;
 mod shape;
-mod transient;
 mod values;
 
-use std::fmt;
 use std::sync::Arc;
 
 pub use builder::Builder;
 pub use error::{CycleError, RunError};
-pub use node::Node;
+pub use shape::Node;
 pub use values::{Inputs, Outputs};
 
-use plan::Plan;
-use run::{OnFailure, Work};
+use crate::base::impl_debug;
+use plan::{Rank, Rules};
+use run::Work;
 use shape::Shape;
+
+/// A node's position in the order in which nodes were added.
+type Index = u32;
 
 /// A graph of tasks without cycles. Each run lends its nodes a context of type `C`.
 ///
@@ -106,7 +103,8 @@ use shape::Shape;
 pub struct Dag<'env, C: ?Sized = ()> {
     shape: Arc<Shape>,
     work: Box<[Work<'env, C>]>,
-    plan: Plan,
+    /// `None` if every node may start as soon as it is ready, in any task.
+    rules: Option<Box<Rules>>,
 }
 
 impl<'env, C: ?Sized> Dag<'env, C> {
@@ -147,7 +145,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, &self.plan, context, OnFailure::Stop)
+        run::run(self, context, |scope| scope.cancel())
     }
 
     /// As [`run`](Dag::run), but runs every node that does not depend on a failed one.
@@ -166,7 +164,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     where
         C: Sync,
     {
-        run::run(&self.shape, &self.work, &self.plan, context, OnFailure::KeepGoing)
+        run::run(self, context, |_| ())
     }
 
     /// Draws the graph in Graphviz's DOT language, with an arrow from each node to those that depend on it.
@@ -182,12 +180,8 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     /// assert!(dot.contains(r#"n1 [label="build"];"#) && dot.contains("n0 -> n1;"));
     /// ```
     pub fn to_dot(&self) -> String {
-        dot::Dot(&self.shape).to_string()
+        dot::draw(&self.shape)
     }
 }
 
-impl<C: ?Sized> fmt::Debug for Dag<'_, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dag").field("nodes", &self.work.len()).finish_non_exhaustive()
-    }
-}
+impl_debug!([C: ?Sized] Dag<'_, C>, |dag| { nodes: dag.work.len() } ..);

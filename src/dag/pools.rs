@@ -3,10 +3,10 @@
 //! A node takes a place in all its pools at once, or in none. Nodes that use the same pools form a *class* and wait
 //! together, so a place that comes free costs a look at one node of each class, however many are waiting.
 
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::node::Index;
-use super::plan::Rank;
+use super::plan::Settings;
+use super::{CycleError, Index, Rank, Shape};
 
 /// The pools of a graph.
 pub(super) struct Pools {
@@ -17,32 +17,28 @@ pub(super) struct Pools {
 }
 
 impl Pools {
-    /// The error is the name of a pool of zero, or that of an unknown one with a node that uses it.
-    pub(super) fn new(
-        sizes: &BTreeMap<String, usize>,
-        uses: BTreeMap<Index, Vec<String>>,
-    ) -> Result<Pools, (String, Option<Index>)> {
-        if let Some((name, _)) = sizes.iter().find(|&(_, &size)| size == 0) {
-            return Err((name.clone(), None));
+    /// Fails for a pool of zero, and for a node that uses an unknown one.
+    pub(super) fn new(shape: &Shape, settings: &Settings) -> Result<Pools, CycleError> {
+        let (names, sizes): (Vec<&String>, Vec<usize>) = settings.pool_sizes.iter().unzip();
+        if let Some(empty) = sizes.iter().position(|&size| size == 0) {
+            let message = format!("pool {:?} has a size of 0, so no node could ever use it", names[empty]);
+            return Err(CycleError { nodes: Vec::new(), message });
         }
-        let names: Vec<&String> = sizes.keys().collect();
         let (mut numbers, mut classes, mut class_of) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
-        for (node, used) in uses {
-            let number_of = |name: String| names.binary_search(&&name).map_err(|_| (name, Some(node)));
-            let mut pools = used.into_iter().map(number_of).collect::<Result<Vec<_>, _>>()?;
-            pools.sort_unstable();
-            pools.dedup();
+        for (&node, used) in &settings.pool_uses {
+            let unknown = |pool| CycleError {
+                nodes: vec![shape.name(node).clone()],
+                message: format!("node {:?} uses pool {pool:?}, which is not declared", shape.name(node)),
+            };
+            let number_of = |pool| names.binary_search(&pool).map_err(|_| unknown(pool));
+            let pools: BTreeSet<usize> = used.iter().map(number_of).collect::<Result<_, _>>()?;
             let class = *numbers.entry(pools).or_insert_with_key(|pools| {
-                classes.push(pools.clone());
+                classes.push(pools.iter().copied().collect());
                 classes.len() - 1
             });
             class_of.insert(node, class);
         }
-        Ok(Pools { sizes: sizes.values().copied().collect(), classes, class_of })
-    }
-
-    pub(super) fn are_used(&self) -> bool {
-        !self.classes.is_empty()
+        Ok(Pools { sizes, classes, class_of })
     }
 }
 

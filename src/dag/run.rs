@@ -12,21 +12,18 @@
 //! its own when that admits it.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use super::error::{Cause, Failure};
-use super::fan::Fan;
+use crossbeam_utils::CachePadded;
+
+use super::error::Cause;
 use super::gate::Gate;
-use super::node::Index;
-use super::plan::Plan;
-use super::shape::Shape;
-use super::transient::Transients;
 use super::values::Value;
-use super::{Inputs, Outputs, RunError};
+use super::{Dag, Index, Inputs, Outputs, RunError};
 use crate::base::tuning::FAN_LEN;
-use crate::base::{Defer, IgnorePoison};
+use crate::base::{Defer, IgnorePoison, UpdateIf};
 use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
 use crate::task::{self, Scope};
@@ -34,11 +31,8 @@ use crate::task::{self, Scope};
 /// A node's closure, with its types erased.
 pub(super) type Work<'env, C> = Box<dyn Fn(&Inputs<'_, C>) -> Result<Value, Cause> + Send + Sync + 'env>;
 
-#[derive(PartialEq)]
-pub(super) enum OnFailure {
-    Stop,
-    KeepGoing,
-}
+/// What a run does to its scope when a node has returned an error.
+type OnFailure = fn(&Scope<'_, '_>);
 
 struct Run<'run, C: ?Sized> {
     work: &'run [Work<'run, C>],
@@ -46,34 +40,26 @@ struct Run<'run, C: ?Sized> {
     on_failure: OnFailure,
     waiting_for: Box<[AtomicU32]>,
     outputs: Outputs,
-    transients: Transients<'run>,
     gate: Option<Gate<'run>>,
     /// In the order in which they happened.
-    failures: Mutex<Vec<Failure>>,
+    failures: Mutex<Vec<(Index, Cause)>>,
 }
 
 #[track_caller]
-pub(super) fn run<C: ?Sized + Sync>(
-    shape: &Arc<Shape>,
-    work: &[Work<'_, C>],
-    plan: &Plan,
-    context: &C,
-    on_failure: OnFailure,
-) -> Result<Outputs, RunError> {
+pub(super) fn run<C: ?Sized + Sync>(dag: &Dag<'_, C>, context: &C, on_failure: OnFailure) -> Result<Outputs, RunError> {
     let mut run = Run {
-        work,
+        work: &dag.work,
         context,
         on_failure,
-        waiting_for: shape.dependency_counts().map(AtomicU32::new).collect(),
-        outputs: Outputs::empty(Arc::clone(shape)),
-        transients: Transients::new(shape, &plan.is_transient),
-        gate: plan.rules.as_deref().map(Gate::new),
+        waiting_for: dag.shape.dependency_counts().map(AtomicU32::new).collect(),
+        outputs: Outputs::empty(Arc::clone(&dag.shape)),
+        gate: dag.rules.as_deref().map(Gate::new),
         failures: Mutex::default(),
     };
     if let Err(reason) = task::scope(|scope| run.begin(scope)) {
         panic!("{reason}");
     }
-    run.transients.release_rest(&mut run.outputs);
+    run.outputs.release_rest();
     if run.outputs.unfinished().next().is_none() {
         return Ok(run.outputs);
     }
@@ -84,26 +70,24 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
     /// The caller's part: starts the roots, and then the nodes that are placed on its thread.
     fn begin<'s>(&'s self, scope: &'s Scope<'s, '_>) -> Result<(), String> {
         scope.start_newest_first();
-        self.spread(scope, &Fan::new(self.outputs.shape.roots()));
+        self.spread(scope, &Fan::new(&self.outputs.shape.roots));
         let Some(gate) = &self.gate else { return Ok(()) };
         gate.rules.check_places(&self.outputs.shape, scope)?;
         self.admit(scope, gate);
-        if let Some(here) = &gate.here {
-            here.remove_producer();
-            here.nodes().for_each(|node| self.spawn_admitted(scope, gate, node));
-        }
+        gate.nodes_for_caller().for_each(|node| self.spawn_admitted(scope, gate, node));
         Ok(())
     }
 
     fn admit<'s>(&'s self, scope: &'s Scope<'s, '_>, gate: &'s Gate<'run>) {
-        gate.admit(|node| match &gate.here {
+        let is_over = gate.admit(|node| match gate.rules.is_here(node) {
             _ if scope.observe_cancellation() => {}
-            Some(here) => {
-                here.add_producer();
-                if gate.rules.is_here(node) { here.push(node) } else { self.spawn_admitted(scope, gate, node) }
-            }
-            None => self.spawn_admitted(scope, gate, node),
+            true => gate.send_to_caller(Some(node)),
+            false => self.spawn_admitted(scope, gate, node),
         });
+        // A cancelled task whose thread is busy is discarded only once the caller waits for the scope itself.
+        if is_over || scope.is_cancelled() {
+            gate.send_to_caller(None);
+        }
     }
 
     fn spawn_admitted<'s>(&'s self, scope: &'s Scope<'s, '_>, gate: &'s Gate<'run>, node: Index) {
@@ -111,15 +95,8 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
         let end = Defer(move || {
             gate.note_end(node);
             self.admit(scope, gate);
-            if let Some(here) = &gate.here {
-                // A cancelled task whose thread is busy is discarded only once the caller waits for the scope itself.
-                if scope.is_cancelled() {
-                    here.close();
-                }
-                here.remove_producer();
-            }
         });
-        gate.rules.options(node).spawn_for(&gate.caller, scope, self.outputs.shape.name(node), move || {
+        gate.rules.options[node as usize].spawn_for(&gate.caller, scope, self.outputs.shape.name(node), move || {
             let _end = end;
             gate.note_start(node);
             self.admit(scope, gate);
@@ -164,14 +141,14 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
         // Nodes with the same dependents are counted together: those cannot start before the last of them anyway.
         let mut uncounted = 0;
         loop {
-            let dependents = if self.execute(scope, node) { shape.dependents(node) } else { &[] };
+            let dependents = if self.execute(scope, node) { shape.dependents.of(node) } else { &[] };
             uncounted += 1;
             let mut next = None;
             if dependents.len() > FAN_LEN {
                 self.spread(scope, fan.insert(Fan::new(dependents)));
             } else if !dependents.is_empty() {
-                let twin = fan.as_ref().and_then(|fan| fan.claim_if(|it| shape.dependents(it).iter().eq(dependents)));
-                if let Some(twin) = twin
+                let is_twin = |other| shape.dependents.of(other).iter().eq(dependents);
+                if let Some(twin) = fan.as_ref().and_then(|fan| fan.claim_if(is_twin))
                     && self.count_down(twin, 1)
                     && go_on_as(twin)
                 {
@@ -203,7 +180,7 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
             scope.cancel();
         } else {
             // SAFETY: a node runs once, and its closure has ended.
-            unsafe { self.transients.release(&self.outputs, node) };
+            unsafe { self.outputs.release(node) };
         }
         outcome.unwrap_or_else(|payload| unwind::resume(payload))
     }
@@ -219,17 +196,10 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
                 true
             }
             Err(cause) => {
-                self.fail(scope, Failure { node, cause });
+                self.failures.lock().ignore_poison().push((node, cause));
+                (self.on_failure)(scope);
                 false
             }
-        }
-    }
-
-    #[cold]
-    fn fail(&self, scope: &Scope<'_, '_>, failure: Failure) {
-        self.failures.lock().ignore_poison().push(failure);
-        if self.on_failure == OnFailure::Stop {
-            scope.cancel();
         }
     }
 
@@ -244,5 +214,43 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
             return false;
         }
         is_ready
+    }
+}
+
+/// A stretch of a long list of nodes that several tasks work through. Clones share it, and each node is claimed once.
+#[derive(Clone)]
+struct Fan<'run> {
+    nodes: &'run [Index],
+    /// The first unclaimed position in the low half, and the end in the high half.
+    left: Arc<CachePadded<AtomicU64>>,
+}
+
+fn pack(start: u32, end: u32) -> u64 {
+    u64::from(end) << 32 | u64::from(start)
+}
+
+fn unpack(left: u64) -> (u32, u32) {
+    (left as u32, (left >> 32) as u32)
+}
+
+impl<'run> Fan<'run> {
+    /// No list is longer than the graph, whose nodes have 32-bit numbers.
+    fn new(nodes: &'run [Index]) -> Fan<'run> {
+        Fan { nodes, left: Arc::new(AtomicU64::new(pack(0, nodes.len() as u32)).into()) }
+    }
+
+    /// Claims the next node, if there is one and it is `wanted`.
+    #[inline]
+    fn claim_if(&self, wanted: impl Fn(Index) -> bool) -> Option<Index> {
+        let is_wanted = |(start, end)| start < end && wanted(self.nodes[start as usize]);
+        let left = self.left.update_if(Relaxed, Relaxed, |left| is_wanted(unpack(left)).then_some(left + 1)).ok()?;
+        Some(self.nodes[unpack(left).0 as usize])
+    }
+
+    /// Takes the later half of what is left, so that two threads need not share one count.
+    fn split(&self) -> Option<Fan<'run>> {
+        let earlier_half = |(start, end): (u32, u32)| (start < end).then(|| pack(start, start.midpoint(end)));
+        let (start, end) = unpack(self.left.update_if(Relaxed, Relaxed, |left| earlier_half(unpack(left))).ok()?);
+        Some(Fan::new(&self.nodes[start.midpoint(end) as usize..end as usize]))
     }
 }

@@ -1,25 +1,25 @@
 //! The values of one run, as a node sees them and as the caller does.
+//!
+//! [`Inputs::get`] gives a value only to a direct dependent, and the reference cannot outlast that node's closure. So a
+//! transient value is out of reach, and is dropped, once the closures of all its direct dependents have ended.
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::cell::UnsafeCell;
-use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::AcqRel};
 
-use smallbox::space::S2;
-use smallbox::{SmallBox, smallbox};
+use smallbox::{SmallBox, smallbox, space::S2};
 
-use super::Node;
-use super::node::Index;
-use super::shape::Shape;
+use super::{Index, Node, Shape};
+use crate::base::impl_debug;
+use crate::context::cancel;
 
 /// It is `Sync` too, as the builder demands. One of up to two words takes no allocation.
 pub(super) type Value = SmallBox<dyn Any + Send, S2>;
 
 /// Takes the place of a transient value, so that its node still counts as finished.
 struct Expired;
-
-const TYPED: &str = "a `Node<T>` is made only for a closure that returns `T`";
 
 /// What a running node may read: the run's context and the values of its direct dependencies. Neither call waits.
 ///
@@ -54,7 +54,7 @@ impl<'run, C: ?Sized> Inputs<'run, C> {
         let shape = &self.outputs.shape;
         let index = dependency.index_in(shape.id);
         assert!(
-            shape.depends_on(self.node, index),
+            shape.dependencies.of(self.node).binary_search(&index).is_ok(),
             "node {:?} reads node {:?}, which is not one of its direct dependencies: add an edge",
             shape.name(self.node),
             shape.name(index),
@@ -63,11 +63,7 @@ impl<'run, C: ?Sized> Inputs<'run, C> {
     }
 }
 
-impl<C: ?Sized> fmt::Debug for Inputs<'_, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Inputs").field("node", self.outputs.shape.name(self.node)).finish_non_exhaustive()
-    }
-}
+impl_debug!([C: ?Sized] Inputs<'_, C>, |inputs| { node: inputs.outputs.shape.name(inputs.node) } ..);
 
 /// The values of the nodes that finished in one run. It may outlive the graph.
 ///
@@ -84,14 +80,18 @@ impl<C: ?Sized> fmt::Debug for Inputs<'_, C> {
 pub struct Outputs {
     pub(super) shape: Arc<Shape>,
     values: Box<[UnsafeCell<Option<Value>>]>,
+    /// For each node, how many of its dependents have not ended. Empty if no node is transient.
+    readers: Box<[AtomicU32]>,
 }
 
-// SAFETY: values are `Sync`, and the contracts of `finish` and `expire` keep each write apart from every read.
+// SAFETY: values are `Sync`, and the contracts of `finish` and `release` keep each write apart from every read.
 unsafe impl Sync for Outputs {}
 
 impl Outputs {
     pub(super) fn empty(shape: Arc<Shape>) -> Outputs {
-        Outputs { values: shape.nodes().map(|_| UnsafeCell::new(None)).collect(), shape }
+        let readers_of = |node| AtomicU32::new(shape.dependents.of(node).len() as u32);
+        let readers = shape.nodes().take(shape.is_transient.len()).map(readers_of).collect();
+        Outputs { values: shape.nodes().map(|_| UnsafeCell::new(None)).collect(), readers, shape }
     }
 
     /// # Safety
@@ -102,24 +102,41 @@ impl Outputs {
         unsafe { self.values[node as usize].get().write(Some(value)) };
     }
 
-    /// Takes out the value of a transient node, if it has finished.
+    /// Drops the transient values of which `node` was the last reader, and its own if that has no reader.
     ///
     /// # Safety
-    /// As for [`Outputs::finish`].
-    pub(super) unsafe fn expire(&self, node: Index) -> Option<Value> {
-        // SAFETY: the caller's contract.
-        let value = unsafe { &mut *self.values[node as usize].get() }.as_mut()?;
-        Some(std::mem::replace(value, smallbox!(Expired)))
+    /// Called at most once for a node, by its task, after its closure has ended.
+    #[inline]
+    pub(super) unsafe fn release(&self, node: Index) {
+        if self.readers.is_empty() {
+            return;
+        }
+        let is_transient = |node: Index| self.shape.is_transient[node as usize];
+        let was_last_reader = |&it: &Index| is_transient(it) && self.readers[it as usize].fetch_sub(1, AcqRel) == 1;
+        let inputs = self.shape.dependencies.of(node).iter().copied().filter(was_last_reader);
+        let own = (is_transient(node) && self.shape.dependents.of(node).is_empty()).then_some(node);
+        // SAFETY: the closure of every node that may read the value has ended, and the count orders that before this.
+        expire(inputs.chain(own).map(|it| unsafe { &mut *self.values[it as usize].get() }));
+    }
+
+    /// Drops the transient values that were kept for a dependent which never ran.
+    pub(super) fn release_rest(&mut self) {
+        let slots = self.values.iter_mut().zip(&self.shape.is_transient);
+        expire(slots.filter(|&(_, &is_transient)| is_transient).map(|(slot, _)| slot.get_mut()));
     }
 
     #[inline]
-    fn value(&self, node: Index) -> Option<&Value> {
-        // SAFETY: the contracts of `finish` and `expire`.
+    pub(super) fn value(&self, node: Index) -> Option<&Value> {
+        // SAFETY: the contracts of `finish` and `release`.
         unsafe { &*self.values[node as usize].get() }.as_ref()
     }
 
     pub(super) fn unfinished(&self) -> impl Iterator<Item = Index> {
         self.shape.nodes().filter(|&node| self.value(node).is_none())
+    }
+
+    fn count(&self) -> usize {
+        self.shape.nodes().filter_map(|node| self.value(node)).filter(|value| !value.is::<Expired>()).count()
     }
 
     /// A node's value.
@@ -129,18 +146,13 @@ impl Outputs {
     /// If the node did not finish, is [transient](super::Builder::transient), or its value was taken.
     #[track_caller]
     pub fn get<T: 'static>(&self, node: Node<T>) -> &T {
-        let Some(value) = self.try_get(node) else { self.explain_absence(node.index_in(self.shape.id)) };
-        value
-    }
-
-    #[cold]
-    #[track_caller]
-    fn explain_absence(&self, node: Index) -> ! {
-        let name = self.shape.name(node);
-        match self.value(node) {
-            Some(_) => panic!("node {name:?} has no value: it is transient, so the value was dropped during the run"),
-            None => panic!("node {name:?} has no value: it did not finish, or the value was taken"),
-        }
+        let index = node.index_in(self.shape.id);
+        let reason = match self.value(index).map(|value| value.downcast_ref()) {
+            Some(Some(value)) => return value,
+            Some(None) => "it is transient, so the value was dropped during the run",
+            None => "it did not finish, or the value was taken",
+        };
+        panic!("node {:?} has no value: {reason}", self.shape.name(index))
     }
 
     /// A node's value, or `None` if it did not finish, is transient, or its value was taken.
@@ -154,13 +166,17 @@ impl Outputs {
     #[track_caller]
     pub fn take<T: 'static>(&mut self, node: Node<T>) -> Option<T> {
         let value = self.values[node.index_in(self.shape.id) as usize].get_mut().take_if(|it| !it.is::<Expired>())?;
-        Some(value.downcast::<T>().expect(TYPED).into_inner())
+        Some(value.downcast::<T>().expect("a `Node<T>` is made only for a closure that returns `T`").into_inner())
     }
 }
 
-impl fmt::Debug for Outputs {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let values = self.shape.nodes().filter_map(|node| self.value(node)).filter(|it| !it.is::<Expired>()).count();
-        f.debug_struct("Outputs").field("values", &values).finish_non_exhaustive()
+impl_debug!([] Outputs, |outputs| { values: outputs.count() } ..);
+
+/// Drops the values in `slots`, and leaves those that had one as [`Expired`].
+fn expire<'a>(slots: impl Iterator<Item = &'a mut Option<Value>>) {
+    let mut values = slots.flatten().map(|value| std::mem::replace(value, smallbox!(Expired))).peekable();
+    if values.peek().is_some() {
+        // A destructor may wait, and must then not be cut short because the run has been cancelled.
+        cancel::shield(|| cancel::drop_each(values));
     }
 }
