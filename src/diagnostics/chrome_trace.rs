@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::panic::Location;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard};
-use std::thread::{self, ThreadId};
+use std::sync::Mutex;
+use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
-use std::{fmt, process};
+use std::{mem, process};
 
 use serde_json::{Value, json};
 
 use super::observer::UnreportedTurn;
 use super::{Observer, TaskEvent};
-use crate::base::IgnorePoison;
+use crate::base::{IgnorePoison, impl_debug};
 use crate::runtime::Moment;
 use crate::task::Task;
 
@@ -50,30 +50,24 @@ pub struct ChromeTrace {
     recording: Mutex<Option<Recording>>,
 }
 
+/// A JSON array, written an element at a time.
 struct Recording {
-    output: Output,
+    writer: BufWriter<Box<dyn Write + Send>>,
+    /// Nothing is written after the first error.
+    status: io::Result<()>,
     origin: Instant,
-    tracks: HashMap<ThreadId, Track>,
+    /// The number of each track whose name has been written. The array is empty as long as this is.
+    tracks: HashMap<ThreadId, usize>,
+    runs: HashMap<ThreadId, Run>,
 }
 
-struct Track {
-    number: usize,
-    run: Option<Run>,
-}
-
+/// A slice that has begun.
 struct Run {
     /// `None` for a part of a `join` that was called outside any task.
     task: Option<Task>,
     is_part: bool,
+    track: usize,
     began: Duration,
-}
-
-/// A JSON array, written an element at a time.
-struct Output {
-    writer: BufWriter<Box<dyn Write + Send>>,
-    is_empty: bool,
-    /// Nothing is written after the first error.
-    status: io::Result<()>,
 }
 
 impl ChromeTrace {
@@ -90,9 +84,9 @@ impl ChromeTrace {
 
     /// A trace that goes to `writer`, which needs no buffer of its own.
     pub fn new(writer: impl Write + Send + 'static) -> ChromeTrace {
-        let output =
-            Output { writer: BufWriter::with_capacity(BUFFER, Box::new(writer)), is_empty: true, status: Ok(()) };
-        let recording = Recording { output, origin: Instant::now(), tracks: HashMap::new() };
+        let writer = BufWriter::with_capacity(BUFFER, Box::new(writer) as Box<dyn Write + Send>);
+        let (tracks, runs) = Default::default();
+        let recording = Recording { writer, status: Ok(()), origin: Instant::now(), tracks, runs };
         ChromeTrace { recording: Mutex::new(Some(recording)) }
     }
 
@@ -102,30 +96,24 @@ impl ChromeTrace {
     /// # Errors
     /// The first error of any write since the trace began.
     pub fn finish(&self) -> io::Result<()> {
-        let Some(Recording { mut output, origin, tracks }) = self.lock().take() else { return Ok(()) };
-        for Track { number, run } in tracks.into_values() {
-            if let Some(run) = run {
-                run.write(&mut output, number, origin.elapsed(), "the end of the trace");
-            }
+        let Some(mut recording) = self.recording.lock().ignore_poison().take() else { return Ok(()) };
+        for run in mem::take(&mut recording.runs).into_values() {
+            recording.write_run(&run, Instant::now(), "the end of the trace");
         }
-        output.close()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Recording>> {
-        self.recording.lock().ignore_poison()
+        let Recording { mut writer, status, tracks, .. } = recording;
+        let end: &[u8] = if tracks.is_empty() { b"[]\n" } else { b"\n]\n" };
+        let closed = status.and_then(|()| writer.write_all(end)).and_then(|()| writer.flush());
+        // A plain drop would try a writer that has failed once more.
+        drop(writer.into_parts());
+        closed
     }
 
     fn begin_run(&self, task: Option<&Task>, is_part: bool) {
-        let Some(Recording { output, origin, tracks }) = &mut *self.lock() else { return };
-        let (thread, number) = (thread::current(), tracks.len() + 1);
-        let track = tracks.entry(thread.id()).or_insert_with(|| {
-            let name = thread.name().map_or_else(|| format!("thread {number}"), String::from);
-            let args = json!({ "name": name });
-            output
-                .push(&json!({ "ph": "M", "name": "thread_name", "pid": process::id(), "tid": number, "args": args }));
-            Track { number, run: None }
-        });
-        track.run = Some(Run { task: task.cloned(), is_part, began: origin.elapsed() });
+        let Some(recording) = &mut *self.recording.lock().ignore_poison() else { return };
+        let thread = thread::current();
+        let track = recording.tracks.get(&thread.id()).copied().unwrap_or_else(|| recording.add_track(&thread));
+        let run = Run { task: task.cloned(), is_part, track, began: recording.origin.elapsed() };
+        recording.runs.insert(thread.id(), run);
     }
 
     fn park(&self, waits_at: Option<&Location<'_>>) {
@@ -135,11 +123,9 @@ impl ChromeTrace {
     fn end_run(&self, until: &str) {
         // Before the lock, so that a wait for it is no part of the slice.
         let now = Instant::now();
-        let Some(Recording { output, origin, tracks }) = &mut *self.lock() else { return };
-        if let Some(track) = tracks.get_mut(&thread::current().id())
-            && let Some(run) = track.run.take()
-        {
-            run.write(output, track.number, now - *origin, until);
+        let Some(recording) = &mut *self.recording.lock().ignore_poison() else { return };
+        if let Some(run) = recording.runs.remove(&thread::current().id()) {
+            recording.write_run(&run, now, until);
         }
     }
 }
@@ -171,52 +157,49 @@ impl Observer for ChromeTrace {
     }
 }
 
-impl Run {
-    fn write(&self, output: &mut Output, track: usize, ended: Duration, until: &str) {
+impl Recording {
+    fn add_track(&mut self, thread: &Thread) -> usize {
+        let track = self.tracks.len() + 1;
+        let args = json!({ "name": thread.name().map_or_else(|| format!("thread {track}"), String::from) });
+        self.push(&json!({ "ph": "M", "name": "thread_name", "pid": process::id(), "tid": track, "args": args }));
+        self.tracks.insert(thread.id(), track);
+        track
+    }
+
+    fn write_run(&mut self, run: &Run, ended: Instant, until: &str) {
         let micros = |time: Duration| time.as_nanos() as f64 / 1000.0;
-        let task = self.task.as_ref();
+        let task = run.task.as_ref();
         let spawned_at = task.map(|task| task.spawned_at().to_string());
         let name = match task {
             Some(task) if task.is_main() => "main task",
             _ => task.and_then(Task::name).or(spawned_at.as_deref()).unwrap_or("a thread's work"),
         };
         let mut event = json!({
-            "name": format!("{}{name}", if self.is_part { "part of " } else { "" }),
+            "name": format!("{}{name}", if run.is_part { "part of " } else { "" }),
             "pid": process::id(),
-            "tid": track,
-            "ts": micros(self.began),
+            "tid": run.track,
+            "ts": micros(run.began),
             "args": { "task": task.map(|task| task.id().to_string()), "spawned at": spawned_at, "ran until": until },
         });
-        let ended = ended.max(self.began);
-        if self.is_part || task.is_some_and(Task::is_main) {
+        let ended = (ended - self.origin).max(run.began);
+        if run.is_part || task.is_some_and(Task::is_main) {
             event["ph"] = "B".into();
-            output.push(&event);
-            output.push(&json!({ "ph": "E", "pid": process::id(), "tid": track, "ts": micros(ended) }));
+            self.push(&event);
+            self.push(&json!({ "ph": "E", "pid": process::id(), "tid": run.track, "ts": micros(ended) }));
         } else {
-            (event["ph"], event["dur"]) = ("X".into(), micros(ended - self.began).into());
-            output.push(&event);
+            (event["ph"], event["dur"]) = ("X".into(), micros(ended - run.began).into());
+            self.push(&event);
         }
     }
-}
 
-impl Output {
     fn push(&mut self, element: &Value) {
         if self.status.is_ok() {
-            let lead = if std::mem::take(&mut self.is_empty) { b"[\n" } else { b",\n" };
+            let lead = if self.tracks.is_empty() { b"[\n" } else { b",\n" };
             // It stays if the write does not return.
             self.status = Err(io::Error::other("the trace's writer panicked"));
             self.status =
                 self.writer.write_all(lead).and_then(|()| Ok(serde_json::to_writer(&mut self.writer, element)?));
         }
-    }
-
-    fn close(self) -> io::Result<()> {
-        let Output { mut writer, is_empty, status } = self;
-        let closed = status.and_then(|()| writer.write_all(if is_empty { b"[]\n" } else { b"\n]\n" }));
-        let closed = closed.and_then(|()| writer.flush());
-        // A plain drop would try a writer that has failed once more.
-        drop(writer.into_parts());
-        closed
     }
 }
 
@@ -226,8 +209,4 @@ impl Drop for ChromeTrace {
     }
 }
 
-impl fmt::Debug for ChromeTrace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChromeTrace").finish_non_exhaustive()
-    }
-}
+impl_debug!([] ChromeTrace, |_| {} ..);

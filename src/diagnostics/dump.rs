@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Formatter};
 use std::panic::Location;
 
-use super::cycles::Subjects;
-use super::snapshot::{self, Entry};
+use super::snapshot::{self, Entry, Subjects};
 use crate::runtime::Runtime;
 use crate::task::TaskId;
 use crate::wait::Reason;
@@ -95,9 +94,8 @@ impl Dump {
 
     fn write_cycle(&self, f: &mut Formatter<'_>, cycle: &[usize]) -> fmt::Result {
         writeln!(f, "\ndeadlock: a cycle of waits")?;
-        let steps = cycle.iter().zip(cycle.iter().cycle().skip(1)).take(cycle.len());
-        write_some(f, steps, cycle.len(), |f, (&from, &to)| {
-            let (from, to) = (&self.entries[from], Dump::name(&self.entries[to]));
+        write_some(f, cycle.len(), |f, step| {
+            let (from, to) = (&self.entries[cycle[step]], Dump::name(&self.entries[cycle[(step + 1) % cycle.len()]]));
             let Some(wait) = from.wait() else { return Ok(()) };
             let link = if wait.reason.is_lock() { "held by" } else { "which needs" };
             writeln!(f, "  {} is {} at {}, {link} {to}", Dump::name(from), wait.reason.activity(), wait.site)
@@ -116,7 +114,8 @@ impl Dump {
         }
         writeln!(f)?;
         members.sort_by_key(|entry| !self.stalled.contains(&entry.thread));
-        write_some(f, members.iter(), members.len(), |f, entry| {
+        write_some(f, members.len(), |f, member| {
+            let entry = members[member];
             write!(f, "  {} on {}", Dump::name(entry), entry.role)?;
             match (entry.wait().filter(|wait| !wait.is_over).map(|wait| wait.reason), self.subjects.blocking(entry)) {
                 (Some(reason), &[holder]) if reason.is_lock() => {
@@ -132,14 +131,10 @@ impl Dump {
     }
 }
 
-fn write_some<T>(
-    f: &mut Formatter<'_>,
-    items: impl Iterator<Item = T>,
-    count: usize,
-    mut write: impl FnMut(&mut Formatter<'_>, T) -> fmt::Result,
-) -> fmt::Result {
+/// Calls `write` with the index of each of `count` items that is to be shown, and counts the rest.
+fn write_some(f: &mut Formatter, count: usize, write: impl Fn(&mut Formatter, usize) -> fmt::Result) -> fmt::Result {
     let shown = if f.alternate() { count } else { count.min(SHOWN) };
-    items.take(shown).try_for_each(|item| write(f, item))?;
+    (0..shown).try_for_each(|index| write(f, index))?;
     if shown < count { writeln!(f, "  and {} more", count - shown) } else { Ok(()) }
 }
 
@@ -149,7 +144,7 @@ impl Display for Dump {
             writeln!(f, "{headline}")?;
         }
         writeln!(f, "{} started, {} queued, {} workers", self.entries.len(), self.queued, self.workers)?;
-        write_some(f, self.cycles.iter(), self.cycles.len(), |f, cycle| self.write_cycle(f, cycle))?;
+        write_some(f, self.cycles.len(), |f, cycle| self.write_cycle(f, &self.cycles[cycle]))?;
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let group = Group {

@@ -10,7 +10,6 @@
 
 #[cfg(feature = "chrome-trace")]
 mod chrome_trace;
-mod cycles;
 mod dump;
 mod observer;
 mod snapshot;

@@ -1,4 +1,6 @@
-//! What every started task was doing at one moment.
+//! What every started task was doing at one moment, and which of them wait for each other.
+
+use std::collections::HashMap;
 
 use crate::base::Id;
 use crate::runtime::{Activity, ParkedWait, Role, Runtime};
@@ -25,12 +27,6 @@ impl Entry {
     pub(super) fn wait(&self) -> Option<&ParkedWait> {
         self.wait.as_ref()
     }
-
-    /// The subjects under which others can be waiting for this, but for its locks.
-    pub(super) fn awaited_as(&self) -> impl Iterator<Item = Id> {
-        let task = self.task.as_ref().filter(|_| self.join.is_none());
-        [self.join, task.map(|task| task.subject), task.and_then(|task| Some(task.scope?.0))].into_iter().flatten()
-    }
 }
 
 /// A task that runs another in place is shown as waiting for it.
@@ -54,4 +50,66 @@ pub(super) fn take(runtime: &Runtime) -> Option<Vec<Entry>> {
         entries.push(Entry { record: record.id, task: inspect::facts(record), join: record.join, thread, role, wait });
     });
     is_whole.then_some(entries)
+}
+
+/// What a wait is for: whether it is for a lock, and the record of the lock's holder or else the awaited work.
+fn subject_of(entry: &Entry) -> Option<(bool, Id)> {
+    let wait = entry.wait().filter(|wait| !wait.is_over)?;
+    Some((wait.reason.is_lock(), wait.subject?))
+}
+
+/// The entries that each subject of a wait stands for.
+pub(super) struct Subjects(HashMap<(bool, Id), Vec<usize>>);
+
+impl Subjects {
+    /// Knows only the subjects that somebody is waiting for, which keeps it small beside a million entries.
+    pub(super) fn of(entries: &[Entry]) -> Subjects {
+        let mut awaited: HashMap<_, _> = entries.iter().filter_map(subject_of).map(|it| (it, Vec::new())).collect();
+        for (index, entry) in entries.iter().enumerate() {
+            // Others may wait for a lock that the entry holds, for it as the side of a `join` or as a task, or for
+            // its scope.
+            let task = entry.task.as_ref().filter(|_| entry.join.is_none());
+            let work = [entry.join, task.map(|task| task.subject), task.and_then(|task| Some(task.scope?.0))];
+            for subject in work.into_iter().flatten().map(|work| (false, work)).chain([(true, entry.record)]) {
+                if let Some(all) = awaited.get_mut(&subject) {
+                    all.push(index);
+                }
+            }
+        }
+        Subjects(awaited)
+    }
+
+    /// The entries that `entry` is waiting for.
+    pub(super) fn blocking(&self, entry: &Entry) -> &[usize] {
+        subject_of(entry).and_then(|subject| self.0.get(&subject)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Cycles of waits that have no deadline. No two share an entry, and each is in the order of its waits.
+    pub(super) fn cycles(&self, entries: &[Entry]) -> Vec<Vec<usize>> {
+        let edges = |index: usize| {
+            let is_endless = entries[index].wait().is_some_and(|wait| wait.deadline.is_none());
+            if is_endless { self.blocking(&entries[index]) } else { &[] }.iter()
+        };
+        // Where on the path each entry was put when the search reached it. It has left if another is there by now.
+        let (mut depths, mut cycles, mut path) = (vec![None; entries.len()], Vec::new(), Vec::new());
+        for start in 0..entries.len() {
+            let mut next = Some(start);
+            loop {
+                match next.map(|index| (index, depths[index])) {
+                    Some((index, None)) => {
+                        depths[index] = Some(path.len());
+                        path.push((index, edges(index)));
+                    }
+                    Some((index, Some(depth))) if path.get(depth).is_some_and(|step| step.0 == index) => {
+                        cycles.push(path.drain(depth..).map(|(index, _)| index).collect());
+                    }
+                    Some(_) => {}
+                    None => _ = path.pop(),
+                }
+                let Some((_, rest)) = path.last_mut() else { break };
+                next = rest.next().copied();
+            }
+        }
+        cycles
+    }
 }
