@@ -71,7 +71,3 @@ struct OtherCrates;
 #[cfg(all(doctest, feature = "backtrace", feature = "chrome-trace"))]
 #[doc = include_str!("../docs/debugging.md")]
 struct Debugging;
-
-#[cfg(doctest)]
-#[path = "../tests/compile_fail/mod.rs"]
-mod compile_fail;

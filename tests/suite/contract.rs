@@ -9,7 +9,7 @@ use marline::channel::{Receiver, Sender};
 use marline::scheduler::Handle;
 use marline::sync::*;
 use marline::task::{self, Task, TimedOut};
-use marline::{Dag, JoinError, JoinHandle, Scheduler};
+use marline::{Dag, JoinError, JoinHandle, Scheduler, effect, fiber};
 
 use crate::common::{panic_message, watchdog, with_pool};
 
@@ -23,6 +23,24 @@ const _: () = {
     is_error::<JoinError>();
     is_error::<TimedOut>();
 };
+
+/// Compiles only if each type lacks the trait: one that had it would make `Which` ambiguous. As cases for
+/// `tests/compile_fail`, these would give errors that list every private field.
+macro_rules! assert_not {
+    ($bound:path: $($type:ty),*) => {
+        const _: () = {
+            trait Lacks<Which> {
+                const PROOF: () = ();
+            }
+            impl<T> Lacks<()> for T {}
+            impl<T: $bound> Lacks<u8> for T {}
+            $(let () = <$type as Lacks<_>>::PROOF;)*
+        };
+    };
+}
+
+assert_not!(Send: fiber::Fiber<'_>, effect::Continuation<'_, u8, ()>);
+assert_not!(Sync: fiber::Scope<'_, '_>, effect::Emitter<u8>);
 
 #[test]
 fn every_primitive_but_the_pool_can_be_a_static() {

@@ -1,0 +1,9 @@
+use marline::scope;
+
+fn main() {
+    scope(|s| {
+        let local = 1;
+        s.spawn(|| local + 1); // Wrong.
+        s.spawn(move || local + 1);
+    });
+}

@@ -1,0 +1,8 @@
+use std::rc::Rc;
+
+use marline::join;
+
+fn main() {
+    join(|| (), || *Rc::new(1));
+    join(|| (), || Rc::new(1)); // Wrong.
+}
