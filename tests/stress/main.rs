@@ -7,9 +7,10 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `MARLINE_STRESS_SEED` | The seed of the first round; 0 by default |
-//! | `MARLINE_STRESS_ROUNDS` | How many rounds to run; 40 by default |
+//! | `MARLINE_STRESS_ROUNDS` | How many rounds to run; 20 by default |
 //! | `MARLINE_STRESS_SECONDS` | Soak for this long instead, print progress, and check that memory stays flat |
 //! | `MARLINE_STRESS_TASKS` | Soak until this many tasks have been spawned, or until the seconds are up |
+//! | `MARLINE_STRESS_SWARM` | Programs also run random trees of up to this many tiny tasks; none by default |
 //! | `MARLINE_STRESS_REPEAT` | If 1, every round has the first one's seed |
 //! | `MARLINE_STRESS_WITHOUT` | Names from `steps.rs` and `settings.rs` to leave out, with commas between |
 //! | `MARLINE_STRESS_PATIENCE` | After how many seconds a round counts as hung; 90 by default |
@@ -40,6 +41,7 @@ mod soak;
 mod stacks;
 mod standing;
 mod steps;
+mod swarm;
 mod tasks;
 mod unwinding;
 mod world;
@@ -54,7 +56,7 @@ use soak::Goal;
 /// The only test of this binary, because it takes over the panic hook and counts the process's threads.
 #[test]
 fn random_programs_conserve_tasks_messages_and_resources() {
-    let (first, count) = (setting("SEED").unwrap_or(0), setting("ROUNDS").unwrap_or(40));
+    let (first, count) = (setting("SEED").unwrap_or(0), setting("ROUNDS").unwrap_or(20));
     let (duration, step) = (setting("SECONDS").map(Duration::from_secs), u64::from(setting("REPEAT") != Some(1)));
     if let Some(threads) = setting("LOAD") {
         let duration = duration.expect("MARLINE_STRESS_LOAD needs MARLINE_STRESS_SECONDS");

@@ -16,6 +16,16 @@ pub fn expect_threads(prefix: &str, most: usize) {
     hold_thread_until(|| threads(prefix) <= most);
 }
 
+/// Once large blocks have been freed, glibc lets megabytes stay at the end of each thread's arena, where `malloc_trim`
+/// does not reach. They would look like a leak.
+pub fn keep_arenas_trimmed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes no pointers.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
+    }
+}
+
 /// Resident memory, less what the allocator merely keeps at hand.
 pub fn resident_kib() -> usize {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -144,6 +144,7 @@ impl Program {
             24..32 => self.hold_innermost(),
             32..36 => self.burst(),
             36..40 => self.hold_briefly(),
+            40..44 if *settings::SWARM > 0 => self.swarm(),
             _ => self.pause(),
         }
     }

@@ -13,6 +13,9 @@ static LEFT_OUT: LazyLock<Vec<String>> = LazyLock::new(|| {
     list.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect()
 });
 
+/// The most tasks that a swarm has for its numbers, or 0 for no swarms.
+pub static SWARM: LazyLock<usize> = LazyLock::new(|| number("SWARM").unwrap_or(0) as usize);
+
 pub fn number(name: &str) -> Option<u64> {
     let name = format!("MARLINE_STRESS_{name}");
     let text = env::var(&name).ok()?;

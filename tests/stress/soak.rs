@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::failure::{self, say};
 use crate::heap::{self, Blocks};
-use crate::process::resident_kib;
+use crate::process::{self, resident_kib};
 use crate::round::Rounds;
 use crate::service::{AWAITINGS, Awaiting, Service};
 use crate::support::{AMPLE, KIB};
@@ -49,6 +49,7 @@ struct Floor {
 }
 
 pub fn run(rounds: &mut Rounds, goal: &Goal) {
+    process::keep_arenas_trimmed();
     let (service, start) = (Service::start(), Instant::now());
     let tasks = |rounds: &Rounds| rounds.tasks + service.tasks();
     let mut floors = Vec::with_capacity(PERIODS);
