@@ -27,11 +27,7 @@ fn test_name() -> String {
 
 /// Runs `test` on this thread. A hung thread cannot be stopped, so a hang ends the process, with the test's name.
 pub fn watchdog<R>(test: impl FnOnce() -> R) -> R {
-    watch(test_name(), test)
-}
-
-fn watch<R>(label: String, test: impl FnOnce() -> R) -> R {
-    let _running = start_watching(label);
+    let _running = start_watching(test_name());
     test()
 }
 
@@ -50,22 +46,33 @@ fn start_watching(label: String) -> mpsc::Sender<()> {
 
 /// Builds a scheduler, runs `test` inside its `enter` and drops it, all under the watchdog.
 pub fn with_pool<R>(workers: usize, test: impl FnOnce(&Scheduler) -> R) -> R {
-    with_scheduler(workers, |scheduler| scheduler.enter(|| test(&scheduler)))
+    let mut result = None;
+    enter_pool(workers, Box::new(|scheduler| result = Some(test(scheduler))));
+    result.expect("the test has run")
+}
+
+/// This is not generic, since a copy of `enter` for each test would be much of the time that the suite takes to build.
+fn enter_pool(workers: usize, test: Box<dyn FnOnce(&Scheduler) + '_>) {
+    with_scheduler(workers, |scheduler| scheduler.enter(|| test(&scheduler)));
 }
 
 /// As [`with_pool`], but `test` owns the scheduler and runs outside it.
 pub fn with_scheduler<R>(workers: usize, test: impl FnOnce(Scheduler) -> R) -> R {
-    watch(format!("{} at {workers} workers", test_name()), || {
-        // Shown only when the test fails, where the last such line is the one that failed.
-        println!("at {workers} workers");
-        test(Scheduler::builder().workers(workers).build().expect("the scheduler starts"))
-    })
+    let (_running, scheduler) = start_scheduler(workers);
+    test(scheduler)
+}
+
+fn start_scheduler(workers: usize) -> (mpsc::Sender<()>, Scheduler) {
+    // Shown only when the test fails, where the last such line is the one that failed.
+    println!("at {workers} workers");
+    let running = start_watching(format!("{} at {workers} workers", test_name()));
+    (running, Scheduler::builder().workers(workers).build().expect("the scheduler starts"))
 }
 
 /// Runs [`with_pool`] at each of [`POOL_SIZES`].
 pub fn each_pool(mut test: impl FnMut(&Scheduler)) {
     for workers in POOL_SIZES {
-        with_pool(workers, &mut test);
+        enter_pool(workers, Box::new(&mut test));
     }
 }
 
@@ -141,6 +148,10 @@ pub fn in_child_with(variables: &[(&str, &str)], body: impl FnOnce()) -> Exit {
         eprintln!("{}", Exit::FINISHED);
         process::exit(0);
     }
+    run_child(variables)
+}
+
+fn run_child(variables: &[(&str, &str)]) -> Exit {
     let output = command(env::current_exe().expect("the test binary has a path"))
         .args([&test_name(), "--exact", "--include-ignored", "--nocapture"])
         .env(CHILD, "1")

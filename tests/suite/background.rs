@@ -123,23 +123,19 @@ fn a_drop_finishes_their_tasks_and_what_those_spawn() {
 
 #[test]
 fn a_message_goes_to_an_idle_worker_before_an_earlier_receiver_on_a_low_thread() {
-    let worker_receives = || {
-        with_background(1, 1, |scheduler| {
-            let (sender, receiver) = marline::channel::unbounded();
-            let receive = |builder: Builder, parked| {
-                let receiver = receiver.clone();
-                let task = builder.spawn_on(&scheduler, move || receiver.recv().is_ok());
-                until_parked(&scheduler, parked);
-                task
-            };
-            let (_earlier, later) = (receive(low(), 1), receive(Builder::new(), 2));
-            sender.send(()).unwrap();
-            hold_thread_until(|| receiver.is_empty());
-            drop(sender);
-            later.join().unwrap()
-        })
-    };
-    within_tries(worker_receives, |&received| received);
+    watchdog(|| {
+        let resting = Resting::new(Scheduler::builder().workers(1).background_workers(1));
+        let (sender, receiver) = marline::channel::unbounded();
+        let receive = |builder: Builder, parked| {
+            let receiver = receiver.clone();
+            resting.after(parked, |scheduler| builder.spawn_on(scheduler, move || receiver.recv().is_ok()))
+        };
+        let (earlier, later) = (receive(low(), 1), receive(Builder::new(), 2));
+        sender.send(()).unwrap();
+        hold_thread_until(|| receiver.is_empty());
+        drop(sender);
+        assert_eq!([earlier, later].map(|task| task.join().unwrap()), [false, true]);
+    });
 }
 
 #[test]

@@ -80,9 +80,7 @@ fn shrinks_when_idle_and_grows_again() {
     static ENDED: AtomicUsize = AtomicUsize::new(0);
     with_pool(1, |_| {
         blocking(|| count_thread_end(&ENDED));
-        while ENDED.load(SeqCst) == 0 {
-            marline::sleep(Duration::from_millis(20));
-        }
+        crate::support::until(|| ENDED.load(SeqCst) > 0);
         blocking(|| count_thread_end(&ENDED));
     });
     assert_eq!(ENDED.load(SeqCst), 2, "the drop joins the second thread");

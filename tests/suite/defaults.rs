@@ -132,6 +132,7 @@ enum Stall {
 }
 
 #[test]
+#[ignore = "it waits for a report in real time: see scripts/checks/reports"]
 fn a_stall_that_cannot_be_ordinary_is_reported_once_and_no_other() {
     use Stall::*;
     let stalls = [StdLock, Cycle, AllBlocked, ShutOut, Computing, WaitingForThread];

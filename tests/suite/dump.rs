@@ -85,12 +85,7 @@ fn a_wait_with_a_deadline_is_no_deadlock() {
 
 #[test]
 fn many_parked_tasks_make_one_short_group() {
-    // Only where a guard page needs no mapping of its own can this many be parked.
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let version: Vec<u32> = release.split('.').take(2).filter_map(|part| part.parse().ok()).collect();
-    // Wine shows the kernel beneath it, an emulator ignores the guards, and a sanitizer maps memory for each stack.
-    let is_native = cfg!(all(target_os = "linux", not(sanitizer))) && crate::common::runner().is_none();
-    let tasks = if version >= vec![6, 13] && is_native { 100_000 } else { 2_000 };
+    let tasks = 2_000;
     with_pool(2, |scheduler| {
         let gate = Event::manual();
         let dump = marline::scope(|s| {

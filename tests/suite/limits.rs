@@ -79,6 +79,7 @@ fn tasks_that_were_refused_a_stack_start_once_an_outside_wake_frees_some() {
 }
 
 #[test]
+#[ignore = "it waits for a report in real time: see scripts/checks/reports"]
 fn a_deadlock_for_want_of_stacks_aborts_after_ten_seconds_and_names_the_limit() {
     let start = Instant::now();
     in_child(|| {
@@ -94,6 +95,7 @@ fn a_deadlock_for_want_of_stacks_aborts_after_ten_seconds_and_names_the_limit() 
 }
 
 #[test]
+#[ignore = "it waits for a report in real time: see scripts/checks/reports"]
 fn a_want_of_stacks_with_a_timer_pending_names_the_limit_once_after_ten_seconds_and_goes_on() {
     const STILL_EARLY: &str = "[nine seconds have passed]";
     static GATE: Event = Event::manual();

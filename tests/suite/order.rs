@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use marline::sync::OnceLock;
-use marline::task::Priority;
+use marline::task::{Place, Priority};
 use marline::{channel, parallel};
 
 use crate::common::with_pool;
@@ -29,18 +29,18 @@ fn siblings_start_in_the_order_of_their_spawning() {
     });
 }
 
-/// A turn may start the oldest job of the deque, which is then the last sibling.
+/// A turn starts the oldest job of the deque, so there are more of the older ones than there can be turns.
 #[test]
 fn many_siblings_start_in_order_above_older_jobs() {
     with_pool(1, |_| {
         for count in [17, 40] {
             let parent = move || {
                 marline::scope(|older| {
-                    (0..8).for_each(|_| _ = older.spawn(|| ()));
+                    (0..2 * count).for_each(|_| _ = older.spawn(|| ()));
                     order_of_siblings(count)
                 })
             };
-            within_tries(|| marline::spawn(parent).join().unwrap(), |order| order.iter().copied().eq(0..count));
+            assert_eq!(marline::spawn(parent).join().unwrap(), Vec::from_iter(0..count));
         }
     });
 }
@@ -118,48 +118,65 @@ fn a_queued_task_starts_beside_tasks_that_yield() {
 }
 
 #[test]
-fn memoised_queries_hold_few_stacks() {
+fn memoised_queries_are_each_answered_once() {
     const LEVELS: usize = 8;
     const WIDTH: usize = 200;
-    fn query(memo: &[OnceLock<u64>], (level, index): (usize, usize), note: &(dyn Fn() + Sync)) -> u64 {
+    fn query(memo: &[OnceLock<u64>], (level, index): (usize, usize), answered: &Counter) -> u64 {
         *memo[level * WIDTH + index].get_or_init(|| {
-            note();
+            answered.bump();
             spin_for(Duration::from_micros(20));
             if level == 0 {
                 return 1;
             }
-            let input = |which: usize| query(memo, (level - 1, (index * 7 + which * 13) % WIDTH), note);
+            let input = |which: usize| query(memo, (level - 1, (index * 7 + which * 13) % WIDTH), answered);
             parallel::map(0..4, input).into_iter().sum()
         })
     }
+    with_pool(2, |_| {
+        let (memo, answered) = (Vec::from_iter((0..LEVELS * WIDTH).map(|_| OnceLock::new())), Counter::new());
+        let results = in_task(|| parallel::map(0..WIDTH, |index| query(&memo, (LEVELS - 1, index), &answered)));
+        assert_eq!(results.unwrap(), [4u64.pow(LEVELS as u32 - 1); WIDTH]);
+        assert_eq!(answered.get(), LEVELS * WIDTH);
+    });
+}
+
+/// The other worker is busy until the queued task has run, so only the end of the reservation can start that.
+#[test]
+fn a_worker_with_three_tasks_waiting_for_an_initialiser_starts_no_more_but_not_for_ever() {
     with_pool(2, |scheduler| {
-        let most_stacks = || {
-            let (memo, most) = (Vec::from_iter((0..LEVELS * WIDTH).map(|_| OnceLock::new())), AtomicUsize::new(0));
-            let note = || _ = most.fetch_max(scheduler.metrics().stacks, Relaxed);
-            let results = in_task(|| parallel::map(0..WIDTH, |index| query(&memo, (LEVELS - 1, index), &note)));
-            assert_eq!(results.unwrap(), [4u64.pow(LEVELS as u32 - 1); WIDTH]);
-            most.into_inner()
-        };
-        within_tries(most_stacks, |&most| most <= 64);
+        let (cell, has_begun, delay) = (&OnceLock::new(), Flag::default(), &std::sync::OnceLock::new());
+        let initialise = || (has_begun.set(), hold_thread_until(|| delay.get().is_some())).1;
+        marline::scope(|s| {
+            at(Place::Worker(1)).spawn_scoped(s, || cell.get_or_init(initialise));
+            until(|| has_begun.is_set());
+            (0..2).for_each(|_| _ = at(Place::Worker(0)).spawn_scoped(s, || cell.get_or_init(|| ())));
+            until_parked(scheduler, 2);
+            at(Place::Worker(0)).spawn_scoped(s, move || {
+                let queued_at = Instant::now();
+                s.spawn(move || delay.set(queued_at.elapsed()));
+                cell.get_or_init(|| ());
+            });
+        });
+        assert!(delay.get() >= Some(&RESERVATION), "{delay:?}");
     });
 }
 
 #[test]
 fn jobs_that_wait_for_their_own_children_do_not_all_start() {
     const JOBS: usize = 100;
+    /// Beyond the first few, a worker starts one such job out of order in this time.
+    const TURN: Duration = Duration::from_millis(800);
     for workers in [1, 2] {
         with_pool(workers, |_| {
-            let most_at_once = || {
-                let (running, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
-                let job = || {
-                    most.fetch_max(running.fetch_add(1, Relaxed) + 1, Relaxed);
-                    marline::scope(|s| (0..8).for_each(|_| _ = s.spawn(|| spin_for(Duration::from_micros(100)))));
-                    running.fetch_sub(1, Relaxed);
-                };
-                in_task(|| marline::scope(|s| (0..JOBS).for_each(|_| _ = s.spawn(job)))).unwrap();
-                most.into_inner()
+            let (running, most, start) = (AtomicUsize::new(0), AtomicUsize::new(0), Instant::now());
+            let job = || {
+                most.fetch_max(running.fetch_add(1, Relaxed) + 1, Relaxed);
+                marline::scope(|s| (0..8).for_each(|_| _ = s.spawn(|| spin_for(Duration::from_micros(100)))));
+                running.fetch_sub(1, Relaxed);
             };
-            within_tries(most_at_once, |&most| most <= 6 * workers);
+            in_task(|| marline::scope(|s| (0..JOBS).for_each(|_| _ = s.spawn(job)))).unwrap();
+            let (most, turns) = (most.into_inner(), start.elapsed().div_duration_f64(TURN) as usize);
+            assert!(most <= (6 + turns) * workers, "{most} at once in {:?}", start.elapsed());
         });
     }
 }

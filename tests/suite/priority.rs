@@ -1,9 +1,9 @@
 //! What priorities promise once tasks are running: order, lending, reservation and ageing.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
-use marline::sync::{Event, Mutex};
+use marline::sync::Event;
 use marline::task::Priority::{High, Low, Normal};
 use marline::task::{self, Place};
 use marline::{JoinHandle, Scheduler, block_on, blocking, scope, spawn, yield_now};
@@ -11,63 +11,55 @@ use marline::{JoinHandle, Scheduler, block_on, blocking, scope, spawn, yield_now
 use crate::common::{each_pool, watchdog, with_pool, with_scheduler};
 use crate::support::*;
 
-const RESERVATION: Duration = Duration::from_millis(20);
-
+/// No task makes a call at which it could step aside, and they are too few for any to be given a turn.
 #[test]
 fn a_worker_resumes_and_starts_in_priority_order() {
-    let order = || {
-        with_scheduler(1, |scheduler| {
-            let (go, log) = (Arc::new(Event::manual()), Arc::new(Mutex::new(Vec::new())));
-            let start = |priority, label| {
-                let (go, log) = (Arc::clone(&go), Arc::clone(&log));
-                with_priority(priority).spawn_on(&scheduler, move || {
-                    go.wait();
-                    log.lock().push((priority, label));
-                });
-            };
-            for (parked, priority) in [Low, Normal, High].into_iter().enumerate() {
-                start(priority, "resumed");
-                until_parked(&scheduler, parked + 1);
-            }
-            let busy = occupy(&scheduler, task::Builder::new());
-            [Low, Normal, High].into_iter().for_each(|priority| start(priority, "started"));
-            go.signal();
-            drop(busy);
-            scheduler.wait_for_all();
-            std::mem::take(&mut *log.lock())
-        })
-    };
-    let expected = [High, Normal, Low].map(|it| [(it, "resumed"), (it, "started")]);
-    within_tries(order, |order| order == expected.as_flattened());
+    with_scheduler(1, |scheduler| {
+        let (go, (log, order)) = (Arc::new(Event::manual()), mpsc::channel());
+        for (parked, priority) in [Low, Normal, High].into_iter().enumerate() {
+            let (go, log) = (Arc::clone(&go), log.clone());
+            with_priority(priority).spawn_on(&scheduler, move || (go.wait(), log.send((priority, "resumed"))));
+            until_parked(&scheduler, parked + 1);
+        }
+        let busy = occupy(&scheduler, task::Builder::new());
+        for priority in [Low, Normal, High] {
+            let log = log.clone();
+            with_priority(priority).spawn_on(&scheduler, move || log.send((priority, "started")));
+        }
+        go.signal();
+        drop((busy, log));
+        let expected = [High, Normal, Low].map(|it| [(it, "resumed"), (it, "started")]);
+        assert_eq!(Vec::from_iter(order), expected.as_flattened());
+    });
 }
 
+/// A yielder holds the worker while the `High` task is queued. Nothing has outranked the yielders, so none has aged.
 #[test]
 fn a_yield_gives_way_to_a_queued_high_task_before_any_other_yielder() {
     for priority in [Low, Normal] {
-        let overtakers = || {
-            with_scheduler(1, |scheduler| {
-                let (started, slices, done) = (Counter::new(), Counter::new(), Flag::default());
-                let yielder = || {
-                    started.bump();
-                    while !done.is_set() {
-                        slices.bump();
-                        yield_now();
+        with_pool(1, |_| {
+            let (started, slices) = (Counter::new(), Counter::new());
+            let [is_held, is_queued] = [(); 2].map(|()| Flag::default());
+            let yielder = || {
+                started.bump();
+                while !task::is_cancelled() {
+                    slices.bump();
+                    if started.get() == 8 && !is_held.is_set() {
+                        is_held.set();
+                        hold_thread_until(|| is_queued.is_set());
                     }
-                };
-                scheduler.enter(|| {
-                    scope(|s| {
-                        let _done = OnDrop::new(|| done.set());
-                        (0..8).for_each(|_| _ = with_priority(priority).spawn_scoped(s, yielder));
-                        until(|| started.get() == 8);
-                        let busy = occupy(&scheduler, with_priority(High));
-                        let (before, urgent) = (slices.get(), with_priority(High).spawn_scoped(s, || slices.get()));
-                        drop(busy);
-                        urgent.join().unwrap() - before
-                    })
-                })
-            })
-        };
-        within_tries(overtakers, |&count| count == 0);
+                    yield_now();
+                }
+            };
+            scope(|s| {
+                (0..8).for_each(|_| _ = with_priority(priority).spawn_scoped(s, yielder));
+                until(|| is_held.is_set());
+                let (before, urgent) = (slices.get(), with_priority(High).spawn_scoped(s, || slices.get()));
+                is_queued.set();
+                assert_eq!(urgent.join().unwrap(), before, "at {priority:?}");
+                s.cancel();
+            });
+        });
     }
 }
 
@@ -199,40 +191,37 @@ fn a_high_task_that_waits_for_its_child_keeps_its_worker_free_but_not_for_ever()
 }
 
 #[test]
-fn a_high_task_in_a_blocking_call_keeps_its_worker_free_except_for_high_and_placed_tasks() {
-    let order = || {
-        with_scheduler(2, |scheduler| {
-            let _busy = occupy(&scheduler, at(Place::Worker(1)));
-            let frame = with_priority(High).spawn_on(&scheduler, || {
-                let queued_at = Instant::now();
-                let builders = [with_priority(Normal), with_priority(High), at(Place::Here).priority(Low)];
-                let tasks = builders.map(|builder| builder.spawn(move || queued_at.elapsed()));
-                blocking(|| hold_thread_until(|| tasks.iter().all(JoinHandle::is_finished)));
-                tasks.map(|task| task.join().unwrap())
-            });
-            let [normal, high, placed] = frame.join().unwrap();
-            assert!(normal >= RESERVATION);
-            [high < normal, placed < normal]
-        })
-    };
-    within_tries(order, |order| order == &[true; 2]);
+fn a_high_task_in_a_blocking_call_keeps_its_worker_free_and_a_high_one_starts_first() {
+    with_scheduler(2, |scheduler| {
+        let _busy = occupy(&scheduler, at(Place::Worker(1)));
+        let frame = with_priority(High).spawn_on(&scheduler, || {
+            let queued_at = Instant::now();
+            let builders = [with_priority(Normal), with_priority(High), at(Place::Here).priority(Low)];
+            let tasks = builders.map(|builder| builder.spawn(move || queued_at.elapsed()));
+            blocking(|| hold_thread_until(|| tasks.iter().all(JoinHandle::is_finished)));
+            tasks.map(|task| task.join().unwrap())
+        });
+        let [normal, high, placed] = frame.join().unwrap();
+        assert!(normal >= RESERVATION && high <= normal.min(placed), "{normal:?}, {high:?} and {placed:?}");
+    });
 }
 
 #[test]
 fn a_high_task_does_not_start_what_it_spawned_last_as_its_partner() {
     with_scheduler(2, |scheduler| {
-        let (go, gone) = std::sync::mpsc::channel();
+        let ((go, gone), (started, has_started)) = (mpsc::channel(), mpsc::channel());
         let frame = at(Place::Worker(0)).priority(High).spawn_on(&scheduler, move || {
+            started.send(()).unwrap();
             gone.recv().unwrap();
             let queued_at = Instant::now();
             let task = with_priority(Normal).spawn(move || queued_at.elapsed());
             blocking(|| hold_thread_until(|| task.is_finished()));
             task.join().unwrap()
         });
-        // As the other worker goes idle it finds only `Normal` queues in use, and so both take their quick paths.
+        has_started.recv().unwrap();
+        // The other worker goes idle in each sleep and finds only `Normal` queues in use, so both take quick paths.
         for _ in 0..2 {
-            std::thread::sleep(BRIEF);
-            result_of(at(Place::Worker(1)).spawn_on(&scheduler, || ()));
+            result_of(at(Place::Worker(1)).spawn_on(&scheduler, || marline::sleep(BRIEF / 10)));
         }
         let _busy = occupy(&scheduler, at(Place::Worker(1)));
         go.send(()).unwrap();

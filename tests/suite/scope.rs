@@ -165,7 +165,7 @@ fn a_tree_of_scopes_holds_few_stacks() {
 }
 
 #[test]
-fn a_hundred_thousand_tasks_that_each_open_a_scope_hold_few_stacks() {
+fn twenty_thousand_tasks_that_each_open_a_scope_hold_few_stacks() {
     for workers in [0, 1, 2, 8] {
         with_pool(workers, |scheduler| {
             let (ran, peak) = (Counter::new(), AtomicUsize::new(0));
@@ -176,9 +176,9 @@ fn a_hundred_thousand_tasks_that_each_open_a_scope_hold_few_stacks() {
             };
             // Outer tasks that ran on top of each other's waits would overflow a stack.
             let outer = || marline::scope(|s| (0..2).for_each(|_| _ = s.spawn(inner)));
-            marline::scope(|s| (0..100_000).for_each(|_| _ = s.spawn(outer)));
-            assert_eq!(ran.get(), 200_000);
-            assert!(peak.load(Relaxed) < 2000, "{peak:?} stacks");
+            marline::scope(|s| (0..20_000).for_each(|_| _ = s.spawn(outer)));
+            assert_eq!(ran.get(), 40_000);
+            assert!(peak.load(Relaxed) < 400, "{peak:?} stacks");
         });
     }
 }

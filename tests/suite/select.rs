@@ -174,7 +174,7 @@ fn isolated_code_passes_over_a_send_arm_that_it_keeps_from_running() {
                 assert!(select! { recv(receiver) -> _ => false, default(BRIEF) => true });
                 scope(|s| {
                     s.spawn(|| select! { send(sender, 2) -> sent => sent.unwrap() });
-                    marline::sleep(BRIEF);
+                    until_parked(scheduler, 2);
                     assert_eq!(receiver.recv(), Ok(2));
                 });
             });

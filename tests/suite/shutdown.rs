@@ -10,7 +10,7 @@ use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
 use marline::task::{Builder, Place};
 
-use crate::common::{each_scheduler, panic_message, watchdog, with_scheduler};
+use crate::common::{each_scheduler, in_child, panic_message, watchdog, with_scheduler};
 use crate::support::*;
 
 #[test]
@@ -178,11 +178,9 @@ fn a_scheduler_that_a_destructor_builds_and_drops_during_a_panic_finishes_its_ta
     });
 }
 
-#[test]
-fn a_drop_by_a_panic_cancels_the_tasks_and_names_those_that_keep_it_waiting() {
-    const LONG: Duration = Duration::from_millis(4500);
-    let variants = [(1, LONG), (2, BRIEF)];
-    let exits = in_children(&variants, |(workers, time)| {
+/// A panic drops a scheduler with an endless task, and one that is shielded for `time`. Says which of them are named.
+fn named_by_a_drop_in_a_panic(workers: usize, time: Duration) -> [bool; 2] {
+    let exit = in_child(|| {
         static ENDED: Counter = Counter::new();
         static STARTED: Counter = Counter::new();
         let fail = || {
@@ -202,10 +200,19 @@ fn a_drop_by_a_panic_cancels_the_tasks_and_names_those_that_keep_it_waiting() {
         assert_eq!(panic_message(fail), "owner");
         assert_eq!(ENDED.get(), 2);
     });
-    for (exit, (_, time)) in exits.iter().zip(variants) {
-        exit.assert_finished();
-        assert_eq!(["shielded", "endless"].map(|name| exit.stderr.contains(name)), [time == LONG, false]);
-    }
+    exit.assert_finished();
+    ["shielded", "endless"].map(|name| exit.stderr.contains(name))
+}
+
+#[test]
+fn a_drop_by_a_panic_cancels_the_tasks_and_waits_for_them() {
+    assert_eq!(named_by_a_drop_in_a_panic(2, BRIEF), [false, false]);
+}
+
+#[test]
+#[ignore = "it waits for a report in real time: see scripts/checks/reports"]
+fn a_drop_by_a_panic_names_the_tasks_that_keep_it_waiting() {
+    assert_eq!(named_by_a_drop_in_a_panic(1, Duration::from_secs(8)), [true, false]);
 }
 
 #[test]

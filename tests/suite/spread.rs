@@ -1,148 +1,159 @@
 //! Long-lived tasks spread evenly over the workers, however they arrive.
+//!
+//! A task is left for the worker with the least load only for a while. So the tests of evenness let the workers go idle
+//! before each arrival, and those with a busy worker assert that a task was left for it, and not that it got there.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::ThreadId;
+use std::time::{Duration, Instant};
 
-use marline::sync::{Event, Mutex, Pool, Semaphore};
-use marline::task::{Place, Priority};
-use marline::{JoinHandle, Scheduler, sleep, spawn};
+use marline::Scheduler;
+use marline::sync::{Event, Pool, Semaphore};
+use marline::task::{Builder, Place, Priority};
 
-use crate::common::with_scheduler;
+use crate::common::{watchdog, with_scheduler};
 use crate::support::*;
 
 const WORKERS: usize = 4;
 const TASKS: usize = 24;
+/// For how long a task is left for a worker that is busy, and for one that is idle.
+const PATIENCE: Duration = Duration::from_millis(2);
+const LONG_PATIENCE: Duration = Duration::from_millis(200);
 
-/// Tasks that wait until they are counted.
+#[derive(Clone, Copy, Debug)]
+struct Arrival {
+    kind: usize,
+    thread: ThreadId,
+    /// From its spawn to its start.
+    delay: Duration,
+}
+
+/// Tasks that note their arrival, and then wait.
 struct Crowd {
-    started: Counter,
-    dismissed: Event,
+    arrivals: Arc<Mutex<Vec<Arrival>>>,
+    wait: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl Crowd {
-    fn new() -> Arc<Crowd> {
-        Arc::new(Crowd { started: Counter::new(), dismissed: Event::manual() })
+    fn new(wait: impl Fn() + Send + Sync + 'static) -> Crowd {
+        Crowd { arrivals: Arc::default(), wait: Arc::new(wait) }
+    }
+
+    /// The tasks wait until the second result is dropped.
+    fn gated() -> (Crowd, impl Drop) {
+        let gate = Arc::new(Event::manual());
+        let awaited = Arc::clone(&gate);
+        (Crowd::new(move || awaited.wait()), OnDrop::new(move || gate.signal()))
     }
 
     /// Each `KIND` gives a closure of another type.
-    fn member<const KIND: usize>(self: &Arc<Self>) -> impl FnOnce() -> ThreadId + Send + use<KIND> {
-        let crowd = Arc::clone(self);
+    fn member<const KIND: usize>(&self) -> impl FnOnce() + Send + use<KIND> {
+        let (arrivals, wait, spawned_at) = (Arc::clone(&self.arrivals), Arc::clone(&self.wait), Instant::now());
         move || {
-            crowd.started.bump();
-            crowd.dismissed.wait();
-            this_thread()
+            arrivals.lock().unwrap().push(Arrival { kind: KIND, thread: this_thread(), delay: spawned_at.elapsed() });
+            wait();
         }
     }
 
-    /// Spawns a task, and gives the workers the time to fall asleep after it.
-    fn arrive(&self, spawn: impl FnOnce() -> JoinHandle<ThreadId>) -> JoinHandle<ThreadId> {
-        let before = self.started.get();
-        let task = spawn();
-        until(|| self.started.get() > before);
-        sleep(BRIEF / 10);
-        task
+    fn arrivals(&self) -> Vec<Arrival> {
+        self.arrivals.lock().unwrap().clone()
     }
 
-    /// How many of `tasks` each worker has.
-    fn census(&self, tasks: Vec<JoinHandle<ThreadId>>) -> Vec<usize> {
-        until(|| self.started.get() >= tasks.len());
-        self.dismissed.signal();
-        let mut counts = HashMap::new();
-        tasks.into_iter().for_each(|task| *counts.entry(task.join().unwrap()).or_insert(0) += 1);
-        counts.into_values().collect()
+    /// Spawns a member, and waits until every worker is idle again.
+    fn arrive<const KIND: usize>(&self, resting: &Resting, builder: Builder) {
+        resting.after(self.arrivals().len() + 1, |scheduler| builder.spawn_on(scheduler, self.member::<KIND>()));
+    }
+
+    /// The threads of one kind, in order, for as long as the system gave each woken worker a core in time.
+    fn threads(&self, kind: usize) -> Vec<ThreadId> {
+        let in_time = self.arrivals().into_iter().take_while(|it| it.delay < LONG_PATIENCE);
+        in_time.filter(|it| it.kind == kind).map(|it| it.thread).collect()
+    }
+
+    /// No worker got another task of this kind before every worker had as many.
+    #[track_caller]
+    fn assert_even(&self, kind: usize) {
+        let is_spread = |round: &[ThreadId]| HashSet::<&ThreadId>::from_iter(round).len() == round.len();
+        assert!(self.threads(kind).chunks(WORKERS).all(is_spread), "{:#?}", self.arrivals());
     }
 }
 
-fn is_even(counts: &[usize]) -> bool {
-    counts.len() == WORKERS && counts.iter().all(|count| count.abs_diff(TASKS / WORKERS) <= 2)
-}
-
-/// Runs `accept` on an entered thread, and then on a worker. Each census that it gives must be even.
-#[track_caller]
-fn assert_spreads<const N: usize>(accept: fn(&Arc<Crowd>) -> [Vec<usize>; N]) {
-    let from_thread = |scheduler: Scheduler| scheduler.enter(|| accept(&Crowd::new()));
-    let from_task = |scheduler: Scheduler| scheduler.run(|| accept(&Crowd::new()));
-    for run in [&from_thread as &dyn Fn(Scheduler) -> _, &from_task] {
-        within_tries(|| with_scheduler(WORKERS, run), |censuses| censuses.iter().all(|counts| is_even(counts)));
-    }
+fn with_resting_pool(test: impl FnOnce(&Resting)) {
+    watchdog(|| test(&Resting::new(Scheduler::builder().workers(WORKERS))));
 }
 
 #[test]
 fn arrivals_one_at_a_time() {
-    assert_spreads(|crowd| [crowd.census((0..TASKS).map(|_| crowd.arrive(|| spawn(crowd.member::<0>()))).collect())]);
-}
-
-#[test]
-fn arrivals_in_a_batch() {
-    assert_spreads(|crowd| [crowd.census((0..TASKS).map(|_| spawn(crowd.member::<0>())).collect())]);
+    for priority in [Priority::Normal, Priority::Low] {
+        with_resting_pool(|resting| {
+            let (crowd, _dismiss) = Crowd::gated();
+            (0..TASKS).for_each(|_| crowd.arrive::<0>(resting, with_priority(priority)));
+            crowd.assert_even(0);
+        });
+    }
 }
 
 #[test]
 fn arrivals_among_short_tasks() {
-    assert_spreads(|crowd| {
-        let arrive = |index| {
-            marline::scope(|s| (0..index % 5).for_each(|_| _ = s.spawn(|| ())));
-            crowd.arrive(|| spawn(crowd.member::<0>()))
-        };
-        [crowd.census((0..TASKS).map(arrive).collect())]
-    });
-}
-
-#[test]
-fn arrivals_at_a_low_priority() {
-    assert_spreads(|crowd| {
-        let arrive = |_| crowd.arrive(|| with_priority(Priority::Low).spawn(crowd.member::<0>()));
-        [crowd.census((0..TASKS).map(arrive).collect())]
+    with_resting_pool(|resting| {
+        let (crowd, _dismiss) = Crowd::gated();
+        for parked in 1..=TASKS {
+            crowd.arrive::<0>(resting, Builder::new());
+            (0..parked % 3).for_each(|_| resting.after(parked, |scheduler| scheduler.spawn(|| ()).join().unwrap()));
+        }
+        crowd.assert_even(0);
     });
 }
 
 #[test]
 fn two_kinds_that_arrive_in_turns_each_reach_every_worker() {
-    assert_spreads(|crowd| {
-        let pair = |_| (crowd.arrive(|| spawn(crowd.member::<0>())), crowd.arrive(|| spawn(crowd.member::<1>())));
-        let (readers, writers) = (0..TASKS).map(pair).unzip();
-        [crowd.census(readers), crowd.census(writers)]
+    with_resting_pool(|resting| {
+        let (crowd, _dismiss) = Crowd::gated();
+        for _ in 0..TASKS {
+            crowd.arrive::<0>(resting, Builder::new());
+            crowd.arrive::<1>(resting, Builder::new());
+        }
+        (0..2).for_each(|kind| crowd.assert_even(kind));
     });
 }
 
 #[test]
-fn a_worker_that_is_stuck_holds_up_no_arrival() {
-    with_scheduler(2, |scheduler| {
-        let (_stuck, crowd) = (occupy(&scheduler, at(Place::Worker(0))), Crowd::new());
-        let tasks = (0..TASKS).map(|_| crowd.arrive(|| scheduler.spawn(crowd.member::<0>()))).collect();
-        assert_eq!(crowd.census(tasks), [TASKS]);
-    });
-}
-
-/// Queues tasks through `hold`, which runs its argument while it has the one permit. Gives how many of them are on the
-/// same worker as the one before.
-fn neighbours_on_one_worker(hold: impl Fn(&dyn Fn()) + Sync) -> usize {
-    with_scheduler(WORKERS, |scheduler| {
-        let order = Mutex::new(Vec::new());
-        scheduler.enter(|| {
-            marline::scope(|s| {
-                hold(&|| {
-                    (0..2 * TASKS).for_each(|_| _ = s.spawn(|| hold(&|| order.lock().push(this_thread()))));
-                    until_parked(&scheduler, 2 * TASKS);
-                });
-            });
+fn workers_take_turns_in_the_queue_for_a_permit_or_a_loan() {
+    fn assert_turns(crowd: Crowd, only_permit: impl Sized) {
+        with_resting_pool(|resting| {
+            let _release = only_permit;
+            (0..TASKS).for_each(|_| crowd.arrive::<0>(resting, Builder::new()));
+            crowd.assert_even(0);
+            let threads = crowd.threads(0);
+            let is_in_turn = |(one, later): (&ThreadId, &ThreadId)| one == later;
+            assert!(threads.iter().zip(threads.iter().skip(WORKERS)).skip(WORKERS).all(is_in_turn), "{threads:?}");
         });
-        order.into_inner().windows(2).filter(|pair| pair[0] == pair[1]).count()
-    })
+    }
+    static PERMITS: Semaphore = Semaphore::new(1);
+    assert_turns(Crowd::new(|| drop(PERMITS.acquire())), PERMITS.acquire());
+    static POOL: LazyLock<Pool<()>> = LazyLock::new(|| Pool::bounded(1, || ()));
+    assert_turns(Crowd::new(|| drop(POOL.borrow())), POOL.borrow());
 }
 
 #[test]
-fn neighbours_in_the_queue_for_a_permit_or_a_loan_are_on_different_workers() {
-    let (semaphore, pool) = (Semaphore::new(1), Pool::bounded(1, || ()));
-    let with_permit = |f: &dyn Fn()| {
-        let _permit = semaphore.acquire();
-        f();
-    };
-    let with_loan = |f: &dyn Fn()| {
-        let _loan = pool.borrow();
-        f();
-    };
-    within_tries(|| neighbours_on_one_worker(with_permit), |&count| count <= TASKS / 2);
-    within_tries(|| neighbours_on_one_worker(with_loan), |&count| count <= TASKS / 2);
+fn a_busy_worker_with_less_load_is_waited_for_but_holds_up_no_arrival() {
+    for (is_from_task, count) in [(false, 1), (false, TASKS), (true, 1), (true, TASKS)] {
+        with_scheduler(2, |scheduler| {
+            let (_stuck, (crowd, _dismiss)) = (occupy(&scheduler, at(Place::Worker(0))), Crowd::gated());
+            scheduler.spawn(crowd.member::<0>());
+            until_parked(&scheduler, 1);
+            let members = Vec::from_iter((0..count).map(|_| crowd.member::<0>()));
+            let handle = scheduler.handle();
+            let spawn_all = move || members.into_iter().for_each(|member| _ = handle.spawn(member));
+            if is_from_task {
+                _ = at(Place::Worker(1)).spawn_on(&scheduler, spawn_all)
+            } else {
+                spawn_all()
+            }
+            until_parked(&scheduler, 1 + count);
+            let arrivals = crowd.arrivals();
+            assert!(arrivals[1..].iter().all(|it| it.delay >= PATIENCE), "{arrivals:#?}");
+        });
+    }
 }

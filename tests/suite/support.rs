@@ -22,6 +22,8 @@ pub const MIB: usize = 1 << 20;
 pub const BRIEF: Duration = Duration::from_millis(10);
 /// A wait that should not: far longer than anything takes on a busy machine.
 pub const AMPLE: Duration = Duration::from_secs(30);
+/// For how long a worker that is reserved starts no ordinary task.
+pub const RESERVATION: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Counter(AtomicUsize);
@@ -139,17 +141,32 @@ pub fn result_of<T>(task: JoinHandle<T>) -> T {
     task.join().unwrap()
 }
 
-/// For a promise that the scheduler gives up when a thread gets no core in time. One of several tries must keep it.
-#[track_caller]
-pub fn within_tries<T: Debug>(mut attempt: impl FnMut() -> T, is_right: impl Fn(&T) -> bool) {
-    let mut wrong = Vec::new();
-    while wrong.len() < 10 {
-        match attempt() {
-            outcome if is_right(&outcome) => return,
-            outcome => wrong.push(outcome),
-        }
+/// A scheduler that tells when it is at rest: all of its threads are idle, and no timer is pending.
+pub struct Resting {
+    pub scheduler: Scheduler,
+    /// How many tasks were parked at each rest.
+    rests: mpsc::Receiver<usize>,
+}
+
+impl Resting {
+    pub fn new(builder: marline::scheduler::Builder) -> Resting {
+        let (sender, rests) = mpsc::channel();
+        let builder = builder.on_stall(Duration::from_nanos(1), move |dump| {
+            if dump.to_string().starts_with("stall: every task has been waiting") {
+                _ = sender.send(marline::scheduler::current().metrics().parked);
+            }
+        });
+        Resting { scheduler: builder.build().unwrap(), rests }
     }
-    panic!("every try went wrong: {wrong:?}");
+
+    /// Calls `spawn`, which spawns one task, and waits for the rest that follows, with `parked` tasks parked.
+    #[track_caller]
+    pub fn after<T>(&self, parked: usize, spawn: impl FnOnce(&Scheduler) -> T) -> T {
+        self.rests.try_iter().for_each(drop);
+        let task = spawn(&self.scheduler);
+        while self.rests.recv_timeout(AMPLE).expect("the scheduler comes to rest") != parked {}
+        task
+    }
 }
 
 /// Calls `f` once at least `bytes` more of the stack are in use and dirty.
@@ -219,7 +236,11 @@ pub fn cancel_self() {
 
 /// Runs `f` as an ordinary task, and joins it.
 pub fn in_task<T: Send>(f: impl FnOnce() -> T + Send) -> Result<T, marline::JoinError> {
-    marline::scope(|s| s.spawn(f).join())
+    // In a box, the closures of all the callers share one copy of the library's generic code.
+    fn join<T: Send>(f: Box<dyn FnOnce() -> T + Send + '_>) -> Result<T, marline::JoinError> {
+        marline::scope(|s| s.spawn(f).join())
+    }
+    join(Box::new(f))
 }
 
 /// Prints `label` if the result is dropped by a panic, to say which row of a table failed.
@@ -229,7 +250,6 @@ pub fn say_on_failure(label: impl Display) -> impl Drop {
 
 /// As [`in_child`], with a process for each of `variants`. They run at once, so their waits overlap.
 pub fn in_children<V: Copy + Debug>(variants: &[V], body: impl Fn(V)) -> Vec<Exit> {
-    const VARIANT: &str = "MARLINE_TEST_VARIANT";
     if let Ok(index) = env::var(VARIANT) {
         let variant = variants[index.parse::<usize>().expect("the parent passes an index")];
         in_child(|| {
@@ -238,11 +258,18 @@ pub fn in_children<V: Copy + Debug>(variants: &[V], body: impl Fn(V)) -> Vec<Exi
         });
         unreachable!("a child exits");
     }
+    run_children(variants.len())
+}
+
+/// Tells a child of [`in_children`] the index of its variant.
+const VARIANT: &str = "MARLINE_TEST_VARIANT";
+
+fn run_children(count: usize) -> Vec<Exit> {
     // The fixture finds the test by the name of the thread.
     let name = thread::current().name().expect("this is the test's own thread").to_owned();
     let start = |index: usize| {
         let run = move || in_child_with(&[(VARIANT, &index.to_string())], || unreachable!("this is the parent"));
         thread::Builder::new().name(name.clone()).spawn(run).unwrap()
     };
-    Vec::from_iter((0..variants.len()).map(start)).into_iter().map(|child| child.join().unwrap()).collect()
+    Vec::from_iter((0..count).map(start)).into_iter().map(|child| child.join().unwrap()).collect()
 }

@@ -91,18 +91,21 @@ fn sleep_never_ends_early_in_a_task_or_on_a_thread() {
 
 #[test]
 fn sleeping_tasks_do_not_hold_their_thread() {
-    // One after another they would take ten times the watchdog's patience.
+    // Each sleeps until all have begun, and they are more than any pool has threads.
     each_pool(|_| {
-        let woke = Counter::new();
+        let (began, woke) = (Counter::new(), Counter::new());
         marline::scope(|s| {
-            for _ in 0..5000 {
+            for _ in 0..500 {
                 s.spawn(|| {
-                    marline::sleep(BRIEF * 18);
+                    began.bump();
+                    while began.get() < 500 {
+                        marline::sleep(BRIEF);
+                    }
                     woke.bump();
                 });
             }
         });
-        assert_eq!(woke.get(), 5000);
+        assert_eq!(woke.get(), 500);
     });
 }
 

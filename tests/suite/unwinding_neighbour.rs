@@ -116,7 +116,12 @@ fn assert_cancelled_after_catching(victim: fn(&dyn Fn()), cancels_first: Option<
             if cancels_first == Some(true) {
                 task.cancel();
             }
-            marline::sleep(BRIEF);
+            // The only worker starts this once the task has parked, and has acted on a cancellation if it can.
+            s.spawn(marline::yield_now).join().unwrap();
+            if cancels_first.is_none() {
+                // The shorter of the victims' timeouts passes meanwhile.
+                marline::sleep(BRIEF);
+            }
             may_end.signal();
             assert!(neighbour.join().is_err());
             if cancels_first == Some(false) {

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use crossbeam_channel as model;
 use marline::channel::{self, Select};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use crate::common::watchdog;
+use crate::common::{Rng, watchdog};
 
 #[derive(Clone, Copy, Debug)]
 enum Call {
@@ -26,14 +24,14 @@ enum Call {
     DropReceiver,
 }
 
-fn calls() -> impl Strategy<Value = Vec<Call>> {
+fn random_call(rng: &mut Rng) -> Call {
     use Call::*;
-    let call = prop_oneof![
-        12 => prop::sample::select(vec![Send, TrySend, SendTimeout, SelectSend]),
-        8 => prop::sample::select(vec![Recv, TryRecv, RecvTimeout, SelectRecv]),
-        2 => prop::sample::select(vec![Drain, CloneSender, CloneReceiver, DropSender, DropReceiver]),
-    ];
-    prop::collection::vec(call, 0..120)
+    let choices: &[Call] = match rng.below(11) {
+        0..6 => &[Send, TrySend, SendTimeout, SelectSend],
+        6..10 => &[Recv, TryRecv, RecvTimeout, SelectRecv],
+        _ => &[Drain, CloneSender, CloneReceiver, DropSender, DropReceiver],
+    };
+    choices[rng.below(choices.len())]
 }
 
 /// Makes the calls on the channels of `$module`, and lists what each gave. Those that would wait are left out.
@@ -75,9 +73,11 @@ macro_rules! transcript {
 
 #[test]
 fn random_calls_agree_with_crossbeam_channel() {
-    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
     watchdog(|| {
-        proptest!(config, |(capacity in prop::option::weighted(0.8, 0..6usize), calls in calls())| {
+        for seed in 0..256 {
+            let rng = &mut Rng::new(seed);
+            let capacity = (rng.below(5) > 0).then(|| rng.below(6));
+            let calls = Vec::from_iter((0..rng.below(120)).map(|_| random_call(rng)));
             let ours = transcript!(
                 channel,
                 capacity,
@@ -98,7 +98,7 @@ fn random_calls_agree_with_crossbeam_channel() {
                     default => None,
                 }
             );
-            prop_assert_eq!(ours, theirs);
-        });
+            assert_eq!(ours, theirs, "seed {seed}");
+        }
     });
 }

@@ -65,6 +65,7 @@ fn a_fiber_that_cannot_have_a_stack_is_a_panic_that_says_so() {
 }
 
 #[test]
+#[ignore = "it waits for a report in real time: see scripts/checks/reports"]
 fn a_deadlock_because_the_system_has_no_more_stacks_aborts_with_the_cause() {
     in_child_with(&[ONE_HEAP], || {
         static EVERYONE: WaitGroup = WaitGroup::new(100);

@@ -77,7 +77,7 @@ fn idle_stacks_go_back_to_the_system() {
 #[track_caller]
 fn assert_resident_falls_below(bytes: usize) {
     // It should take about two seconds. The rest is for a busy machine.
-    let deadline = Instant::now() + Duration::from_secs(10);
+    let deadline = Instant::now() + AMPLE;
     while resident_bytes() >= bytes {
         assert!(Instant::now() < deadline, "{} bytes stayed, and fewer than {bytes} should", resident_bytes());
         thread::sleep(BRIEF * 5);

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::{fs, io, mem, thread};
+use std::{fs, io, mem};
 
 use marline::sync::Event;
 use marline::task::Builder;
@@ -41,6 +41,7 @@ fn refuse_membarrier(errno: libc::c_int) {
 /// Holds up the calls of `membarrier` with one command, on the thread that made this and on those that it starts.
 struct Interceptor(OwnedFd);
 
+#[cfg_attr(sanitizer, allow(dead_code, reason = "the tests that answer the calls are left out"))]
 impl Interceptor {
     fn new(command: libc::c_int) -> Interceptor {
         let mut filter = [
@@ -77,15 +78,18 @@ impl Interceptor {
     }
 }
 
-/// Waits until the scheduler relies on `membarrier`, which it does once the thread that registers for it has ended.
-fn until_registered() {
-    let is_registering = || {
-        let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-        threads.any(|thread| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "marline-fence\n"))
-    };
-    // A thread gets its name only as it starts to run.
-    thread::sleep(10 * BRIEF);
-    hold_thread_until(|| !is_registering());
+/// Builds a scheduler and waits until it relies on `membarrier`, as it does once the thread that registers has ended.
+fn registered_scheduler(workers: usize) -> Scheduler {
+    const REGISTRAR: &str = "marline-fence";
+    // A thread names itself only as it starts to run. Until then it has the name of the thread that has started it.
+    let rename = |name| fs::write("/proc/thread-self/comm", name).unwrap();
+    rename(REGISTRAR);
+    let scheduler = Scheduler::builder().workers(workers).build().unwrap();
+    rename("test");
+    let is_registrar =
+        |thread: fs::DirEntry| fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim() == REGISTRAR);
+    hold_thread_until(|| !fs::read_dir("/proc/self/task").unwrap().flatten().any(is_registrar));
+    scheduler
 }
 
 /// Runs `before` and `after` around the refusal, in a child process for each usual error.
@@ -95,12 +99,10 @@ fn around_the_refusal(before: fn(&Scheduler), after: fn(&Scheduler)) {
         return;
     }
     let test = |errno| {
-        with_scheduler(3, |scheduler| {
-            until_registered();
-            before(&scheduler);
-            refuse_membarrier(errno);
-            after(&scheduler);
-        })
+        let scheduler = registered_scheduler(3);
+        before(&scheduler);
+        refuse_membarrier(errno);
+        after(&scheduler);
     };
     in_children(&[libc::EPERM, libc::ENOSYS], test).iter().for_each(|exit| exit.assert_finished());
 }
@@ -182,34 +184,32 @@ fn fences_are_given_up_if_all_are_slow_and_not_if_one_is() {
     }
     let test = |slow_fences: usize| {
         let fences = Interceptor::new(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-        thread::spawn(move || {
+        std::thread::spawn(move || {
             loop {
                 let call = fences.next_call();
                 if FENCES.get() < slow_fences {
-                    thread::sleep(BRIEF);
+                    std::thread::sleep(BRIEF);
                 }
                 FENCES.bump();
                 fences.let_through(call);
             }
         });
-        with_scheduler(1, |scheduler| {
-            until_registered();
-            // A dump needs a fence if a worker has ended a task without its lock since the last dump.
-            let fences_in = |dumps| {
-                let before = FENCES.get();
-                for _ in 0..dumps {
-                    scheduler.spawn(|| ()).join().unwrap();
-                    drop(scheduler.dump());
-                }
-                FENCES.get() - before
-            };
-            if slow_fences == 1 {
-                assert!(fences_in(7) >= 7);
-            } else {
-                assert!(fences_in(40) > 1);
-                assert_eq!(fences_in(40), 0);
+        let scheduler = registered_scheduler(1);
+        // A dump needs a fence if a worker has ended a task without its lock since the last dump.
+        let fences_in = |dumps| {
+            let before = FENCES.get();
+            for _ in 0..dumps {
+                scheduler.spawn(|| ()).join().unwrap();
+                drop(scheduler.dump());
             }
-        });
+            FENCES.get() - before
+        };
+        if slow_fences == 1 {
+            assert!(fences_in(7) >= 7);
+        } else {
+            assert!(fences_in(40) > 1);
+            assert_eq!(fences_in(40), 0);
+        }
     };
     in_children(&[1, usize::MAX], test).iter().for_each(|exit| exit.assert_finished());
 }
