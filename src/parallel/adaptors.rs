@@ -2,8 +2,9 @@
 
 use super::driver::{Plan, Run};
 use super::merge::Needs;
-use super::plumbing::{self, Consumer, Producer, opaque};
+use super::plumbing::{self, Batch, Consumer, Producer};
 use super::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
+use crate::base::impl_debug;
 
 /// An adaptor that only wraps each run's items in one of std's, or changes the plan.
 pub trait Stage<T>: Send + Sync {
@@ -15,7 +16,6 @@ pub trait Stage<T>: Send + Sync {
 
     fn apply(&self, state: &mut Self::State, items: impl Iterator<Item = T>) -> impl Iterator<Item = Self::Item>;
 
-    #[inline]
     fn change<'a>(&self, plan: Plan<'a>) -> Plan<'a> {
         plan
     }
@@ -42,7 +42,6 @@ impl<I: ParallelIterator, S: Stage<I::Item>> ParallelIterator for Staged<I, S> {
 
     const IS_INDEXED: bool = I::IS_INDEXED && matches!(S::YIELD, Yield::One);
 
-    #[inline]
     fn known_len(&self) -> usize {
         self.0.known_len()
     }
@@ -54,7 +53,6 @@ impl<I: ParallelIterator, S: Stage<I::Item>> ParallelIterator for Staged<I, S> {
 }
 
 impl<I: IndexedParallelIterator, S: Stage<I::Item> + KeepsIndices> IndexedParallelIterator for Staged<I, S> {
-    #[inline]
     fn into_producer(self) -> impl Producer<Element = S::Item> {
         Staged(self.0.into_producer(), self.1)
     }
@@ -63,11 +61,6 @@ impl<I: IndexedParallelIterator, S: Stage<I::Item> + KeepsIndices> IndexedParall
 impl<P: Producer, S: Stage<P::Element> + KeepsIndices> Producer for Staged<P, S> {
     type Element = S::Item;
     type State = (P::State, S::State);
-
-    #[inline]
-    fn length(&self) -> usize {
-        self.0.length()
-    }
 
     #[inline]
     fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
@@ -92,18 +85,13 @@ impl<T, S: Stage<T>, C: Consumer<S::Item>> Consumer<T> for Staged<&C, S> {
     };
 
     #[inline]
-    fn consume(
-        &self,
-        state: &mut Self::State,
-        run: &Run<'_>,
-        before: Option<C::Output>,
-        items: impl Iterator<Item = T>,
-    ) -> Option<C::Output> {
-        let items = self.1.apply(&mut state.1, items);
+    fn consume(&self, batch: Batch<'_, Self::State, C::Output, impl Iterator<Item = T>>) -> Option<C::Output> {
+        let Batch { state: (state, own_state), run, before, items } = batch;
+        let items = self.1.apply(own_state, items);
         if const { C::NEEDS.may_end_early && matches!(S::YIELD, Yield::Any) } {
-            self.0.consume(&mut state.0, run, before, plumbing::while_wanted(run, items))
+            self.0.consume(Batch { state, run, before, items: plumbing::while_wanted(run, items) })
         } else {
-            self.0.consume(&mut state.0, run, before, items)
+            self.0.consume(Batch { state, run, before, items })
         }
     }
 
@@ -120,7 +108,8 @@ impl<T, S: Stage<T>, C: Consumer<S::Item>> Consumer<T> for Staged<&C, S> {
 
 /// Defines stages that have no state, each from what it does to an iterator.
 macro_rules! stages {
-    ($($name:ident<$($field:ident)?> [$($generics:tt)*] $from:ty => $yield:ident $to:ty, |$f:pat_param, $items:ident| $apply:expr;)*) => {$(
+    ($($name:ident<$($field:ident)?> [$($generics:tt)*] $from:ty => $yield:ident $to:ty,
+        |$f:pat_param, $items:ident| $apply:expr;)*) => {$(
         #[derive(Clone, Copy)]
         pub struct $name<$($field)?>($(pub(super) $field)?);
 
@@ -137,7 +126,7 @@ macro_rules! stages {
             }
         }
 
-        opaque!($name<$($field)?>);
+        impl_debug!([$($field)?] $name<$($field)?>, |_| {} ..);
     )*};
 }
 
@@ -172,12 +161,9 @@ impl<T, S, R: Send, N: Fn() -> S + Send + Sync, F: Fn(&mut S, T) -> R + Send + S
     }
 }
 
+/// A number, and the function that puts it in a loop's plan.
 #[derive(Clone, Copy, Debug)]
-pub enum Tuning {
-    Limit(usize),
-    MinLen(usize),
-    MaxLen(usize),
-}
+pub struct Tuning(pub(super) usize, pub(super) fn(&mut Plan<'_>, usize));
 
 impl<T: Send> Stage<T> for Tuning {
     type Item = T;
@@ -190,13 +176,9 @@ impl<T: Send> Stage<T> for Tuning {
         items
     }
 
-    #[inline]
-    fn change<'a>(&self, plan: Plan<'a>) -> Plan<'a> {
-        match *self {
-            Tuning::Limit(limit) => Plan { limit: Some(plan.limit.unwrap_or(limit).min(limit)), ..plan },
-            Tuning::MaxLen(len) => Plan { max_len: plan.max_len.min(len), ..plan },
-            Tuning::MinLen(len) => Plan { min_len: plan.min_len.max(len), ..plan },
-        }
+    fn change<'a>(&self, mut plan: Plan<'a>) -> Plan<'a> {
+        self.1(&mut plan, self.0);
+        plan
     }
 }
 
@@ -210,19 +192,17 @@ impl<A: IndexedParallelIterator, B: IndexedParallelIterator> ParallelIterator fo
 
     const IS_INDEXED: bool = true;
 
-    #[inline]
     fn known_len(&self) -> usize {
         self.0.known_len().min(self.1.known_len())
     }
 
     #[inline]
     fn drive<C: Consumer<Self::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
-        plumbing::drive(self.into_producer(), plan, consumer)
+        plumbing::drive(self, plan, consumer)
     }
 }
 
 impl<A: IndexedParallelIterator, B: IndexedParallelIterator> IndexedParallelIterator for Zip<A, B> {
-    #[inline]
     fn into_producer(self) -> impl Producer<Element = Self::Item> {
         Zip(self.0.into_producer(), self.1.into_producer())
     }
@@ -231,11 +211,6 @@ impl<A: IndexedParallelIterator, B: IndexedParallelIterator> IndexedParallelIter
 impl<A: Producer, B: Producer> Producer for Zip<A, B> {
     type Element = (A::Element, B::Element);
     type State = (A::State, B::State);
-
-    #[inline]
-    fn length(&self) -> usize {
-        self.0.length().min(self.1.length())
-    }
 
     #[inline]
     fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
@@ -270,15 +245,10 @@ impl<T, R: IntoParallelIterator, F: Fn(T) -> R + Sync, C: Consumer<R::Item>> Con
 
     const NEEDS: Needs = C::NEEDS;
 
-    fn consume(
-        &self,
-        (): &mut (),
-        run: &Run<'_>,
-        mut output: Option<C::Output>,
-        items: impl Iterator<Item = T>,
-    ) -> Option<C::Output> {
-        for item in items {
-            output = self.0.merge_any(output, self.1(item).into_par_iter().drive(run.inner_plan(), self.0));
+    fn consume(&self, batch: Batch<'_, (), C::Output, impl Iterator<Item = T>>) -> Option<C::Output> {
+        let mut output = batch.before;
+        for item in batch.items {
+            output = self.0.merge_any(output, self.1(item).into_par_iter().drive(batch.run.inner_plan(), self.0));
             if output.as_ref().is_some_and(C::is_final) {
                 break;
             }
@@ -339,13 +309,12 @@ fn close<A, C: Consumer<A>>((next, plan): &(&C, Plan<'_>), folded: Folded<C::Out
     if before.as_ref().is_some_and(C::is_final) {
         return before;
     }
-    next.consume(&mut Default::default(), &Run::apart(plan, inner_limit), before, std::iter::once(*last))
+    let (state, run) = (&mut Default::default(), &Run::apart(plan, inner_limit));
+    next.consume(Batch { state, run, before, items: std::iter::once(*last) })
 }
 
-impl<T, A: Send, C: Consumer<A>, N, F> Consumer<T> for Fold<(&C, Plan<'_>), N, F>
-where
-    N: Fn() -> A + Sync,
-    F: Fn(A, T) -> A + Sync,
+impl<T, A: Send, C: Consumer<A>, N: Fn() -> A + Sync, F: Fn(A, T) -> A + Sync> Consumer<T>
+    for Fold<(&C, Plan<'_>), N, F>
 {
     type Output = Folded<C::Output, A>;
     type State = ();
@@ -353,15 +322,9 @@ where
     const NEEDS: Needs = Needs { is_bulky: true, ..Needs::NONE };
 
     #[inline]
-    fn consume(
-        &self,
-        (): &mut (),
-        run: &Run<'_>,
-        before: Option<Self::Output>,
-        items: impl Iterator<Item = T>,
-    ) -> Option<Self::Output> {
-        let mut folded = before.unwrap_or_else(|| self.begin(run.inner_limit));
-        *folded.last = items.fold(*folded.last, |accumulator, item| (self.step)(accumulator, item));
+    fn consume(&self, batch: Batch<'_, (), Self::Output, impl Iterator<Item = T>>) -> Option<Self::Output> {
+        let mut folded = batch.before.unwrap_or_else(|| self.begin(batch.run.inner_limit));
+        *folded.last = batch.items.fold(*folded.last, |accumulator, item| (self.step)(accumulator, item));
         Some(folded)
     }
 
@@ -370,4 +333,9 @@ where
     }
 }
 
-opaque!(Staged<I, S>, MapInit<N, F>, Zip<A, B>, FlatMap<I, F>, Fold<I, N, F>, Folded<O, A>);
+impl_debug!([I, S] Staged<I, S>, |_| {} ..);
+impl_debug!([N, F] MapInit<N, F>, |_| {} ..);
+impl_debug!([A, B] Zip<A, B>, |_| {} ..);
+impl_debug!([I, F] FlatMap<I, F>, |_| {} ..);
+impl_debug!([I, N, F] Fold<I, N, F>, |_| {} ..);
+impl_debug!([O, A] Folded<O, A>, |_| {} ..);

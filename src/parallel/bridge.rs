@@ -4,12 +4,14 @@ use std::iter;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::driver::{Feed, Plan, Run};
+use super::driver::{Feed, Plan, Run, count_workers};
 use super::merge::Needs;
-use super::plumbing::{Consumer, opaque};
+use super::plumbing::{Batch, Consumer};
 use super::{IntoParallelIterator, ParallelIterator};
+use crate::base::impl_debug;
+use crate::base::tuning::IN_FLIGHT_PER_WORKER;
 use crate::context::cancel;
-use crate::runtime::Worker;
+use crate::runtime::{self, Worker};
 use crate::sync::Mutex;
 use crate::task::yield_now;
 
@@ -35,7 +37,7 @@ impl<I: Iterator<Item: Send> + Send> ParallelBridge for I {}
 #[must_use = "an iterator does nothing until it is consumed"]
 pub struct Bridge<I>(I);
 
-opaque!(Bridge<I>);
+impl_debug!([I] Bridge<I>, |_| {} ..);
 
 impl<I: Iterator<Item: Send> + Send> ParallelIterator for Bridge<I> {
     type Item = I::Item;
@@ -44,7 +46,8 @@ impl<I: Iterator<Item: Send> + Send> ParallelIterator for Bridge<I> {
     fn drive<C: Consumer<I::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
         let source = Mutex::new(Source { items: self.0, taken: 0, is_open: true });
         let takers = Takers { source, queued: AtomicUsize::new(0), end: AtomicUsize::new(usize::MAX), consumer };
-        (0..plan.runners()).into_par_iter().drive(Plan { min_len: 1, feed: Some(&takers), ..plan }, &takers)?.output
+        let runners = plan.limit.unwrap_or_else(|| IN_FLIGHT_PER_WORKER * runtime::with_current(count_workers));
+        (0..runners).into_par_iter().drive(Plan { min_len: 1, feed: Some(&takers), ..plan }, &takers)?.output
     }
 }
 
@@ -110,33 +113,27 @@ impl<I: Iterator + Send, C: Consumer<I::Item>> Consumer<usize> for Takers<'_, I,
 
     const NEEDS: Needs = Needs { is_bulky: C::NEEDS.is_bulky, ..Needs::NONE };
 
-    fn consume(
-        &self,
-        state: &mut C::State,
-        runners: &Run<'_>,
-        before: Option<Self::Output>,
-        _: impl Iterator<Item = usize>,
-    ) -> Option<Self::Output> {
-        let (mut run, mut taken) =
-            (Run { end: &self.end, ..runners.clone() }, Taken { output: None, ended_at: usize::MAX });
+    fn consume(&self, batch: Batch<'_, C::State, Self::Output, impl Iterator<Item = usize>>) -> Option<Self::Output> {
+        let (state, runners) = (batch.state, batch.run);
+        let (mut run, mut output, mut ended_at) = (Run { end: &self.end, ..runners.clone() }, None, usize::MAX);
         if C::NEEDS.may_end_early {
-            while let Some((number, item)) = self.take(|| self.end.load(Relaxed) == usize::MAX && run.plan.is_wanted())
-            {
+            let is_wanted = || self.end.load(Relaxed) == usize::MAX && runners.plan.is_wanted();
+            while let Some((number, item)) = self.take(is_wanted) {
                 run.items = number..number + 1;
-                taken.output = self.consumer.consume(state, &run, taken.output, iter::once(item));
-                if taken.output.as_ref().is_some_and(C::is_final) {
+                output = self.consumer.consume(Batch { state, run: &run, before: output, items: iter::once(item) });
+                if output.as_ref().is_some_and(C::is_final) {
                     run.end_loop();
-                    taken.ended_at = number;
+                    ended_at = number;
                     break;
                 }
             }
         } else {
             let items = iter::from_fn(|| Some(self.take(|| true)?.1));
-            taken.output = self.consumer.consume(state, &run, None, items);
+            output = self.consumer.consume(Batch { state, run: &run, before: None, items });
         }
         // No more runners are needed.
         runners.end_loop();
-        self.merge_any(before, Some(taken))
+        self.merge_any(batch.before, Some(Taken { output, ended_at }))
     }
 
     fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output {

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::consumers::Gather;
-use super::driver::{Plan, Run};
+use super::driver::Plan;
 use super::merge::Needs;
-use super::plumbing::Consumer;
+use super::plumbing::{Batch, Consumer};
 use super::{IntoParallelIterator, ParallelIterator, owned};
 
 /// What [`collect`](ParallelIterator::collect) can make: a `String`, any of std's collections, or a `Result` or
@@ -145,17 +145,14 @@ impl<T, E: Send, C: Consumer<T>> Consumer<Result<T, E>> for Values<'_, C> {
     #[inline]
     fn consume(
         &self,
-        state: &mut C::State,
-        run: &Run<'_>,
-        before: Option<Self::Output>,
-        items: impl Iterator<Item = Result<T, E>>,
+        batch: Batch<'_, C::State, Self::Output, impl Iterator<Item = Result<T, E>>>,
     ) -> Option<Self::Output> {
-        let (before, mut error) = match before.transpose() {
+        let (before, mut error) = match batch.before.transpose() {
             Ok(before) => (before, None),
             Err(error) => return Some(Err(error)),
         };
-        let values = items.map_while(|item| item.map_err(|first| error = Some(first)).ok());
-        let output = self.0.consume(state, run, before, values);
+        let items = batch.items.map_while(|item| item.map_err(|first| error = Some(first)).ok());
+        let output = self.0.consume(Batch { state: batch.state, run: batch.run, before, items });
         error.map(Err).or(output.map(Ok))
     }
 

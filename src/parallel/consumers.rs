@@ -5,9 +5,8 @@ use std::iter::{self, Product, Sum};
 use std::marker::PhantomData;
 use std::ops::ControlFlow;
 
-use super::driver::Run;
 use super::merge::Needs;
-use super::plumbing::Consumer;
+use super::plumbing::{Batch, Consumer};
 
 /// Implements [`Consumer`] with no state, from what it does with a run's items and with two outputs.
 macro_rules! consumers {
@@ -22,14 +21,8 @@ macro_rules! consumers {
             const NEEDS: Needs = $needs;
 
             #[inline]
-            fn consume(
-                &self,
-                (): &mut (),
-                _: &Run<'_>,
-                $before: Option<$output>,
-                $items: impl Iterator<Item = $item>,
-            ) -> Option<$output> {
-                let $this = self;
+            fn consume(&self, batch: Batch<'_, (), $output, impl Iterator<Item = $item>>) -> Option<$output> {
+                let ($this, $before, $items) = (self, batch.before, batch.items);
                 $consume
             }
 
@@ -49,8 +42,7 @@ pub(super) struct Count;
 pub(super) struct FindMap<F>(pub(super) F);
 /// `IS_FIXED` says that the grouping may matter.
 pub(super) struct Reduce<F, const IS_FIXED: bool>(pub(super) F);
-pub(super) struct Add<S>(pub(super) PhantomData<fn() -> S>);
-pub(super) struct Multiply<P>(pub(super) PhantomData<fn() -> P>);
+
 /// Collects each stretch of items in a `B` of its own.
 pub(super) struct Gather<B>(pub(super) PhantomData<fn() -> B>);
 
@@ -89,24 +81,7 @@ consumers! {
         |Reduce(op), left, right| op(left, right)
     }
 
-    // A sum that goes on takes its items one at a time, so that the grouping is that of one long call of `sum`.
-    impl[T, S: Sum<T> + Sum + Send] Add<S>: T => S {
-        Needs::to_combine::<S>(true),
-        |this, before, items| Some(match before {
-            None => items.sum(),
-            Some(sum) => items.fold(sum, |sum, item| Consumer::<T>::merge(this, sum, iter::once(item).sum())),
-        }),
-        |_, left, right| iter::once(left).chain(iter::once(right)).sum()
-    }
 
-    impl[T, P: Product<T> + Product + Send] Multiply<P>: T => P {
-        Needs::to_combine::<P>(true),
-        |this, before, items| Some(match before {
-            None => items.product(),
-            Some(so_far) => items.fold(so_far, |so_far, item| Consumer::<T>::merge(this, so_far, iter::once(item).product())),
-        }),
-        |_, left, right| iter::once(left).chain(iter::once(right)).product()
-    }
 
     impl[T, B: Default + Extend<T> + Send] Gather<B>: T => Vec<B> {
         Needs::NONE,
@@ -124,6 +99,28 @@ consumers! {
         }
     }
 }
+
+/// Defines a consumer from one of std's two traits for totals, and its method.
+macro_rules! total {
+    ($name:ident, $trait:ident, $total:ident) => {
+        pub(super) struct $name<S>(pub(super) PhantomData<fn() -> S>);
+
+        consumers! {
+            // A total that goes on takes its items one at a time, so that the grouping is that of one long call.
+            impl[T, S: $trait<T> + $trait + Send] $name<S>: T => S {
+                Needs::to_combine::<S>(true),
+                |this, before, items| Some(match before {
+                    None => items.$total(),
+                    Some(all) => items.fold(all, |all, it| Consumer::<T>::merge(this, all, iter::once(it).$total())),
+                }),
+                |_, left, right| iter::once(left).chain(iter::once(right)).$total()
+            }
+        }
+    };
+}
+
+total!(Add, Sum, sum);
+total!(Multiply, Product, product);
 
 /// What a closure of `try_for_each` may give.
 pub trait Try: Send {

@@ -13,20 +13,17 @@
 //! A range that is not empty has an owner, who is running an earlier block. So the earliest unfinished item is always
 //! running, which is why an item may wait for an earlier one.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::Range;
 use std::panic::Location;
-
-use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use super::merge::Needs;
 use super::ranges::Ranges;
-use crate::base::Defer;
-use crate::base::tuning::{
-    BLOCKS, CHEAP_RUN, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, RUN_GROWTH, WAKE_BRANCHES, WAKE_TIME,
-};
+use crate::base::tuning::{BLOCKS, CHEAP_RUN, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, RUN_GROWTH, WAKE_BRANCHES};
+use crate::base::{Defer, impl_debug};
 use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
 use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
@@ -50,6 +47,8 @@ pub struct Plan<'a> {
     pub(super) feed: Option<&'a dyn Feed>,
 }
 
+impl_debug!([] Plan<'_>, |plan| { site: plan.site } ..);
+
 /// A source of unknown length, whose loop has one index for each runner.
 pub(super) trait Feed: Sync {
     /// Waits until another runner would not just queue for an item.
@@ -69,11 +68,6 @@ impl Plan<'_> {
     pub(super) fn is_wanted(&self) -> bool {
         std::iter::successors(self.outer, |run| run.plan.outer).all(Run::is_wanted)
     }
-
-    /// How many items may be in flight.
-    pub(super) fn runners(&self) -> usize {
-        self.limit.unwrap_or_else(|| IN_FLIGHT_PER_WORKER * runtime::with_current(count_workers))
-    }
 }
 
 pub(super) fn count_workers(runtime: &Runtime) -> usize {
@@ -89,12 +83,6 @@ pub struct Run<'a> {
     pub(super) end: &'a AtomicUsize,
     /// One runner's share of the loop's limit, if it has been given one.
     pub(super) inner_limit: Option<usize>,
-}
-
-impl fmt::Debug for Plan<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Plan").field("site", &self.site).finish_non_exhaustive()
-    }
 }
 
 impl<'a> Run<'a> {
@@ -117,19 +105,35 @@ impl<'a> Run<'a> {
 
     /// The plan for a loop inside one of these items. A limit counts the items of both loops together.
     pub(super) fn inner_plan(&'a self) -> Plan<'a> {
-        Plan {
-            site: self.plan.site,
-            limit: self.inner_limit,
-            min_len: 1,
-            max_len: usize::MAX,
-            outer: Some(self),
-            feed: None,
-        }
+        Plan { site: self.plan.site, limit: self.inner_limit, outer: Some(self), ..Plan::new() }
     }
 }
 
+/// What a runner does once it has claimed its first run.
+type Work<'a> = &'a (dyn Fn(&mut Runner<'_>) + Sync);
+
+/// Runs a loop of `len` items, and returns when all its runners have ended.
+pub(super) fn share(plan: &Plan<'_>, len: usize, needs: Needs, work: Work<'_>) {
+    cancel::checkpoint();
+    if len == 0 {
+        return;
+    }
+    runtime::with_current(|runtime| {
+        let lead = |region: &Region| Loop::new(runtime, region, plan, len, needs, work).lead();
+        let lead = || cancel::apart_from_panics(|| context::nest(lead));
+        match context::with_current(new_stack_size) {
+            None => lead(),
+            Some(size) => stack::on_new_stack(size, lead),
+        }
+    });
+}
+
 pub(super) struct Loop<'a> {
+    runtime: &'a Runtime,
+    /// It is around all the runners.
+    region: &'a Region,
     plan: &'a Plan<'a>,
+    work: Work<'a>,
     len: usize,
     /// How many items a block has. The last may have fewer or, for the sake of `min_len`, more.
     block_len: usize,
@@ -154,13 +158,11 @@ pub(super) struct Loop<'a> {
     callers_clock: Option<CpuClock>,
     helpers_started: AtomicUsize,
     ranges: Ranges,
-    runtime: &'a Runtime,
 }
 
 impl<'a> Loop<'a> {
     /// `len` is not zero.
-    #[inline]
-    pub(super) fn new(runtime: &'a Runtime, plan: &'a Plan<'a>, len: usize, needs: Needs) -> Loop<'a> {
+    fn new(runtime: &'a Runtime, region: &'a Region, plan: &'a Plan, len: usize, needs: Needs, work: Work<'a>) -> Self {
         let workers = count_workers(runtime);
         let even = match plan.limit {
             Some(limit) if limit > BLOCKS => len / limit,
@@ -189,7 +191,10 @@ impl<'a> Loop<'a> {
             longest.min(plan.max_len / block_len).min(blocks / plan.limit.unwrap_or(2 * workers)).max(1)
         };
         Loop {
+            runtime,
+            region,
             plan,
+            work,
             len,
             block_len,
             blocks,
@@ -203,53 +208,80 @@ impl<'a> Loop<'a> {
             has_long_runs: AtomicBool::new(block_len > 1),
             is_watched: AtomicBool::new(false),
             has_crew: AtomicBool::new(false),
-            callers_clock: Worker::with_current(
-                |worker| if worker.is_none() { CpuClock::of_this_thread() } else { None },
-            ),
+            callers_clock: Worker::with_current(|worker| worker.is_none()).then(CpuClock::of_this_thread).flatten(),
             helpers_started: AtomicUsize::new(0),
             ranges: Ranges::new(blocks),
-            runtime,
         }
     }
 
-    /// Calls `work` once for each runner that starts, and returns when all have ended.
-    #[inline]
-    pub(super) fn run(&self, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
+    /// The caller's part: it asks the idle workers to help, and is the first runner.
+    fn lead(&self) {
         let _stop_watching = Defer(|| {
             if self.is_watched.load(Relaxed) {
                 self.runtime.loops.remove(self);
             }
         });
-        if self.runners == 1 {
-            self.watch_for_stall();
-        }
-        let share = |region: &Region| {
-            let team = Team { shared: self, region, work };
-            let run = |has_crew| {
-                // A busy worker sets its work aside for a `High` job, but looks at the board only when it is idle.
-                if has_crew && region.env().priority == Priority::Normal {
-                    self.has_crew.store(true, Relaxed);
-                }
-                team.offer(1, &|| team.run(Some(0)));
-            };
-            // A feed's runners come one by one, as there is demand.
-            let places = if self.plan.feed.is_some() { 0 } else { self.runners - 1 };
-            with_crew(self.runtime, self.plan.site, places, &run, &|| team.help());
+        let own = |has_crew| {
+            // A busy worker sets its work aside for a `High` job, but looks at the board only when it is idle.
+            if has_crew && self.region.env().priority == Priority::Normal {
+                self.has_crew.store(true, Relaxed);
+            }
+            self.offer_and_run(1, 0);
         };
-        let share = || cancel::apart_from_panics(|| context::nest(share));
-        match context::with_current(new_stack_size) {
-            None => share(),
-            Some(size) => stack::on_new_stack(size, share),
+        // A feed's runners come one by one, as there is demand.
+        let places = if self.plan.feed.is_some() { 0 } else { self.runners - 1 };
+        with_crew(self.runtime, self.plan.site, places, &own, &|| self.help());
+    }
+
+    /// Becomes a runner, unless the loop has enough, and offers more.
+    fn help(&self) {
+        if self.is_drained.load(Relaxed) {
+            return;
+        }
+        let index = self.helpers_started.fetch_add(1, Relaxed) + 1;
+        if index >= self.runners {
+            return;
+        }
+        if self.owners > 1 {
+            // The caller and the first helper have a part each, and so has every worker that is about to come.
+            let parts = || self.owners.min(1 + self.helpers_started.load(Relaxed) + self.runtime.idle_workers());
+            self.ranges.deal(self.owners, (index == 1).then(parts));
+        }
+        self.plan.feed.inspect(|feed| feed.wait_for_demand());
+        let helpers = if self.has_crew.load(Relaxed) { 1 } else { WAKE_BRANCHES };
+        self.offer_and_run(helpers.min(self.runners - 1 - index), index);
+    }
+
+    /// Offers these many `helpers` while it is the runner with this `index`.
+    fn offer_and_run(&self, helpers: usize, index: usize) {
+        let own = || if helpers > 1 { self.offer_and_run(helpers - 1, index) } else { self.run(index) };
+        match helpers {
+            0 => own(),
+            _ => join_helper(self.plan.site, self.has_crew.load(Relaxed), &own, &|| self.help()),
         }
     }
 
-    fn watch_for_stall(&self) {
-        let may_hold_back = self.len > self.runners || self.plan.feed.is_some();
+    fn run(&self, index: usize) {
+        // Items can be held back once a helper has come, or if none may.
+        let may_hold_back = (index > 0 || self.runners == 1) && (self.len > self.runners || self.plan.feed.is_some());
         if may_hold_back && !self.is_watched.load(Relaxed) && !self.is_watched.swap(true, Relaxed) {
-            // SAFETY: this is called during `run`, which removes the loop on every way out.
+            // SAFETY: runners run during `lead`, which removes the loop on every way out.
             unsafe { self.runtime.loops.add(self) };
             self.runtime.watch_for_stalls();
         }
+        // The `join`s would pass a failure on only one by one, each when the runners below it have ended.
+        let cancel_others = Defer(|| self.region.cancel());
+        // After a failure too, a helper that started would have nothing to do.
+        let _drained = Defer(|| set_once(&self.is_drained));
+        let own = if self.owners == 1 { Some(0) } else { (index < self.owners).then_some(index) };
+        let inner_limit = self.plan.limit.map(|limit| limit / self.runners);
+        let run = Run { items: 0..0, plan: self.plan, end: &self.end, inner_limit };
+        let stride = Stride { blocks: 1, is_growing: self.longest_run > 1, run_began: None };
+        let mut runner = Runner { shared: self, own, run, block: 0, done: 0, stop: 0, stride };
+        if runner.claim() {
+            (self.work)(&mut runner);
+        }
+        std::mem::forget(cancel_others);
     }
 
     #[inline]
@@ -267,79 +299,7 @@ impl WatchedLoop for Loop<'_> {
     }
 }
 
-/// The runners of a loop.
-struct Team<'a> {
-    shared: &'a Loop<'a>,
-    /// It is around them all.
-    region: &'a Region,
-    work: &'a (dyn Fn(&mut Runner<'_>) + Sync),
-}
-
-impl Team<'_> {
-    /// Becomes a runner, unless the loop has enough, and offers more.
-    #[inline]
-    fn help(&self) {
-        let shared = self.shared;
-        if shared.is_drained.load(Relaxed) {
-            return;
-        }
-        let index = shared.helpers_started.fetch_add(1, Relaxed) + 1;
-        if index >= shared.runners {
-            return;
-        }
-        let mut own = Some(0);
-        if shared.owners > 1 {
-            own = Some(index).filter(|&index| index < shared.owners);
-            // The caller and the first helper have a part each, and so has every worker that is about to come.
-            let parts = || shared.owners.min(1 + shared.helpers_started.load(Relaxed) + shared.runtime.idle_workers());
-            shared.ranges.deal(shared.owners, (index == 1).then(parts));
-        }
-        shared.plan.feed.inspect(|feed| feed.wait_for_demand());
-        let helpers = if shared.has_crew.load(Relaxed) { 1 } else { WAKE_BRANCHES };
-        self.offer(helpers.min(shared.runners - 1 - index), &|| {
-            shared.watch_for_stall();
-            self.run(own);
-        });
-    }
-
-    /// Offers these many `helpers` while it runs `meanwhile`.
-    fn offer(&self, helpers: usize, meanwhile: &dyn Fn()) {
-        match helpers {
-            0 => meanwhile(),
-            _ => join_helper(
-                self.shared.plan.site,
-                self.shared.has_crew.load(Relaxed),
-                &|| self.offer(helpers - 1, meanwhile),
-                &|| self.help(),
-            ),
-        }
-    }
-
-    fn run(&self, own: Option<usize>) {
-        // The `join`s would pass a failure on only one by one, each when the runners below it have ended.
-        let (shared, cancel_others) = (self.shared, Defer(|| self.region.cancel()));
-        // After a failure too, a helper that started would have nothing to do.
-        let _drained = Defer(|| set_once(&shared.is_drained));
-        let inner_limit = shared.plan.limit.map(|limit| limit / shared.runners);
-        let run = Run { items: 0..0, plan: shared.plan, end: &shared.end, inner_limit };
-        let is_learning = shared.longest_run > 1;
-        (self.work)(&mut Runner {
-            shared,
-            own,
-            run,
-            block: 0,
-            done: 0,
-            stop: 0,
-            stride: 1,
-            is_learning,
-            run_began: None,
-        });
-        std::mem::forget(cancel_others);
-    }
-}
-
 /// Every runner reads the flag's cache line, which a needless store would take from them.
-#[inline]
 fn set_once(flag: &AtomicBool) {
     if !flag.load(Relaxed) {
         flag.store(true, Relaxed);
@@ -354,11 +314,7 @@ fn new_stack_size(region: &Region) -> Option<StackSize> {
     let mut depth = 0;
     region.walk_up(|_| {
         depth += 1;
-        if depth > DEEPEST_ON_THREAD_STACK {
-            ControlFlow::Break(stack::default_size())
-        } else {
-            ControlFlow::Continue(())
-        }
+        if depth > DEEPEST_ON_THREAD_STACK { Break(stack::default_size()) } else { Continue(()) }
     })
 }
 
@@ -373,10 +329,13 @@ pub(super) struct Runner<'a> {
     /// The end of the items that have been done, and the item at which [`Runner::go_on`] stops.
     pub(super) done: usize,
     pub(super) stop: usize,
-    /// How many blocks it claims at a time. It is a power of two.
-    stride: usize,
-    /// Whether the stride is still growing.
-    is_learning: bool,
+    stride: Stride,
+}
+
+/// How many blocks a runner claims at a time. That is a power of two, which grows while its runs prove cheap.
+struct Stride {
+    blocks: usize,
+    is_growing: bool,
     run_began: Option<Instant>,
 }
 
@@ -391,14 +350,14 @@ impl Runner<'_> {
     /// Says whether there is another run. Only an item that is skipped makes a cancellation unwind, so a loop that is
     /// complete delivers its result.
     pub(super) fn claim(&mut self) -> bool {
-        if self.is_learning {
+        if self.stride.is_growing {
             self.learn_stride();
         }
         Worker::give_turn_if_due();
         let shared = self.shared;
-        let mut blocks = self.own.map_or(0..0, |own| shared.ranges.take_front(own, self.stride));
+        let mut blocks = self.own.map_or(0..0, |own| shared.ranges.take_front(own, self.stride.blocks));
         if blocks.is_empty() && shared.owners > 1 && shared.helpers_started.load(Relaxed) > 0 {
-            blocks = self.claim_elsewhere();
+            blocks = shared.ranges.take_elsewhere(self.own, self.stride.blocks);
         }
         self.block = blocks.start;
         self.run.items = blocks.start * shared.block_len..shared.first_item_of(blocks.end);
@@ -413,37 +372,14 @@ impl Runner<'_> {
 
     #[inline(never)]
     fn learn_stride(&mut self) {
-        let now = Instant::now();
-        let Some(began) = self.run_began.replace(now) else { return };
+        let (now, stride) = (Instant::now(), &mut self.stride);
+        let Some(began) = stride.run_began.replace(now) else { return };
         let affordable = CHEAP_RUN.0.as_nanos() as u64 / ((now - began).as_nanos() as u64).max(1);
-        let (shared, blocks_timed) = (self.shared, self.stride as u32);
-        if shared.has_crew.load(Relaxed)
-            && blocks_timed > 1
-            && (now - began) * (shared.blocks as u32 / blocks_timed) < WAKE_TIME
-        {
-            shared.runtime.queues.board.note_brief();
-        }
         let growth = (affordable as usize).clamp(1, RUN_GROWTH);
-        self.stride = self.shared.longest_run.min(self.stride << growth.ilog2());
-        self.is_learning = growth == RUN_GROWTH && self.stride < self.shared.longest_run;
+        stride.blocks = self.shared.longest_run.min(stride.blocks << growth.ilog2());
+        stride.is_growing = growth == RUN_GROWTH && stride.blocks < self.shared.longest_run;
         if growth > 1 {
             set_once(&self.shared.has_long_runs);
-        }
-    }
-
-    /// Gives an empty range if nothing is left.
-    #[inline(never)]
-    fn claim_elsewhere(&self) -> Range<usize> {
-        let ranges = &self.shared.ranges;
-        loop {
-            let Some(index) = self.own.map_or_else(|| ranges.earliest(), |own| ranges.refill(own).then_some(own))
-            else {
-                return 0..0;
-            };
-            let blocks = ranges.take_front(index, self.stride);
-            if !blocks.is_empty() {
-                return blocks;
-            }
         }
     }
 }

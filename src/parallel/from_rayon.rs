@@ -9,7 +9,7 @@ use rayon::iter::plumbing::{Producer as RayonProducer, ProducerCallback};
 
 use super::driver::Plan;
 use super::plumbing::{Consumer, Producer, sources};
-use crate::base::SpinLock;
+use crate::base::{SpinLock, impl_debug};
 use crate::sync::Mutex;
 
 /// The items of one of rayon's indexed iterators, and so of any crate that makes such, as ndarray does. It needs the
@@ -41,11 +41,7 @@ pub struct FromRayon<I: RayonIterator> {
     cutter: AtomicPtr<()>,
 }
 
-impl<I: RayonIterator> std::fmt::Debug for FromRayon<I> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("FromRayon").field("len", &self.len).finish_non_exhaustive()
-    }
-}
+impl_debug!([I: RayonIterator] FromRayon<I>, |it| { len: it.len } ..);
 
 trait Cutter<T>: Sync {
     fn cut(&self, start: usize, end: usize) -> Box<dyn Iterator<Item = T> + '_>;
@@ -76,38 +72,34 @@ impl<P: RayonProducer> Cutter<P::Item> for Mutex<BTreeMap<usize, (usize, P)>> {
 }
 
 impl<I: RayonIterator> FromRayon<I> {
-    /// # Safety
-    /// The result is got and used during `open`.
-    unsafe fn cutter<'a>(&'a self) -> &'a dyn Cutter<I::Item> {
-        // SAFETY: the cutter lasts until `open` returns.
-        unsafe { *self.cutter.load(Relaxed).cast::<&'a dyn Cutter<I::Item>>() }
+    fn cutter(&self) -> *const &dyn Cutter<I::Item> {
+        self.cutter.load(Relaxed).cast()
     }
 }
 
 const TOO_MANY: &str = "a rayon iterator has more items than it reports";
 
-impl<I: RayonIterator> Producer for FromRayon<I> {
-    type Element = I::Item;
-    type State = ();
-
-    fn length(&self) -> usize {
-        self.len
+sources! {
+    impl[I: RayonIterator] FromRayon<I> => I::Item {
+        |it| it.len,
+        |start, end| {
+            // SAFETY: the items are made and dropped during `open`, and the cutter lasts until that returns.
+            exactly(end - start, unsafe { *it.cutter() }.cut(start, end))
+        },
+        fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
+            let iter = self.iter.lock().take().expect("an iterator is in one loop");
+            iter.with_producer(Open { source: self, plan, run_loop });
+        }
     }
+}
 
-    fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
-        let iter = self.iter.lock().take().expect("an iterator is in one loop");
-        iter.with_producer(Open { source: self, plan, run_loop });
-    }
-
-    unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = I::Item> {
-        // SAFETY: the caller's contract.
-        let mut items = unsafe { self.cutter() }.cut(start, end);
-        (start..end).map(move |index| {
-            let item = items.next().expect("a rayon iterator has fewer items than it reports");
-            assert!(index + 1 < end || items.next().is_none(), "{TOO_MANY}");
-            item
-        })
-    }
+/// The `items`, which panic if there are not `len` of them.
+fn exactly<T>(len: usize, mut items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    (0..len).map(move |index| {
+        let item = items.next().expect("a rayon iterator has fewer items than it reports");
+        assert!(index + 1 < len || items.next().is_none(), "{TOO_MANY}");
+        item
+    })
 }
 
 struct Open<'a, 'b, I: RayonIterator> {
@@ -131,5 +123,3 @@ impl<I: RayonIterator> ProducerCallback<I::Item> for Open<'_, '_, I> {
         (self.run_loop)(Plan { min_len, ..self.plan });
     }
 }
-
-sources!([I: RayonIterator] FromRayon<I>;);

@@ -58,7 +58,7 @@ pub trait ParallelIterator: Sized + Send {
     #[track_caller]
     fn limit(self, items: usize) -> Staged<Self, Tuning> {
         assert!(items > 0, "the limit of a loop is 0, and the least is 1");
-        Staged(self, Tuning::Limit(items))
+        Staged(self, Tuning(items, |plan, items| plan.limit = Some(plan.limit.unwrap_or(items).min(items))))
     }
 
     /// What `f` makes of each item.
@@ -327,11 +327,11 @@ pub trait IndexedParallelIterator: ParallelIterator {
 
     /// Makes each block, whose items run one after another, at least this long.
     fn with_min_len(self, len: usize) -> Staged<Self, Tuning> {
-        Staged(self, Tuning::MinLen(len))
+        Staged(self, Tuning(len, |plan, len| plan.min_len = plan.min_len.max(len)))
     }
 
     /// Makes each block at most this long, for a long loop whose slow items may be neighbours.
     fn with_max_len(self, len: usize) -> Staged<Self, Tuning> {
-        Staged(self, Tuning::MaxLen(len))
+        Staged(self, Tuning(len, |plan, len| plan.max_len = plan.max_len.min(len)))
     }
 }

@@ -6,10 +6,8 @@
 //! folded from left to right, and the cells are merged in a fixed binary tree. A runner that begins in the middle of a
 //! cell keeps the output of each item apart, until the start of the cell is at hand.
 
-use super::driver::{Loop, Plan, Runner};
+use super::driver::{self, Plan, Runner};
 use crate::base::SpinLock;
-use crate::context::cancel;
-use crate::runtime;
 
 /// How many of the latest pieces are searched for one to merge with.
 const PIECES_SEARCHED: usize = 256;
@@ -25,15 +23,12 @@ pub struct Needs {
     pub(super) is_bulky: bool,
 }
 
-/// Makes an output of a runner's run, and of those that it [goes on](Runner::go_on) to.
-pub(super) type Step<'a, O> = &'a mut dyn FnMut(&mut Runner<'_>) -> Option<O>;
-
 /// A loop's items and their consumer, with all types erased but that of the output.
 pub(super) trait Body<O>: Sync {
-    /// Gives `runner` a step that has state of its own. The steps get each item at most once.
-    fn with_step(&self, runner: &mut dyn FnMut(Step<'_, O>));
+    /// Calls [`Merger::work`], with a step that has state of its own.
+    fn work(&self, merger: &Merger<'_, O>, runner: &mut Runner<'_>);
 
-    fn merge(&self, left: O, right: O) -> O;
+    fn merge(&self, left: Option<O>, right: Option<O>) -> Option<O>;
 }
 
 /// Which items an output stands for.
@@ -107,33 +102,31 @@ impl Runner<'_> {
 
 type Piece<O> = (Span, Option<O>);
 
-struct Merger<'a, O> {
+pub(super) struct Merger<'a, O> {
     body: &'a dyn Body<O>,
+    len: usize,
     is_bulky: bool,
     handed_in: SpinLock<Vec<Piece<O>>>,
+    /// The output of a loop that one runner has had alone, which then allocates nothing.
+    whole: SpinLock<Option<Option<O>>>,
 }
 
 impl<O> Merger<'_, O> {
-    fn merge(&self, left: Option<O>, right: Option<O>) -> Option<O> {
-        match (left, right) {
-            (Some(left), Some(right)) => Some(self.body.merge(left, right)),
-            (left, right) => left.or(right),
-        }
-    }
-
-    /// Does all that one runner claims. Gives the output if that is the whole loop, and otherwise hands it in.
-    #[inline]
-    fn work(&self, runner: &mut Runner<'_>, step: Step<'_, O>, len: usize) -> Option<Option<O>> {
+    /// Does all that one runner claims, and hands the output in. `step` makes an output of the runner's run, and of
+    /// those that it [goes on](Runner::go_on) to.
+    #[inline(never)]
+    pub(super) fn work(&self, runner: &mut Runner<'_>, step: &mut dyn FnMut(&mut Runner<'_>) -> Option<O>) {
         let mut pieces = Vec::new();
         loop {
             let (start, mut rest) = (runner.run.items.start, 0);
             let [complete, partial] = runner.begin_span(&mut rest);
             let output = step(runner);
-            let span =
-                Span { start, end: runner.done, shape: if runner.done == runner.stop { complete } else { partial } };
+            let shape = if runner.done == runner.stop { complete } else { partial };
+            let span = Span { start, end: runner.done, shape };
             let piece = if pieces.is_empty() { (span, output) } else { self.absorb(&mut pieces, (span, output)) };
-            if piece.0.end - piece.0.start == len {
-                return Some(piece.1);
+            if piece.0.end - piece.0.start == self.len {
+                *self.whole.lock() = Some(piece.1);
+                return;
             }
             if piece.1.is_some() || span.shape != Shape::Free || self.is_bulky {
                 pieces.push(piece);
@@ -143,7 +136,7 @@ impl<O> Merger<'_, O> {
                 self.hand_in(&mut pieces);
             }
             if !has_more {
-                return None;
+                return;
             }
         }
     }
@@ -152,7 +145,7 @@ impl<O> Merger<'_, O> {
     #[inline]
     fn absorb(&self, earlier: &mut Vec<Piece<O>>, mut piece: Piece<O>) -> Piece<O> {
         while let Some(span) = earlier.last().and_then(|(last, _)| last.join(piece.0)) {
-            piece = (span, self.merge(earlier.pop().and_then(|(_, output)| output), piece.1));
+            piece = (span, self.body.merge(earlier.pop().and_then(|(_, output)| output), piece.1));
         }
         piece
     }
@@ -188,7 +181,7 @@ impl<O> Merger<'_, O> {
             let piece = self.absorb(&mut merged, (pieces[at].0, pieces[at].1.take()));
             merged.push(piece);
         }
-        merged.into_iter().fold(None, |left, (_, right)| self.merge(left, right))
+        merged.into_iter().fold(None, |left, (_, right)| self.body.merge(left, right))
     }
 }
 
@@ -202,24 +195,8 @@ fn in_order(keys: &mut dyn Iterator<Item = usize>) -> impl Iterator<Item = usize
 /// Runs a loop of `len` items, and gives their output if they have any.
 #[inline(never)]
 pub(super) fn run<O: Send>(plan: &Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
-    let merger = Merger { body, is_bulky: needs.is_bulky, handed_in: SpinLock::default() };
-    // A loop that one runner has had alone allocates nothing.
-    let whole = SpinLock::new(None);
-    share(plan, len, needs, &|runner| {
-        if runner.claim() {
-            body.with_step(&mut |step| {
-                if let Some(output) = merger.work(runner, step, len) {
-                    *whole.lock() = Some(output);
-                }
-            });
-        }
-    });
-    whole.into_inner().unwrap_or_else(|| merger.finish())
-}
-
-fn share(plan: &Plan<'_>, len: usize, needs: Needs, work: &(dyn Fn(&mut Runner<'_>) + Sync)) {
-    cancel::checkpoint();
-    if len > 0 {
-        runtime::with_current(|runtime| Loop::new(runtime, plan, len, needs).run(work));
-    }
+    let (handed_in, whole) = Default::default();
+    let mut merger = Merger { body, len, is_bulky: needs.is_bulky, handed_in, whole };
+    driver::share(plan, len, needs, &|runner| body.work(&merger, runner));
+    std::mem::take(&mut merger.whole).into_inner().unwrap_or_else(|| merger.finish())
 }

@@ -2,16 +2,49 @@
 
 use std::mem::{MaybeUninit, needs_drop};
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::ParallelIterator;
-use super::driver::{Plan, Run};
-use super::merge::Needs;
-use super::plumbing::{Consumer, Producer, opaque, sources};
+use super::driver::Plan;
+
+use super::plumbing::{Batch, Consumer, Producer, sources};
 use super::sources::IterMut;
+use crate::base::impl_debug;
 use crate::context::cancel;
+
+/// Owns the items at some indices of a buffer that outlives it. It moves them out in order, and drops the rest.
+struct Stretch<T> {
+    buffer: *const T,
+    indices: Range<usize>,
+}
+
+// SAFETY: it is the only owner of its items.
+unsafe impl<T: Send> Send for Stretch<T> {}
+
+impl<T> Iterator for Stretch<T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        // SAFETY: the item is there and is this value's, and each index comes once.
+        self.indices.next().map(|index| unsafe { self.buffer.add(index).read() })
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.indices.size_hint()
+    }
+}
+
+impl<T> Drop for Stretch<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if needs_drop::<T>() && !self.indices.is_empty() {
+            cancel::drop_each(self);
+        }
+    }
+}
 
 /// The items of a `Vec`. It drops those that no run has taken.
 pub struct Owned<T> {
@@ -35,14 +68,6 @@ impl<T> Owned<T> {
         unsafe { buffer.set_len(0) };
         Owned { buffer, len, taken }
     }
-
-    /// # Safety
-    /// The item has not been read before.
-    #[inline]
-    unsafe fn read(&self, index: usize) -> T {
-        // SAFETY: the item is there, and is the caller's.
-        unsafe { self.buffer.as_ptr().add(index).read() }
-    }
 }
 
 impl<T: Clone + Sync> Clone for Owned<T> {
@@ -65,62 +90,24 @@ impl<T> Drop for Owned<T> {
         let words = self.taken.iter().map(|word| word.load(Relaxed)).enumerate().filter(|&(_, word)| word != u64::MAX);
         let left =
             words.flat_map(|(at, word)| (0..64).filter(move |bit| word >> bit & 1 == 0).map(move |bit| at * 64 + bit));
-        // SAFETY: no run has had these items.
-        cancel::drop_each(left.filter(|&index| index < self.len).map(|index| unsafe { self.read(index) }));
+        let item_at = |index| Stretch { buffer: self.buffer.as_ptr(), indices: index..index + 1 }.next();
+        cancel::drop_each(left.filter(|&index| index < self.len).filter_map(item_at));
     }
 }
 
-/// The items of one run.
-struct Taken<'a, T> {
-    owned: &'a Owned<T>,
-    indices: Range<usize>,
-}
-
-impl<T> Iterator for Taken<'_, T> {
-    type Item = T;
-
-    #[inline]
-    fn next(&mut self) -> Option<T> {
-        // SAFETY: the items are this run's, and each index comes once.
-        self.indices.next().map(|index| unsafe { self.owned.read(index) })
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.indices.size_hint()
-    }
-}
-
-impl<T> Drop for Taken<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        if needs_drop::<T>() && !self.indices.is_empty() {
-            cancel::drop_each(self);
+sources! {
+    impl[T: Send] Owned<T> => T {
+        |it| it.len,
+        |start, end| {
+            if needs_drop::<T>() {
+                mark_taken(&it.taken, start..end);
+            }
+            Stretch { buffer: it.buffer.as_ptr(), indices: start..end }
         }
     }
 }
 
-impl<T: Send> Producer for Owned<T> {
-    type Element = T;
-    type State = ();
-
-    #[inline]
-    fn length(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = T> {
-        if needs_drop::<T>() {
-            mark_taken(&self.taken, start..end);
-        }
-        Taken { owned: self, indices: start..end }
-    }
-}
-
-sources!([T: Send] Owned<T>;);
-
-opaque!(Owned<T>);
+impl_debug!([T] Owned<T>, |_| {} ..);
 
 /// Collects an indexed iterator, each item straight into its place. The result is empty if the loop has ended early.
 pub(super) fn collect_in_place<I: ParallelIterator>(items: I, plan: Plan<'_>) -> Vec<I::Item> {
@@ -128,7 +115,7 @@ pub(super) fn collect_in_place<I: ParallelIterator>(items: I, plan: Plan<'_>) ->
     let len = items.known_len();
     let mut results = Vec::with_capacity(len);
     let places = IterMut::new(&mut results.spare_capacity_mut()[..len]);
-    let whole = items.drive(plan, &InPlace(&places)).filter(|filled| filled.places.len() == len);
+    let whole = items.drive(plan, &InPlace(&places)).filter(|filled| filled.indices.len() == len);
     if whole.map(std::mem::forget).is_some() {
         // SAFETY: every place is filled, and the only other owner of the items has been forgotten.
         unsafe { results.set_len(len) };
@@ -139,53 +126,28 @@ pub(super) fn collect_in_place<I: ParallelIterator>(items: I, plan: Plan<'_>) ->
 /// Only for an indexed iterator, whose runs are those of the result.
 struct InPlace<'a, T>(&'a IterMut<'a, MaybeUninit<T>>);
 
-/// Owns the items in some neighbouring places.
-struct Filled<'a, T> {
-    all: &'a IterMut<'a, MaybeUninit<T>>,
-    places: Range<usize>,
-}
-
-impl<T> Drop for Filled<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        if needs_drop::<T>() && !self.places.is_empty() {
-            // SAFETY: the places are filled, and the references that filled them have ended.
-            let items = unsafe { self.all.part(self.places.start, self.places.end) };
-            // SAFETY: the items belong to this value.
-            cancel::drop_each(items.iter().map(|item| unsafe { ptr::read(item.as_ptr()) }));
-        }
-    }
-}
-
-impl<'a, T: Send> Consumer<T> for InPlace<'a, T> {
-    type Output = Filled<'a, T>;
+impl<T: Send> Consumer<T> for InPlace<'_, T> {
+    type Output = Stretch<T>;
     type State = ();
 
-    const NEEDS: Needs = Needs::NONE;
-
     #[inline]
-    fn consume(
-        &self,
-        (): &mut (),
-        run: &Run<'_>,
-        before: Option<Filled<'a, T>>,
-        items: impl Iterator<Item = T>,
-    ) -> Option<Filled<'a, T>> {
-        let mut filled = Filled { all: self.0, places: run.items.start..run.items.start };
+    fn consume(&self, batch: Batch<'_, (), Stretch<T>, impl Iterator<Item = T>>) -> Option<Stretch<T>> {
+        let Range { start, end } = batch.run.items;
+        let mut filled = Stretch { buffer: self.0.as_ptr().cast(), indices: start..start };
         // SAFETY: runs do not overlap, and each comes here once.
-        let places = unsafe { self.0.part(run.items.start, run.items.end) };
-        places.iter_mut().zip(items).for_each(|(place, item)| {
+        let places = unsafe { self.0.part(start, end) };
+        places.iter_mut().zip(batch.items).for_each(|(place, item)| {
             place.write(item);
-            filled.places.end += 1;
+            filled.indices.end += 1;
         });
-        self.merge_any(before, Some(filled))
+        self.merge_any(batch.before, Some(filled))
     }
 
     /// There is a gap only in a loop that has ended early, which has no use for any result.
     #[inline]
-    fn merge(&self, mut left: Filled<'a, T>, mut right: Filled<'a, T>) -> Filled<'a, T> {
-        if left.places.end == right.places.start {
-            left.places.end = std::mem::take(&mut right.places).end;
+    fn merge(&self, mut left: Stretch<T>, mut right: Stretch<T>) -> Stretch<T> {
+        if left.indices.end == right.indices.start {
+            left.indices.end = std::mem::take(&mut right.indices).end;
         }
         left
     }

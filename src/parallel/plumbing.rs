@@ -4,8 +4,21 @@
 //! the loop. The items of a run then reach the consumer as one of std's iterators, so that the compiler sees an
 //! ordinary loop. `zip` needs the items of two chains at once, so an indexed adaptor can also wrap a [`Producer`].
 
-use super::driver::{Plan, Run};
-use super::merge::{self, Body, Needs, Step};
+use super::IndexedParallelIterator;
+use super::driver::{Plan, Run, Runner};
+use super::merge::{self, Body, Merger, Needs};
+
+/// What a consumer is given at one time.
+#[derive(Debug)]
+pub struct Batch<'a, S, O, I> {
+    /// What the runner has kept for this consumer from its earlier runs.
+    pub(super) state: &'a mut S,
+    pub(super) run: &'a Run<'a>,
+    /// The output of the items just before these.
+    pub(super) before: Option<O>,
+    /// What has become of the items of the run.
+    pub(super) items: I,
+}
 
 /// Turns neighbouring items into an output, and neighbouring outputs into one.
 pub trait Consumer<T>: Sync {
@@ -13,16 +26,10 @@ pub trait Consumer<T>: Sync {
     /// What a runner keeps from one run to the next.
     type State: Default;
 
-    const NEEDS: Needs;
+    const NEEDS: Needs = Needs::NONE;
 
-    /// Adds `items`, which are what has become of those of `run`, to the output of the items just before them.
-    fn consume(
-        &self,
-        state: &mut Self::State,
-        run: &Run<'_>,
-        before: Option<Self::Output>,
-        items: impl Iterator<Item = T>,
-    ) -> Option<Self::Output>;
+    /// Adds the items to the output of those before them.
+    fn consume(&self, batch: Batch<'_, Self::State, Self::Output, impl Iterator<Item = T>>) -> Option<Self::Output>;
 
     /// An output that is final stays so, and ignores what comes after it.
     fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output;
@@ -57,8 +64,6 @@ pub trait Producer: Sync {
     /// What a runner keeps from one run to the next.
     type State: Default;
 
-    fn length(&self) -> usize;
-
     /// Calls `run_loop` once, with what this asks of the loop added to `plan`.
     #[inline]
     fn open(&self, plan: Plan<'_>, run_loop: &mut dyn FnMut(Plan<'_>)) {
@@ -68,20 +73,20 @@ pub trait Producer: Sync {
     /// The items from `start` to `end`.
     ///
     /// # Safety
-    /// The indices are in order and within the length, and none is asked for twice. The iterator is made and dropped
-    /// during `open`.
+    /// The indices are in order and within the length of the iterator that this was made from, and none is asked for
+    /// twice. The result is made and dropped during `open`.
     unsafe fn items(&self, state: &mut Self::State, start: usize, end: usize) -> impl Iterator<Item = Self::Element>;
 }
 
-/// Runs the loop over a producer's items.
+/// Runs the loop over an iterator that starts one: a source or a `zip`.
 #[inline]
-pub(super) fn drive<P: Producer, C: Consumer<P::Element>>(
-    producer: P,
+pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
+    items: I,
     plan: Plan<'_>,
     consumer: &C,
 ) -> Option<C::Output> {
-    let (pipeline, mut output) = (Pipeline { producer, consumer }, None);
-    let len = pipeline.producer.length();
+    let (len, mut output) = (items.known_len(), None);
+    let pipeline = Pipeline { producer: items.into_producer(), consumer };
     pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, &pipeline));
     output
 }
@@ -93,21 +98,21 @@ struct Pipeline<'a, P, C> {
 }
 
 impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C> {
-    fn with_step(&self, with_runner: &mut dyn FnMut(Step<'_, C::Output>)) {
-        let (mut producer_state, mut state) = Default::default();
-        with_runner(&mut |runner| {
+    fn work(&self, merger: &Merger<'_, C::Output>, runner: &mut Runner<'_>) {
+        let (mut producer_state, mut consumer_state) = Default::default();
+        merger.work(runner, &mut |runner| {
             let mut output = None;
             loop {
-                let run = &runner.run;
+                let (run, state, before) = (&runner.run, &mut consumer_state, output);
                 // SAFETY: the pipeline is in one loop, of the producer's length, which has each item in one run.
                 let items = unsafe { self.producer.items(&mut producer_state, run.items.start, run.items.end) };
                 if C::NEEDS.may_end_early {
-                    output = self.consumer.consume(&mut state, run, output, while_wanted(run, items));
+                    output = self.consumer.consume(Batch { state, run, before, items: while_wanted(run, items) });
                     if output.as_ref().is_some_and(C::is_final) {
                         run.end_loop();
                     }
                 } else {
-                    output = self.consumer.consume(&mut state, run, output, items);
+                    output = self.consumer.consume(Batch { state, run, before, items });
                 }
                 if !runner.go_on() {
                     return output;
@@ -116,8 +121,8 @@ impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C
         });
     }
 
-    fn merge(&self, left: C::Output, right: C::Output) -> C::Output {
-        self.consumer.merge(left, right)
+    fn merge(&self, left: Option<C::Output>, right: Option<C::Output>) -> Option<C::Output> {
+        self.consumer.merge_any(left, right)
     }
 }
 
@@ -127,43 +132,46 @@ pub(super) fn while_wanted<I: Iterator>(run: &Run<'_>, mut items: I) -> impl Ite
     std::iter::from_fn(move || if run.is_wanted() { items.next() } else { None })
 }
 
-/// Makes a parallel iterator of each of these producers.
+/// Makes a parallel iterator of each of these types, from how many items it has and how to have a run of them. The
+/// second is the body of [`Producer::items`], and may rely on that contract.
 macro_rules! sources {
-    ($([$($generics:tt)*] $source:ty;)*) => {$(
+    ($(impl[$($generics:tt)*] $source:ty => $item:ty {
+        |$this:ident| $len:expr, |$start:ident, $end:ident| $items:expr $(, $open:item)?
+    })*) => {$(
+        impl<$($generics)*> Producer for $source {
+            type Element = $item;
+            type State = ();
+
+            #[inline]
+            unsafe fn items(&self, (): &mut (), $start: usize, $end: usize) -> impl Iterator<Item = $item> {
+                let $this = self;
+                $items
+            }
+
+            $($open)?
+        }
+
         impl<$($generics)*> $crate::parallel::ParallelIterator for $source {
-            type Item = <Self as Producer>::Element;
+            type Item = $item;
 
             const IS_INDEXED: bool = true;
 
-            #[inline]
             fn known_len(&self) -> usize {
-                self.length()
+                let $this = self;
+                $len
             }
 
             #[inline]
-            fn drive<C: Consumer<Self::Item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
+            fn drive<C: Consumer<$item>>(self, plan: Plan<'_>, consumer: &C) -> Option<C::Output> {
                 $crate::parallel::plumbing::drive(self, plan, consumer)
             }
         }
 
         impl<$($generics)*> $crate::parallel::IndexedParallelIterator for $source {
-            #[inline]
-            fn into_producer(self) -> impl Producer<Element = Self::Item> {
+            fn into_producer(self) -> impl Producer<Element = $item> {
                 self
             }
         }
     )*};
 }
 pub(super) use sources;
-
-/// Gives each of these types a `Debug` that shows its name alone, as closures have none.
-macro_rules! opaque {
-    ($($name:ident<$($generic:ident),*>),*) => {$(
-        impl<$($generic),*> std::fmt::Debug for $name<$($generic),*> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-pub(super) use opaque;

@@ -91,8 +91,16 @@ impl Ranges {
         }
     }
 
+    /// Claims for a runner whose `own` range is empty, or that has none. Gives an empty range if nothing is left.
+    #[inline(never)]
+    pub(super) fn take_elsewhere(&self, own: Option<usize>, stride: usize) -> Range<usize> {
+        let next_range = || own.map_or_else(|| self.earliest(), |own| self.refill(own).then_some(own));
+        let mut claims = std::iter::from_fn(next_range).map(|index| self.take_front(index, stride));
+        claims.find(|blocks| !blocks.is_empty()).unwrap_or_default()
+    }
+
     /// Moves the back half of one of the longest ranges into the empty one with this index. False if there is none.
-    pub(super) fn refill(&self, own: usize) -> bool {
+    fn refill(&self, own: usize) -> bool {
         let sizes = &self.dealt.wait().sizes;
         loop {
             // Each runner has an order of its own among equals.
@@ -115,7 +123,7 @@ impl Ranges {
     }
 
     /// The index of the range that has the earliest block.
-    pub(super) fn earliest(&self) -> Option<usize> {
+    fn earliest(&self) -> Option<usize> {
         let sizes = &self.dealt.wait().sizes;
         let in_use = (0..sizes.len()).filter(|&index| sizes[index].load(Relaxed) > 0);
         in_use.min_by_key(|&index| self.get(index).lock().start)

@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use super::driver::Plan;
 use super::plumbing::{Consumer, Producer, sources};
-use super::sort;
+
 use super::sources::IterMut;
+use super::{IndexedParallelIterator, sort};
 
 /// Loops over the parts of a slice.
 ///
@@ -135,35 +136,16 @@ fn checked(size: usize, what: &str) -> usize {
     size
 }
 
-/// Defines iterators over the parts of a slice, each from how many parts there are and how to have a run of them.
+/// Defines iterators over the parts of a slice. What is between the braces is as for [`sources`].
 macro_rules! parts {
-    ($($(#[$derive:meta])* $name:ident: $bound:ident, $slice:ty => $part:ty {
-        |$this:ident| $len:expr, |$start:ident, $end:ident| $items:expr
-    })*) => {$(
+    ($($(#[$derive:meta])* $name:ident: $bound:ident, $slice:ty => $part:ty { $($how:tt)* })*) => {$(
         $(#[$derive])*
         pub struct $name<'a, T> {
             slice: $slice,
             size: usize,
         }
 
-        impl<'a, T: $bound> Producer for $name<'a, T> {
-            type Element = $part;
-            type State = ();
-
-            #[inline]
-            fn length(&self) -> usize {
-                let $this = self;
-                $len
-            }
-
-            #[inline]
-            unsafe fn items(&self, (): &mut (), $start: usize, $end: usize) -> impl Iterator<Item = $part> {
-                let $this = self;
-                $items
-            }
-        }
-
-        sources!(['a, T: $bound] $name<'a, T>;);
+        sources!(impl['a, T: $bound] $name<'a, T> => $part { $($how)* });
     )*};
 }
 
@@ -185,16 +167,16 @@ parts! {
     }
     #[derive(Debug)]
     ChunksMut: Send, IterMut<'a, T> => &'a mut [T] {
-        |it| it.slice.length().div_ceil(it.size),
+        |it| it.slice.len().div_ceil(it.size),
         |start, end| {
-            let end = end.saturating_mul(it.size).min(it.slice.length());
+            let end = end.saturating_mul(it.size).min(it.slice.len());
             // SAFETY: different chunks have different elements.
             unsafe { it.slice.part(start * it.size, end) }.chunks_mut(it.size)
         }
     }
     #[derive(Debug)]
     ChunksExactMut: Send, IterMut<'a, T> => &'a mut [T] {
-        |it| it.slice.length() / it.size,
+        |it| it.slice.len() / it.size,
         // SAFETY: different chunks have different elements.
         |start, end| unsafe { it.slice.part(start * it.size, end * it.size) }.chunks_exact_mut(it.size)
     }
@@ -210,7 +192,7 @@ impl<'a, T> ChunksExact<'a, T> {
 impl<T: Send> ChunksExactMut<'_, T> {
     /// The elements that are in no chunk.
     pub fn remainder(&mut self) -> &mut [T] {
-        let len = self.slice.length();
+        let len = self.slice.len();
         // SAFETY: no loop has these elements, and the result borrows `self`.
         unsafe { self.slice.part(len - len % self.size, len) }
     }

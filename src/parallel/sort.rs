@@ -79,8 +79,7 @@ impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
     /// Whether in a sample at most one element is in this `order` with one before it, near or far.
     fn mostly_avoids(&self, order: Ordering, slice: &[T]) -> bool {
         let stride = stride_for(slice.len(), SAMPLE_LEN);
-        let pairs =
-            (1..SAMPLE_LEN).flat_map(|index| [1, 7, stride].map(|back| (index * stride - back, index * stride)));
+        let pairs = (1..SAMPLE_LEN).flat_map(|at| [1, 7, stride].map(|back| (at * stride - back, at * stride)));
         pairs.filter(|&(a, b)| (self.compare)(&slice[b], &slice[a]) == order).nth(1).is_none()
     }
 

@@ -9,6 +9,7 @@ use super::driver::Plan;
 use super::owned::Owned;
 use super::plumbing::{self, Consumer, Producer, sources};
 use super::{IndexedParallelIterator, ParallelIterator};
+use crate::base::impl_debug;
 
 /// What can become a [`ParallelIterator`]. The items are those that a `for` loop would get.
 ///
@@ -102,7 +103,6 @@ impl<T: Integer> IntoParallelIterator for Range<T> {
     type Item = T;
     type Iter = Integers<T>;
 
-    #[inline]
     fn into_par_iter(self) -> Integers<T> {
         Integers { first: self.start, len: self.start.steps_to(self.end) }
     }
@@ -114,7 +114,6 @@ macro_rules! conversions {
             type Item = <$iter as ParallelIterator>::Item;
             type Iter = $iter;
 
-            #[inline]
             fn into_par_iter(self) -> $iter {
                 $convert(self)
             }
@@ -209,11 +208,6 @@ impl<T: Integer> Producer for Integers<T> {
     type State = ();
 
     #[inline]
-    fn length(&self) -> usize {
-        self.len.expect(TOO_LONG)
-    }
-
-    #[inline]
     unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = T> {
         self.first.steps(start, end)
     }
@@ -224,9 +218,8 @@ impl<T: Integer> ParallelIterator for Integers<T> {
 
     const IS_INDEXED: bool = true;
 
-    #[inline]
     fn known_len(&self) -> usize {
-        self.length()
+        self.len.expect(TOO_LONG)
     }
 
     /// A search may go over a range that is too long, if it succeeds in time.
@@ -240,7 +233,6 @@ impl<T: Integer> ParallelIterator for Integers<T> {
 }
 
 impl<T: Integer> IndexedParallelIterator for Integers<T> {
-    #[inline]
     fn into_producer(self) -> impl Producer<Element = T> {
         self
     }
@@ -252,21 +244,6 @@ pub struct Iter<'a, T>(&'a [T]);
 impl<T> Clone for Iter<'_, T> {
     fn clone(&self) -> Self {
         Iter(self.0)
-    }
-}
-
-impl<'a, T: Sync> Producer for Iter<'a, T> {
-    type Element = &'a T;
-    type State = ();
-
-    #[inline]
-    fn length(&self) -> usize {
-        self.0.len()
-    }
-
-    #[inline]
-    unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = &'a T> {
-        self.0[start..end].iter()
     }
 }
 
@@ -284,6 +261,11 @@ impl<'a, T> IterMut<'a, T> {
         IterMut(NonNull::from(slice), PhantomData)
     }
 
+    #[inline]
+    pub(super) fn as_ptr(&self) -> *const T {
+        self.0.cast().as_ptr()
+    }
+
     /// # Safety
     /// No element is in two results at once.
     #[inline]
@@ -294,29 +276,17 @@ impl<'a, T> IterMut<'a, T> {
     }
 }
 
-impl<'a, T: Send> Producer for IterMut<'a, T> {
-    type Element = &'a mut T;
-    type State = ();
-
-    #[inline]
-    fn length(&self) -> usize {
-        self.0.len()
-    }
-
-    #[inline]
-    unsafe fn items(&self, (): &mut (), start: usize, end: usize) -> impl Iterator<Item = &'a mut T> {
-        // SAFETY: the caller's contract.
-        unsafe { self.part(start, end) }.iter_mut()
-    }
-}
-
 sources! {
-    ['a, T: Sync] Iter<'a, T>;
-    ['a, T: Send] IterMut<'a, T>;
-}
+    impl['a, T: Sync] Iter<'a, T> => &'a T {
+        |it| it.0.len(),
+        |start, end| it.0[start..end].iter()
+    }
 
-impl<T> std::fmt::Debug for IterMut<'_, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("IterMut").field("len", &self.0.len()).finish_non_exhaustive()
+    impl['a, T: Send] IterMut<'a, T> => &'a mut T {
+        |it| it.0.len(),
+        // SAFETY: no index is asked for twice.
+        |start, end| unsafe { it.part(start, end) }.iter_mut()
     }
 }
+
+impl_debug!([T] IterMut<'_, T>, |it| { len: it.0.len() } ..);

@@ -62,11 +62,14 @@ fn run<T: Send, R: Send>(
     f: &(dyn Fn(T) -> R + Sync),
     sink: &mut dyn FnMut(R) -> bool,
 ) {
-    let window = Window { f, state: SpinLock::default(), for_caller: Event::auto(), for_stand_in: Event::auto() };
-    let outlet = Outlet { window: &window, sink: Mutex::new(sink), in_flight: Cell::new(0), end: RefCell::new(None) };
+    let (unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed) = Default::default();
+    let state = SpinLock::new(State { unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed });
+    let window = Window { f, state, for_caller: Event::auto(), for_stand_in: Event::auto() };
     // A stack that can be suspended by its own code may leave a stand-in running for good.
     let may_have_stand_in = !context::with_current(Region::may_leave_stack);
-    let mut run = || unwind::catch(|| scope(|scope| outlet.feed(scope, next, limit, may_have_stand_in))).err();
+    let (in_flight, end) = Default::default();
+    let outlet = Outlet { window: &window, sink: Mutex::new(sink), limit, may_have_stand_in, in_flight, end };
+    let mut run = || unwind::catch(|| scope(|scope| outlet.feed(scope, next))).err();
     let thrown = cancel::shield_if_unwinding(|| {
         // SAFETY: only `switch_to` could leave this stack, for a fiber that is made and ended inside this call.
         if may_have_stand_in { unsafe { runtime::with_fibers(run) } } else { run() }
@@ -99,6 +102,8 @@ struct Outlet<'a, T, R> {
     window: &'a Window<'a, T, R>,
     /// Gives false if it has failed. The lock is one of ours, since the sink may wait.
     sink: Mutex<&'a mut dyn FnMut(R) -> bool>,
+    limit: usize,
+    may_have_stand_in: bool,
     in_flight: Cell<usize>,
     end: RefCell<Option<End>>,
 }
@@ -109,69 +114,55 @@ impl<T: Send, R: Send> Outlet<'_, T, R> {
     }
 
     /// The caller's work.
-    fn feed<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
-        next: &mut dyn FnMut() -> Option<T>,
-        limit: usize,
-        may_have_stand_in: bool,
-    ) {
+    fn feed<'s>(&'s self, scope: &'s Scope<'s, '_>, next: &mut dyn FnMut() -> Option<T>) {
         // The caller cancels the outer region to end the stand-in's wait, which cancels the inner one to end the
         // caller's.
-        context::nest(|sinking| {
-            context::nest(|reading| {
-                let mut stand_in = None;
-                let read = unwind::catch(|| {
-                    self.read(scope, next, limit, || {
-                        if may_have_stand_in && stand_in.is_none() {
-                            // SAFETY: it is waited for below, before the regions end.
-                            stand_in = Some(unsafe { scope.spawn_here(|| self.stand_in(sinking, reading)) });
-                        }
-                    })
-                });
-                let thrown = read.err().filter(|payload| !cancel::stops_at(payload, reading, sinking));
-                if thrown.is_some() {
-                    sinking.cancel();
+        let mut feed = |sinking: &Region, reading: &Region| {
+            let mut stand_in = None;
+            let start_stand_in = || {
+                if self.may_have_stand_in && stand_in.is_none() {
+                    // SAFETY: it is waited for below, before the regions end.
+                    stand_in = Some(unsafe { scope.spawn_here(|| self.stand_in(sinking, reading)) });
                 }
-                self.window.close();
-                if let Some(stand_in) = stand_in.flatten() {
-                    cancel::shield(|| drop(stand_in.join()));
-                }
-                if !matches!(*self.end.borrow(), None | Some(End::Done)) {
-                    scope.cancel();
-                }
-                if let Some(payload) = thrown {
-                    unwind::resume(payload)
-                }
-            });
-        });
+            };
+            let read = unwind::catch(|| self.read(scope, next, start_stand_in));
+            let thrown = read.err().filter(|payload| !cancel::stops_at(payload, reading, sinking));
+            if thrown.is_some() {
+                sinking.cancel();
+            }
+            self.window.close();
+            if let Some(stand_in) = stand_in.flatten() {
+                cancel::shield(|| drop(stand_in.join()));
+            }
+            if !matches!(*self.end.borrow(), None | Some(End::Done)) {
+                scope.cancel();
+            }
+            if let Some(payload) = thrown {
+                unwind::resume(payload)
+            }
+        };
+        context::nest(|sinking| context::nest(|reading| feed(sinking, reading)));
     }
 
-    fn read<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
+    fn read<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
         next: &mut dyn FnMut() -> Option<T>,
-        limit: usize,
         mut before_next: impl FnMut(),
     ) {
         let mut has_more = true;
-        loop {
-            self.drain();
-            if self.has_ended() {
-                return;
-            }
-            if has_more && self.in_flight.get() < limit {
+        while self.drain() {
+            if has_more && self.in_flight.get() < self.limit {
                 checkpoint();
                 if self.in_flight.get() > 0 {
                     before_next();
                 }
-                if !self.window.begin_reading() {
-                    continue;
+                if self.window.begin_reading() {
+                    let item = next();
+                    has_more = item.is_some();
+                    self.in_flight.update(|count| count + usize::from(has_more));
+                    self.window.end_reading(item, scope);
                 }
-                let item = next();
-                has_more = item.is_some();
-                self.in_flight.update(|count| count + usize::from(has_more));
-                self.window.end_reading(item, scope);
             } else if self.in_flight.get() > 0 {
                 self.window.for_caller.wait();
             } else {
@@ -180,33 +171,30 @@ impl<T: Send, R: Send> Outlet<'_, T, R> {
         }
     }
 
-    /// Gives the sink the results that are ready.
-    fn drain(&self) {
+    /// Gives the sink the results that are ready. False if the stream has ended.
+    fn drain(&self) -> bool {
         let mut sink = self.sink.lock();
         while !self.has_ended() {
-            let end = match self.window.take_oldest() {
-                Oldest::Pending => return,
-                Oldest::Lost => End::Lost,
-                Oldest::Finished(result) => {
-                    checkpoint();
-                    if sink(result) {
-                        self.in_flight.update(|count| count - 1);
-                        continue;
-                    }
-                    End::Done
-                }
-            };
-            self.end.replace(Some(end));
+            let mut state = self.window.state.lock();
+            if state.has_lost_item {
+                self.end.replace(Some(End::Lost));
+                break;
+            }
+            let Some(Some(result)) = state.results.pop_front_if(|oldest| oldest.is_some()) else { return true };
+            state.taken = state.taken.wrapping_add(1);
+            drop(state);
+            checkpoint();
+            if sink(result) {
+                self.in_flight.update(|count| count - 1);
+            } else {
+                self.end.replace(Some(End::Done));
+            }
         }
+        false
     }
 
     fn stand_in(&self, sinking: &Region, reading: &Region) {
-        let feed_sink = || {
-            self.drain();
-            while !self.has_ended() && self.window.wait_as_stand_in() {
-                self.drain();
-            }
-        };
+        let feed_sink = || while self.drain() && self.window.wait_as_stand_in() {};
         let serve = |_: &Region| match self.window.wait_as_stand_in() {
             true if sinking.env().stack.is_none() => with_stack(MAIN_THREAD_STACK / 2, feed_sink),
             true => feed_sink(),
@@ -256,19 +244,6 @@ struct State<T, R> {
     is_closed: bool,
 }
 
-impl<T, R> Default for State<T, R> {
-    fn default() -> Self {
-        let (unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed) = Default::default();
-        State { unstarted, spare_tasks, results, taken, has_lost_item, is_reading, is_closed }
-    }
-}
-
-enum Oldest<R> {
-    Finished(R),
-    Pending,
-    Lost,
-}
-
 impl<T: Send, R: Send> Window<'_, T, R> {
     /// False if there is something for the sink first.
     fn begin_reading(&self) -> bool {
@@ -277,7 +252,7 @@ impl<T: Send, R: Send> Window<'_, T, R> {
         state.is_reading
     }
 
-    fn end_reading<'scope>(&'scope self, item: Option<T>, scope: &'scope Scope<'scope, '_>) {
+    fn end_reading<'s>(&'s self, item: Option<T>, scope: &'s Scope<'s, '_>) {
         let mut state = self.state.lock();
         state.is_reading = false;
         state.unstarted.extend(item);
@@ -323,18 +298,6 @@ impl<T: Send, R: Send> Window<'_, T, R> {
                 return;
             }
         }
-    }
-
-    fn take_oldest(&self) -> Oldest<R> {
-        let mut state = self.state.lock();
-        if state.has_lost_item {
-            return Oldest::Lost;
-        }
-        let Some(result) = state.results.pop_front_if(|oldest| oldest.is_some()).flatten() else {
-            return Oldest::Pending;
-        };
-        state.taken = state.taken.wrapping_add(1);
-        Oldest::Finished(result)
     }
 
     /// Waits until there may be a result while the caller is in `next`. False once the stream is closed.
