@@ -9,7 +9,8 @@ use std::ptr::{self, NonNull};
 use super::Effect;
 use super::coroutine::{Command, Coroutine, Exchange, State};
 use super::operation::command_to_perform;
-use super::scope::ScopeState;
+
+use crate::base::impl_debug;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, cancel};
 use crate::fiber::StackSize;
@@ -103,10 +104,8 @@ impl<'s, T> Computation<'s, T> {
     /// If the computation has started, or `bytes` is more than 1 GiB.
     #[track_caller]
     pub fn stack_size(self, bytes: usize) -> Self {
-        assert!(
-            self.coroutine().state.get() == State::Unstarted,
-            "the stack size of a started computation cannot change"
-        );
+        let has_started = self.coroutine().state.get() != State::Unstarted;
+        assert!(!has_started, "the stack size of a started computation cannot change");
         self.coroutine().stack_size.set(StackSize::or_panic(bytes));
         self
     }
@@ -156,21 +155,14 @@ impl<'s, T> Computation<'s, T> {
         }
     }
 
+    /// If the step panics before it begins, that drops the handle.
     #[cold]
     #[inline(never)]
     #[track_caller]
     fn advance_slowly(self, effect: TypeId, several: Option<&[TypeId]>) -> usize {
-        let in_task = context::with_current(|current| self.coroutine().is_in_strand_of(current));
-        assert!(in_task, "a computation was stepped outside the task that opened its `effect::scope`");
-        match self.coroutine().state.get() {
-            State::Unstarted => self.coroutine().prepare(),
-            State::Suspended => {}
-            State::Running | State::Finished => panic!("a computation was stepped after its scope had unwound it"),
-        }
-        let this = ManuallyDrop::new(self);
-        this.coroutine().listen_for(effect, several);
-        // SAFETY: checked above.
-        unsafe { this.coroutine().resume_slowly() }
+        let word = self.coroutine().resume_slowly(effect, several);
+        std::mem::forget(self);
+        word
     }
 }
 
@@ -182,17 +174,14 @@ impl<'s, T> Computation<'s, T> {
 #[track_caller]
 unsafe fn finish(pointer: NonNull<Coroutine>) -> Result<*mut (), Payload> {
     // SAFETY: the caller's contract.
-    let coroutine = unsafe { pointer.as_ref() };
-    let (result, panic) = (coroutine.result.get(), coroutine.panic.take());
-    let was_cancelled = panic.as_ref().is_some_and(|payload| coroutine.is_own_cancellation(payload));
-    // SAFETY: the caller's contract.
-    unsafe { ScopeState::release(pointer) };
-    if was_cancelled {
+    let coroutine = unsafe { pointer.as_ref().unlist() };
+    let panic = coroutine.panic.take();
+    if panic.as_ref().is_some_and(|payload| coroutine.is_own_cancellation(payload)) {
         drop(panic);
         cancel::checkpoint();
         panic!("this computation's work is incomplete: a cancellation around an earlier step reached its tasks");
     }
-    panic.map_or(Ok(result), Err)
+    panic.map_or(Ok(coroutine.result.get()), Err)
 }
 
 impl<T> Drop for Computation<'_, T> {
@@ -200,21 +189,18 @@ impl<T> Drop for Computation<'_, T> {
     fn drop(&mut self) {
         #[inline(never)]
         unsafe fn abandon(pointer: NonNull<Coroutine>) {
-            // SAFETY: the caller had the handle. Other states mean that the scope is closing, and has got here first.
-            unsafe {
-                let coroutine = pointer.as_ref();
-                if !matches!(coroutine.state.get(), State::Unstarted | State::Suspended)
-                    || !coroutine.is_in_strand_of(context::current())
-                {
-                    return;
-                }
+            // SAFETY: the caller had the handle, and the coroutine has finished before it is freed.
+            let panic = unsafe {
+                // If it is running or has finished, the scope is closing and has got here first.
+                let Some(coroutine) = Some(pointer.as_ref()).filter(|it| it.can_be_ended()) else { return };
                 let panic = coroutine.abandon();
-                ScopeState::release(pointer);
-                match panic {
-                    Some(panic) if unwind::is_unwinding() => cancel::discard(panic),
-                    Some(panic) => unwind::resume(panic),
-                    None => {}
-                }
+                drop(coroutine.unlist());
+                panic
+            };
+            match panic {
+                Some(panic) if unwind::is_unwinding() => cancel::discard(panic),
+                Some(panic) => unwind::resume(panic),
+                None => {}
             }
         }
         // SAFETY: this is the handle's last use.
@@ -278,17 +264,8 @@ impl<'s, R, T> Continuation<'s, R, T> {
     }
 }
 
-impl<T> fmt::Debug for Computation<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Computation").field("state", &self.coroutine().state.get()).finish_non_exhaustive()
-    }
-}
-
-impl<R, T> fmt::Debug for Continuation<'_, R, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Continuation").finish_non_exhaustive()
-    }
-}
+impl_debug!([T] Computation<'_, T>, |computation| { state: computation.coroutine().state.get() } ..);
+impl_debug!([R, T] Continuation<'_, R, T>, |_| {} ..);
 
 impl<E: Effect + fmt::Debug, T: fmt::Debug> fmt::Debug for Step<'_, E, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,21 +3,26 @@
 //! A step saves itself in `stepper` and resumes `performer`; an operation does the reverse. The performer may be on
 //! the stack of a computation nested in this one. Those stay `Running`, inside this one's continuation, so an operation
 //! is one switch however many lie between. The operation and its reply stay on the performer's stack throughout.
+//!
+//! A cancellation around a step may stop tasks inside the computation, whose root is then *shared*. So the step cancels
+//! such a root for good, and a later step cannot take that work for complete.
 
 use std::any::{Any, TypeId, type_name};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::rc::Rc;
 use std::thread;
 
+use super::Scope;
 use super::operation::refuse;
-use super::scope::ScopeState;
+
 use crate::base::{Id, fatal};
 use crate::context::switch_hooks::Hooks;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel, spans, switch_hooks};
-use crate::fiber::{Stack, StackSize, raw};
-use crate::sys::Context;
+use crate::fiber::{Loan, StackSize, raw};
+use crate::sys::{Context, StackBounds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -56,10 +61,11 @@ pub(super) struct Coroutine {
     performer: Context,
     pub(super) state: Cell<State>,
     region: Region,
-    pub(super) scope: *const ScopeState<'static>,
+    scope: *const Scope<'static, 'static>,
     /// Its place in the scope's list.
-    pub(super) index: Cell<usize>,
+    index: Cell<usize>,
     pub(super) stack_size: Cell<StackSize>,
+    stack: Cell<Loan>,
     body: Cell<Option<Body<'static>>>,
     pub(super) command: Cell<Option<Command>>,
     /// The box that the body has left its result in.
@@ -69,9 +75,8 @@ pub(super) struct Coroutine {
 
 impl Coroutine {
     /// # Safety
-    /// The scope ends the coroutine before the body's borrows end, and outlives it. It does not move once it has been
-    /// used.
-    pub(super) unsafe fn new(scope: &ScopeState<'_>, body: Body<'_>) -> Coroutine {
+    /// The scope outlives the coroutine, and ends it. It does not move once it has been used.
+    pub(super) unsafe fn new(scope: &Scope<'_, '_>, body: Body<'static>) -> Coroutine {
         Coroutine {
             handler: HandlerLink::new(HandlerLink::NOTHING, ptr::null(), ptr::null()),
             stepper: Context::default(),
@@ -83,20 +88,12 @@ impl Coroutine {
             scope: ptr::from_ref(scope).cast(),
             index: Cell::new(scope.coroutines.len()),
             stack_size: Cell::new(StackSize::default()),
-            // SAFETY: the caller's contract.
-            body: Cell::new(Some(unsafe { std::mem::transmute::<Body<'_>, Body<'static>>(body) })),
+            stack: Cell::default(),
+            body: Cell::new(Some(body)),
             command: Cell::new(None),
             result: Cell::new(ptr::null_mut()),
             panic: Cell::new(None),
         }
-    }
-
-    /// # Safety
-    /// The handler is a running computation's, and the result is used only inside that computation.
-    #[inline(always)]
-    pub(super) unsafe fn of<'a>(handler: *const HandlerLink) -> &'a Coroutine {
-        // SAFETY: `run` lists a pointer to the whole coroutine.
-        unsafe { &*handler.cast() }
     }
 
     #[inline(always)]
@@ -104,9 +101,18 @@ impl Coroutine {
         ptr::from_ref(self).cast()
     }
 
-    fn scope(&self) -> &ScopeState<'_> {
+    fn scope(&self) -> &Scope<'static, 'static> {
         // SAFETY: the contract of `new`.
         unsafe { &*self.scope }
+    }
+
+    /// Takes the coroutine from its scope, and gives the owner that frees it.
+    ///
+    /// # Safety
+    /// It has finished, and the caller had its handle. No pointer or reference to it outlasts the result.
+    pub(super) unsafe fn unlist(&self) -> Rc<Coroutine> {
+        let index = self.index.get();
+        self.scope().coroutines.swap_remove(index, |moved| moved.index.set(index))
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
@@ -114,7 +120,7 @@ impl Coroutine {
     }
 
     #[inline(always)]
-    pub(super) fn is_in_strand_of(&self, current: &Region) -> bool {
+    fn is_in_strand_of(&self, current: &Region) -> bool {
         self.region.is_inside_strand(current.strand_root())
     }
 
@@ -142,19 +148,31 @@ impl Coroutine {
         }
     }
 
-    /// As [`Coroutine::resume_fast`], in every other case.
-    ///
-    /// # Safety
-    /// The coroutine is suspended or prepared, and in the caller's strand.
+    /// As [`Coroutine::resume_fast`], in every other case. It listens for `effect` and `several`.
     #[cold]
-    pub(super) unsafe fn resume_slowly(&self) -> usize {
+    #[track_caller]
+    pub(super) fn resume_slowly(&self, effect: TypeId, several: Option<&[TypeId]>) -> usize {
+        let in_task = context::with_current(|current| self.is_in_strand_of(current));
+        assert!(in_task, "a computation was stepped outside the task that opened its `effect::scope`");
+        match self.state.get() {
+            State::Unstarted => {
+                let (loan, stack) = Loan::take(self.stack_size.get());
+                self.stack.set(loan);
+                // SAFETY: the stack is unused, and the coroutine stays, with its loan, until the step that finishes it
+                // has returned. `run` catches all that the body throws.
+                self.performer.replace(unsafe { raw::prepare(stack, move || self.run(&stack)) });
+            }
+            State::Suspended => {}
+            State::Running | State::Finished => panic!("a computation was stepped after its scope had unwound it"),
+        }
+        self.listen_for(effect, several);
         let is_panicking = thread::panicking();
         let resume = |current: &Region| {
-            // SAFETY: the caller's contract. The current region encloses the switch, after which an anchored root is
-            // parked.
+            // SAFETY: the coroutine is ready to be resumed, and in this strand. The current region encloses the switch,
+            // after which an anchored root is parked.
             unsafe { self.region.move_under(current) };
             if self.region.is_shared() && current.observe_latest_cancellation() {
-                self.cancel_for_good();
+                self.region.cancel();
             }
             // SAFETY: as above.
             let switch = || unsafe { self.switch_in(current, if self.is_abandoned() { ABANDON } else { CARRY_ON }) };
@@ -204,14 +222,8 @@ impl Coroutine {
             self.region.move_under(scope.suspended_parent);
         }
         if self.region.is_shared() && stepper.is_cancelled_by_now() {
-            self.cancel_for_good();
+            self.region.cancel();
         }
-    }
-
-    /// A cancellation around a step may have stopped tasks inside the computation. It then stays with the computation
-    /// for good, so that a later step cannot take that work for complete.
-    fn cancel_for_good(&self) {
-        self.region.cancel();
     }
 
     /// Hands `op` to the step. Gives its reply, or `None` if there is a command to [follow](Coroutine::follow_command).
@@ -228,10 +240,11 @@ impl Coroutine {
             if thread::panicking() {
                 refuse(Seal::Unwinding, type_name::<O>());
             }
-            // SAFETY: the result is dropped at the end of this call, when the computation is running again.
-            let _absence = unsafe { switch_hooks::leave_inside(&coroutine.region) };
-            // SAFETY: the caller's contract.
-            unsafe { coroutine.switch_out(current, op) }
+            // SAFETY: the caller's contract. The absence ends with this call, when the computation is running again.
+            unsafe {
+                let _absence = switch_hooks::leave_inside(&coroutine.region);
+                coroutine.switch_out(current, op)
+            }
         }
         let needs_care = thread::panicking() || switch_hooks::are_in_use();
         // SAFETY: the caller's contract.
@@ -264,21 +277,11 @@ impl Coroutine {
         }
     }
 
-    /// Gives an unstarted computation its stack. The caller resumes it next.
-    #[track_caller]
-    pub(super) fn prepare(&self) {
-        let stack = self.scope().coroutines.take_stack(self.stack_size.get());
-        // SAFETY: the stack is unused, and the computation's own until `run` gives it back; `run` catches all that the
-        // body throws. The coroutine stays until it has finished.
-        unsafe { self.performer.replace(raw::prepare(*stack.bounds(), move || self.run(stack))) };
-    }
-
     /// The whole life of a computation, on its own stack.
-    fn run(&self, stack: Stack) -> *const Context {
+    fn run(&self, stack: &StackBounds) -> *const Context {
         let outside = self.scope().region.env();
         let (vars, hooks) = (VarScope::OfStepper(&self.region), Hooks::OfStepper(&self.region));
-        let env =
-            Env { stack: Some(stack.bounds()), hooks: Some(&hooks), panics_outside: 0, vars: Some(&vars), ..*outside };
+        let env = Env { stack: Some(stack), hooks: Some(&hooks), panics_outside: 0, vars: Some(&vars), ..*outside };
         let body = self.body.take().expect("a computation starts once");
         // SAFETY: nothing is below the region at either end of the body, and it gives `env` up in time. The stack is
         // left as soon as this returns.
@@ -291,9 +294,8 @@ impl Coroutine {
 
             self.region.drop_unneeded_anchors(&self.region);
             self.region.set_env(outside);
-            self.state.set(State::Finished);
-            self.scope().coroutines.put_stack(stack);
         }
+        self.state.set(State::Finished);
         &self.stepper
     }
 
@@ -302,11 +304,15 @@ impl Coroutine {
         Cancellation::of(payload).is_some_and(|it| it.target().is_none()) && self.region.is_cancelled_directly()
     }
 
-    /// Ends the computation without a result. Gives the panic, if that causes one.
-    ///
-    /// # Safety
-    /// It is unstarted or suspended, and in the caller's strand.
-    pub(super) unsafe fn abandon(&self) -> Option<Payload> {
+    /// Whether the running code could step the computation, or end it.
+    pub(super) fn can_be_ended(&self) -> bool {
+        matches!(self.state.get(), State::Unstarted | State::Suspended)
+            && context::with_current(|current| self.is_in_strand_of(current))
+    }
+
+    /// Ends a computation that [can be ended](Coroutine::can_be_ended), without a result. Gives the panic, if that
+    /// causes one.
+    pub(super) fn abandon(&self) -> Option<Payload> {
         if let Some(body) = self.body.take() {
             self.state.set(State::Finished);
             return cancel::shield(|| unwind::catch(|| drop(body)).err());
@@ -314,11 +320,10 @@ impl Coroutine {
         if cfg!(panic = "abort") {
             fatal(format_args!("a started computation was dropped, and cannot be unwound under panic = \"abort\""));
         }
-        self.listen_for(HandlerLink::NOTHING, None);
+        // No operation can pass the seal, so the computation runs to its end.
         self.handler.seal.set(Some(Seal::Abandoned(Id::of(&self.region))));
         self.region.cancel();
-        // SAFETY: the caller's contract. No operation can pass the seal, so the computation runs to its end.
-        cancel::shield(|| unsafe { self.resume_slowly() });
+        cancel::shield(|| self.resume_slowly(HandlerLink::NOTHING, None));
         self.panic.take().filter(|payload| !Cancellation::is(payload))
     }
 

@@ -1,10 +1,10 @@
 //! Deep handlers: a loop around the shallow step.
 
 use std::any::{Any, TypeId, type_name};
-use std::fmt;
 
 use super::computation::{Request, Stop};
 use super::{Computation, Continuation, Effect};
+use crate::base::impl_debug;
 use crate::context::unwind::{self, Cancellation, Payload};
 
 /// What a clause of a [`Handler`] or of [`multi`](super::multi) decides. Both have examples.
@@ -134,8 +134,4 @@ impl<'h, 's, P, T, A> Handler<'h, 's, P, T, A> {
     }
 }
 
-impl<P, T, A> fmt::Debug for Handler<'_, '_, P, T, A> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handler").field("effects", &self.effects.len()).finish_non_exhaustive()
-    }
-}
+impl_debug!([P, T, A] Handler<'_, '_, P, T, A>, |handler| { effects: handler.effects.len() } ..);

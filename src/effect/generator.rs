@@ -3,7 +3,6 @@
 //! An emitter names its own computation rather than a type. So items may borrow, and nested generators of one type of
 //! item cannot take each other's.
 
-use std::fmt;
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 
@@ -11,6 +10,7 @@ use super::computation::Stop;
 use super::coroutine::Coroutine;
 use super::operation::refuse;
 use super::{Computation, Scope};
+use crate::base::impl_debug;
 use crate::context::{self, HandlerLink, unwind};
 
 /// An iterator over what a computation emits, from [`Scope::generate`]. Dropping it unwinds the computation.
@@ -81,7 +81,8 @@ impl<T> Iterator for Generator<'_, T> {
 impl<T> FusedIterator for Generator<'_, T> {}
 
 impl<T> Emitter<T> {
-    /// Suspends the generator until its next item is wanted. Unwinds if it is dropped instead.
+    /// Suspends the generator until its next item is wanted. Unwinds if it is dropped instead. This is no
+    /// cancellation point.
     ///
     /// # Panics
     /// Where [`perform`](super::perform) could not reach the generator: in another task, a side of a `join`, a
@@ -96,7 +97,7 @@ impl<T> Emitter<T> {
             if current.handlers() != self.handler || (*self.handler).seal.get().is_some() {
                 check_reach(current.handlers(), self.handler);
             }
-            let coroutine = Coroutine::of(self.handler);
+            let coroutine = &*self.handler.cast::<Coroutine>();
             if coroutine.suspend::<T, ()>(current, item).is_none() {
                 coroutine.follow_command();
                 unreachable!("a generator is resumed or dropped");
@@ -124,14 +125,5 @@ unsafe fn check_reach(mut next: *const HandlerLink, wanted: *const HandlerLink) 
     panic!("`emit` cannot reach its generator from another task, a fiber, `isolate` or the clause of an outer handler");
 }
 
-impl<T> fmt::Debug for Generator<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Generator").field("rest", &self.rest).finish()
-    }
-}
-
-impl<T> fmt::Debug for Emitter<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Emitter").finish_non_exhaustive()
-    }
-}
+impl_debug!([T] Generator<'_, T>, |generator| { rest: generator.rest });
+impl_debug!([T] Emitter<T>, |_| {} ..);

@@ -39,7 +39,6 @@ mod deep;
 mod generator;
 mod multi;
 mod operation;
-
 mod scope;
 
 pub use computation::{Computation, Continuation, Step};

@@ -55,7 +55,7 @@ fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Coroutine> {
             }
         }
         if (*handler).clause.is_null() {
-            let coroutine = Coroutine::of(handler);
+            let coroutine = &*handler.cast::<Coroutine>();
             coroutine.suspend(current, op).ok_or(coroutine)
         } else {
             Ok(current.with_handlers((*handler).outer.get(), || call(handler, op)))
@@ -156,7 +156,8 @@ unsafe fn call<E: Effect>(handler: *const HandlerLink, op: E) -> E::Reply {
     unsafe { mem::transmute::<*const (), Clause<E>>((*handler).clause)(handler, op) }
 }
 
-/// Runs `body`, and answers each `E` that it performs by calling `clause`. It takes no stack and makes no switch.
+/// Runs `body`, and answers each `E` that it performs by calling `clause`. It takes no stack and makes no switch,
+/// and waits, is a cancellation point or panics only where `body` does.
 ///
 /// The clause sees only the handlers outside this call. In all else it is a function called by [`perform`]: it has the
 /// variables and the cancellation of that place, and its panic unwinds from there.

@@ -2,29 +2,22 @@
 //!
 //! No suspended stack outlives it: a handle that is dropped ends its computation, and the scope ends the rest.
 
-use std::fmt;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
 
 use super::Computation;
 use super::coroutine::{Body, Coroutine, State};
-use crate::base::fatal;
+use crate::base::{fatal, impl_debug};
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Region, cancel};
 use crate::fiber::Owned;
 
-/// The part of a scope that does not depend on what its computations borrow.
-pub(super) struct ScopeState<'r> {
-    pub(super) region: &'r Region,
-    /// The parent of suspended computations that need one. It is a shield, since only a step exposes a computation to
-    /// a cancellation.
-    pub(super) suspended_parent: &'r Region,
-    pub(super) coroutines: Owned<Coroutine>,
-}
-
 /// Starts computations that may borrow anything that outlives the call to [`scope`].
 pub struct Scope<'s, 'env: 's> {
-    state: ScopeState<'s>,
+    pub(super) region: &'s Region,
+    /// The parent of suspended computations that need one. It is a shield, since only a step exposes a computation to
+    /// a cancellation.
+    pub(super) suspended_parent: &'s Region,
+    pub(super) coroutines: Owned<Coroutine>,
     _invariant: PhantomData<(&'s mut &'s (), &'env mut &'env ())>,
 }
 
@@ -46,9 +39,8 @@ pub struct Scope<'s, 'env: 's> {
 pub fn scope<'env, R>(f: impl for<'s> FnOnce(&'s Scope<'s, 'env>) -> R) -> R {
     let run = |region: &Region| {
         region.with_shielded_child(|suspended_parent| {
-            let state = ScopeState { region, suspended_parent, coroutines: Owned::new() };
-            let scope = Scope { state, _invariant: PhantomData };
-            scope.state.close(unwind::catch(|| f(&scope)))
+            let scope = Scope { region, suspended_parent, coroutines: Owned::new(), _invariant: PhantomData };
+            scope.close(unwind::catch(|| f(&scope)))
         })
     };
     cancel::shield_if_unwinding(|| context::nest(run)).unwrap_or_else(|payload| unwind::resume(payload))
@@ -67,23 +59,10 @@ impl<'s> Scope<'s, '_> {
                 coroutine.result.set(Box::into_raw(Box::new(result)).cast());
             }
         });
-        // SAFETY: the scope ends every coroutine before `'s` does, and owns the box. The body leaves a `T`.
-        unsafe { Computation::new(self.state.coroutines.push(Coroutine::new(&self.state, body))) }
-    }
-}
-
-impl ScopeState<'_> {
-    /// Frees a coroutine.
-    ///
-    /// # Safety
-    /// It has finished, and the caller had its handle.
-    pub(super) unsafe fn release(coroutine: NonNull<Coroutine>) {
-        // SAFETY: the scope outlives its coroutines, and nothing else refers to this one.
+        // SAFETY: the scope keeps the coroutine in place, and ends it before `'s` does. The body leaves a `T`.
         unsafe {
-            let (scope, index) = (&*coroutine.as_ref().scope, coroutine.as_ref().index.get());
-            if let Some(moved) = scope.coroutines.swap_remove(index) {
-                moved.as_ref().index.set(index);
-            }
+            let body = std::mem::transmute::<Body<'s>, Body<'static>>(body);
+            Computation::new(self.coroutines.push(Coroutine::new(self, body)))
         }
     }
 
@@ -91,9 +70,8 @@ impl ScopeState<'_> {
     fn close<R>(&self, result: Result<R, Payload>) -> Result<R, Payload> {
         // A computation that counts as running is inside the continuation of another, and ends with that.
         let result = self.coroutines.close(result, |coroutine| {
-            let is_alive = matches!(coroutine.state.get(), State::Unstarted | State::Suspended);
-            // SAFETY: it is not running, and this is the scope's own strand.
-            if is_alive && let Some(panic) = unsafe { coroutine.abandon() } {
+            let is_alive = coroutine.can_be_ended();
+            if is_alive && let Some(panic) = coroutine.abandon() {
                 self.coroutines.report_panic(panic);
             }
             is_alive
@@ -105,8 +83,4 @@ impl ScopeState<'_> {
     }
 }
 
-impl fmt::Debug for Scope<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("computations", &self.state.coroutines.len()).finish_non_exhaustive()
-    }
-}
+impl_debug!([] Scope<'_, '_>, |scope| { computations: scope.coroutines.len() } ..);

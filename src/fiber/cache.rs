@@ -4,8 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::ops::Deref;
 
-use super::pool::StackPool;
-use super::stack::{Stack, StackSize};
+use super::{Stack, StackPool, StackSize};
 use crate::base::tuning::CACHED_STACKS;
 
 pub(crate) struct StackCache<P: Deref<Target = StackPool>> {

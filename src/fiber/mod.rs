@@ -28,16 +28,17 @@
 #![allow(unsafe_code)]
 
 mod cache;
-mod overflow;
+mod loan;
 mod owned;
 mod pool;
 pub(crate) mod raw;
 mod scope;
-mod slabs;
+
 mod stack;
 
 pub(crate) use cache::StackCache;
+pub(crate) use loan::{Loan, call_on_stack};
 pub(crate) use owned::Owned;
-pub(crate) use pool::{StackPool, call_on_stack};
+pub(crate) use pool::StackPool;
 pub use scope::{Fiber, Scope, scope};
 pub(crate) use stack::{Stack, StackSize};

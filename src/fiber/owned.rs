@@ -5,24 +5,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
+use std::rc::Rc;
 
-use super::{Stack, StackCache, StackPool, StackSize, raw};
 use crate::context::cancel;
 use crate::context::unwind::Payload;
 
 pub(crate) struct Owned<T> {
-    /// Leaked boxes, so that they stay in place and handles can point to them.
-    coroutines: RefCell<Vec<NonNull<T>>>,
-    stacks: StackCache<&'static StackPool>,
+    /// Each stays in place, so that handles can point to it.
+    coroutines: RefCell<Vec<Rc<T>>>,
     is_closing: Cell<bool>,
     /// The first panic that nobody has seen yet.
-    panic: Cell<Option<Payload>>,
+    pub(super) panic: Cell<Option<Payload>>,
 }
 
 impl<T> Owned<T> {
     pub(crate) fn new() -> Owned<T> {
-        let (coroutines, is_closing, panic) = Default::default();
-        Owned { coroutines, stacks: StackCache::new(StackPool::unscheduled()), is_closing, panic }
+        Owned { coroutines: RefCell::default(), is_closing: Cell::new(false), panic: Cell::new(None) }
     }
 
     /// Also the index that the next coroutine will get.
@@ -30,44 +28,23 @@ impl<T> Owned<T> {
         self.coroutines.borrow().len()
     }
 
-    /// The result is valid until it is removed, or the list is dropped.
+    /// The result is valid for as long as the coroutine is in the list.
     pub(crate) fn push(&self, coroutine: T) -> NonNull<T> {
-        let coroutine = NonNull::from(Box::leak(Box::new(coroutine)));
+        let coroutine = Rc::new(coroutine);
+        let pointer = NonNull::from(&*coroutine);
         self.coroutines.borrow_mut().push(coroutine);
-        coroutine
+        pointer
     }
 
-    /// Frees the coroutine at `index`, and gives the one that has taken its place. While the scope closes nothing is
-    /// freed, because a forgotten coroutine that is being unwound may hold the handle of another.
-    ///
-    /// # Safety
-    /// Nothing refers to that coroutine any more, apart from a `close` that is under way.
-    pub(crate) unsafe fn swap_remove(&self, index: usize) -> Option<NonNull<T>> {
+    /// Takes out the coroutine at `index`, and shows `on_move` the one that gets its place. While the scope closes the
+    /// list keeps them all, because a forgotten coroutine that is being unwound may hold the handle of another.
+    pub(crate) fn swap_remove(&self, index: usize, on_move: impl FnOnce(&T)) -> Rc<T> {
+        let mut coroutines = self.coroutines.borrow_mut();
         if self.is_closing() {
-            return None;
+            return Rc::clone(&coroutines[index]);
         }
-        let removed = self.coroutines.borrow_mut().swap_remove(index);
-        // SAFETY: `push` leaked this box, and nothing refers to it.
-        drop(unsafe { Box::from_raw(removed.as_ptr()) });
-        self.coroutines.borrow().get(index).copied()
-    }
-
-    /// # Panics
-    /// If the system has no stack to give, or this thread cannot run fibers.
-    #[track_caller]
-    pub(crate) fn take_stack(&self, size: StackSize) -> Stack {
-        let prepared = if self.stacks.is_empty() { raw::prepare_thread() } else { Ok(()) };
-        match prepared.and_then(|()| self.stacks.take(size)) {
-            Ok(stack) => stack,
-            Err(error) => panic!("cannot make a fiber with a stack of {} bytes: {error}", size.bytes()),
-        }
-    }
-
-    /// # Safety
-    /// As for [`StackCache::put`].
-    pub(crate) unsafe fn put_stack(&self, stack: Stack) {
-        // SAFETY: the caller's promise is the cache's.
-        unsafe { self.stacks.put(stack) };
+        on_move(&coroutines[coroutines.len() - 1]);
+        coroutines.swap_remove(index)
     }
 
     pub(crate) fn is_closing(&self) -> bool {
@@ -76,26 +53,17 @@ impl<T> Owned<T> {
 
     /// Keeps a panic for the scope's own code, unless it has an earlier one.
     pub(crate) fn report_panic(&self, payload: Payload) {
-        match self.panic.take() {
-            Some(first) => {
-                self.panic.set(Some(first));
-                cancel::discard(payload);
-            }
-            None => self.panic.set(Some(payload)),
+        if let Some(first) = self.panic.replace(Some(payload)) {
+            cancel::discard(self.panic.replace(Some(first)));
         }
-    }
-
-    pub(crate) fn take_panic(&self) -> Option<Payload> {
-        self.panic.take()
     }
 
     /// Shows each coroutine to `visit`, oldest first, and those that it adds too. Says whether any call returned true.
     /// From then on the scope counts as closing.
     pub(crate) fn visit_for_closing(&self, mut visit: impl FnMut(&T) -> bool) -> bool {
         self.is_closing.set(true);
-        let coroutines = (0..).map_while(|index| self.coroutines.borrow().get(index).copied());
-        // SAFETY: no coroutine is freed while the scope closes.
-        coroutines.fold(false, |any, coroutine| visit(unsafe { coroutine.as_ref() }) | any)
+        let coroutines = (0..).map_while(|index| self.coroutines.borrow().get(index).cloned());
+        coroutines.fold(false, |any, coroutine| visit(&coroutine) | any)
     }
 
     /// Ends the scope, whose own code gave `result`. `end` unwinds a coroutine if it is still alive, and says so.
@@ -104,25 +72,9 @@ impl<T> Owned<T> {
     pub(crate) fn close<R>(&self, result: Result<R, Payload>, mut end: impl FnMut(&T) -> bool) -> Result<R, Payload> {
         // A destructor may start or suspend a coroutine that has been passed already.
         while self.visit_for_closing(&mut end) {}
-        match (result, self.take_panic()) {
-            (result, None) => result,
-            (Ok(value), Some(panic)) => {
-                cancel::discard(value);
-                Err(panic)
-            }
-            (Err(own), other) => {
-                cancel::discard(other);
-                Err(own)
-            }
-        }
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        for coroutine in self.coroutines.get_mut().drain(..) {
-            // SAFETY: `push` leaked this box, and no handle outlives the scope.
-            drop(unsafe { Box::from_raw(coroutine.as_ptr()) });
-        }
+        let Some(panic) = self.panic.take() else { return result };
+        let (kept, unwanted) = if result.is_ok() { (Err(panic), result) } else { (result, Err(panic)) };
+        cancel::discard(unwanted);
+        kept
     }
 }

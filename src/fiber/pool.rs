@@ -1,19 +1,39 @@
-//! Stacks that are kept for reuse, and given back to the system when they go unused.
+//! Stacks that are carved from mappings, kept for reuse, and given back to the system when they go unused.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
-use super::raw;
-use super::slabs::{Slabs, Vacancy};
-use super::stack::{Stack, StackSize};
+use super::{Stack, StackSize, raw};
 use crate::base::IgnorePoison;
 use crate::base::tuning::{IDLE_PERIOD, TRIM_BATCH};
-use crate::sys;
+use crate::sys::{self, Mapping};
 
+/// A new mapping adds at most one part in this many to the stacks that there are. Under `mlockall` or strict
+/// overcommit the process is charged for all of it at once, however little is used.
+const GROWTH_DIVISOR: usize = 8;
+const FEWEST_STACKS: usize = 4;
+/// Mappings grow up to this, so that a million stacks take about a thousand of them.
+const LARGEST_SLAB: usize = if usize::BITS >= 64 { 1 << 30 } else { 1 << 24 };
+
+/// A stack with no memory behind it.
+struct Vacancy {
+    stack: Stack,
+    guarded: bool,
+}
+
+struct Slab {
+    mapping: Mapping,
+    capacity: usize,
+    /// How many stacks, from the start, have ever been handed out.
+    carved: usize,
+    vacant: Vec<Vacancy>,
+}
+
+/// The stacks of one size.
 #[derive(Default)]
 struct Class {
     /// Free stacks that still hold memory, the longest unused first.
@@ -22,7 +42,9 @@ struct Class {
     untouched: usize,
     /// How many were not touched in the whole of the last period.
     stale: usize,
-    slabs: Slabs,
+    /// By their addresses.
+    slabs: BTreeMap<usize, Slab>,
+    slabs_with_room: BTreeSet<usize>,
 }
 
 struct State {
@@ -37,19 +59,7 @@ pub(crate) struct StackPool {
     most_warm: Option<usize>,
 }
 
-/// As [`StackPool::call_on_stack`], for a thread that is no worker.
-pub(crate) fn call_on_stack(size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
-    raw::prepare_thread()?;
-    StackPool::unscheduled().call_on_stack(size, f)
-}
-
 impl StackPool {
-    /// Stacks that belong to no scheduler. No thread is there to trim this pool later, so it keeps only a few.
-    pub(super) fn unscheduled() -> &'static StackPool {
-        static POOL: sys::fork::PerProcess<StackPool> = sys::fork::PerProcess::new(|| StackPool::new(Some(32)));
-        POOL.get()
-    }
-
     /// A pool that never keeps more than `most_warm` free stacks. With no such limit, somebody has to call
     /// [`StackPool::trim`].
     pub(crate) const fn new(most_warm: Option<usize>) -> StackPool {
@@ -59,12 +69,10 @@ impl StackPool {
 
     /// Calls `f` on a stack of its own, as part of the current region. The process aborts if `f` unwinds.
     pub(crate) fn call_on_stack(&self, size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
-        let stack = self.take(size)?;
-        // SAFETY: the stack is unused before the call, and has been left after it.
-        unsafe {
-            raw::call_on(&stack, f);
-            self.put([stack]);
-        }
+        let mut stack = self.take(size)?;
+        raw::call_on(&mut stack, f);
+        // SAFETY: the stack came from this pool, and has been left.
+        unsafe { self.put([stack]) };
         Ok(())
     }
 
@@ -90,20 +98,19 @@ impl StackPool {
             (class.untouched, class.stale) = (class.untouched.min(left), class.stale.min(left));
             return Ok(());
         }
-        let mut vacancies = vec![class.slabs.take(size)?];
-        vacancies.extend((1..at_most).map_while(|_| class.slabs.take(size).ok()));
+        let mut vacancies = vec![class.take_vacancy(size)?];
+        vacancies.extend((1..at_most).map_while(|_| class.take_vacancy(size).ok()));
         drop(state);
         let unguarded = vacancies.iter().filter(|vacancy| !vacancy.guarded);
         // SAFETY: the stacks are ours and vacant.
         let done = unsafe { sys::guard_in_bulk(unguarded.map(|vacancy| vacancy.stack.bounds())) };
         vacancies.iter_mut().filter(|vacancy| !vacancy.guarded).take(done).for_each(|vacancy| vacancy.guarded = true);
         while let Some(vacancy) = vacancies.pop() {
-            if !vacancy.guarded
-                // SAFETY: the stack is ours and vacant.
-                && let Err(error) = unsafe { sys::guard_stack(vacancy.stack.bounds()) }
-            {
+            // SAFETY: the stack is ours and vacant.
+            let guarded = if vacancy.guarded { Ok(()) } else { unsafe { sys::guard_stack(vacancy.stack.bounds()) } };
+            if guarded.is_err() {
                 self.vacate(vacancies.into_iter().chain([vacancy]));
-                return Err(error);
+                return guarded;
             }
             keep(vacancy.stack);
         }
@@ -152,12 +159,10 @@ impl StackPool {
     pub(crate) fn shrink_to(&self, keep: usize) {
         while let Some(excess @ 1..) = self.warm().checked_sub(keep) {
             let mut state = self.state();
-            let Some(class) = state.classes.values_mut().max_by_key(|class| class.warm.len()) else { return };
+            let fullest = state.classes.values_mut().max_by_key(|class| class.warm.len());
+            let Some(class) = fullest.filter(|class| !class.warm.is_empty()) else { return };
             let batch = class.oldest(excess.min(class.warm.len()));
             drop(state);
-            if batch.is_empty() {
-                return;
-            }
             self.release(batch);
         }
     }
@@ -177,10 +182,8 @@ impl StackPool {
 
     fn vacate(&self, vacancies: impl IntoIterator<Item = Vacancy>) {
         let mut state = self.state();
-        let emptied: Vec<_> = vacancies
-            .into_iter()
-            .filter_map(|vacancy| state.classes.entry(vacancy.stack.size()).or_default().slabs.put(vacancy))
-            .collect();
+        let put = |vacancy: Vacancy| state.classes.entry(vacancy.stack.size()).or_default().put_vacancy(vacancy);
+        let emptied: Vec<_> = vacancies.into_iter().filter_map(put).collect();
         state.classes.retain(|_, class| !class.slabs.is_empty());
         drop(state);
         drop(emptied);
@@ -192,5 +195,49 @@ impl Class {
         self.stale = self.stale.saturating_sub(count);
         self.untouched = self.untouched.saturating_sub(count);
         self.warm.drain(..count).collect()
+    }
+
+    fn take_vacancy(&mut self, size: StackSize) -> io::Result<Vacancy> {
+        let start = self.slabs_with_room.first().copied().map_or_else(|| self.add_slab(size), Ok)?;
+        let slab = self.slabs.get_mut(&start).expect("a slab with room exists");
+        let vacancy = slab.vacant.pop().unwrap_or_else(|| {
+            slab.carved += 1;
+            Vacancy { stack: Stack::at(start + (slab.carved - 1) * size.stride(), size), guarded: false }
+        });
+        if slab.vacant.is_empty() && slab.carved == slab.capacity {
+            self.slabs_with_room.remove(&start);
+        }
+        Ok(vacancy)
+    }
+
+    /// If this empties a slab, it returns the mapping, for the caller to drop outside the lock.
+    fn put_vacancy(&mut self, vacancy: Vacancy) -> Option<Mapping> {
+        let address = vacancy.stack.bounds().guard;
+        let (&start, slab) = self.slabs.range_mut(..=address).next_back().expect("the stack is from this pool");
+        slab.vacant.push(vacancy);
+        if slab.vacant.len() < slab.carved {
+            self.slabs_with_room.insert(start);
+            return None;
+        }
+        self.slabs_with_room.remove(&start);
+        self.slabs.remove(&start).map(|slab| slab.mapping)
+    }
+
+    fn add_slab(&mut self, size: StackSize) -> io::Result<usize> {
+        let total: usize = self.slabs.values().map(|slab| slab.capacity).sum();
+        // Rounding down makes the total pass through each power of two, which is a common number of tasks.
+        let share = total.checked_ilog2().map_or(0, |log| 1 << log) / GROWTH_DIVISOR;
+        let mut capacity = share.max(FEWEST_STACKS).min(LARGEST_SLAB / size.stride()).max(1);
+        // Under a cap on address space a smaller mapping may still fit.
+        let mapping = loop {
+            match Mapping::new(capacity * size.stride()) {
+                Err(_) if capacity > 1 => capacity /= 2,
+                result => break result?,
+            }
+        };
+        let start = mapping.start();
+        self.slabs.insert(start, Slab { mapping, capacity, carved: 0, vacant: Vec::new() });
+        self.slabs_with_room.insert(start);
+        Ok(start)
     }
 }

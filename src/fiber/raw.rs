@@ -1,43 +1,39 @@
-//! Starting a closure on a stack, and switching between stacks that have started.
+//! Running on stacks: readying a thread for it, calling a closure on one, and switching between them.
 
-use std::io;
+use std::io::{self, Cursor, Write};
 
 use super::stack::Stack;
 use crate::context::{self, Env};
-use crate::sys::{self, Context, StackBounds};
+pub(crate) use crate::sys::prepare;
+use crate::sys::{self, Context};
 
 /// Readies the calling thread to run fibers.
 pub(crate) fn prepare_thread() -> io::Result<()> {
     sys::check_shadow_stack()?;
-
-    sys::watch_for_overflow(super::overflow::abort_if_in_guard)
+    sys::watch_for_overflow(abort_if_in_guard)
 }
 
-/// A context that runs `body` on `stack`, and then leaves for the context that `body` returns.
-///
-/// # Safety
-/// The stack is unused, and stays so until `body` has returned and been left. `body` is small, sets the current region
-/// before it relies on one, and does not unwind. It is leaked if the context is never resumed.
-#[inline(always)]
-pub(crate) unsafe fn prepare<F: FnOnce() -> *const Context>(stack: StackBounds, body: F) -> Context {
-    unsafe extern "C" fn enter<F: FnOnce() -> *const Context>(body: *mut u8) -> ! {
-        // SAFETY: `prepare` put an `F` here, and nothing is left on this stack once it has returned.
-        unsafe { Context::exit(body.cast::<F>().read()()) }
-    }
-    const { assert!(size_of::<F>() <= 256 && align_of::<F>() <= 16) };
-    let start = ((staggered_top(&stack) - size_of::<F>()) & !15) as *mut u8;
-    // SAFETY: `start` is aligned and inside the unused stack, with room for an `F` above it.
-    unsafe {
-        start.cast::<F>().write(body);
-        Context::new(&stack, start, enter::<F>)
-    }
-}
-
-/// Where the first frame goes. Neighbours differ by cache lines, or their busy ends would share cache sets.
-#[inline(always)]
-fn staggered_top(stack: &StackBounds) -> usize {
-    let colour = ((stack.top >> 12) as u32).wrapping_mul(0x9E37_79B9) >> 28;
-    stack.top - sys::STACK_HEADER - colour as usize * 64
+/// If `address` is in the guard of the running fiber, passes the text of the report to `emit` and aborts. It runs
+/// inside a fault handler, so it must not allocate.
+fn abort_if_in_guard(address: usize, emit: &dyn Fn(&[u8])) {
+    context::with_current(|region| {
+        let env = region.env();
+        let Some(stack) = env.stack.filter(|stack| (stack.guard..stack.limit).contains(&address)) else { return };
+        match env.task {
+            Some(task) => {
+                emit(b"\nmarline: task '");
+                emit(task.info().name().unwrap_or("<unnamed>").as_bytes());
+                emit(b"'");
+            }
+            None => emit(b"\nmarline: a fiber"),
+        }
+        let mut text = Cursor::new([0; 160]);
+        let (bytes, kib) = (stack.size, stack.size / 1024);
+        let _ = writeln!(text, " has overflowed its stack of {bytes} bytes ({kib} KiB)");
+        let _ = writeln!(text, "marline: stack overflow, aborting; `stack_size` asks for a larger one");
+        emit(&text.get_ref()[..text.position() as usize]);
+        std::process::abort();
+    });
 }
 
 /// Suspends the running stack in `from` and resumes `to`.
@@ -54,20 +50,14 @@ pub(crate) unsafe fn switch(from: &Context, to: *const Context) {
     }
 }
 
-/// Calls `f` on `stack`, as part of the running region.
-///
-/// # Safety
-/// The stack is unused.
-pub(super) unsafe fn call_on(stack: &Stack, f: &mut dyn FnMut()) {
-    let caller = Context::default();
-    // SAFETY: the caller stays suspended here, with all that the body borrows, until the body has ended. If `f`
-    // unwinds, the process aborts at the stack's `extern "C"` entry.
-    unsafe {
-        let parent = context::current();
-        let callee = prepare(*stack.bounds(), || {
-            context::nest_with(&Env { stack: Some(stack.bounds()), ..*parent.env() }, |_| f());
-            &raw const caller
-        });
-        switch(&caller, &raw const callee);
-    }
+/// Calls `f` on `stack`, as part of the running region. The process aborts if `f` unwinds.
+pub(super) fn call_on(stack: &mut Stack, f: &mut dyn FnMut()) {
+    let (caller, stack) = (Context::default(), stack.bounds());
+    let body = || {
+        context::with_current(|parent| context::nest_with(&Env { stack: Some(stack), ..*parent.env() }, |_| f()));
+        &raw const caller
+    };
+    // SAFETY: this call has the sole right to the stack, and stays suspended here, with all that the body borrows,
+    // until the body has ended. An unwind stops at the stack's `extern "C"` entry.
+    unsafe { switch(&caller, &prepare(*stack, body)) };
 }

@@ -1,23 +1,22 @@
 //! The scope that owns symmetric fibers.
 //!
 //! No suspended stack outlives the scope: handles are only names, and the scope unwinds every survivor before it
-//! returns. A stack is freed only by its own fiber, once the body has ended.
+//! returns. A stack is freed only once its fiber has ended and left it.
 //!
 //! Each fiber's outermost region is the first field of its [`FiberState`], and a child of the scope's region. So the
 //! current region says which fiber is running, and a switch has nothing else to keep.
 
 use std::cell::Cell;
-use std::fmt;
+
 use std::marker::PhantomData;
 use std::ops::ControlFlow::{Break, Continue};
 use std::ptr;
 
-use super::stack::{Stack, StackSize};
-use super::{Owned, raw};
-use crate::base::{Id, fatal};
+use super::{Loan, Owned, StackSize, raw};
+use crate::base::{Id, fatal, impl_debug};
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, cancel, spans, switch_hooks};
-use crate::sys::Context;
+use crate::sys::{Context, StackBounds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
@@ -40,7 +39,7 @@ struct FiberState {
     status: Cell<Status>,
     /// Until the fiber starts.
     body: Cell<Option<Body<'static>>>,
-    stack: Cell<Option<Stack>>,
+    stack: Cell<Loan>,
 }
 
 /// What a resumed stack is told: just to return, or to see whether the scope has a panic for it or is closing.
@@ -50,18 +49,9 @@ const CHECK_SCOPE: usize = Context::EXITED;
 const CLOSED: *const Region = ptr::dangling();
 
 impl FiberState {
-    /// # Safety
-    /// The scope's region outlives the fiber, which does not move once it has been used.
-    unsafe fn new(scope: &Region) -> FiberState {
-        FiberState {
-            // SAFETY: the scope's region outlives this one, which is ended when its code returns.
-            region: unsafe { Region::nested(scope, scope.env()) },
-            open_under: Cell::new(CLOSED),
-            context: Context::default(),
-            status: Cell::new(Status::Declared),
-            body: Cell::new(None),
-            stack: Cell::new(None),
-        }
+    fn new(region: Region) -> FiberState {
+        let (context, body, stack) = Default::default();
+        FiberState { region, open_under: Cell::new(CLOSED), context, status: Cell::new(Status::Declared), body, stack }
     }
 
     /// # Safety
@@ -88,34 +78,35 @@ impl FiberState {
         context::with_current(|current| current.walk_up(find)) == Some(true)
     }
 
-    /// # Safety
-    /// The region's parent is the region of a fiber scope, and the result does not outlive that scope.
+    /// The fiber that has this region, if its parent is the region of a fiber scope. `ScopeState::open` has exposed the
+    /// provenance.
     #[inline(always)]
-    unsafe fn of<'scope>(region: &Region) -> &'scope FiberState {
-        // SAFETY: only fibers have such regions, and `ScopeState::open` has exposed this one's provenance.
-        unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(region).addr()) }
+    fn of(region: &Region) -> *const FiberState {
+        ptr::with_exposed_provenance(ptr::from_ref(region).addr())
     }
 }
 
-/// The part of a scope that has no lifetimes.
-struct ScopeState {
+/// The part of a scope that does not depend on what its fibers borrow.
+struct ScopeState<'r> {
     root: FiberState,
     /// The parent of every fiber's region, and of no other.
-    region: *const Region,
+    region: &'r Region,
     fibers: Owned<FiberState>,
     stack_size: Cell<StackSize>,
+    /// The stack of the fiber that has ended last, which was still running on it then.
+    last_stack: Cell<Loan>,
 }
 
 /// Makes fibers that may borrow anything that outlives the call to [`scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    state: ScopeState,
+    state: ScopeState<'scope>,
     _invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 /// Names one fiber of a [`Scope`], or the scope's own code. It cannot leave the scope or the thread.
 #[derive(Clone, Copy)]
 pub struct Fiber<'scope> {
-    scope: &'scope ScopeState,
+    scope: &'scope ScopeState<'scope>,
     fiber: &'scope FiberState,
     _invariant: PhantomData<&'scope mut &'scope ()>,
 }
@@ -123,7 +114,8 @@ pub struct Fiber<'scope> {
 /// Runs `f`, which may make fibers and switch among them, and then unwinds the fibers that have not finished.
 ///
 /// When a fiber's closure returns, the scope's own code goes on from its last `switch_to`. Inside a task a fiber may
-/// wait, which parks the task. A scope keeps about 200 bytes for each fiber that it has made, until it ends.
+/// wait, which parks the task. The scope itself is no cancellation point. It keeps about 200 bytes for each fiber that
+/// it has made, until it ends.
 ///
 /// # Panics
 /// A fiber's panic comes out of the `switch_to` in the scope's own code. Under `panic = "abort"` nothing can be
@@ -132,8 +124,11 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
     let run = |region: &Region| {
         // A fiber may leave a scope of tasks open while the scope's own code performs an effect.
         region.will_spawn();
-        // SAFETY: the region outlives the scope, which stays where it is.
-        let scope = Scope { state: unsafe { ScopeState::new(region) }, _invariant: PhantomData };
+        // SAFETY: the scope's region outlives the root's, which stays where it is once it has been entered.
+        let root = FiberState::new(unsafe { Region::nested(region, region.env()) });
+        let (stack_size, last_stack) = Default::default();
+        let state = ScopeState { root, region, fibers: Owned::new(), stack_size, last_stack };
+        let scope = Scope { state, _invariant: PhantomData };
         let state = &scope.state;
         state.open(&state.root);
         // SAFETY: the root's region is new, and no fiber is left to switch back to it afterwards.
@@ -157,8 +152,10 @@ impl<'scope> Scope<'scope, '_> {
 
     /// Names a fiber whose body comes later, from [`Fiber::define`], so that fibers can refer to each other.
     pub fn declare(&'scope self) -> Fiber<'scope> {
-        // SAFETY: the scope's region outlives its fibers, which stay in their boxes until the scope is dropped.
-        let fiber = unsafe { self.state.fibers.push(FiberState::new(&*self.state.region)).as_ref() };
+        let ScopeState { region, fibers, .. } = &self.state;
+        // SAFETY: the scope's region outlives the new one, which is ended when its code returns. The list keeps the
+        // fiber in place until the scope is dropped.
+        let fiber = unsafe { fibers.push(FiberState::new(Region::nested(region, region.env()))).as_ref() };
         // SAFETY: the region is new. With no handlers, no `perform` can leave the fiber.
         unsafe { fiber.region.set_handlers(ptr::null()) };
         fiber.region.mark_switching();
@@ -190,21 +187,22 @@ impl<'scope> Fiber<'scope> {
     pub fn define(self, body: impl FnOnce() + 'scope) {
         let Fiber { scope, fiber, .. } = self;
         assert!(fiber.status.get() == Status::Declared, "this fiber already has a body");
-        let stack = scope.fibers.take_stack(scope.stack_size.get());
-        // SAFETY: the scope runs or drops every body before `'scope` ends. The stack is unused, and the fiber's own
-        // until `run` gives it back; `run` catches all that the body throws.
+        drop(scope.last_stack.take());
+        let (loan, stack) = Loan::take(scope.stack_size.get());
+        fiber.stack.set(loan);
+        // SAFETY: the scope runs or drops every body before `'scope` ends. The stack is unused, and its loan lasts
+        // until the fiber has left it; `run` catches all that the body throws.
         unsafe {
             fiber.body.set(Some(std::mem::transmute::<Body<'scope>, Body<'static>>(Box::new(body))));
-            fiber.context.replace(raw::prepare(*stack.bounds(), move || scope.run(fiber)));
+            fiber.context.replace(raw::prepare(stack, move || scope.run(fiber, &stack)));
         }
-        fiber.stack.set(Some(stack));
         scope.open(fiber);
     }
 
     /// Suspends the caller and runs this fiber. Returns when something switches back; at once if this is the caller.
     ///
     /// Once the scope has begun to end, this unwinds the calling fiber, or returns at once if that is already
-    /// unwinding.
+    /// unwinding. Otherwise it is no cancellation point, and waits only where the other fibers do.
     ///
     /// # Panics
     /// If the fiber has finished or has no body, if the caller is not in the task that opened the scope, or if the
@@ -222,7 +220,7 @@ impl<'scope> Fiber<'scope> {
         // live fiber is the running one, or is suspended on this thread.
         let word = unsafe {
             context::set_current(&fiber.region);
-            FiberState::of(current).context.switch(&raw const fiber.context, RESUME)
+            (*FiberState::of(current)).context.switch(&raw const fiber.context, RESUME)
         };
         if word != RESUME {
             scope.throw_if_due();
@@ -251,20 +249,7 @@ impl<'scope> Fiber<'scope> {
     }
 }
 
-impl ScopeState {
-    /// # Safety
-    /// The region outlives the scope, which does not move once it has been used.
-    unsafe fn new(region: &Region) -> ScopeState {
-        // SAFETY: the region outlives the root, which does not move either.
-        let root = unsafe { FiberState::new(region) };
-        ScopeState { root, region, fibers: Owned::new(), stack_size: Cell::new(StackSize::default()) }
-    }
-
-    fn region(&self) -> &Region {
-        // SAFETY: the region outlives the scope.
-        unsafe { &*self.region }
-    }
-
+impl ScopeState<'_> {
     fn open(&self, fiber: &FiberState) {
         ptr::from_ref(fiber).expose_provenance();
         fiber.status.set(Status::Live);
@@ -273,10 +258,10 @@ impl ScopeState {
 
     /// The fiber that the caller is in. `None` in another task, or in a side of a `join`.
     fn running(&self) -> Option<&FiberState> {
-        let strand = self.region().strand_root();
+        let strand = self.region.strand_root();
         let find = |region: &Region| match region.is_inside_strand(strand) {
-            // SAFETY: the region's parent is this scope's.
-            true if region.is_child_of(self.region) => Break(Some(unsafe { FiberState::of(region) })),
+            // SAFETY: only this scope's fibers have such regions.
+            true if region.is_child_of(self.region) => Break(Some(unsafe { &*FiberState::of(region) })),
             true => Continue(()),
             false => Break(None),
         };
@@ -284,25 +269,22 @@ impl ScopeState {
     }
 
     /// The whole life of a fiber, on its own stack.
-    fn run(&self, fiber: &FiberState) -> *const Context {
-        let stack = fiber.stack.take().expect("a live fiber has a stack");
+    fn run(&self, fiber: &FiberState, stack: &StackBounds) -> *const Context {
         let body = fiber.body.take().expect("a fiber starts once");
-        let env = Env { stack: Some(stack.bounds()), panics_outside: 0, ..*self.region().env() };
+        let env = Env { stack: Some(stack), panics_outside: 0, ..*self.region.env() };
         // SAFETY: nothing is below the region yet, and it ends before `env` does.
         unsafe { fiber.region.set_env(&env) };
-        match unwind::catch(body) {
-            Err(payload) if !cancel::stops_at(&payload, &fiber.region, self.region()) => {
-                self.fibers.report_panic(payload)
-            }
-            _ => {}
+        let thrown = unwind::catch(body).err();
+        if let Some(panic) = thrown.filter(|payload| !cancel::stops_at(payload, &fiber.region, self.region)) {
+            self.fibers.report_panic(panic);
         }
         fiber.status.set(Status::Finished);
         fiber.open_under.set(CLOSED);
+        self.last_stack.set(fiber.stack.take());
         // SAFETY: the fiber has ended, and leaves its stack for the root's as soon as this returns.
         unsafe {
             context::set_current(&self.root.region);
             fiber.region.end();
-            self.fibers.put_stack(stack);
         }
         &self.root.context
     }
@@ -315,7 +297,7 @@ impl ScopeState {
         let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(Region::is_cleanup);
         let Some(running) = self.running().filter(may_throw) else { return };
         match (ptr::eq(running, &self.root), self.fibers.is_closing()) {
-            (true, false) => self.fibers.take_panic().map_or((), |payload| unwind::resume(payload)),
+            (true, false) => self.fibers.panic.take().map_or((), |payload| unwind::resume(payload)),
             (false, true) => cancel::throw_to(Id::of(&running.region)),
             _ => {}
         }
@@ -328,16 +310,14 @@ impl ScopeState {
             fiber.open_under.set(CLOSED);
             false
         });
-        self.fibers.close(result, |fiber| {
-            let is_live = fiber.status.get() == Status::Live;
-            if is_live {
-                self.end(fiber);
-            }
-            is_live
-        })
+        self.fibers.close(result, |fiber| self.end(fiber))
     }
 
-    fn end(&self, fiber: &FiberState) {
+    /// Unwinds the fiber if it is live, and says whether it was.
+    fn end(&self, fiber: &FiberState) -> bool {
+        if fiber.status.get() != Status::Live {
+            return false;
+        }
         match fiber.body.take() {
             // Never started: its stack is the place to drop it, like any other.
             Some(body) => fiber.body.set(Some(Box::new(move || cancel::shield(|| drop(body))))),
@@ -349,17 +329,9 @@ impl ScopeState {
         fiber.region.cancel();
         // SAFETY: the fiber is live, and suspended because the scope's own code is running.
         unsafe { self.root.switch(fiber) };
+        true
     }
 }
 
-impl fmt::Debug for Scope<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("fibers", &self.state.fibers.len()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Fiber<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fiber").field("state", &self.fiber.status.get()).finish_non_exhaustive()
-    }
-}
+impl_debug!([] Scope<'_, '_>, |scope| { fibers: scope.state.fibers.len() } ..);
+impl_debug!([] Fiber<'_>, |handle| { state: handle.fiber.status.get() } ..);

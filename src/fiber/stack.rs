@@ -4,8 +4,7 @@ use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sys;
-use crate::sys::StackBounds;
+use crate::sys::{self, StackBounds};
 
 /// One page is not enough: a C function with a large frame and no stack probes would step over it.
 const GUARD: usize = 64 * 1024;
@@ -67,7 +66,7 @@ impl Default for StackSize {
 
 /// The sole right to use one stack of a pool. It must go back to that pool.
 #[must_use]
-pub(crate) struct Stack(StackBounds);
+pub(crate) struct Stack(pub(super) StackBounds);
 
 impl Stack {
     /// The stack in the `size.stride()` bytes from `start`.

@@ -2,7 +2,6 @@
 //!
 //! The other threads have vanished in the midst of whatever they were doing, perhaps with a lock held.
 
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
@@ -27,26 +26,22 @@ pub(crate) fn watch() {
 
 /// Has each later child call `handler` before its `fork` returns, after the handlers of earlier calls. It must neither
 /// allocate nor wait for a lock.
+#[cfg_attr(not(unix), expect(unused_variables))]
 pub(crate) fn call_in_children(handler: extern "C" fn()) {
-    #[cfg(unix)]
     // SAFETY: the handler is a safe function. The call fails only for want of memory.
-    unsafe {
-        libc::pthread_atfork(None, None, Some(handler));
-    }
-    #[cfg(not(unix))]
-    let _ = handler;
+    #[cfg(unix)]
+    let _ = unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
 /// A static that is made on first use, and made afresh in a child. The parent's is leaked there.
 pub(crate) struct PerProcess<T> {
     current: AtomicPtr<(u32, T)>,
     make: fn() -> T,
-    _shares: PhantomData<T>,
 }
 
 impl<T: Send + Sync> PerProcess<T> {
     pub(crate) const fn new(make: fn() -> T) -> PerProcess<T> {
-        PerProcess { current: AtomicPtr::new(ptr::null_mut()), make, _shares: PhantomData }
+        PerProcess { current: AtomicPtr::new(ptr::null_mut()), make }
     }
 
     #[inline]

@@ -16,10 +16,10 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
-use std::{io, mem, panic, ptr, thread};
+use std::{io, mem, panic, thread};
 
 use super::fork::PerProcess;
-use super::{Context, Mapping, STACK_HEADER, StackBounds, check_shadow_stack, guard_stack, stay_loaded};
+use super::{Context, Mapping, StackBounds, check_shadow_stack, guard_stack, prepare, stay_loaded};
 use crate::base::{Defer, IgnorePoison, fatal};
 
 const MAY_WORK: bool = cfg!(all(panic = "unwind", not(target_env = "msvc")));
@@ -39,11 +39,9 @@ const START_LIMIT: Duration = Duration::from_secs(2);
 
 static BANK: PerProcess<Bank> = PerProcess::new(Bank::default);
 
-thread_local! {
-    /// How many of this thread's calls of [`hide`] have failed and are not over. Meanwhile its count is not that of the
-    /// running stack alone, so no other stack may take it.
-    static NOT_HIDDEN: Cell<usize> = const { Cell::new(0) };
-}
+// How many of this thread's calls of `hide` have failed and are not over. Meanwhile its count is not that of the
+// running stack alone, so no other stack may take it.
+thread_local!(static NOT_HIDDEN: Cell<usize> = const { Cell::new(0) });
 
 /// The panics that have been taken off the calling thread. Dropping this puts them back.
 pub(crate) struct Hidden {
@@ -109,10 +107,11 @@ struct Bank {
 }
 
 #[derive(Default)]
-#[allow(clippy::vec_box, reason = "a token that has been thrown must not move")]
 struct Stock {
-    thrown: Vec<Box<Token>>,
-    finished: Vec<Box<Token>>,
+    /// A ring, which is made once and never moves. From the `oldest` on, so many are `thrown`, and the rest are not.
+    tokens: Vec<Token>,
+    oldest: usize,
+    thrown: usize,
     helper: Helper,
     /// Whether a token has been wanted since the helper last looked.
     is_in_demand: bool,
@@ -150,7 +149,7 @@ impl Bank {
         stock.users += 1;
         let mut count = 0;
         while thread::panicking() {
-            stock = self.demand(stock, |stock| &stock.thrown);
+            stock = self.demand(stock, |thrown| thrown > 0);
             stock.finish_one();
             count += 1;
         }
@@ -164,24 +163,20 @@ impl Bank {
             fatal(format_args!("a process that was forked while a panic was unwinding cannot go on: {error}"));
         }
         for _ in 0..count {
-            stock = self.demand(stock, |stock| &stock.finished);
+            stock = self.demand(stock, |thrown| thrown < TOKENS);
             stock.throw_one();
         }
         stock.remove_user();
     }
 
-    /// Waits until there is a token of the `kind`.
-    fn demand<'a>(
-        &self,
-        mut stock: MutexGuard<'a, Stock>,
-        kind: fn(&Stock) -> &Vec<Box<Token>>,
-    ) -> MutexGuard<'a, Stock> {
+    /// Waits until the number of thrown tokens `will_do`.
+    fn demand<'a>(&self, mut stock: MutexGuard<'a, Stock>, will_do: fn(usize) -> bool) -> MutexGuard<'a, Stock> {
         loop {
             stock.is_in_demand = true;
-            if stock.helper == Helper::Asleep || kind(&stock).is_empty() {
+            if stock.helper == Helper::Asleep || !will_do(stock.thrown) {
                 self.is_needed.notify_one();
             }
-            if !kind(&stock).is_empty() {
+            if will_do(stock.thrown) {
                 return stock;
             }
             stock = self.is_restocked.wait(stock).ignore_poison();
@@ -190,8 +185,8 @@ impl Bank {
 
     fn start_helper(&'static self, stock: &mut Stock) -> io::Result<()> {
         if stock.helper == Helper::Absent {
-            if stock.finished.is_empty() && stock.thrown.is_empty() {
-                stock.finished = Token::make_all()?;
+            if stock.tokens.is_empty() {
+                stock.make_tokens()?;
             }
             stay_loaded();
             thread::Builder::new().name("marline-unwind".into()).stack_size(STACK).spawn(|| self.help())?;
@@ -210,11 +205,8 @@ impl Bank {
         }
         loop {
             let wanted = if mem::take(&mut stock.is_in_demand) { TOKENS / 2 } else { 0 };
-            while stock.thrown.len() < wanted {
-                stock.throw_one();
-            }
-            while stock.thrown.len() > wanted {
-                stock.finish_one();
+            while stock.thrown != wanted {
+                if stock.thrown < wanted { stock.throw_one() } else { stock.finish_one() }
             }
             self.is_restocked.notify_all();
             stock.helper = if wanted == 0 { Helper::Asleep } else { Helper::Awake };
@@ -239,18 +231,51 @@ impl Stock {
         self.users = self.users.saturating_sub(1);
     }
 
-    fn throw_one(&mut self) {
-        let token = self.finished.pop().expect("a finished token is in stock");
-        // SAFETY: the token is finished or new, and stays in its box.
-        unsafe { token.throw() };
-        self.thrown.push(token);
+    /// Their memory is never freed.
+    fn make_tokens(&mut self) -> io::Result<()> {
+        let mapping = Mapping::new(TOKENS * (GUARD + STACK))?;
+        let make = |index| {
+            let guard = mapping.start() + index * (GUARD + STACK);
+            let stack = StackBounds { guard, limit: guard + GUARD, top: guard + GUARD + STACK, size: STACK };
+            // SAFETY: the stack is a new part of the mapping.
+            unsafe { guard_stack(&stack) }.map(|()| Token { stack, own: Context::default(), user: Context::default() })
+        };
+        self.tokens = (0..TOKENS).map(make).collect::<io::Result<_>>()?;
+        mem::forget(mapping);
+        Ok(())
     }
 
+    fn throw_one(&mut self) {
+        #[inline(never)]
+        fn throw() {
+            panic::resume_unwind(Box::new(()))
+        }
+        #[inline(never)]
+        fn pause(token: &Token) {
+            // SAFETY: this runs on the token's stack, so the thrower is suspended in `user`.
+            unsafe { token.own.switch(&token.user, 0) };
+        }
+        assert!(self.thrown < TOKENS, "a finished token is in stock");
+        let token = &self.tokens[(self.oldest + self.thrown) % TOKENS];
+        let life = move || {
+            drop(panic::catch_unwind(panic::AssertUnwindSafe(|| {
+                let _between_throw_and_catch = Defer(|| pause(token));
+                throw();
+            })));
+            &raw const token.user
+        };
+        // SAFETY: the token is not thrown, so its stack is unused. At the end of its life a finisher is in `user`.
+        unsafe { token.user.switch(&prepare(token.stack, life), 0) };
+        self.thrown += 1;
+    }
+
+    /// Finishes the token that was thrown first.
     fn finish_one(&mut self) {
-        let token = self.thrown.pop().expect("a thrown token is in stock");
-        // SAFETY: the token is thrown.
-        unsafe { token.finish() };
-        self.finished.push(token);
+        self.thrown = self.thrown.checked_sub(1).expect("a thrown token is in stock");
+        let token = &self.tokens[self.oldest];
+        // SAFETY: the token is suspended between its throw and its catch, where any thread may resume it.
+        unsafe { token.user.switch(&token.own, 0) };
+        self.oldest = (self.oldest + 1) % TOKENS;
     }
 
     /// Whether throws add up, and a catch takes one off the thread that makes it. The caller is not panicking.
@@ -259,7 +284,7 @@ impl Stock {
         self.throw_one();
         let swap_a_token = || {
             self.throw_one();
-            self.thrown.rotate_right(1);
+
             self.finish_one();
             !thread::panicking()
         };
@@ -286,63 +311,6 @@ struct Token {
 // SAFETY: a thrown token's stack holds only the frames of this file and the exception, which is on the heap. None of
 // those frames keeps the address of a thread-local over the switch, since the throw and the switch are out of line.
 unsafe impl Send for Token {}
-
-impl Token {
-    /// Their memory is never freed.
-    #[allow(clippy::vec_box, reason = "a token that has been thrown must not move")]
-    fn make_all() -> io::Result<Vec<Box<Token>>> {
-        let mapping = Mapping::new(TOKENS * (GUARD + STACK))?;
-        let make = |index| {
-            let guard = mapping.start() + index * (GUARD + STACK);
-            let stack = StackBounds { guard, limit: guard + GUARD, top: guard + GUARD + STACK, size: STACK };
-            // SAFETY: the stack is a new part of the mapping.
-            unsafe { guard_stack(&stack) }?;
-            Ok(Box::new(Token { stack, own: Context::default(), user: Context::default() }))
-        };
-        let tokens = (0..TOKENS).map(make).collect::<io::Result<_>>()?;
-        mem::forget(mapping);
-        Ok(tokens)
-    }
-
-    /// # Safety
-    /// The token is not thrown, and does not move until it has been finished.
-    unsafe fn throw(&self) {
-        let start = ((self.stack.top - STACK_HEADER - size_of::<&Token>()) & !15) as *mut u8;
-        // SAFETY: `start` is aligned and inside the unused stack, with room for a pointer above it.
-        unsafe {
-            start.cast::<*const Token>().write(self);
-            let new = Context::new(&self.stack, start, Token::run);
-            self.user.switch(&raw const new, 0);
-        }
-    }
-
-    /// # Safety
-    /// The token is thrown.
-    unsafe fn finish(&self) {
-        // SAFETY: the token is suspended in `pause`, which any thread may resume.
-        unsafe { self.user.switch(&raw const self.own, 0) };
-    }
-
-    unsafe extern "C" fn run(start: *mut u8) -> ! {
-        #[inline(never)]
-        fn throw() {
-            panic::resume_unwind(Box::new(()))
-        }
-        #[inline(never)]
-        fn pause(token: &Token) {
-            // SAFETY: the thrower is suspended in `user`.
-            unsafe { token.own.switch(&raw const token.user, 0) };
-        }
-        // SAFETY: `Token::throw` has put the token here, and it stays until it has been finished.
-        let token = unsafe { &*start.cast::<*const Token>().read() };
-        drop(panic::catch_unwind(panic::AssertUnwindSafe(|| {
-            let _between_throw_and_catch = Defer(|| pause(token));
-            throw();
-        })));
-        // SAFETY: the finisher is suspended in `user`, and nothing on this stack is needed any more.
-        unsafe { Context::exit(ptr::from_ref(&token.user)) }
-    }
-}
 
 #[cfg(all(test, panic = "unwind", not(target_env = "msvc")))]
 mod tests {

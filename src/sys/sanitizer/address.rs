@@ -5,59 +5,35 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use crate::sys::StackBounds;
-use crate::sys::switch::Entry;
-
 unsafe extern "C" {
     fn __sanitizer_start_switch_fiber(save_fake_stack: *mut *mut c_void, bottom: usize, size: usize);
     fn __sanitizer_finish_switch_fiber(fake_stack: *mut c_void, old_bottom: *mut usize, old_size: *mut usize);
     fn __asan_unpoison_memory_region(start: usize, size: usize);
     fn __asan_get_current_fake_stack() -> *mut c_void;
-    fn __asan_addr_is_in_fake_stack(
-        fake_stack: *mut c_void,
-        at: *const u8,
-        start: *mut usize,
-        end: *mut usize,
-    ) -> usize;
+    fn __asan_addr_is_in_fake_stack(stack: *mut c_void, at: *const u8, start: *mut usize, end: *mut usize) -> usize;
 }
 
 /// More than the frames that are left on a stack when it exits: its entry, with whatever has been inlined there.
 const LAST_FRAMES: usize = 64 * 1024;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Notes {
     bottom: usize,
     size: usize,
     fake_stack: *mut c_void,
-    entry: Option<Entry>,
 }
 
-#[derive(Clone, Copy)]
 struct Passage {
     from: *mut Notes,
     to: *const Notes,
     for_good: bool,
 }
 
-thread_local! {
-    static PASSAGE: Cell<Passage> = const { Cell::new(Passage { from: ptr::null_mut(), to: ptr::null(), for_good: false }) };
-}
+// The switch that is under way. There is none when a stack switches to itself.
+thread_local!(static PASSAGE: Cell<Option<Passage>> = const { Cell::new(None) });
 
-impl Notes {
-    /// The notes for a new stack, and the function to start it with.
-    pub(crate) fn new(stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
-        let size = stack.top - stack.limit;
-        (Notes { bottom: stack.limit, size, fake_stack: ptr::null_mut(), entry: Some(entry) }, begin)
-    }
-}
-
-unsafe extern "C" fn begin(start: *mut u8) -> ! {
-    // SAFETY: a switch to a new context has just been made, and its notes have not been touched since.
-    unsafe {
-        let entry = (*PASSAGE.get().to).entry.expect("a new context has an entry");
-        arrive();
-        entry(start)
-    }
+pub(crate) fn notes_for(stack: &crate::sys::StackBounds) -> Notes {
+    Notes { bottom: stack.limit, size: stack.top - stack.limit, fake_stack: ptr::null_mut() }
 }
 
 /// # Safety
@@ -65,7 +41,7 @@ unsafe extern "C" fn begin(start: *mut u8) -> ! {
 #[inline(always)]
 pub(crate) unsafe fn leave(from: *mut Notes, to: *const Notes, for_good: bool) {
     if !ptr::eq(from, to) {
-        PASSAGE.set(Passage { from, to, for_good });
+        PASSAGE.set(Some(Passage { from, to, for_good }));
         // SAFETY: the caller's contract.
         unsafe { __sanitizer_start_switch_fiber(&raw mut (*from).fake_stack, (*to).bottom, (*to).size) };
     }
@@ -75,12 +51,7 @@ pub(crate) unsafe fn leave(from: *mut Notes, to: *const Notes, for_good: bool) {
 /// This follows a [`leave`] and its switch.
 #[inline(never)]
 pub(crate) unsafe fn arrive() {
-    let Passage { from, to, for_good } = PASSAGE.get();
-    if from.is_null() {
-        // The stack switched to itself.
-        return;
-    }
-    PASSAGE.set(Passage { from: ptr::null_mut(), to, for_good });
+    let Some(Passage { from, to, for_good }) = PASSAGE.take() else { return };
     // SAFETY: the caller's contract. The notes of a stack that has exited are not read once its fake stack has gone.
     unsafe {
         let fake_stack = if for_good { (*from).fake_stack } else { (*to).fake_stack };

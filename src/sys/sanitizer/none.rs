@@ -1,16 +1,11 @@
 //! An ordinary build, in which all this comes to nothing.
 
-use crate::sys::StackBounds;
-use crate::sys::switch::Entry;
-
 #[derive(Default)]
 pub(crate) struct Notes {}
 
-impl Notes {
-    #[inline(always)]
-    pub(crate) fn new(_stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
-        (Notes {}, entry)
-    }
+#[inline(always)]
+pub(crate) fn notes_for(_stack: &crate::sys::StackBounds) -> Notes {
+    Notes {}
 }
 
 #[inline(always)]

@@ -5,9 +5,6 @@ use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 use std::ptr;
 
-use crate::sys::StackBounds;
-use crate::sys::switch::Entry;
-
 unsafe extern "C" {
     fn __tsan_get_current_fiber() -> *mut c_void;
     fn __tsan_create_fiber(flags: c_uint) -> *mut c_void;
@@ -15,31 +12,13 @@ unsafe extern "C" {
     fn __tsan_destroy_fiber(fiber: *mut c_void);
 }
 
-#[derive(Default)]
-pub(crate) struct Notes {
-    /// Null until the stack starts, so that a context that is never resumed leaks nothing.
-    fiber: *mut c_void,
-    entry: Option<Entry>,
-}
+/// The sanitizer's fiber. It is null until the stack starts, so that a context that is never resumed leaks nothing.
+pub(crate) type Notes = *mut c_void;
 
-thread_local! {
-    static STARTING: Cell<Option<Entry>> = const { Cell::new(None) };
-    static EXITED: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) };
-}
+thread_local!(static EXITED: Cell<Notes> = const { Cell::new(ptr::null_mut()) });
 
-impl Notes {
-    /// The notes for a new stack, and the function to start it with.
-    pub(crate) fn new(_stack: &StackBounds, entry: Entry) -> (Notes, Entry) {
-        (Notes { fiber: ptr::null_mut(), entry: Some(entry) }, begin)
-    }
-}
-
-unsafe extern "C" fn begin(start: *mut u8) -> ! {
-    // SAFETY: a switch to a new context has just been made.
-    unsafe {
-        arrive();
-        STARTING.take().expect("a new context has an entry")(start)
-    }
+pub(crate) fn notes_for(_stack: &crate::sys::StackBounds) -> Notes {
+    ptr::null_mut()
 }
 
 /// # Safety
@@ -48,16 +27,11 @@ unsafe extern "C" fn begin(start: *mut u8) -> ! {
 pub(crate) unsafe fn leave(from: *mut Notes, to: *const Notes, for_good: bool) {
     // SAFETY: the caller's contract.
     unsafe {
-        (*from).fiber = __tsan_get_current_fiber();
+        *from = __tsan_get_current_fiber();
         if for_good {
-            EXITED.set((*from).fiber);
+            EXITED.set(*from);
         }
-        let mut fiber = (*to).fiber;
-        if fiber.is_null() {
-            STARTING.set((*to).entry);
-            fiber = __tsan_create_fiber(0);
-        }
-        __tsan_switch_to_fiber(fiber, 0);
+        __tsan_switch_to_fiber(if (*to).is_null() { __tsan_create_fiber(0) } else { *to }, 0);
     }
 }
 

@@ -3,7 +3,7 @@
 //! Boost keeps a suspended stack's registers on that stack, and tells the stack that is resumed where they are. So it
 //! is the resumed stack that fills in the other's [`Registers`].
 
-use std::hint::black_box;
+use std::cell::Cell;
 use std::ptr;
 
 use ::context::stack::Stack;
@@ -26,11 +26,12 @@ struct Handover {
     word: usize,
 }
 
+/// Boost does not say where a suspended stack ends.
+pub(super) fn lowest_used_address(_: &Cell<Registers>) -> Option<usize> {
+    None
+}
+
 impl Registers {
-    /// Boost does not say where a suspended stack ends.
-    pub(super) fn lowest_used_address(&self) -> Option<usize> {
-        None
-    }
     #[inline]
     pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         // SAFETY: the stack is unused from `start` down.
@@ -44,7 +45,7 @@ extern "C" fn fiber_entry(transfer: Transfer) -> ! {
     #[repr(align(32))]
     struct Realign(#[expect(dead_code)] u8);
     let realign = Realign(0);
-    black_box(&realign);
+    std::hint::black_box(&realign);
     // SAFETY: only `switch` resumes a context, and one that starts here came from `Registers::new`.
     unsafe {
         let (entry, start) = (*arrive(transfer).load).first_call.unwrap_unchecked();

@@ -1,69 +1,76 @@
-//! Leaving one stack for another.
+//! Starting a closure on a stack, and leaving one stack for another.
 
-#[cfg_attr(switch = "x86_64_sysv", path = "x86_64_sysv.rs")]
-#[cfg_attr(switch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(switch = "riscv64", path = "riscv64.rs")]
-#[cfg_attr(switch = "x86_64_windows", path = "x86_64_windows.rs")]
+#[cfg_attr(any(switch = "x86_64_sysv", switch = "aarch64", switch = "riscv64"), path = "unix.rs")]
+#[cfg_attr(switch = "x86_64_windows", path = "windows.rs")]
 #[cfg_attr(switch = "boost", path = "boost.rs")]
 mod back_end;
-mod shadow_stack;
+pub(super) mod shadow_stack;
 
-use std::cell::UnsafeCell;
+use std::cell::Cell;
 
+use back_end::Registers;
 #[cfg(not(apx))]
 use back_end::switch;
-pub(crate) use shadow_stack::check_shadow_stack;
 
-use super::sanitizer::{self, Notes};
-use crate::sys::StackBounds;
+use super::os::STACK_HEADER;
+use super::{StackBounds, sanitizer};
 
 /// The first function on a new stack. Its argument is where the stack's frames begin.
-pub(crate) type Entry = unsafe extern "C" fn(*mut u8) -> !;
-
-/// Whether the compiler gives every function an unwind table. Unless a flag decides, it does so if panics unwind.
-#[allow(dead_code, reason = "only the back ends that amend a DWARF table ask")]
-const HAS_UNWIND_TABLES: bool =
-    cfg!(any(unwind_tables = "always", all(unwind_tables = "for_panics", panic = "unwind")));
+type Entry = unsafe extern "C" fn(*mut u8) -> !;
 
 /// Where a stack that is not running goes on.
 #[derive(Default)]
 pub(crate) struct Context {
-    registers: UnsafeCell<back_end::Registers>,
-    notes: UnsafeCell<Notes>,
+    registers: Cell<Registers>,
+    notes: Cell<sanitizer::Notes>,
+}
+
+/// A context that runs `body` on `stack`, and then leaves that stack for good, for the context that `body` returns.
+///
+/// # Safety
+/// The stack has its guard and is unused, and stays so until `body` has returned and been left. `body` sets the current
+/// region before it relies on one, does not unwind, and returns what [`Context::switch`] could go on at. It is leaked
+/// if the context is never resumed.
+#[inline(always)]
+pub(crate) unsafe fn prepare<F: FnOnce() -> *const Context>(stack: StackBounds, body: F) -> Context {
+    const { assert!(size_of::<F>() <= 256 && align_of::<F>() <= 16) };
+    // The first frames of neighbours differ by cache lines, or their busy ends would share cache sets.
+    let colour = ((stack.top >> 12) as u32).wrapping_mul(0x9E37_79B9) >> 28;
+    let start = ((stack.top - STACK_HEADER - colour as usize * 64 - size_of::<F>()) & !15) as *mut u8;
+    // SAFETY: `start` is aligned and inside the unused stack, with room for an `F` between it and the header.
+    let registers = unsafe {
+        start.cast::<F>().write(body);
+        Registers::new(&stack, start, enter::<F>)
+    };
+    Context { registers: Cell::new(registers), notes: Cell::new(sanitizer::notes_for(&stack)) }
+}
+
+unsafe extern "C" fn enter<F: FnOnce() -> *const Context>(body: *mut u8) -> ! {
+    // SAFETY: a switch has just come here, to where `prepare` put an `F`. Nothing on this stack is needed once that has
+    // returned, and nobody knows the context that is then saved, so nobody resumes it.
+    unsafe {
+        sanitizer::arrive();
+        let (to, gone) = (&*body.cast::<F>().read()(), Context::default());
+        sanitizer::leave(gone.notes.as_ptr(), to.notes.as_ptr(), true);
+        switch(gone.registers.as_ptr(), to.registers.as_ptr(), Context::EXITED, true);
+        std::hint::unreachable_unchecked()
+    }
 }
 
 impl Context {
+    /// The word that a stack passes when it is left for good.
     pub(crate) const EXITED: usize = 1;
 
-    /// A context that calls `entry(start)` with the stack pointer just below `start`.
-    ///
-    /// # Safety
-    /// `start` is 16-byte aligned and inside `stack` below its header, and nothing below it is in use. The stack has
-    /// its guard, and any earlier context on it has left through [`Context::exit`].
     #[inline(always)]
-    pub(crate) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Context {
-        let (notes, entry) = Notes::new(stack, entry);
-        // SAFETY: the caller's contract.
-        let registers = unsafe { back_end::Registers::new(stack, start, entry) };
-        Context { registers: UnsafeCell::new(registers), notes: UnsafeCell::new(notes) }
-    }
-
-    /// # Safety
-    /// No stack is suspended in this context.
-    #[inline(always)]
-    pub(crate) unsafe fn replace(&self, new: Context) {
-        // SAFETY: a context is not shared between threads, and no reference into it outlives a call.
-        unsafe {
-            self.registers.get().write(new.registers.into_inner());
-            self.notes.get().write(new.notes.into_inner());
-        }
+    pub(crate) fn replace(&self, new: Context) {
+        self.registers.set(new.registers.into_inner());
+        self.notes.set(new.notes.into_inner());
     }
 
     /// The lowest address that the stack suspended here still needs. `None` if this back end cannot tell, or if the
     /// pages below it must stay.
     pub(crate) fn lowest_used_address(&self) -> Option<usize> {
-        // SAFETY: a context is not shared between threads, and no reference into it outlives a call.
-        unsafe { &*self.registers.get() }.lowest_used_address()
+        back_end::lowest_used_address(&self.registers)
     }
 
     /// Saves the running stack here and goes on at `to`. Returns when something switches back, with the `word`
@@ -74,31 +81,10 @@ impl Context {
     /// on another thread if none of its frames relies on its thread.
     #[inline(always)]
     pub(crate) unsafe fn switch(&self, to: *const Context, word: usize) -> usize {
-        // SAFETY: the caller's contract.
-        unsafe { self.pass(to, word, false) }
-    }
-
-    /// Leaves the running stack for good, passing [`Context::EXITED`].
-    ///
-    /// # Safety
-    /// As for [`Context::switch`]; and nothing on the running stack is still needed.
-    #[inline(always)]
-    pub(crate) unsafe fn exit(to: *const Context) -> ! {
-        // SAFETY: the caller's contract; nobody else knows the context that is saved, so nobody resumes it.
-        unsafe {
-            Context::default().pass(to, Context::EXITED, true);
-            std::hint::unreachable_unchecked()
-        }
-    }
-
-    /// # Safety
-    /// As for [`Context::switch`].
-    #[inline(always)]
-    unsafe fn pass(&self, to: *const Context, word: usize, for_good: bool) -> usize {
         // SAFETY: the caller's contract; both contexts last at least until the other stack is running.
         unsafe {
-            sanitizer::leave(self.notes.get(), (*to).notes.get(), for_good);
-            let word = switch(self.registers.get(), (*to).registers.get(), word, for_good);
+            sanitizer::leave(self.notes.as_ptr(), (*to).notes.as_ptr(), false);
+            let word = switch(self.registers.as_ptr(), (*to).registers.as_ptr(), word, false);
             sanitizer::arrive();
             word
         }
@@ -112,12 +98,7 @@ impl Context {
 /// As for [`Context::switch`].
 #[cfg(apx)]
 #[inline(never)]
-unsafe extern "sysv64" fn switch(
-    save: *mut back_end::Registers,
-    load: *const back_end::Registers,
-    word: usize,
-    for_good: bool,
-) -> usize {
+unsafe extern "sysv64" fn switch(save: *mut Registers, load: *const Registers, word: usize, for_good: bool) -> usize {
     // SAFETY: the caller's contract.
     unsafe { back_end::switch(save, load, word, for_good) }
 }

@@ -1,24 +1,59 @@
-//! The calls that are made through libc.
+//! The calls that are made through libc, and those that every Unix has.
 
-mod library;
-mod memory;
 #[cfg_attr(any(target_os = "linux", target_os = "android"), path = "linux/mod.rs")]
-#[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), path = "bsd/mod.rs")]
-mod os;
+#[cfg_attr(any(target_vendor = "apple", target_os = "freebsd"), path = "bsd.rs")]
+mod kernel;
 mod overflow;
-mod signal_stack;
-
-pub(super) use library::pin_own_library;
-pub(crate) use memory::{Mapping, STACK_HEADER, guard_stack, page_size};
-#[cfg(any(target_os = "linux", target_os = "android"))]
-pub(crate) use os::guard_in_bulk;
-use os::install_guard;
-pub(crate) use os::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, lower_thread_priority};
-pub(crate) use overflow::watch_for_overflow;
 
 /// Here the timeout of std's park is precise already.
-pub(crate) mod park {
-    pub(crate) use std::thread::{Thread, current, park, park_timeout};
+pub(crate) use std::thread as park;
+use std::{io, ptr};
+
+pub(crate) use kernel::{
+    DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, guard_in_bulk, guard_stack, lower_thread_priority,
+};
+pub(crate) use overflow::watch_for_overflow;
+
+/// The bytes at the top of a stack that are not for frames.
+pub(crate) const STACK_HEADER: usize = 0;
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Readable and writable memory that costs nothing until it is touched.
+pub(crate) struct Mapping {
+    start: usize,
+    len: usize,
+}
+
+impl Mapping {
+    pub(crate) fn new(len: usize) -> io::Result<Mapping> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new anonymous mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, kernel::MAP_FLAGS, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // A huge page would make every stack resident in full. A kernel without them refuses, which is as good. Other
+        // systems give one only to memory that asks for it or, as FreeBSD does, has used all of it.
+        // SAFETY: the advice changes no contents.
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let _ = unsafe { libc::madvise(start, len, libc::MADV_NOHUGEPAGE) };
+        Ok(Mapping { start: start as usize, len })
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.start
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping's own.
+        unsafe { libc::munmap(self.start as *mut _, self.len) };
+    }
 }
 
 /// How many threads can run at once, given the calling thread's cores and the quota of the process.
@@ -28,6 +63,11 @@ pub(crate) fn own_parallelism() -> usize {
 }
 
 /// Turns a libc status into a result.
-fn check(status: libc::c_int) -> std::io::Result<()> {
-    if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+fn check(status: libc::c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The same, for a call that returns the number of its error.
+fn check_number(code: libc::c_int) -> io::Result<()> {
+    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
 }

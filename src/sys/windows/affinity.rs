@@ -1,4 +1,4 @@
-//! The cores that the calling thread may run on.
+//! The cores that the calling thread may run on, and its priority there.
 //!
 //! A thread's mask lies in one processor group. Core `n` of group `g` has the number `64 * g + n`.
 
@@ -7,7 +7,7 @@ use std::{io, ptr};
 use windows_sys::Win32::System::SystemInformation::GROUP_AFFINITY;
 use windows_sys::Win32::System::Threading::{
     GetActiveProcessorCount, GetCurrentProcess, GetCurrentThread, GetProcessAffinityMask, GetProcessGroupAffinity,
-    GetThreadGroupAffinity, SetThreadGroupAffinity,
+    GetThreadGroupAffinity, SetThreadGroupAffinity, SetThreadPriority, THREAD_PRIORITY_LOWEST,
 };
 
 use super::check;
@@ -61,4 +61,10 @@ pub(crate) fn confine_to(cores: &[usize]) -> io::Result<()> {
     }
     // SAFETY: the pointer is to a local.
     check(unsafe { SetThreadGroupAffinity(GetCurrentThread(), &affinity, ptr::null_mut()) } != 0)
+}
+
+/// Lets the calling thread run only while no ordinary one wants the core.
+pub(crate) fn lower_thread_priority() -> io::Result<()> {
+    // SAFETY: the handle of the current thread is always valid.
+    check(unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_LOWEST) } != 0)
 }

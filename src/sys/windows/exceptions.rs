@@ -1,7 +1,7 @@
 //! The handlers that report a fiber's overflow, and treat any other fault on a fiber as it would be on a thread.
 
 use std::ffi::c_void;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::{io, ptr};
 
 use windows_sys::Win32::Foundation::EXCEPTION_STACK_OVERFLOW;
@@ -16,24 +16,24 @@ use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetCurrentThreadS
 
 use crate::sys::{OnFault, stay_loaded};
 
-static ON_FAULT: OnceLock<OnFault> = OnceLock::new();
+/// It holds `None` if the system has refused the handler.
+static ON_FAULT: OnceLock<Option<OnFault>> = OnceLock::new();
 
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
 pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
     stay_loaded();
-    ON_FAULT.get_or_init(|| on_fault);
     // It goes ahead of std's handler, which would blame the thread.
     // SAFETY: the handler has the signature that is called for.
-    static INSTALLED: LazyLock<bool> =
-        LazyLock::new(|| unsafe { !AddVectoredExceptionHandler(1, Some(on_exception)).is_null() });
-    if *INSTALLED { Ok(()) } else { Err(io::Error::other("cannot add a handler for stack overflows")) }
+    let install = || (!unsafe { AddVectoredExceptionHandler(1, Some(on_exception)) }.is_null()).then_some(on_fault);
+    let is_installed = ON_FAULT.get_or_init(install).is_some();
+    if is_installed { Ok(()) } else { Err(io::Error::other("cannot add a handler for stack overflows")) }
 }
 
 unsafe extern "system" fn on_exception(exception: *mut EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system passes a valid record, and the other pointers are to locals and to the text.
     unsafe {
         if (*(*exception).ExceptionRecord).ExceptionCode == EXCEPTION_STACK_OVERFLOW
-            && let Some(on_fault) = ON_FAULT.get()
+            && let Some(Some(on_fault)) = ON_FAULT.get()
         {
             // Only the running stack can overflow, and a fiber's begins with its guard.
             let (mut bottom, mut top) = (0, 0);

@@ -41,27 +41,18 @@ impl Parker {
 
     /// An event or a timer that is left over from an earlier call ends this one early, as any park may end.
     fn park(&self, timeout: Option<Duration>) {
-        if self.state.swap(PARKED, Acquire) != NOTIFIED && timeout.is_none_or(|timeout| self.set_timer(timeout)) {
-            let handles = [self.event.as_raw_handle(), self.timer.as_raw_handle()];
-            // SAFETY: both handles are open, and the count is no more than two.
-            unsafe { WaitForMultipleObjects(1 + u32::from(timeout.is_some()), handles.as_ptr(), 0, INFINITE) };
+        if self.state.swap(PARKED, Acquire) != NOTIFIED {
+            // The unit is 100 ns, and a negative time is relative to now.
+            let due = timeout.map(|timeout| -i64::try_from(timeout.as_nanos().div_ceil(100)).unwrap_or(i64::MAX));
+            let handles @ [_, timer] = [self.event.as_raw_handle(), self.timer.as_raw_handle()];
+            // SAFETY: both handles are open, the pointers are to locals, and the count is no more than two.
+            unsafe {
+                if due.is_none_or(|due| SetWaitableTimer(timer, &due, 0, None, ptr::null(), 0) != 0) {
+                    WaitForMultipleObjects(1 + u32::from(due.is_some()), handles.as_ptr(), 0, INFINITE);
+                }
+            }
         }
         self.state.swap(RUNNING, Acquire);
-    }
-
-    /// False if the system refuses.
-    fn set_timer(&self, timeout: Duration) -> bool {
-        // The unit is 100 ns, and a negative time is relative to now.
-        let due = -i64::try_from(timeout.as_nanos().div_ceil(100)).unwrap_or(i64::MAX);
-        // SAFETY: the handle is open, the pointer is to a local, and there is no callback.
-        unsafe { SetWaitableTimer(self.timer.as_raw_handle(), &due, 0, None, ptr::null(), 0) != 0 }
-    }
-
-    fn unpark(&self) {
-        if self.state.swap(NOTIFIED, Release) == PARKED {
-            // SAFETY: the handle is open.
-            unsafe { SetEvent(self.event.as_raw_handle()) };
-        }
     }
 }
 
@@ -76,7 +67,9 @@ pub(crate) enum Thread {
 impl Thread {
     pub(crate) fn unpark(&self) {
         match self {
-            Thread::Precise(parker) => parker.unpark(),
+            Thread::Precise(parker) if parker.state.swap(NOTIFIED, Release) != PARKED => {}
+            // SAFETY: the handle is open.
+            Thread::Precise(parker) => _ = unsafe { SetEvent(parker.event.as_raw_handle()) },
             Thread::Coarse(thread) => thread.unpark(),
         }
     }

@@ -1,8 +1,8 @@
-//! The cores that the calling thread may run on.
+//! The cores that the calling thread may run on, and its priority there.
 
 use std::io;
 
-use crate::sys::unix::check;
+use crate::sys::os::check;
 
 type Word = libc::c_ulong;
 const WORD_BITS: usize = Word::BITS as usize;
@@ -25,7 +25,9 @@ fn cores_of(thread: libc::pid_t) -> io::Result<Vec<usize>> {
     let mut mask: Mask = [0; _];
     // SAFETY: the kernel writes no more than the size given.
     check(unsafe { libc::sched_getaffinity(thread, size_of::<Mask>(), mask.as_mut_ptr().cast()) })?;
-    Ok((0..CORES).filter(|core| mask[core / WORD_BITS] >> (core % WORD_BITS) & 1 != 0).collect())
+    let in_use = (0..mask.len()).filter(|&word| mask[word] != 0);
+    let cores = in_use.flat_map(|word| word * WORD_BITS..(word + 1) * WORD_BITS);
+    Ok(cores.filter(|core| mask[core / WORD_BITS] >> (core % WORD_BITS) & 1 != 0).collect())
 }
 
 /// Runs the calling thread, for a moment, on each core that the process may use.
@@ -43,4 +45,11 @@ pub(crate) fn confine_to(cores: &[usize]) -> io::Result<()> {
     cores.iter().for_each(|core| mask[core / WORD_BITS] |= 1 << (core % WORD_BITS));
     // SAFETY: the kernel reads no more than the size given.
     check(unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) })
+}
+
+/// Makes the calling thread as nice as can be. In the idle class it could hold up the exit of its process for a second
+/// on a busy machine.
+pub(crate) fn lower_thread_priority() -> io::Result<()> {
+    // SAFETY: the call takes no pointers. On Linux, id 0 is the calling thread alone.
+    check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) })
 }

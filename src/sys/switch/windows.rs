@@ -1,10 +1,11 @@
 //! Binds `asm/x86_64_windows.s`.
 
 use std::arch::{asm, naked_asm};
+use std::cell::Cell;
 
 use super::Entry;
 use crate::sys::StackBounds;
-use crate::sys::windows::{OVERFLOW_ROOM, committed_limit, on_unhandled_exception};
+use crate::sys::os::{OVERFLOW_ROOM, committed_limit, on_unhandled_exception};
 
 #[derive(Default)]
 #[repr(C)]
@@ -22,29 +23,31 @@ pub(super) struct Registers {
     zero: usize,
 }
 
+/// The system grows a stack through a guard page below its committed part, so no page of that part may go.
+pub(super) fn lowest_used_address(_: &Cell<Registers>) -> Option<usize> {
+    None
+}
+
 impl Registers {
-    /// The system grows a stack through a guard page below its committed part, so no page of that part may go.
-    pub(super) fn lowest_used_address(&self) -> Option<usize> {
-        None
-    }
     #[inline(always)]
     pub(super) unsafe fn new(stack: &StackBounds, start: *mut u8, entry: Entry) -> Registers {
         let return_address = start.cast::<usize>().wrapping_sub(1);
-        // SAFETY: the stack is unused from `start` down, and is committed for some KiB below that.
-        unsafe { return_address.write(0) };
+        // SAFETY: the stack is ready for use, so its header is set, and it is committed for some KiB below `start`.
+        let stack_limit = unsafe {
+            return_address.write(0);
+            committed_limit(stack).read()
+        };
         Registers {
             sp: return_address as usize,
             ip: fiber_entry as *const () as usize,
-            rbp: 0,
             rbx: entry as usize,
             // The end of the list. Windows keeps none on this architecture, but Wine does.
             exception_list: usize::MAX,
             stack_base: stack.top,
-            // SAFETY: the stack is ready for use, so its header is committed and set.
-            stack_limit: unsafe { committed_limit(stack).read() },
+            stack_limit,
             deallocation_stack: stack.guard,
             guaranteed_stack_bytes: OVERFLOW_ROOM as u32,
-            zero: 0,
+            ..Registers::default()
         }
     }
 }
