@@ -37,7 +37,6 @@ impl Priority {
         PRIORITIES.into_iter().rev().find(|priority| priority.outranks(self))
     }
 
-    #[inline(always)]
     pub(crate) fn outranks(self, other: Priority) -> bool {
         (self as u8) < other as u8
     }
@@ -58,7 +57,6 @@ impl<T> PerPriority<T> {
 impl<T> std::ops::Index<Priority> for PerPriority<T> {
     type Output = T;
 
-    #[inline(always)]
     fn index(&self, priority: Priority) -> &T {
         &self.0[priority as usize]
     }

@@ -112,7 +112,6 @@ impl<T: Default> Default for SpinLock<T> {
 impl<T> Deref for SpinGuard<'_, T> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: the guard holds the lock.
         unsafe { &*self.value.get() }
@@ -120,7 +119,6 @@ impl<T> Deref for SpinGuard<'_, T> {
 }
 
 impl<T> DerefMut for SpinGuard<'_, T> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the lock.
         unsafe { &mut *self.value.get() }
@@ -128,7 +126,6 @@ impl<T> DerefMut for SpinGuard<'_, T> {
 }
 
 impl<T> Drop for SpinGuard<'_, T> {
-    #[inline(always)]
     fn drop(&mut self) {
         self.locked.store(false, Release);
     }

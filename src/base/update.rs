@@ -10,7 +10,6 @@ pub(crate) trait UpdateIf<T> {
 macro_rules! update_if {
     ($($atomic:ty: $t:ty),*) => {$(
         impl UpdateIf<$t> for $atomic {
-            #[inline(always)]
             #[allow(deprecated)]
             fn update_if(&self, set: Ordering, fetch: Ordering, change: impl FnMut($t) -> Option<$t>) -> Result<$t, $t> {
                 self.fetch_update(set, fetch, change)

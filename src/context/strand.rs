@@ -67,7 +67,6 @@ pub(crate) struct Local {
 }
 
 impl Locals {
-    #[inline]
     fn get(&self, key: Id) -> Option<Local> {
         // SAFETY: no other code runs while the reference lasts.
         unsafe { self.values.try_borrow_unguarded() }.ok()?.iter().find(|local| local.key == key).cloned()
@@ -104,7 +103,10 @@ pub(crate) fn local<T: Any>(key: Id, make: fn() -> T) -> Local {
         let made = Local { key, value: Rc::as_ptr(&made).cast(), _owner: made };
         // `make` may have used the same key.
         with_locals(|locals| {
-            locals.get(key).unwrap_or_else(|| locals.values.borrow_mut().push_mut(made.clone()).clone())
+            locals.get(key).unwrap_or_else(|| {
+                locals.values.borrow_mut().push(made.clone());
+                made
+            })
         })
     }
     let own = Region::with_locals(false, |locals| locals?.get(key));

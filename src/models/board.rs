@@ -28,7 +28,7 @@ impl Crew {
             assert_eq!(crew.input.get(), 1);
             crew.runs.fetch_add(1, Relaxed);
             // SAFETY: this place is counted once.
-            unsafe { Latch::count_down(&raw const crew.latch, 1) };
+            unsafe { Latch::count_down(&raw const crew.latch) };
         });
         Crew {
             job: Job { ops: &OPS, group: None },
@@ -59,7 +59,7 @@ fn help(board: &Board) {
 #[test]
 fn no_more_workers_come_than_there_are_places() {
     check_outcomes(3, [0, 1], || {
-        let (board, crew) = (Board::new(), Crew::new());
+        let (board, crew) = (Board::default(), Crew::new());
         race(|| crew.work(&board, 1), &[&|| help(&board), &|| help(&board)])
     });
 }
@@ -67,7 +67,7 @@ fn no_more_workers_come_than_there_are_places() {
 #[test]
 fn a_worker_runs_the_job_whose_place_it_has_taken() {
     check_outcomes(3, [0, 1], || {
-        let (board, crews) = (Board::new(), [Crew::new(), Crew::new()]);
+        let (board, crews) = (Board::default(), [Crew::new(), Crew::new()]);
         race(|| crews[0].work(&board, 2), &[&|| _ = crews[1].work(&board, 2), &|| help(&board)])
     });
 }

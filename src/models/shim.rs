@@ -66,6 +66,12 @@ pub(crate) mod atomic {
                 }
             }
 
+            impl$(<$t>)? Default for $name$(<$t>)? {
+                fn default() -> Self {
+                    Self::new(Default::default())
+                }
+            }
+
             impl$(<$t>)? std::ops::Deref for $name$(<$t>)? {
                 type Target = loom::sync::atomic::$name$(<$t>)?;
 

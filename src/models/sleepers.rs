@@ -22,7 +22,7 @@ struct Pool {
 
 impl Pool {
     fn new() -> Pool {
-        Pool { sleepers: Sleepers::new(), jobs: AtomicUsize::new(0), victims: None }
+        Pool { sleepers: Sleepers::default(), jobs: AtomicUsize::new(0), victims: None }
     }
 
     fn queue_job(&self) {
@@ -45,13 +45,12 @@ impl Pool {
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
     fn take_job(&self, load: u32, mut deadline: Option<Instant>) {
         let mailbox = Arc::new(Mailbox::new());
-        let slot = Arc::new(SleepSlot::new(Arc::clone(&mailbox)));
-        slot.set_load(load);
+        let slot = SleepSlot::new(Arc::clone(&mailbox));
         as_fiber(&mailbox, || {
             self.sleepers.start_search();
             while !self.try_take_job() {
                 self.victims.iter().for_each(|victims| victims.retain(|_| self.has_jobs()));
-                self.sleepers.sleep(&slot, deadline.take(), || self.is_visible() && self.has_jobs());
+                self.sleepers.sleep(&slot, load, deadline.take(), || self.is_visible() && self.has_jobs());
             }
             self.sleepers.stop_search(|| self.is_visible() && self.has_jobs());
         });

@@ -47,7 +47,6 @@ pub(crate) struct Sleepers {
 
 impl Sleepers {
     /// Sees to it that somebody will look at a job that has just been queued.
-    #[inline(always)]
     pub(crate) fn notify(&self) {
         self.notify_with(|| ());
     }
@@ -63,7 +62,6 @@ impl Sleepers {
         }
     }
 
-    #[inline(always)]
     fn nobody_is_looking(&self) -> bool {
         let counts = self.counts.load(Relaxed);
         counts != 0 && counts.is_multiple_of(SLEEPING)

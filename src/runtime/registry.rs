@@ -76,24 +76,20 @@ impl FiberEntry {
     ///
     /// # Safety
     /// Before `waiter` or `wait` ends, the owner calls `set_running` and then [`RegistryOwner::wait_for_readers`].
-    #[inline(always)]
     pub(super) unsafe fn set_parked(&self, waiter: &Waiter, wait: &Wait<'_>) {
         self.wait.store(ptr::from_ref(wait).cast_mut().cast(), Relaxed);
         self.waiter.store(ptr::from_ref(waiter).cast_mut(), Release);
     }
 
-    #[inline(always)]
     pub(super) fn set_running(&self) {
         self.waiter.store(ptr::null_mut(), Relaxed);
     }
 
-    #[inline(always)]
     pub(super) fn is_parked(&self) -> bool {
         !self.waiter.load(Relaxed).is_null()
     }
 
     /// A record that would go on top of those on this stack.
-    #[inline(always)]
     pub(super) fn new_record<'a>(&self, id: Id, task: Option<TaskPtr<'a>>, join: Option<Id>) -> TaskRecord<'a> {
         TaskRecord { id, outer: self.innermost.load(Relaxed), task, join }
     }
@@ -101,14 +97,12 @@ impl FiberEntry {
     /// # Safety
     /// The record has just been made for this entry. Before it or its task ends, the owner calls `pop_record` and then
     /// [`RegistryOwner::wait_for_readers`].
-    #[inline(always)]
     pub(super) unsafe fn push_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(ptr::from_ref(record).cast_mut().cast(), Release);
     }
 
     /// # Safety
     /// The record is this entry's innermost.
-    #[inline(always)]
     pub(super) unsafe fn pop_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(record.outer.cast_mut(), Release);
     }
@@ -204,7 +198,6 @@ impl RegistryOwner {
     }
 
     /// An identity for a record.
-    #[inline(always)]
     pub(super) fn new_id(&self) -> Id {
         self.last_id.set(self.last_id.get().wrapping_add(1));
         Id::numbered(self.last_id.get())

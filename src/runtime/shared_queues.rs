@@ -157,7 +157,6 @@ impl SharedQueues {
         }
     }
 
-    #[inline(always)]
     pub(super) fn uses_priorities(&self) -> bool {
         self.priority_use.load(Relaxed) != UNUSED
     }
@@ -184,7 +183,6 @@ impl SharedQueues {
     }
 
     /// The priorities that queued jobs may have, highest first.
-    #[inline(always)]
     pub(super) fn priorities(&self) -> impl Iterator<Item = Priority> + Clone + use<> {
         if self.uses_priorities() { PRIORITIES.iter() } else { [Priority::Normal].iter() }.copied()
     }
@@ -199,7 +197,6 @@ impl SharedQueues {
     }
 
     /// Whether a job of this priority is in the injector, or has been deferred.
-    #[inline]
     pub(super) fn has_unowned(&self, priority: Priority) -> bool {
         !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty())
     }

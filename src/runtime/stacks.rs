@@ -113,7 +113,6 @@ impl WorkerStacks {
     }
 
     /// The stack that has been reserved.
-    #[inline]
     pub(super) fn take(&self) -> Stack {
         self.in_use.update(|count| count + 1);
         self.cache.take(self.supply.size).expect("a stack was reserved")

@@ -100,7 +100,6 @@ impl TaskCount {
     }
 
     /// A hint that somebody is waiting for all tasks.
-    #[inline(always)]
     pub(super) fn is_awaited(&self) -> bool {
         self.waiters.load(Relaxed) != 0
     }

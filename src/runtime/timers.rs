@@ -50,7 +50,6 @@ impl Timers {
         }
     }
 
-    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.own.counters.timers.get() == 0
     }

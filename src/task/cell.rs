@@ -46,14 +46,12 @@ impl<F: FnOnce() -> T, T> TaskCell<F, T> {
     // SAFETY: the job is the start of such a cell, and the caller is a worker that gives up an entry for it.
     const JOB_OPS: JobOps = queued::job_ops(|job| unsafe { run::run(job.cast(), &Self::OPS) });
 
-    #[inline(always)]
     fn closure(this: NonNull<Header>) -> *mut F {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Unstarted<F>, closure)).cast()
     }
 }
 
 impl<T> Finished<T> {
-    #[inline(always)]
     pub(super) fn result(this: NonNull<Header>) -> *mut Result<T, JoinError> {
         this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Self, result)).cast()
     }

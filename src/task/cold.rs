@@ -47,7 +47,6 @@ impl ColdSlot {
 
     /// # Safety
     /// After the name has gone, the slot is only dropped, unless `get` was called in time.
-    #[inline(always)]
     pub(super) unsafe fn borrowing(name: &String) -> ColdSlot {
         ColdSlot(AtomicPtr::new(tagged(name)))
     }
@@ -56,7 +55,6 @@ impl ColdSlot {
     ///
     /// # Safety
     /// As for [`ColdSlot::borrowing`], for both names.
-    #[inline(always)]
     pub(super) unsafe fn rename(&self, name: &String) -> bool {
         let word = self.0.load(Relaxed);
         word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
@@ -76,7 +74,6 @@ impl ColdSlot {
         }
     }
 
-    #[inline(always)]
     pub(super) fn if_made(&self) -> Option<&ColdFields> {
         self.load().1
     }

@@ -44,14 +44,12 @@ impl<F: FnOnce() -> R, R> Side<F, R> {
 }
 
 impl<F, R> Side<F, R> {
-    #[inline(always)]
     pub(super) fn new(closure: F) -> Self {
         Side { closure: ManuallyDrop::new(UnsafeCell::new(closure)) }
     }
 
     /// # Safety
     /// The side holds its closure, which is not used again.
-    #[inline(always)]
     pub(super) unsafe fn take_closure(&self) -> F {
         // SAFETY: the caller's contract.
         unsafe { self.closure.get().read() }
@@ -59,7 +57,6 @@ impl<F, R> Side<F, R> {
 
     /// # Safety
     /// The side holds its result, which is not used again.
-    #[inline(always)]
     pub(super) unsafe fn take_result(&self) -> R {
         // SAFETY: the caller's contract.
         unsafe { self.result.get().read() }
@@ -120,7 +117,6 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
 
     /// # Safety
     /// `ops` is from [`Second::ops`]. The result stays where it is, inside `parent`, until its fork has been ended.
-    #[inline(always)]
     pub(super) unsafe fn new(ops: &'static ForkOps, parent: &Region, list: &ForkList, closure: B) -> Self {
         // SAFETY: the caller's contract.
         let header = unsafe { Header::new(ops, parent, Some(list), None) };
@@ -128,7 +124,6 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     }
 
     /// For [`run`], which makes the fork.
-    #[inline(always)]
     pub(super) fn unforked(closure: B) -> Self {
         Second { header: UnsafeCell::new(MaybeUninit::uninit()), side: Side::new(closure) }
     }
@@ -137,7 +132,6 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
 impl<B, R> Second<B, R> {
     /// # Safety
     /// This is from [`Second::new`].
-    #[inline(always)]
     pub(super) unsafe fn fork(&self) -> &Fork {
         // SAFETY: the header has been made, and its fork is changed only through its cells.
         unsafe { &(*self.header.get().cast::<Header>()).fork }

@@ -59,20 +59,17 @@ impl TaskInfo for Header {
 }
 
 impl Header {
-    #[inline(always)]
     pub(super) fn new(job: Job, state: TaskState, SpawnOptions { cold, vars, site, .. }: SpawnOptions) -> Header {
         Header { job, state, region: AtomicPtr::default(), cold, site, vars }
     }
 
     /// The header that `task` points to.
-    #[inline(always)]
     pub(super) fn of(task: TaskPtr<'_>) -> &Header {
         // SAFETY: a `TaskPtr` is only ever made from a header, which is valid for as long as the pointer is used.
         unsafe { task.as_ptr().cast().as_ref() }
     }
 
     /// Calls `f` with the task that the running code is part of.
-    #[inline(always)]
     pub(super) fn with_current<R>(f: impl FnOnce(Option<&Header>) -> R) -> R {
         context::with_current(|region| f(region.env().task.map(Header::of)))
     }
@@ -81,7 +78,6 @@ impl Header {
     ///
     /// # Safety
     /// The scope outlasts `'a`, as it does an unfinished child and a child's join handle.
-    #[inline(always)]
     pub(super) unsafe fn group<'a>(&self) -> Option<&'a TaskGroup<'a>> {
         // SAFETY: the scope outlasts `'a`.
         self.job.group.map(|group| unsafe { group.cast().as_ref() })
@@ -98,7 +94,6 @@ impl Header {
         self.region_id().filter(|_| !self.state.is_claimed())
     }
 
-    #[inline(always)]
     pub(super) fn set_home(&self, home: Option<Id>) {
         self.region.store(ptr::without_provenance_mut(Id::to_word(home)), Relaxed);
     }
@@ -110,7 +105,6 @@ impl Header {
 
     /// # Safety
     /// The caller has a reference, and gives it up.
-    #[inline(always)]
     pub(super) unsafe fn release(this: NonNull<Header>) {
         // SAFETY: the caller's reference lasts until it is counted off, and the last one owns the memory.
         unsafe { this.as_ref().state.release().then(|| Header::free(this)) };
@@ -131,7 +125,6 @@ impl Header {
     ///
     /// # Safety
     /// Called once, by the runner, and the region lasts until `finish` has succeeded.
-    #[inline(always)]
     pub(super) unsafe fn start(&self, region: &Region) -> bool {
         self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
         self.state.start()

@@ -46,7 +46,6 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Calls `f` with the calling task's value. `f` may wait.
-    #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
         let local = strand::local(Id::of(self), self.make);
         // SAFETY: only this function makes a value for this key, and it makes a `T`.

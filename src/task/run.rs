@@ -79,26 +79,22 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
 }
 
 impl<'a> Runner<'a> {
-    #[inline(always)]
     fn header(&self) -> &Header {
         // SAFETY: the runner's reference keeps the header.
         unsafe { self.task.as_ref() }
     }
 
-    #[inline(always)]
     fn group(&self) -> Option<&'a TaskGroup<'a>> {
         // SAFETY: a scope outlives a spawn into it, and waits until its child has been counted as finished.
         unsafe { self.header().group() }
     }
 
-    #[inline(always)]
     fn task_ptr(&self) -> TaskPtr<'_> {
         // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
         unsafe { TaskPtr::new(self.task) }
     }
 
     /// A task that has no `home` gets no further entry.
-    #[inline(always)]
     fn into_job(self, home: Option<Id>) -> JobRef {
         self.header().set_home(home);
         // SAFETY: the runner's reference goes with the job, and `submit` chooses the queue by the task's place.

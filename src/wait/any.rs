@@ -45,7 +45,6 @@ trait AnyQueue<T> {
 ///
 /// # Safety
 /// The wait is under way.
-#[inline]
 unsafe fn is_shut_out_by_caller(waiter: &Waiter) -> bool {
     // SAFETY: the caller's contract.
     context::is_isolated() && !waiter.is_remote() && unsafe { waiter.thread_state() } == ThreadState::Shut

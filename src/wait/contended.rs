@@ -145,7 +145,6 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     }
 
     /// The first waiter if its thread is as `wanted`, and otherwise the earliest of some other such thread.
-    #[inline(always)]
     fn earliest_where(&self, list: usize, wanted: impl Fn(ThreadState) -> bool) -> Option<&Entry<T>> {
         // SAFETY: the entry is in the list, so its wait is under way.
         let is_wanted = |entry: &&Entry<T>| wanted(unsafe { entry.waiter().thread_state() });

@@ -54,18 +54,15 @@ impl<T> Entry<T> {
 
     /// # Safety
     /// The entry is linked, or was when the lock that is still held was taken.
-    #[inline(always)]
     pub(super) unsafe fn waiter(&self) -> &Waiter {
         // SAFETY: a waiter outlives its linked entries, and takes the lock to unlink them.
         unsafe { &*self.waiter.get() }
     }
 
-    #[inline(always)]
     fn links(&self, ring: Ring) -> &Links<T> {
         &self.links[ring as usize]
     }
 
-    #[inline(always)]
     fn is_in(&self, ring: Ring) -> bool {
         !self.links(ring).next.get().is_null()
     }
@@ -138,13 +135,11 @@ impl<T> WaitList<T> {
         WaitList { first: ptr::null() }
     }
 
-    #[inline(always)]
     pub(super) fn first(&self) -> Option<&Entry<T>> {
         // SAFETY: linked entries are alive, and none is unlinked while the list is borrowed.
         unsafe { self.first.as_ref() }
     }
 
-    #[inline(always)]
     pub(super) fn has_several(&self) -> bool {
         self.first().is_some_and(|first| first.links(Ring::All).next.get() != self.first)
     }

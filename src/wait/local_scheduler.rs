@@ -49,7 +49,6 @@ impl LocalScheduler {
     }
 
     /// Notes that the thread is going to another fiber.
-    #[inline(always)]
     pub(crate) fn note_switch(&self) {
         self.calls_until_offer.set(CALLS_BEFORE_FIRST_LOOK);
     }
@@ -65,25 +64,21 @@ impl LocalScheduler {
         unsafe { ReadyQueue::set_current(scheduler.map(LocalScheduler::ready)) };
     }
 
-    #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
         // SAFETY: a scheduler stays while it is current, which it is until every wait under it has ended.
         f(unsafe { CURRENT.with(Cell::get).as_ref() })
     }
 
-    #[inline(always)]
     pub(crate) fn ready(&self) -> &ReadyQueue {
         &self.ready
     }
 
-    #[inline(always)]
     pub(crate) fn simulation(&self) -> Option<&Simulation> {
         self.simulation.as_deref()
     }
 
     /// # Safety
     /// The waiter was made for the ready queue of the current scheduler.
-    #[inline(always)]
     pub(super) unsafe fn suspend_current(waiter: &Waiter, wait: &Wait<'_>) {
         // SAFETY: there is a current scheduler, and the waiter is its own.
         unsafe { ((*CURRENT.with(Cell::get)).suspend)(waiter, wait) }
@@ -128,7 +123,6 @@ pub(crate) fn share_thread(timeout: Duration) {
 }
 
 /// Calls `f` if this thread runs a simulation.
-#[inline]
 pub(super) fn with_simulation<R>(f: impl FnOnce(&Simulation) -> R) -> Option<R> {
     LocalScheduler::with_current(|scheduler| scheduler?.simulation().map(f))
 }

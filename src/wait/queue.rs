@@ -78,7 +78,6 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn lock(&self) -> QueueGuard<'_, S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
     }
@@ -91,7 +90,6 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
     }
 
     /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
-    #[inline(always)]
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::default() }
     }
@@ -99,7 +97,6 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
 
 impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     /// Joins a list, unlocks and waits. A notified wait gives the payload as the notifier left it.
-    #[inline(always)]
     pub(crate) fn wait_in(self, list: usize, wait: &Wait<'_>, payload: T) -> Result<T, Missed<'a, S, T, LISTS>> {
         self.wait_releasing(&(), list, wait, payload)
     }
@@ -134,23 +131,19 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         Err(Missed { locked, payload: entry.payload.into_inner(), why })
     }
 
-    #[inline(always)]
     pub(super) fn locks(&self, queue: &WaitQueue<S, T, LISTS>) -> bool {
         std::ptr::eq(self.queue, queue)
     }
 
-    #[inline(always)]
     pub(super) fn list(&self, list: usize) -> &WaitList<T> {
         &self.inner.lists[list]
     }
 
-    #[inline(always)]
     pub(super) fn list_mut(&mut self, list: usize) -> &mut WaitList<T> {
         &mut self.inner.lists[list]
     }
 
     /// Whether the list has anyone in it, counting those who have given up and not yet left.
-    #[inline(always)]
     pub(crate) fn has_waiters(&self, list: usize) -> bool {
         self.list(list).first().is_some()
     }
@@ -187,13 +180,11 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     }
 
     /// Notifies the first waiter in a list.
-    #[inline(always)]
     pub(crate) fn notify_first(&mut self, list: usize) -> Option<&mut T> {
         self.notify_if(list, |_, _| true).map(|(_, payload)| payload)
     }
 
     /// Notifies everyone in a list.
-    #[inline]
     pub(crate) fn notify_list(&mut self, list: usize) {
         while self.notify_first(list).is_some() {}
     }
@@ -222,12 +213,10 @@ impl<S> QueueGuard<'_, S> {
         false
     }
 
-    #[inline(always)]
     pub(crate) fn notify_one(&mut self) -> bool {
         self.notify_first(0).is_some()
     }
 
-    #[inline]
     pub(crate) fn notify_all(&mut self) {
         self.notify_list(0);
     }
@@ -251,14 +240,12 @@ impl WaitQueue<bool> {
 impl<S, T, const LISTS: usize> Deref for QueueGuard<'_, S, T, LISTS> {
     type Target = S;
 
-    #[inline(always)]
     fn deref(&self) -> &S {
         &self.inner.state
     }
 }
 
 impl<S, T, const LISTS: usize> DerefMut for QueueGuard<'_, S, T, LISTS> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut S {
         &mut self.inner.state
     }

@@ -23,13 +23,11 @@ impl LockHolder {
     }
 
     /// For whoever has just taken the lock.
-    #[inline(always)]
     pub(crate) fn set(&self) {
         self.0.store(Id::to_word(context::with_current(|region| region.env().record)), Relaxed);
     }
 
     /// For whoever is about to release it.
-    #[inline(always)]
     pub(crate) fn clear(&self) {
         self.0.store(0, Relaxed);
     }

@@ -105,13 +105,11 @@ impl PendingWakes {
     }
 
     /// Whether the thread is under `isolate`. To other threads this is only a hint.
-    #[inline]
     pub(super) fn is_shut(&self) -> bool {
         self.isolation.load(Relaxed) != 0
     }
 
     /// Whether `waiter` cannot run until an `isolate` has ended. Without the lock this is only a hint.
-    #[inline]
     pub(super) fn shuts_out(&self, waiter: &Waiter) -> bool {
         waiter.isolation < self.isolation.load(Relaxed)
     }

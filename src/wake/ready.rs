@@ -54,7 +54,6 @@ impl ReadyQueue {
         CURRENT.with(|current| current.set(queue.map_or(ptr::null(), ptr::from_ref)));
     }
 
-    #[inline(always)]
     pub(super) fn current() -> *const ReadyQueue {
         CURRENT.with(Cell::get)
     }
@@ -100,12 +99,10 @@ impl ReadyQueue {
         });
     }
 
-    #[inline(always)]
     pub(super) fn isolation(&self) -> u64 {
         self.isolation.get()
     }
 
-    #[inline(always)]
     fn list_for(&self, waiter: &Waiter) -> &WaiterList {
         if waiter.isolation < self.isolation.get() { &self.shut_out } else { &self.waiters[waiter.priority] }
     }
@@ -118,27 +115,23 @@ impl ReadyQueue {
         unsafe { self.mailbox.pending.pass_on_retry_unless(resumed) };
     }
 
-    #[inline(always)]
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
         &self.mailbox
     }
 
     /// # Safety
     /// As for [`Waiter::wake`], and the waiter was made for this queue.
-    #[inline(always)]
     pub(crate) unsafe fn push(&self, waiter: *const Waiter) {
         // SAFETY: a claimed waiter is in no other list, and stays until it has been popped and resumed.
         unsafe { self.list_for(&*waiter).push(waiter) };
         self.mailbox.attention().request();
     }
 
-    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.waiters[Priority::Normal].is_empty() && self.has_only_normal() && !self.mailbox.has_mail()
     }
 
     /// Whether no waiter of another priority than `Normal` is ready, mail aside.
-    #[inline(always)]
     pub(crate) fn has_only_normal(&self) -> bool {
         self.waiters[Priority::High].is_empty() & self.waiters[Priority::Low].is_empty()
     }
@@ -148,7 +141,6 @@ impl ReadyQueue {
         !self.waiters[priority].is_empty()
     }
 
-    #[inline]
     pub(crate) fn top_priority(&self) -> Option<Priority> {
         self.collect_mail();
         PRIORITIES.into_iter().find(|&priority| !self.waiters[priority].is_empty())
@@ -160,7 +152,6 @@ impl ReadyQueue {
     }
 
     /// As [`ReadyQueue::pop`], for one priority, and without a look at the mail.
-    #[inline(always)]
     pub(crate) fn pop_with(&self, priority: Priority) -> Option<NonNull<Waiter>> {
         self.waiters[priority].pop()
     }

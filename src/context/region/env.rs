@@ -25,7 +25,6 @@ unsafe impl Sync for TaskPtr<'_> {}
 impl<'a> TaskPtr<'a> {
     /// # Safety
     /// `header` is a task's header, which stays valid for as long as the result is used.
-    #[inline(always)]
     pub(crate) unsafe fn new(header: NonNull<dyn TaskInfo>) -> TaskPtr<'a> {
         TaskPtr(header, PhantomData)
     }
@@ -35,7 +34,6 @@ impl<'a> TaskPtr<'a> {
         unsafe { self.0.as_ref() }
     }
 
-    #[inline(always)]
     pub(crate) fn as_ptr(self) -> NonNull<dyn TaskInfo> {
         self.0
     }
@@ -51,14 +49,12 @@ unsafe impl Sync for SchedulerRef<'_> {}
 impl<'a> SchedulerRef<'a> {
     /// # Safety
     /// `T` is the type of a scheduler.
-    #[inline(always)]
     pub(crate) unsafe fn new<T: Sync>(scheduler: &'a T) -> SchedulerRef<'a> {
         SchedulerRef(NonNull::from(scheduler).cast(), PhantomData)
     }
 
     /// # Safety
     /// `T` is the type of a scheduler.
-    #[inline(always)]
     pub(crate) unsafe fn get<T>(self) -> &'a T {
         // SAFETY: `new` was given a borrow of this type.
         unsafe { self.0.cast().as_ref() }
@@ -113,13 +109,11 @@ impl Env<'_> {
     };
 
     /// Roughly how many bytes of the running stack are free, if that is known.
-    #[inline]
     pub(crate) fn remaining_stack(&self) -> Option<usize> {
         self.stack?.remaining()
     }
 
     /// Whether at least `bytes` of the running stack are known to be free.
-    #[inline]
     pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
         self.remaining_stack().is_some_and(|left| left >= bytes)
     }

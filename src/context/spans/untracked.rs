@@ -1,6 +1,5 @@
 //! The stand-ins for `tracked.rs`, which says what each is for.
 
-#[inline(always)]
 pub(crate) fn are_tracked() -> bool {
     false
 }
@@ -8,7 +7,6 @@ pub(crate) fn are_tracked() -> bool {
 pub(crate) enum Inherited {}
 
 impl Inherited {
-    #[inline(always)]
     pub(crate) fn current() -> Option<Inherited> {
         None
     }
@@ -22,7 +20,6 @@ impl Inherited {
 pub(crate) struct Innermost(());
 
 impl Innermost {
-    #[inline(always)]
     pub(crate) fn now() -> Innermost {
         Innermost(())
     }

@@ -70,13 +70,11 @@ impl LocalQueues {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn shares_work(&self) -> bool {
         self.lowest_shared.get().is_some()
     }
 
     /// Whether this worker may start jobs of this priority that others could start too.
-    #[inline(always)]
     fn takes_shared(&self, priority: Priority) -> bool {
         self.lowest_shared.get().is_some_and(|lowest| !lowest.outranks(priority))
     }
@@ -142,7 +140,6 @@ impl LocalQueues {
         }
     }
 
-    #[inline(always)]
     fn become_victim(&self) {
         self.index.inspect(|&index| self.shared.victims.insert(index));
     }
@@ -166,7 +163,6 @@ impl LocalQueues {
         self.isolated.replace(jobs)
     }
 
-    #[inline(always)]
     pub(super) fn isolated(&self) -> Option<Arc<IsolatedJobs>> {
         if self.is_isolated.get() { self.isolated.borrow().clone() } else { None }
     }
@@ -188,7 +184,6 @@ impl LocalQueues {
         }
     }
 
-    #[inline]
     pub(super) fn has_inbox_jobs(&self) -> bool {
         self.find_in_inboxes(|inbox| (!inbox.is_empty()).then_some(())).is_some()
     }
@@ -207,7 +202,6 @@ impl LocalQueues {
     }
 
     /// Whether the newest job of this worker's deque may be a task that one of the kind `spawner` has spawned.
-    #[inline(always)]
     pub(super) fn may_have_partner(&self, spawner: &super::placement::Tenure) -> bool {
         let is_partner = |(child, parent)| Some(parent) == spawner.kind.get() && child != parent;
         self.deques[Priority::Normal].may_have_task() && self.placement.last_spawn.get().is_some_and(is_partner)
@@ -219,7 +213,6 @@ impl LocalQueues {
     }
 
     /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
-    #[inline(always)]
     pub(super) fn newest_goes_next(&self) -> bool {
         !self.shared.uses_priorities() && self.own.pinned.is_empty() && !self.is_isolated.get()
     }

@@ -131,7 +131,6 @@ impl ForkList {
     ///
     /// # Safety
     /// The reference does not outlive the calling function.
-    #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
         // SAFETY: a list lasts while it is current, and its worker outlasts every `join` that uses it.
         unsafe { CURRENT.with(Cell::get).as_ref() }
@@ -150,7 +149,6 @@ impl ForkList {
     ///
     /// # Safety
     /// This is the current list, and the fork was made for it just now. The same fiber pops it before it ends or moves.
-    #[inline(always)]
     #[must_use]
     pub(crate) unsafe fn push(&self, fork: *const Fork) -> bool {
         self.owner.newest.store(fork.cast_mut(), Release);
@@ -162,20 +160,17 @@ impl ForkList {
     ///
     /// # Safety
     /// This is the current list, and `fork` is the last that the running fiber has pushed and not popped.
-    #[inline(always)]
     #[must_use]
     pub(crate) unsafe fn pop(&self, fork: &Fork) -> bool {
         self.owner.newest.store(fork.older.cast_mut(), Release);
         self.lock().is_requested()
     }
 
-    #[inline(always)]
     pub(crate) fn needs_attention(&self) -> bool {
         self.lock().is_requested()
     }
 
     /// The owner's attention flag.
-    #[inline(always)]
     pub(crate) fn lock(&self) -> &BiasedLock {
         self.owner.mailbox.attention()
     }

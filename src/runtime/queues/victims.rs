@@ -23,7 +23,6 @@ impl Victims {
         Victims((0..workers.div_ceil(BITS)).map(|_| CachePadded::new(AtomicU64::new(0))).collect())
     }
 
-    #[inline(always)]
     fn word_and_bit(&self, index: usize) -> (&AtomicU64, u64) {
         (&self.0[index / BITS], 1 << (index % BITS))
     }

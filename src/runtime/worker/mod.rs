@@ -123,7 +123,6 @@ unsafe fn suspend(waiter: &Waiter, wait: &Wait<'_>) {
 
 /// Running and switching.
 impl Worker {
-    #[inline(always)]
     fn running(&self) -> &Fiber {
         // SAFETY: the record of the running stack is on that stack, or else in the worker.
         unsafe { &*self.running.get() }
@@ -382,7 +381,6 @@ impl Worker {
         left == 0
     }
 
-    #[inline(always)]
     fn uses_priorities(&self) -> bool {
         self.queues.shared.uses_priorities() || !self.ready().has_only_normal()
     }

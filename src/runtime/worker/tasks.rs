@@ -22,7 +22,6 @@ thread_local! {
 }
 
 impl Worker {
-    #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
         // SAFETY: a worker is current only during its service, which encloses this call.
         f(unsafe { CURRENT.get().as_ref() })
@@ -30,7 +29,6 @@ impl Worker {
 
     /// # Safety
     /// The calling thread is a worker, and the reference does not outlive the calling function.
-    #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> &'a Worker {
         // SAFETY: the pointer is not null on a worker, which outlives the code that it runs.
         unsafe { &*CURRENT.get() }
@@ -251,7 +249,6 @@ impl Worker {
     }
 
     /// Whether a ready fiber would go before one of this priority that joined the queue now.
-    #[inline]
     pub(super) fn has_ready_rival(&self, priority: Priority) -> bool {
         let is_favoured = || self.turns.favoured().is_some_and(|favoured| self.ready().has(favoured));
         self.ready().top_priority().is_some_and(|top| !priority.outranks(top) || is_favoured())
