@@ -24,9 +24,10 @@
 //! # What safe Rust cannot promise here
 //!
 //! Tasks interleave on a thread. A call that lends a stack reference through a thread-local, as the `scoped-tls` crate
-//! does, can leave that reference dangling if the code waits inside it. No stackful library can prevent that: wrap
-//! such a call in [`task::isolate`]. Likewise a `std::sync::Mutex` or `OnceLock` held over a wait can stall its worker
-//! for good, so use those in [`sync`].
+//! does, can leave that reference dangling if the code waits, joins or loops inside it. That is undefined behaviour,
+//! which no stackful library can prevent: wrap such a call in [`task::isolate`]. Likewise a `std::sync::Mutex` or
+//! `OnceLock` held over a wait, a [`join`] or a loop can stall its worker for good, so use those in [`sync`].
+//! `docs/safety.md` has the whole list.
 #![deny(unsafe_code)]
 // Under loom, `src/models/main.rs` is the root, and takes in the layers that it checks.
 #![cfg(not(marline_loom))]

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 /// The monotonic clock; or, in a task of a [simulated](crate::scheduler::Builder::simulate) scheduler, its virtual one.
+/// Never waits.
 ///
 /// ```
 /// use std::time::Duration;

@@ -78,7 +78,7 @@ impl<T> Sender<T> {
 }
 
 /// The receiving end of a channel. Share it by reference, or clone it; dropping the last one disconnects the channel
-/// and drops the messages in it.
+/// and drops the messages in it. If their destructors panic, all still run, and the first panic leaves that drop.
 ///
 /// ```
 /// let (sender, receiver) = marline::channel::bounded(4);
@@ -92,6 +92,7 @@ pub struct Receiver<T> {
 
 impl<T> Receiver<T> {
     /// Waits for a message. It fails once the channel is empty and no sender is left. A cancellation point.
+    /// It may let other tasks run even if a message is there.
     #[inline]
     #[track_caller]
     pub fn recv(&self) -> Result<T, RecvError> {
@@ -104,7 +105,8 @@ impl<T> Receiver<T> {
         self.channel.recv(timeout)
     }
 
-    /// As [`Receiver::recv`], but also fails if `deadline` passes first. A cancellation point.
+    /// As [`Receiver::recv`], but also fails if `deadline` passes first, by [`time::now`](crate::time::now). A
+    /// cancellation point.
     ///
     /// ```
     /// use marline::channel::{RecvTimeoutError, unbounded};
@@ -120,7 +122,7 @@ impl<T> Receiver<T> {
     }
 
     /// Takes a queued message or, in a rendezvous, that of a waiting sender. It never waits, except while a
-    /// [`select!`](crate::select) that it has met in a rendezvous makes its message.
+    /// [`select!`](crate::select) that it has met in a rendezvous makes its message. It is no cancellation point.
     #[inline]
     #[track_caller]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {

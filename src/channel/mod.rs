@@ -13,6 +13,9 @@
 //! receivers may be overtaken, but none starves. [`select!`](crate::select) and [`Select`] wait for the first of
 //! several sends and receives.
 //!
+//! A receive that could wait may let the thread's other tasks run first, even if a message is there. So may a select
+//! that has one. A send does so only if it has to wait.
+//!
 //! # Disconnection
 //!
 //! Once every [`Sender`] has been dropped, receivers get what is queued and then an error. Once every [`Receiver`] has
@@ -20,10 +23,10 @@
 //!
 //! # Cancellation
 //!
-//! Every call that may wait is a [cancellation point](crate::task#cancellation). A cancelled receive takes no message,
-//! and a cancelled send drops its own as it unwinds. Such a call also meets its cancellation before it reports a
-//! disconnection, so when a producer and its consumer are cancelled together, the consumer does not take the closing
-//! of the channel for the end of the data.
+//! Every send, receive and select is a [cancellation point](crate::task#cancellation), except the `try_` forms and a
+//! `select!` with a plain `default`. A cancelled receive takes no message, and a cancelled send drops its own as it
+//! unwinds. Such a call also meets its cancellation before it reports a disconnection, so when a producer and its
+//! consumer are cancelled together, the consumer does not take the closing of the channel for the end of the data.
 
 #[doc(hidden)]
 #[path = "select_macro.rs"]

@@ -19,8 +19,8 @@ use crate::base::Defer;
 ///
 /// A disconnected channel does not wait, so its arm can be chosen. If several can, each is equally likely. An arm is
 /// plain code: it may `break`, `return`, or change a variable that another arm changes. Nothing is allocated, up to 64
-/// arms; several dozen may need a higher `recursion_limit`. Unless it has a `default` with no timeout, a `select!` may
-/// wait, and is a cancellation point.
+/// arms; several dozen may need a higher `recursion_limit`. A `select!` may wait, and is a cancellation point. With a
+/// plain `default` it is no cancellation point, and waits no more than [`Receiver::try_recv`] does.
 ///
 /// Keep a `value` quick to make. Meanwhile it holds its place in the channel and, in a rendezvous, its receiver, whom
 /// no timeout or cancellation then releases. If the `select!` was waiting, that includes the time until its thread is

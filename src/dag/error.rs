@@ -36,7 +36,7 @@ impl CycleError {
     }
 
     /// The names along one cycle. An edge leads from each to the next, and from the last to the first. For an
-    /// unknown pool, this gives a node that uses it.
+    /// unknown pool, this gives a node that uses it, and for a pool of zero, nothing.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().map(|name| &**name)
     }

@@ -120,8 +120,8 @@ impl<'env, C: ?Sized> Dag<'env, C> {
 
     /// Runs every node on the current scheduler. After a failure it starts nothing new and cancels running nodes.
     ///
-    /// It waits until no node is running. Cancelling the caller cancels the nodes, and the call then unwinds unless all
-    /// of them have finished.
+    /// It waits until no node is running, and is a cancellation point. Cancelling the caller cancels the nodes, and the
+    /// call then unwinds unless all of them have finished.
     ///
     /// # Errors
     ///
@@ -131,7 +131,8 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     /// # Panics
     ///
     /// With a node's panic, once the other nodes have ended. Before any node runs, if one has a
-    /// [place](Builder::options) that it cannot have.
+    /// [place](Builder::options) that it cannot have. As a [`scope`](crate::scope) does, if nodes are lost to a
+    /// `cancel_all` or to the scheduler's shutdown. Also if the default scheduler is needed and cannot start.
     ///
     /// ```
     /// let mut graph = marline::Dag::<str>::builder();
@@ -150,7 +151,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
 
     /// As [`run`](Dag::run), but runs every node that does not depend on a failed one.
     ///
-    /// It waits, is a cancellation point and passes on a node's panic in the same way.
+    /// It waits, is a cancellation point, fails and panics in the same way.
     ///
     /// ```
     /// let mut graph = marline::Dag::<str>::builder();
@@ -170,7 +171,7 @@ impl<'env, C: ?Sized> Dag<'env, C> {
     /// Draws the graph in Graphviz's DOT language, with an arrow from each node to those that depend on it.
     ///
     /// An edge that [resources](Builder::writes) call for is labelled with their names. Names are escaped so that they
-    /// show as they are; a control character other than a newline shows as its Rust escape.
+    /// show as they are; a control character other than a newline shows as its Rust escape. Never waits.
     ///
     /// ```
     /// let mut graph = marline::Dag::<()>::builder();

@@ -48,7 +48,8 @@ impl<'run, C: ?Sized> Inputs<'run, C> {
     ///
     /// # Panics
     ///
-    /// If no edge leads from `dependency` to the running node, even if it happens to have finished.
+    /// If no edge leads from `dependency` to the running node, even if it happens to have finished, or if it belongs to
+    /// another graph.
     #[track_caller]
     pub fn get<T: 'static>(&self, dependency: Node<T>) -> &'run T {
         let shape = &self.outputs.shape;

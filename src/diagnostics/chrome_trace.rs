@@ -71,7 +71,7 @@ struct Run {
 }
 
 impl ChromeTrace {
-    /// A trace that goes to a file, which is created or emptied.
+    /// A trace that goes to a file, which is created or emptied. That blocks the thread, and is no cancellation point.
     ///
     /// # Errors
     /// If the file cannot be created. The message has its path.
@@ -82,7 +82,9 @@ impl ChromeTrace {
         File::create(path).map(ChromeTrace::new).map_err(named)
     }
 
-    /// A trace that goes to `writer`, which needs no buffer of its own.
+    /// A trace that goes to `writer`, which needs no buffer of its own. Never waits.
+    ///
+    /// The writer is called as an [`Observer`] is, so it must not wait for a task.
     pub fn new(writer: impl Write + Send + 'static) -> ChromeTrace {
         let writer = BufWriter::with_capacity(BUFFER, Box::new(writer) as Box<dyn Write + Send>);
         let (tracks, runs) = Default::default();
