@@ -61,6 +61,7 @@ struct Readme;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/coming-from.md")]
 struct Guide;
 
 // The recipes that need the feature come first on this page. Without it they lie in a comment, which the page closes.

@@ -13,7 +13,7 @@ use super::Dump;
 use crate::base::tuning::STALL;
 use crate::base::{IgnorePoison, warn};
 use crate::context::{cancel, unwind};
-use crate::runtime::{self, HeldLoop, ParkedWait, Progress, Role, Runtime};
+use crate::runtime::{self, HeldLoop, ParkedWait, Progress, Purpose, Role, Runtime};
 use crate::task::{TaskId, inspect};
 
 /// How long a stall must last, and what to call then.
@@ -64,7 +64,7 @@ impl StallWatcher {
         let runtime = self.runtime.upgrade()?;
         // The thread that is making a report asks for a look afterwards.
         let mut policy = self.policy.try_lock().ok()?;
-        policy.look(runtime.workers.progress().iter().map(Thread::of).collect(), now);
+        policy.look(runtime.workers.progress(), now);
         let is_any_at_work = policy.threads.iter().any(|thread| thread.is_at_work);
         if !policy.may_be_stalled(if is_any_at_work { Vec::new() } else { runtime.loops.held() }) {
             return is_any_at_work.then(|| self.period());
@@ -74,7 +74,7 @@ impl StallWatcher {
             drop(policy);
             let (watcher, shared) = (Arc::clone(self), Arc::clone(&runtime));
             // With no thread to be had, the next dump is tried as usual.
-            runtime.on_spare_thread(move || {
+            let _ = runtime.pool.execute(Purpose::Spare, move || {
                 shared.run_own_thread(|| unwind::catch(|| watcher.examine(&shared)).unwrap_or_else(cancel::discard));
                 watcher.policy.clear_poison();
                 shared.watch_for_stalls();
@@ -105,7 +105,7 @@ fn symptoms(runtime: &Runtime, dump: &Dump) -> Vec<Symptom> {
     let ready: BTreeSet<_> = dump.entries.iter().filter(|e| e.wait().is_some_and(is_over)).map(|e| e.thread).collect();
     let awaited = threads.iter().enumerate().filter(|(index, it)| it.has_pinned_jobs || ready.contains(index));
     let mut symptoms: Vec<_> = awaited.map(|(index, it)| Symptom::Stuck(index, it.role)).collect();
-    let is_still = symptoms.is_empty() && threads.iter().all(|it| it.is_idle) && !runtime.has_pending_wake();
+    let is_still = symptoms.is_empty() && runtime.is_at_standstill();
     symptoms.extend(dump.cycles.iter().map(|cycle| Symptom::Cycle(dump.ids(cycle).into_iter().collect())));
     symptoms.extend(runtime.has_queued_jobs().then_some(Symptom::AllBlocked));
     symptoms.extend(is_still.then(|| Symptom::Standstill(runtime.loops.held())));
@@ -136,24 +136,6 @@ fn describe(symptom: &Symptom, lasted: Duration, dump: &mut Dump) -> Vec<String>
     }]
 }
 
-/// What a look shows of one thread.
-#[derive(Clone, Copy)]
-struct Thread {
-    role: Role,
-    events: u64,
-    is_at_work: bool,
-    may_be_in_cycle: bool,
-    cpu_time: Option<Duration>,
-}
-
-impl Thread {
-    fn of(progress @ &Progress { role, events, is_idle, is_shut, .. }: &Progress) -> Thread {
-        let (is_at_work, may_be_in_cycle) = (!is_idle || is_shut, progress.waits_for_others > 0);
-        let cpu_time = is_at_work.then(|| progress.cpu_time()).flatten();
-        Thread { role, events, is_at_work, may_be_in_cycle, cpu_time }
-    }
-}
-
 /// All of its times but `last_look` are readings of `clock`.
 #[derive(Default)]
 struct Policy {
@@ -162,7 +144,7 @@ struct Policy {
     /// How long the scheduler has been watched. Time in which the whole process was stopped hardly counts.
     clock: Duration,
     last_look: Option<Instant>,
-    threads: Vec<Thread>,
+    threads: Vec<Progress>,
     /// By the thread's index: since when it has stayed in one task, and since when it has also hardly run.
     held: HashMap<usize, (Duration, Option<Duration>)>,
     last_event: Duration,
@@ -175,7 +157,7 @@ struct Policy {
 }
 
 impl Policy {
-    fn look(&mut self, threads: Vec<Thread>, now: Instant) {
+    fn look(&mut self, threads: Vec<Progress>, now: Instant) {
         let (elapsed, last_look) = (now - self.last_look.replace(now).unwrap_or(now), self.clock);
         self.clock += elapsed.min(STALL / DUMPS_PER_STALL);
         let held = self.threads.iter().zip(&threads).enumerate().filter_map(|(index, (old, new))| {
@@ -187,7 +169,7 @@ impl Policy {
             is_held.then(|| (index, (since, is_blocked.then(|| blocked_since.unwrap_or(last_look)))))
         });
         self.held = held.collect();
-        let events = |threads: &[Thread]| threads.iter().map(|thread| thread.events).sum::<u64>();
+        let events = |threads: &[Progress]| threads.iter().map(|thread| thread.events).sum::<u64>();
         if events(&threads) != events(&self.threads) {
             (self.last_event, self.is_new) = (self.clock, true);
         }
@@ -228,7 +210,7 @@ impl Policy {
     /// A time that would change if the symptom came right, or `None` if the threads do not bear it out.
     fn onset(&self, symptom: &Symptom) -> Option<Duration> {
         let has_pool = self.threads.iter().any(|thread| matches!(thread.role, Role::Pool(_)));
-        let starts_jobs = |role| matches!(role, Role::Pool(_)) || (role == Role::Guest && !has_pool);
+        let starts_jobs = |role| matches!((role, has_pool), (Role::Pool(_), _) | (Role::Guest(_), false));
         let workers = (0..self.threads.len()).filter(|&index| starts_jobs(self.threads[index].role));
         match symptom {
             Symptom::Cycle(_) => Some(Duration::ZERO),
@@ -267,17 +249,24 @@ mod tests {
     const CYCLE: Symptom = Symptom::Cycle(BTreeSet::new());
     const STANDSTILL: Symptom = Symptom::Standstill(Vec::new());
 
-    fn blocked(role: Role) -> Thread {
-        Thread { role, events: 1, is_at_work: true, may_be_in_cycle: false, cpu_time: Some(Duration::ZERO) }
+    fn blocked(role: Role) -> Progress {
+        Progress {
+            role,
+            events: 1,
+            is_at_work: true,
+            may_be_in_cycle: false,
+            has_pinned_jobs: false,
+            cpu_time: Some(Duration::ZERO),
+        }
     }
 
     /// A thread that has run for one part in `share` of its `steps`.
-    fn computing(role: Role, steps: u32, share: u32) -> Thread {
-        Thread { cpu_time: Some(STEP * steps / share), ..blocked(role) }
+    fn computing(role: Role, steps: u32, share: u32) -> Progress {
+        Progress { cpu_time: Some(STEP * steps / share), ..blocked(role) }
     }
 
-    fn idle() -> Thread {
-        Thread { is_at_work: false, cpu_time: None, ..blocked(WORKER) }
+    fn idle() -> Progress {
+        Progress { is_at_work: false, cpu_time: None, ..blocked(WORKER) }
     }
 
     #[derive(Default)]
@@ -287,7 +276,7 @@ mod tests {
     }
 
     /// Watches for a minute a scheduler that has these `threads` at each step, and whose every dump has `symptoms`.
-    fn watch(asked: Option<Duration>, symptoms: &[Symptom], threads: impl Fn(u32) -> Vec<Thread>) -> Outcome {
+    fn watch(asked: Option<Duration>, symptoms: &[Symptom], threads: impl Fn(u32) -> Vec<Progress>) -> Outcome {
         let (mut policy, start) = (Policy { asked, ..Policy::default() }, Instant::now());
         let loops = || if let [.., Symptom::Standstill(loops)] = symptoms { loops.clone() } else { Vec::new() };
         let mut outcome = Outcome::default();
@@ -330,7 +319,7 @@ mod tests {
     #[test]
     fn an_event_starts_the_time_afresh() {
         let reports = |steps_to_an_event: u32| {
-            let thread = |step: u32| Thread { events: (step / steps_to_an_event).into(), ..blocked(WORKER) };
+            let thread = |step: u32| Progress { events: (step / steps_to_an_event).into(), ..blocked(WORKER) };
             watch(None, &[STUCK], |step| vec![thread(step)]).reports.len()
         };
         assert_eq!([20, 40].map(reports), [0, 3]);
@@ -338,11 +327,16 @@ mod tests {
 
     #[test]
     fn queued_tasks_are_reported_if_every_thread_that_could_start_them_is_blocked() {
-        let is_reported =
-            |threads: &[Thread]| watch(None, &[Symptom::AllBlocked], |_| threads.to_vec()).is_only(Symptom::AllBlocked);
-        assert!(is_reported(&[blocked(WORKER), blocked(Role::Pool(1)), Thread { role: Role::Guest, ..idle() }]));
-        assert!(is_reported(&[blocked(Role::Guest)]));
-        assert!(!is_reported(&[idle(), blocked(Role::Pool(1)), blocked(Role::Guest)]));
+        let is_reported = |threads: &[Progress]| {
+            watch(None, &[Symptom::AllBlocked], |_| threads.to_vec()).is_only(Symptom::AllBlocked)
+        };
+        assert!(is_reported(&[
+            blocked(WORKER),
+            blocked(Role::Pool(1)),
+            Progress { role: Role::Guest(runtime::GuestKind::Entered), ..idle() }
+        ]));
+        assert!(is_reported(&[blocked(Role::Guest(runtime::GuestKind::Entered))]));
+        assert!(!is_reported(&[idle(), blocked(Role::Pool(1)), blocked(Role::Guest(runtime::GuestKind::Entered))]));
         assert!(!is_reported(&[blocked(Role::Background)]));
     }
 
@@ -354,7 +348,7 @@ mod tests {
 
     #[test]
     fn a_cycle_is_reported_once_whatever_else_runs_and_even_beside_its_like() {
-        let threads = |step: u32| vec![Thread { events: step.into(), may_be_in_cycle: true, ..idle() }];
+        let threads = |step: u32| vec![Progress { events: step.into(), may_be_in_cycle: true, ..idle() }];
         assert!(watch(None, &[CYCLE], threads).is_only(CYCLE));
         assert_eq!(watch(None, &[CYCLE, CYCLE], threads).reports.len(), 2);
     }

@@ -81,7 +81,7 @@ impl Owner {
     }
 
     fn list(&self) -> &ForkList {
-        self.forks.list()
+        &self.forks.list
     }
 
     fn answer(&self) {

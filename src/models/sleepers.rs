@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use crate::harness::{SOON, as_fiber, check, race};
-use crate::runtime::idle::{SleepSlot, Sleepers};
+use crate::runtime::idle::Sleepers;
 use crate::runtime::queues::victims::Victims;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
@@ -27,7 +27,7 @@ impl Pool {
 
     fn queue_job(&self) {
         self.jobs.fetch_add(1, Relaxed);
-        self.sleepers.notify_with(|| self.victims.iter().for_each(|victims| victims.insert(0)));
+        self.sleepers.notify(|| self.victims.iter().for_each(|victims| victims.insert(0)));
     }
 
     fn has_jobs(&self) -> bool {
@@ -35,7 +35,7 @@ impl Pool {
     }
 
     fn is_visible(&self) -> bool {
-        self.victims.as_ref().is_none_or(|victims| victims.find_from(0, Some).is_some())
+        self.victims.as_ref().is_none_or(|victims| victims.iter_from(0).next().is_some())
     }
 
     fn try_take_job(&self) -> bool {
@@ -45,12 +45,12 @@ impl Pool {
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
     fn take_job(&self, load: u32, mut deadline: Option<Instant>) {
         let mailbox = Arc::new(Mailbox::new());
-        let slot = SleepSlot::new(Arc::clone(&mailbox));
+
         as_fiber(&mailbox, || {
             self.sleepers.start_search();
             while !self.try_take_job() {
                 self.victims.iter().for_each(|victims| victims.retain(|_| self.has_jobs()));
-                self.sleepers.sleep(&slot, load, deadline.take(), || self.is_visible() && self.has_jobs());
+                self.sleepers.sleep(&mailbox, load, deadline.take(), || self.is_visible() && self.has_jobs());
             }
             self.sleepers.stop_search(|| self.is_visible() && self.has_jobs());
         });

@@ -76,7 +76,7 @@ pub(crate) unsafe fn with_fibers<R>(f: impl FnOnce() -> R) -> R {
         let is_plain = Worker::with_current(|worker| worker.is_none()) && !context::is_isolated();
         let kind = if runtime.workers.len() == 0 { GuestKind::Standby } else { GuestKind::Apart };
         // SAFETY: the guest leaves with this call.
-        let _guest = is_plain.then(|| unsafe { Service::as_guest(runtime, kind) });
+        let _guest = is_plain.then(|| runtime.parts_for_guest(kind).map(|it| unsafe { Service::begin(runtime, it) }));
         f()
     })
 }

@@ -19,46 +19,28 @@ use crate::base::SpinLock;
 use crate::base::tuning::{FREE_SEARCH, MOST_SAVED_SEARCH};
 use crate::shim::Arc;
 use crate::shim::atomic::Ordering::{Relaxed, SeqCst};
-use crate::shim::atomic::{AtomicBool, AtomicUsize, fence};
+use crate::shim::atomic::{AtomicUsize, fence};
 use crate::wake::Mailbox;
 
 const SEARCHING: usize = 1;
 const SLEEPING: usize = 1 << (usize::BITS / 2);
 
-/// One worker's place among the sleepers.
-pub(crate) struct SleepSlot {
-    mailbox: Arc<Mailbox>,
-    /// Whether this is in the list. Written under the list's lock.
-    is_listed: AtomicBool,
-}
-
-impl SleepSlot {
-    pub(crate) fn new(mailbox: Arc<Mailbox>) -> Arc<SleepSlot> {
-        Arc::new(SleepSlot { mailbox, is_listed: AtomicBool::new(false) })
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Sleepers {
     counts: AtomicUsize,
     /// The last is woken first. It has the least load, so it may start any job, and among equals the warmest caches.
-    slots: SpinLock<Vec<(u32, Arc<SleepSlot>)>>,
+    list: SpinLock<Vec<(u32, Arc<Mailbox>)>>,
 }
 
 impl Sleepers {
-    /// Sees to it that somebody will look at a job that has just been queued.
-    pub(crate) fn notify(&self) {
-        self.notify_with(|| ());
-    }
-
-    /// As [`Sleepers::notify`]. `publish` is called after the fence, and must fence again after anything that it
-    /// writes.
+    /// Sees to it that somebody will look at a job that has just been queued. `publish` is called after the fence, and must
+    /// fence again after anything that it writes.
     #[inline(always)]
-    pub(crate) fn notify_with(&self, publish: impl FnOnce()) {
+    pub(crate) fn notify(&self, publish: impl FnOnce()) {
         fence(SeqCst);
         publish();
         if self.nobody_is_looking() {
-            self.wake_one();
+            self.wake_if(Sleepers::nobody_is_looking);
         }
     }
 
@@ -68,28 +50,24 @@ impl Sleepers {
     }
 
     #[cold]
-    fn wake_one(&self) {
-        self.wake_if(|| self.nobody_is_looking());
-    }
-
-    fn wake_if(&self, is_needed: impl FnOnce() -> bool) -> bool {
-        let mut slots = self.slots.lock();
-        let Some((_, slot)) = slots.pop_if(|_| is_needed()) else { return false };
-        self.turn_into_searcher(&slot);
-        drop(slots);
-        slot.mailbox.unpark();
+    fn wake_if(&self, is_needed: fn(&Sleepers) -> bool) -> bool {
+        let mut list = self.list.lock();
+        let Some((_, sleeper)) = list.pop_if(|_| is_needed(self)) else { return false };
+        self.turn_into_searcher(&sleeper);
+        drop(list);
+        sleeper.unpark();
         true
     }
 
     /// Turns a sleeper, just taken off the list, into a searcher.
-    fn turn_into_searcher(&self, slot: &SleepSlot) {
-        slot.is_listed.store(false, Relaxed);
+    fn turn_into_searcher(&self, sleeper: &Mailbox) {
+        sleeper.is_listed.store(false, Relaxed);
         self.counts.fetch_sub(SLEEPING - SEARCHING, SeqCst);
     }
 
     /// Wakes a sleeper even if others are searching, for work that is spreading. False if none was asleep.
     pub(crate) fn wake_another(&self) -> bool {
-        self.sleeping() > 0 && self.wake_if(|| true)
+        self.sleeping() > 0 && self.wake_if(|_| true)
     }
 
     pub(crate) fn sleeping(&self) -> usize {
@@ -110,27 +88,27 @@ impl Sleepers {
         self.counts.fetch_sub(SEARCHING, SeqCst);
         fence(SeqCst);
         if self.nobody_is_looking() && work_is_left() {
-            self.wake_one();
+            self.wake_if(Sleepers::nobody_is_looking);
         }
     }
 
     /// Lets a searcher sleep, unless `has_work`. It is a searcher again when this returns. Its `load` is how many
     /// long-lived tasks it has.
-    pub(crate) fn sleep(&self, slot: &Arc<SleepSlot>, load: u32, until: Option<Instant>, has_work: impl Fn() -> bool) {
-        let mut slots = self.slots.lock();
-        let place = slots.partition_point(|&(other, _)| other >= load);
-        slots.insert(place, (load, Arc::clone(slot)));
-        slot.is_listed.store(true, Relaxed);
+    pub(crate) fn sleep(&self, sleeper: &Arc<Mailbox>, load: u32, until: Option<Instant>, has_work: impl Fn() -> bool) {
+        let mut list = self.list.lock();
+        let place = list.partition_point(|&(other, _)| other >= load);
+        list.insert(place, (load, Arc::clone(sleeper)));
+        sleeper.is_listed.store(true, Relaxed);
         self.counts.fetch_add(SLEEPING - SEARCHING, SeqCst);
-        drop(slots);
+        drop(list);
         fence(SeqCst);
 
-        slot.mailbox.sleep(until, || !slot.is_listed.load(Relaxed) || has_work());
+        sleeper.sleep(until, || !sleeper.is_listed.load(Relaxed) || has_work());
 
-        let mut slots = self.slots.lock();
-        if slot.is_listed.load(Relaxed) {
-            slots.retain(|(_, other)| !Arc::ptr_eq(other, slot));
-            self.turn_into_searcher(slot);
+        let mut list = self.list.lock();
+        if sleeper.is_listed.load(Relaxed) {
+            list.retain(|(_, other)| !Arc::ptr_eq(other, sleeper));
+            self.turn_into_searcher(sleeper);
         }
     }
 }

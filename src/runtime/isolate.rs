@@ -35,8 +35,8 @@ pub(crate) fn queue_for_children(runtime: &Runtime) -> Option<Arc<IsolatedJobs>>
             let is_worker = Worker::with_current(|worker| worker.is_some());
             // SAFETY: the guest leaves when an isolation around this call ends, and nothing inside that can outlast it
             // but the guest's own fibers.
-            let arrive = || unsafe { Service::as_guest(runtime, GuestKind::Standby) };
-            let guest = if is_worker { None } else { Some(arrive().ok()?) };
+            let arrive = |parts| unsafe { Service::begin(runtime, parts) };
+            let guest = if is_worker { None } else { Some(arrive(runtime.parts_for_guest(GuestKind::Standby).ok()?)) };
             let isolation = Worker::with_current(|worker| worker.expect("the thread is a worker").isolate());
             // The worker goes back to its other jobs first, and only then may a guest leave.
             context::admit_children(Box::new((isolation, guest)));

@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use super::affinity::{Affinity, UsableCores, count_allowed_cores};
 use super::config::{Config, ThreadHook};
-use super::threads::{Chore, ThreadPool, ThreadSpec, TimerThread};
+use super::threads::{Chore, Purpose, ThreadPool, ThreadSpec, TimerThread};
 use super::workers::{Role, WorkerList, WorkerParts};
-use super::{Runtime, Worker, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
-use crate::base::tuning::SYSTEM_SLICES;
+use super::{JobRef, Runtime, Worker, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
+use crate::base::{Priority, tuning::SYSTEM_SLICES};
 use crate::context::unwind;
 use crate::diagnostics::StallWatcher;
 use crate::fiber::{StackSize, raw};
@@ -20,6 +20,11 @@ use crate::wait::{Simulation, WaitQueue};
 
 /// A pooled thread has at least what std gives a thread.
 const LEAST_STACK: usize = 2 << 20;
+
+/// Well below the number at which a process runs out of mappings, where std aborts rather than give an error.
+const MAX_DEDICATED_THREADS: usize = 4096;
+/// Room on the stack for the frames below the task's own, and for the thread-locals that some systems keep there.
+const STACK_MARGIN: usize = 256 << 10;
 
 /// What makes a thread a worker, and where it says whether it could start, if anyone waits for that.
 type Assignment = (Arc<Runtime>, WorkerParts, Option<mpsc::Sender<io::Result<()>>>);
@@ -120,13 +125,44 @@ fn sweep_if_due(runtime: Arc<Runtime>, now: Instant) -> Option<std::time::Durati
             Worker::serve_alone(&shared, Role::Spare, cancelled);
         }
     };
-    if runtime.cancelled_waits.begin_sweep_if_due(now)? && !runtime.on_spare_thread(sweep) {
+    if runtime.cancelled_waits.begin_sweep_if_due(now)? && runtime.pool.execute(Purpose::Spare, sweep).is_err() {
         runtime.cancelled_waits.end_sweep(now, now);
     }
     Some(SYSTEM_SLICES)
 }
 
 impl Runtime {
+    /// Starts the thread for a task with these settings. It waits for its job, and ends if the sender is dropped.
+    ///
+    /// Such a thread shares no work, and runs that one job on its own stack. It is not pooled, since it has its task's
+    /// name, stack size and priority, and since the task expects thread-locals of its own.
+    pub(crate) fn start_dedicated_thread(
+        &self,
+        name: Option<&str>,
+        stack_size: Option<StackSize>,
+        priority: Priority,
+    ) -> io::Result<mpsc::Sender<JobRef>> {
+        let spec = self.spec.named("dedicated");
+        // A task's name may hold a NUL, and a thread's may not.
+        let name = name.map_or(spec.name, |name| name.replace('\0', " "));
+        let stack_size = Some(stack_size.unwrap_or(self.stacks.size).bytes() + STACK_MARGIN);
+        let (runtime, (sender, receiver), is_low) = (self.handle().0, mpsc::channel(), priority == Priority::Low);
+        // Dedicated tasks may go on to take every thread that the system allows, and a low one needs the timer's.
+        self.timer.start().or_else(|error| if is_low { Err(error) } else { Ok(()) })?;
+        let serve = move || {
+            if let Ok(job) = receiver.recv() {
+                Worker::serve_alone(&runtime, Role::Dedicated { is_low }, vec![job]);
+                runtime.abort_if_inherited();
+            }
+            runtime.dedicated_threads.retire();
+        };
+        self.dedicated_threads.add(|running| match running {
+            ..MAX_DEDICATED_THREADS => ThreadSpec { name, cores: spec.cores, stack_size }.spawn(serve),
+            _ => Err(io::Error::other(format!("a scheduler has at most {MAX_DEDICATED_THREADS} at a time"))),
+        })?;
+        Ok(sender)
+    }
+
     /// Ends and joins every thread. No task may be left.
     pub(crate) fn stop_threads(&self) {
         if self.workers.len() == 0 {

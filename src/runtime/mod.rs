@@ -24,7 +24,7 @@
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
 //! | `chunks`, `affinity` | the memory of tasks; the cores of threads | |
-//! | `idle` | `Sleepers` | `SleepSlot`, `SpinBudget` |
+//! | `idle` | `Sleepers` |  `SpinBudget` |
 //! | `queues` | `Board`, `Victims` | `Deque`, `Inbox`, `ForkList` |
 //! | `load` | `Habits` | `Residents` |
 //! | `registry`, `observer`, `loops` | `Observer`, `WatchedLoops` | `FiberRegistry` |
@@ -33,10 +33,9 @@
 //! | `shared_queues`, `placement`, `local_queues` | `SharedQueues` | `Placement`, `LocalQueues` |
 //! | `stacks` | `StackSupply` | `WorkerStacks` |
 //! | `threads`, `sweep` | `TimerThread`, `ThreadPool`, `CancelledWaits` | |
-//! | `turns`, `timers`, `simulate` | | `Turns`, `Timers`, `SimulatedQueues` |
+//! | `turns`, `timers` | | `Turns`, `Timers` |
 //! | `shared` | [`Runtime`], which holds that column | |
 //! | `worker` | | [`Worker`], which holds that column and runs the loop |
-//! | `dedicated` | starts the threads of tasks that have their own | |
 //! | `isolate` | keeps the children of an `isolate` on its thread | |
 //! | `fork` | decides what a child process may do with it | |
 //! | `workerless` | finds the scheduler of a task that no worker would start | |
@@ -49,7 +48,7 @@ mod cancel_roots;
 pub(crate) mod chunks;
 mod config;
 mod current;
-mod dedicated;
+
 mod fork;
 mod idle;
 pub(crate) mod isolate;
@@ -63,7 +62,7 @@ mod queues;
 mod registry;
 mod shared;
 mod shared_queues;
-mod simulate;
+
 mod stacks;
 mod sweep;
 mod task_count;
@@ -80,13 +79,13 @@ pub(crate) use current::{install_default, with_chosen, with_current, with_fibers
 pub(crate) use fork::refuse_foreign_origin;
 pub(crate) use launch::start;
 pub(crate) use loops::{HeldLoop, WatchedLoop};
-pub(crate) use observer::{Moment, Observed, Observer};
+pub(crate) use observer::{Moment, Observer};
 pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup, without_fork_list};
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub(crate) use shared_queues::GuestKind;
+
 pub use task_count::Metrics;
-pub(crate) use threads::{Call, Purpose, ThreadPool};
+pub(crate) use threads::{Call, Purpose};
 pub(crate) use worker::Worker;
-pub(crate) use workers::{Progress, Role};
+pub(crate) use workers::{GuestKind, Progress, Role};

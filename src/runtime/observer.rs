@@ -18,32 +18,21 @@ pub(crate) enum Moment {
     Finish,
 }
 
-/// Whose life it is.
-#[derive(Clone, Copy)]
-pub(crate) enum Observed<'a> {
-    Task(TaskPtr<'a>),
-    /// A side of a `join` that runs apart from the other side, and the task that it is part of.
-    JoinSide(Option<TaskPtr<'a>>),
-}
-
-/// Also takes the index of the worker.
-type Callback = dyn Fn(Observed<'_>, Option<usize>, Moment) + Send + Sync;
+/// Takes the task, whether the moment is only that of a side of one of its `join`s, and the index of the worker. Such a
+/// side may be in no task.
+type Callback = dyn Fn(Option<TaskPtr<'_>>, bool, Option<usize>, Moment) + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct Observer(Arc<Callback>);
+pub(crate) struct Observer(pub(crate) Arc<Callback>);
 
 impl Observer {
-    pub(crate) fn new(callback: impl Fn(Observed<'_>, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
-        Observer(Arc::new(callback))
-    }
-
     /// The callback is user code in the midst of a switch, so it is allowed neither to switch nor to unwind.
     #[cold]
-    pub(crate) fn tell(&self, observed: Observed<'_>, worker: Option<usize>, moment: Moment) {
+    pub(crate) fn tell(&self, task: Option<TaskPtr<'_>>, is_side: bool, worker: Option<usize>, moment: Moment) {
         thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
         // An observer that spawns would otherwise call itself without end, or wait for its own lock.
         if !IS_OBSERVING.replace(true) {
-            context::isolate(|| without_fork_list(|| strand::call_back(|| self.0(observed, worker, moment))));
+            context::isolate(|| without_fork_list(|| strand::call_back(|| self.0(task, is_side, worker, moment))));
             IS_OBSERVING.set(false);
         }
     }

@@ -153,7 +153,7 @@ impl Placement {
         });
         shared.note_queued(priority);
         if deferred.len() > shared.workers.len() || !self.wake_takers(candidate, false) {
-            shared.sleepers.notify();
+            shared.sleepers.notify(|| ());
         }
         None
     }
@@ -449,6 +449,35 @@ mod tests {
         defer(&first, 1, 1, start);
         let may_start_after = |time| first.may_take_deferred(NORMAL, start + time);
         assert_eq!([Duration::ZERO, PATIENCE / 2, PATIENCE].map(may_start_after), [false, false, true]);
+    }
+
+    #[test]
+    fn a_high_job_is_left_for_an_idle_worker_only_briefly() {
+        let [first, _idle] = two_workers();
+        wait(&first, &JobRef::dummy(0).0, false);
+        assert!(first.admit(JobRef::dummy(0).0, Priority::High, false).is_none());
+        let at = first.shared.deferred[Priority::High].with_lanes(|lanes| lanes[0][0].deferred_at);
+        assert_eq!([at, at + PATIENCE].map(|now| first.may_take_deferred(Priority::High, now)), [false, true]);
+    }
+
+    #[test]
+    fn a_resident_keeps_two_children_as_partners_and_no_more() {
+        let [first, second] = two_workers();
+        second.own.mailbox.set_idle(false);
+        let (parent, child) = (JobRef::dummy(0).0, || JobRef::dummy(1).0);
+        wait(&first, &parent, false);
+        first.last_spawn.set(Some((child().kind(), parent.kind())));
+        let is_kept = |()| first.admit(child(), NORMAL, true).inspect(|job| wait(&first, job, false)).is_some();
+        assert_eq!([(); 3].map(is_kept), [true, true, false]);
+    }
+
+    #[test]
+    fn workers_take_turns_at_jobs_that_queue() {
+        let (workers, now) = (two_workers(), Instant::now());
+        workers.iter().for_each(|worker| wait(worker, &JobRef::dummy(0).0, true));
+        defer(&workers[0], 1, 4, now);
+        let starts = |index: usize| workers[index].take_deferred(NORMAL, now).is_some();
+        assert_eq!([0, 0, 1, 1, 0, 0, 1].map(starts), [true, false, true, false, true, false, true]);
     }
 
     #[test]

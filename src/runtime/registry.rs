@@ -41,6 +41,8 @@ pub(super) struct FiberEntry {
     wait: AtomicPtr<Wait<'static>>,
 }
 
+type Parked<'a> = (&'a Waiter, &'a Wait<'a>);
+
 /// A wait, as a reader saw it.
 #[derive(Clone, Copy)]
 pub(crate) struct ParkedWait {
@@ -89,11 +91,6 @@ impl FiberEntry {
         !self.waiter.load(Relaxed).is_null()
     }
 
-    /// A record that would go on top of those on this stack.
-    pub(super) fn new_record<'a>(&self, id: Id, task: Option<TaskPtr<'a>>, join: Option<Id>) -> TaskRecord<'a> {
-        TaskRecord { id, outer: self.innermost.load(Relaxed), task, join }
-    }
-
     /// # Safety
     /// The record has just been made for this entry. Before it or its task ends, the owner calls `pop_record` and then
     /// [`RegistryOwner::wait_for_readers`].
@@ -115,32 +112,23 @@ impl FiberEntry {
         // SAFETY: the innermost record is alive, and an outer one outlives it.
         unsafe { iter::successors(self.innermost.load(Acquire).as_ref(), |record| record.outer.as_ref()) }
     }
-
-    /// # Safety
-    /// As for [`FiberEntry::records`].
-    pub(super) unsafe fn parked_in(&self) -> Option<(&Waiter, &Wait<'_>)> {
-        // SAFETY: a wait that shows here has not ended. If a later wait has replaced it, that has not ended either.
-        unsafe { Some((self.waiter.load(Acquire).as_ref()?, &*self.wait.load(Relaxed))) }
-    }
 }
 
 impl ParkedWait {
-    fn of((waiter, wait): (&Waiter, &Wait<'_>)) -> ParkedWait {
-        ParkedWait {
-            reason: wait.reason,
-            site: wait.site,
-            deadline: wait.deadline.instant(),
-            is_over: !waiter.is_undecided() || matches!(wait.reason, Reason::Yield | Reason::TimeSlice),
-            subject: match wait.subject {
-                Subject::Unknown => None,
-                Subject::Lock(holder) => holder.get(),
-                Subject::Work(id) => Some(id),
-            },
-        }
+    fn of((waiter, wait): Parked<'_>) -> ParkedWait {
+        let &Wait { reason, site, deadline, subject, .. } = wait;
+        let subject = match subject {
+            Subject::Unknown => None,
+            Subject::Lock(holder) => holder.get(),
+            Subject::Work(id) => Some(id),
+        };
+        let is_over = !waiter.is_undecided() || matches!(reason, Reason::Yield | Reason::TimeSlice);
+        ParkedWait { reason, site, deadline: deadline.instant(), is_over, subject }
     }
 }
 
 /// Aligned so that no two workers write the same cache line.
+#[derive(Default)]
 #[repr(align(128))]
 pub(super) struct FiberRegistry {
     first: AtomicPtr<FiberEntry>,
@@ -148,11 +136,19 @@ pub(super) struct FiberRegistry {
 }
 
 impl FiberRegistry {
+    /// The records of each fiber, innermost first, and the wait that it is in.
+    ///
     /// # Safety
     /// As for [`FiberEntry::records`].
-    pub(super) unsafe fn entries(&self) -> impl Iterator<Item = &FiberEntry> {
-        // SAFETY: an entry that can be reached from the list is alive.
-        unsafe { iter::successors(self.first.load(Acquire).as_ref(), |entry| entry.next.load(Acquire).as_ref()) }
+    pub(super) unsafe fn fibers(
+        &self,
+    ) -> impl Iterator<Item = (impl Iterator<Item = &TaskRecord<'_>>, Option<Parked<'_>>)> {
+        // SAFETY: an entry that can be reached from the list is alive. A wait that shows in one has not ended, and nor has a
+        // later wait that has replaced it.
+        unsafe {
+            let entries = iter::successors(self.first.load(Acquire).as_ref(), |it| it.next.load(Acquire).as_ref());
+            entries.map(|it| (it.records(), it.waiter.load(Acquire).as_ref().map(|w| (w, &*it.wait.load(Relaxed)))))
+        }
     }
 
     /// Shows `visit` every record, with the index of its registry. The owners are held up meanwhile, so `visit` must
@@ -164,9 +160,7 @@ impl FiberRegistry {
         let Some(_locks) = BiasedLock::lock_as_reader(registries.iter().map(|it| &it.lock)) else { return false };
         for (index, registry) in registries.iter().enumerate() {
             // SAFETY: the registry's lock is held.
-            for entry in unsafe { registry.entries() } {
-                // SAFETY: as above.
-                let (records, wait) = unsafe { (entry.records(), entry.parked_in()) };
+            for (records, wait) in unsafe { registry.fibers() } {
                 let mut activity = wait.map(ParkedWait::of).map_or(Activity::Running, Activity::Parked);
                 for record in records {
                     visit(index, record, activity);
@@ -189,18 +183,22 @@ impl RegistryOwner {
     /// With `always_locks`, [`RegistryOwner::wait_for_readers`] always gives true. A worker that has an observer uses
     /// that to test for the observer and for readers with one load.
     pub(super) fn new(always_locks: bool) -> RegistryOwner {
-        let registry = Arc::new(FiberRegistry { first: AtomicPtr::default(), lock: BiasedLock::default() });
-
         // Each owner counts from a place of its own, far from the others.
         static OWNERS: AtomicUsize = AtomicUsize::new(0);
         let last_id = Cell::new(OWNERS.fetch_add(1, Relaxed).reverse_bits() >> 1);
-        RegistryOwner { registry, always_locks, last_id }
+        RegistryOwner { registry: Arc::default(), always_locks, last_id }
     }
 
-    /// An identity for a record.
-    pub(super) fn new_id(&self) -> Id {
+    /// A record that would go on top of those of `entry`.
+    #[inline(always)]
+    pub(super) fn new_record<'a>(
+        &self,
+        entry: &FiberEntry,
+        task: Option<TaskPtr<'a>>,
+        join: Option<Id>,
+    ) -> TaskRecord<'a> {
         self.last_id.set(self.last_id.get().wrapping_add(1));
-        Id::numbered(self.last_id.get())
+        TaskRecord { id: Id::numbered(self.last_id.get()), outer: entry.innermost.load(Relaxed), task, join }
     }
 
     /// # Safety
@@ -273,10 +271,10 @@ mod tests {
         unsafe {
             entries.iter().for_each(|entry| owner.insert(entry));
             let (parent, other) =
-                (entries[0].new_record(owner.new_id(), None, None), entries[1].new_record(owner.new_id(), None, None));
+                (owner.new_record(&entries[0], None, None), owner.new_record(&entries[1], None, None));
             entries[0].push_record(&parent);
             entries[1].push_record(&other);
-            let child = entries[0].new_record(owner.new_id(), None, None);
+            let child = owner.new_record(&entries[0], None, None);
             entries[0].push_record(&child);
             entries[0].set_parked(&waiter, &wait);
             assert_eq!(list(), [(Id::of(&other), "running"), (Id::of(&child), "sleeping"), (Id::of(&parent), "outer")]);

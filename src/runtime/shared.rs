@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::threads::{Chore, Purpose, Roster, ThreadPool, ThreadSpec, TimerThread, abort_child};
+use super::task_count::TaskCount;
+use super::threads::{Chore, Roster, ThreadPool, ThreadSpec, TimerThread, abort_child};
+use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
 use super::{Config, JobRef, affinity::UsableCores, cancel_roots::CancelRoots, loops::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
-use super::{task_count::TaskCount, workers::WorkerList};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
 use crate::context::{self, Env, Region, SchedulerRef};
 use crate::sys::fork::{self, PerProcess};
@@ -90,9 +91,10 @@ impl Runtime {
         context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))
     }
 
-    /// Runs `work`, which does not unwind, on a spare thread. False if there is none to be had.
-    pub(crate) fn on_spare_thread(&self, work: impl FnOnce() + Send + 'static) -> bool {
-        self.pool.execute(Purpose::Spare, ThreadPool::work(work)).is_ok()
+    /// Prepares the calling thread to become a guest.
+    pub(super) fn parts_for_guest(&self, kind: GuestKind) -> io::Result<WorkerParts> {
+        crate::fiber::raw::prepare_thread()
+            .map(|()| WorkerParts::new(Role::Guest(kind), self.config.observer.is_some()))
     }
 
     /// Runs the whole of one of this scheduler's own threads.
@@ -108,9 +110,11 @@ impl Runtime {
         self.queues.sleepers.idle()
     }
 
-    /// Whether a timer, a timeout or a blocking call is going to wake something.
-    pub(crate) fn has_pending_wake(&self) -> bool {
-        self.workers.sum(|it| &it.timers) != 0 || self.pool.is_awaited() || self.timer.is_awaited()
+    /// Whether every thread is idle, and no timer, timeout or blocking call is going to wake anything.
+    pub(crate) fn is_at_standstill(&self) -> bool {
+        let has_pending_wake =
+            || self.workers.sum(|it| &it.timers) != 0 || self.pool.is_awaited() || self.timer.is_awaited();
+        self.workers.all().iter().all(|it| it.mailbox.is_idle()) && !has_pending_wake()
     }
 
     /// For a thread that has stopped being idle. The watch ends by itself once they all are idle again.

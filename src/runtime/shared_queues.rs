@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, RwLock, RwLockReadGuard};
 
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
@@ -11,20 +11,9 @@ use crossbeam_utils::CachePadded;
 use super::idle::Sleepers;
 use super::load::{Deferred, Habits};
 use super::queues::{Board, Inbox, Job, JobRef, Lanes, Posting, Victims, steal_with};
-use super::workers::{WorkerParts, WorkerShared};
+use super::workers::{GuestKind, Role, WorkerParts, WorkerShared};
 use crate::base::{Id, IgnorePoison, PRIORITIES, PerPriority, Priority};
 use crate::context;
-
-/// The guests are kept in this order, and the first serves `Place::Main` unless it is apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum GuestKind {
-    /// A caller of `enter`.
-    Entered,
-    /// A thread that waits for all tasks, and meanwhile runs those that would otherwise have no thread.
-    Standby,
-    /// A thread that runs only the tasks that it pins to itself.
-    Apart,
-}
 
 /// The values of `priority_use`, but for that of a check which is under way.
 const UNUSED: usize = 0;
@@ -33,7 +22,7 @@ const USED: usize = 1;
 #[derive(Default)]
 pub(crate) struct SharedQueues {
     pub(super) workers: Box<[Arc<WorkerShared>]>,
-    guests: RwLock<(Vec<Arc<WorkerShared>>, Vec<GuestKind>)>,
+    guests: RwLock<Vec<Arc<WorkerShared>>>,
     /// Jobs from threads that have no deque.
     pub(super) injectors: PerPriority<Injector<JobRef>>,
     /// Jobs for the first guest.
@@ -82,7 +71,7 @@ impl SharedQueues {
         let is_first = self.injectors[priority].is_empty();
         self.injectors[priority].push(job);
         self.note_queued(priority);
-        self.sleepers.notify();
+        self.sleepers.notify(|| ());
         if is_first {
             self.alert_if_all_are_busy();
         }
@@ -94,7 +83,7 @@ impl SharedQueues {
     /// As for [`Board::post`].
     pub(crate) unsafe fn post(&self, job: NonNull<Job>, places: usize) -> Option<Posting<'_>> {
         // SAFETY: the caller's contract.
-        unsafe { self.board.post(job, places.min(self.workers.len())) }.inspect(|_| self.sleepers.notify())
+        unsafe { self.board.post(job, places.min(self.workers.len())) }.inspect(|_| self.sleepers.notify(|| ()))
     }
 
     /// Has the workers that are computing look for queued tasks, unless one is idle.
@@ -122,7 +111,7 @@ impl SharedQueues {
         }
         match worker {
             Some(worker) => worker.mailbox.alert(),
-            None => self.with_guests(|guests| guests.iter().take(1).for_each(|first| first.mailbox.alert())),
+            None => self.guests().iter().take(1).for_each(|first| first.mailbox.alert()),
         }
     }
 
@@ -151,9 +140,11 @@ impl SharedQueues {
             self.alert_if_all_are_busy();
         }
         // A reserved worker is not among the sleepers, since it must not take the wakes that are meant for other jobs.
-        if self.reserved.load(Relaxed) != 0 {
-            let is_waiting = |it: &&Arc<WorkerShared>| it.is_reserved.load(Relaxed) && it.mailbox.is_asleep();
-            self.workers.iter().find(is_waiting).inspect(|worker| worker.mailbox.unpark());
+        let is_waiting = |it: &&Arc<WorkerShared>| it.is_reserved.load(Relaxed) && it.mailbox.is_asleep();
+        if self.reserved.load(Relaxed) != 0
+            && let Some(worker) = self.workers.iter().find(is_waiting)
+        {
+            worker.mailbox.unpark();
         }
     }
 
@@ -165,7 +156,7 @@ impl SharedQueues {
     pub(super) fn forget_unused_priorities(&self) {
         let is_queued = |priority: Priority| {
             let has = |it: &Arc<WorkerShared>| !it.stealers[priority].is_empty() || it.pinned.count(priority) > 0;
-            let is_pinned_or_own = || self.workers.iter().any(has) || self.with_guests(|guests| guests.iter().any(has));
+            let is_pinned_or_own = || self.workers.iter().any(has) || self.guests().iter().any(has);
             self.has_unowned(priority) || self.main.count(priority) > 0 || is_pinned_or_own()
         };
         self.forget_priorities_unless(|| is_queued(Priority::Low) || is_queued(Priority::High));
@@ -187,13 +178,13 @@ impl SharedQueues {
         if self.uses_priorities() { PRIORITIES.iter() } else { [Priority::Normal].iter() }.copied()
     }
 
-    pub(super) fn with_guests<R>(&self, f: impl FnOnce(&[Arc<WorkerShared>]) -> R) -> R {
-        f(&self.guests.read().ignore_poison().0)
+    pub(super) fn guests(&self) -> RwLockReadGuard<'_, Vec<Arc<WorkerShared>>> {
+        self.guests.read().ignore_poison()
     }
 
     /// Calls `f` with the threads that steal from each other: the workers or, if there are none, the guests.
     fn with_thieves<R>(&self, f: impl FnOnce(&[Arc<WorkerShared>]) -> R) -> R {
-        if self.workers.is_empty() { self.with_guests(f) } else { f(&self.workers) }
+        if self.workers.is_empty() { f(&self.guests()) } else { f(&self.workers) }
     }
 
     /// Whether a job of this priority is in the injector, or has been deferred.
@@ -231,8 +222,7 @@ impl SharedQueues {
 
     /// Takes out the cancelled jobs, pinned ones too.
     pub(super) fn take_cancelled(&self) -> Vec<JobRef> {
-        let (guests, mut cancelled) =
-            (self.with_guests(<[_]>::to_vec), self.main.remove_all(JobRef::settle_if_cancelled));
+        let (guests, mut cancelled) = (self.guests().clone(), self.main.remove_all(JobRef::settle_if_cancelled));
         for thread in self.workers.iter().chain(&guests).filter(|thread| !thread.pinned.is_empty()) {
             cancelled.extend(thread.pinned.remove_all(JobRef::settle_if_cancelled));
             // It may be a guest that has only these jobs left to wait for.
@@ -242,21 +232,18 @@ impl SharedQueues {
         cancelled
     }
 
-    /// Lists a guest that has come or, with no `kind`, takes off the list one that is leaving.
-    pub(super) fn list_guest(&self, guest: &Arc<WorkerShared>, kind: Option<GuestKind>) {
-        let (guests, kinds) = &mut *self.guests.write().ignore_poison();
-        if let Some(kind) = kind {
-            let index = kinds.partition_point(|&other| other <= kind);
-            guests.insert(index, Arc::clone(guest));
-            kinds.insert(index, kind);
-        } else if let Some(index) = guests.iter().position(|other| Arc::ptr_eq(other, guest)) {
-            guests.remove(index);
-            kinds.remove(index);
-        }
+    /// Lists a guest that has come, or takes one that is leaving off the list.
+    pub(super) fn list_guest(&self, guest: &Arc<WorkerShared>, has_come: bool) {
+        let mut guests = self.guests.write().ignore_poison();
+        guests.retain(|other| !Arc::ptr_eq(other, guest));
+        guests.extend(has_come.then(|| Arc::clone(guest)));
+        guests.sort_by_key(|guest| guest.role);
         for (index, guest) in guests.iter().enumerate() {
-            guest.serves_main.store(index == 0 && kinds[0] != GuestKind::Apart, Relaxed);
+            guest.serves_main.store(index == 0 && guest.role != Role::Guest(GuestKind::Apart), Relaxed);
         }
-        guests.first().inspect(|first| first.mailbox.alert());
+        if let Some(first) = guests.first() {
+            first.mailbox.alert();
+        }
     }
 }
 
@@ -265,7 +252,6 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::runtime::Role;
 
     impl SharedQueues {
         pub(in crate::runtime) fn with_workers<const N: usize>() -> ([WorkerParts; N], Arc<SharedQueues>) {
@@ -292,8 +278,8 @@ mod tests {
 
     #[test]
     fn a_job_that_is_pinned_to_a_guest_apart_keeps_priorities_in_use() {
-        let (queues, guest) = (SharedQueues::default(), WorkerParts::new(Role::Guest, false).shared);
-        queues.list_guest(&guest, Some(GuestKind::Apart));
+        let (queues, guest) = (SharedQueues::default(), WorkerParts::new(Role::Guest(GuestKind::Apart), false).shared);
+        queues.list_guest(&guest, true);
         queues.pin(Some(&guest), JobRef::dummy(0).0, Priority::High);
         queues.forget_unused_priorities();
         assert!(queues.uses_priorities() && !guest.serves_main.load(Relaxed));

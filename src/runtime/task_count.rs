@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn it_closes_only_once_no_task_or_guard_is_left_and_then_admits_nothing() {
-        let worker = WorkerParts::new(Role::Guest, false).shared;
+        let worker = WorkerParts::new(Role::Pool(0), false).shared;
         let tasks = TaskCount::new(Arc::new(WorkerList::new([Arc::clone(&worker)].into())));
         let poll = Wait::uncancellable(Reason::AllTasks).timeout(Duration::ZERO);
         assert!(tasks.admit() && !tasks.wait_until_drained(&poll));

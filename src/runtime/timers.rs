@@ -90,7 +90,8 @@ impl Timers {
             return;
         }
         self.withdraw_alarm();
-        match self.thread.set(due, Alarm::RequestAttention(Arc::clone(&self.own.mailbox))) {
+        let mailbox = Arc::clone(&self.own.mailbox);
+        match self.thread.set(due, Alarm::Run(Box::new(move || mailbox.attention().request()))) {
             Ok(alarm) => self.alarm.set(Some(alarm)),
             // With no thread to watch the clock, the worker has to look at every `join`.
             Err(_) => self.own.mailbox.attention().request(),

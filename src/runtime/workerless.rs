@@ -41,6 +41,6 @@ pub(crate) fn needing_guest(home: Id) -> Option<Handle> {
     let listed = list().clone();
     let runtime = listed.iter().filter_map(Weak::upgrade).find(|runtime| has_queue(runtime))?;
     // A second thread would make a simulation unrepeatable.
-    let has_guest = || runtime.workers.all().iter().any(|worker| worker.role == Role::Guest);
+    let has_guest = || runtime.workers.all().iter().any(|worker| matches!(worker.role, Role::Guest(_)));
     (!(runtime.is_simulated() && has_guest())).then_some(Handle(runtime))
 }

@@ -9,16 +9,27 @@ use std::time::Duration;
 use crossbeam_deque::Stealer;
 use crossbeam_utils::CachePadded;
 
+use super::load::Residents;
 use super::queues::{Deque, ForkList, ForkOwner, Inbox, JobRef};
 use super::registry::{Activity, FiberRegistry, RegistryOwner, TaskBacktrace, TaskRecord};
-use super::{idle::SleepSlot, load::Residents};
 use crate::base::{IgnorePoison, PerPriority, Priority, SpinLock};
 use crate::context::Region;
 use crate::sys::CpuClock;
 use crate::wake::Mailbox;
 
+/// The guests are kept in this order, and the first serves `Place::Main` unless it is apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum GuestKind {
+    /// A caller of `enter`.
+    Entered,
+    /// A thread that waits for all tasks, and meanwhile runs those that would otherwise have no thread.
+    Standby,
+    /// A thread that runs only the tasks that it pins to itself.
+    Apart,
+}
+
 /// Why a thread is a worker.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Role {
     /// It is the scheduler's own worker with this index.
     Pool(usize),
@@ -26,7 +37,7 @@ pub(crate) enum Role {
     /// own, so one that is preempted holds nothing that the others need in order to find work.
     Background,
     /// It has entered the scheduler, or is waiting for all its tasks.
-    Guest,
+    Guest(GuestKind),
     /// It discards the jobs that a sweep has found.
     Spare,
     /// It runs one task. `is_low` says that it has a low priority of the operating system.
@@ -50,7 +61,7 @@ impl fmt::Display for Role {
         f.write_str(match self {
             Role::Pool(index) => return write!(f, "worker {index}"),
             Role::Background => "a background worker",
-            Role::Guest => "an entered thread",
+            Role::Guest(_) => "an entered thread",
             Role::Spare => "a spare thread",
             Role::Dedicated { .. } => "a dedicated thread",
         })
@@ -101,7 +112,7 @@ pub(crate) struct Counters {
 pub(super) struct WorkerShared {
     pub(super) role: Role,
     pub(super) mailbox: Arc<Mailbox>,
-    pub(super) sleep_slot: Arc<SleepSlot>,
+
     pub(super) counters: Counters,
     pub(super) stealers: PerPriority<Stealer<JobRef>>,
     pub(super) forks: Arc<ForkList>,
@@ -151,11 +162,11 @@ impl WorkerParts {
         let (forks, registry) = (unsafe { ForkOwner::new(Arc::clone(&mailbox)) }, RegistryOwner::new(is_observed));
         let shared = Arc::new(WorkerShared {
             role,
-            sleep_slot: SleepSlot::new(Arc::clone(&mailbox)),
+
             mailbox,
             counters: Counters::default(),
             stealers: PerPriority::from_fn(|priority| deques[priority].oldest.clone()),
-            forks: Arc::clone(forks.list()),
+            forks: Arc::clone(&forks.list),
             pinned: Inbox::default(),
             residents: CachePadded::default(),
             has_lone_task: AtomicBool::new(false),
@@ -176,19 +187,13 @@ pub(crate) struct Progress {
     pub(crate) role: Role,
     /// Changes whenever the thread switches, or ends a wait or a task.
     pub(crate) events: u64,
-    pub(crate) is_idle: bool,
-    /// It is under `isolate`, so that even if it is idle, not all of its tasks can run.
-    pub(crate) is_shut: bool,
+    /// It is not idle, or else it is under `isolate`, where not all of its tasks can run.
+    pub(crate) is_at_work: bool,
     pub(crate) has_pinned_jobs: bool,
-    /// How many of its tasks are waiting for a lock or for a task, without which there is no cycle of waits.
-    pub(crate) waits_for_others: u64,
-    cpu_clock: Option<CpuClock>,
-}
-
-impl Progress {
-    pub(crate) fn cpu_time(&self) -> Option<Duration> {
-        self.cpu_clock?.read()
-    }
+    /// Some of its tasks are waiting for a lock or for a task.
+    pub(crate) may_be_in_cycle: bool,
+    /// Read only while it is at work.
+    pub(crate) cpu_time: Option<Duration>,
 }
 
 pub(crate) struct WorkerList {
@@ -232,14 +237,14 @@ impl WorkerList {
 
     /// One for each thread, in the order of [`WorkerList::all`].
     pub(crate) fn progress(&self) -> Vec<Progress> {
+        let is_at_work = |it: &WorkerShared| !it.mailbox.is_idle() || it.mailbox.is_shut();
         let progress = |it: Arc<WorkerShared>| Progress {
             role: it.role,
             events: it.counters.switches.get() + it.counters.resumed_in_place.get() + it.counters.ended.get(),
-            is_idle: it.mailbox.is_idle(),
-            is_shut: it.mailbox.is_shut(),
+            is_at_work: is_at_work(&it),
             has_pinned_jobs: it.pinned.with_lanes(|lanes| lanes.iter().flatten().any(|job| !job.is_claimed())),
-            waits_for_others: it.counters.parked_for_others.get(),
-            cpu_clock: it.cpu_clock.get().copied().flatten(),
+            may_be_in_cycle: it.counters.parked_for_others.get() > 0,
+            cpu_time: it.cpu_clock.get().filter(|_| is_at_work(&it)).and_then(|&clock| clock?.read()),
         };
         self.all().into_iter().map(progress).collect()
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::header::Header;
 use super::{Task, TaskId};
 use crate::base::Id;
-use crate::runtime::{Moment, Observed, Observer, TaskRecord};
+use crate::runtime::{Moment, Observer, TaskRecord};
 use crate::wait::Site;
 
 #[derive(Clone)]
@@ -46,14 +46,10 @@ pub(crate) fn cancel_if_main(record: &TaskRecord<'_>) {
 
 /// An observer that passes `tell` the task, and whether the moment is only that of a side of one of its `join`s.
 pub(crate) fn observer(tell: impl Fn(Option<&Task>, bool, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
-    Observer::new(move |observed, worker, moment| {
-        let (task, is_side) = match observed {
-            Observed::Task(task) => (Some(task), false),
-            Observed::JoinSide(task) => (task, true),
-        };
+    Observer(Arc::new(move |task, is_side, worker, moment| {
         // SAFETY: an observer is called by the task's runner, by its spawner before it is queued, or by a side of a
         // `join` that the runner is waiting for.
         let task = task.map(|task| unsafe { Task::retain(task) });
         tell(task.as_ref(), is_side, worker, moment);
-    })
+    }))
 }

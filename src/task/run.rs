@@ -9,7 +9,7 @@ use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, TaskPtr, cancel, strand};
 use crate::fiber::StackSize;
-use crate::runtime::{JobRef, Moment, Observed, Role, Runtime, TaskGroup, Worker};
+use crate::runtime::{JobRef, Moment, Role, Runtime, TaskGroup, Worker};
 
 /// What can be done to a task's cell, which holds first its closure and then its result.
 pub(super) struct CellOps {
@@ -110,7 +110,7 @@ impl<'a> Runner<'a> {
         }
         self.group().inspect(|group| group.add_child());
         if let Some(observer) = &runtime.config.observer {
-            observer.tell(Observed::Task(self.task_ptr()), worker.and_then(Worker::index), Moment::Spawn);
+            observer.tell(Some(self.task_ptr()), false, worker.and_then(Worker::index), Moment::Spawn);
         }
         Some(self)
     }

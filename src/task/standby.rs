@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Task;
 use crate::context::{self, Region, cancel, strand, unwind};
-use crate::runtime::{GuestKind, Handle, Purpose, Runtime, ThreadPool, Worker, workerless};
+use crate::runtime::{GuestKind, Handle, Purpose, Runtime, Worker, workerless};
 use crate::wait::{Deadline, Reason, Wait};
 
 /// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread
@@ -58,7 +58,7 @@ fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
     let serve =
         move || _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = tasks.iter().all(|it| it.header().wait(&wait))));
     // A scheduler that has shut down meanwhile has no task left.
-    if let Err(error) = pool.execute(Purpose::Standby, ThreadPool::work(serve))
+    if let Err(error) = pool.execute(Purpose::Standby, serve)
         && error.kind() != std::io::ErrorKind::BrokenPipe
     {
         panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");

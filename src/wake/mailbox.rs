@@ -26,6 +26,8 @@ pub(crate) struct Mailbox {
     asleep: AtomicBool,
     idle: AtomicBool,
     low_priority: AtomicBool,
+    /// Whether the owner is in a list of sleepers. It is written under the lock of that list.
+    pub(crate) is_listed: AtomicBool,
     thread: SpinLock<Option<Thread>>,
     /// The sleepers that the owner wakes in its turn, once it has been woken.
     relay: SpinLock<Vec<Arc<Mailbox>>>,

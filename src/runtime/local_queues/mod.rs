@@ -125,7 +125,7 @@ impl LocalQueues {
     #[inline(always)]
     fn notify_thieves(&self) {
         if self.access.has_thieves {
-            self.shared.sleepers.notify_with(|| self.become_victim());
+            self.shared.sleepers.notify(|| self.become_victim());
             if self.extra_wakes.get() > 0 {
                 self.wake_for(self.deques[Priority::Normal].len());
             }
@@ -141,7 +141,9 @@ impl LocalQueues {
     }
 
     fn become_victim(&self) {
-        self.index.inspect(|&index| self.shared.victims.insert(index));
+        if let Some(index) = self.index {
+            self.shared.victims.insert(index);
+        }
     }
 
     /// Hands the jobs of a departing guest to those who stay or come.
@@ -152,7 +154,7 @@ impl LocalQueues {
         }
         // No task is left that could have a job pinned here, but it may have had two entries.
         self.own_inboxes().flat_map(|inbox| inbox.remove_all(JobRef::is_claimed)).for_each(JobRef::release);
-        self.shared.list_guest(&self.own, None);
+        self.shared.list_guest(&self.own, false);
     }
 
     /// Has this worker start only these jobs from now on or, with none, any. Gives those that it had before.
@@ -332,7 +334,7 @@ impl LocalQueues {
         self.search.batch_size.set(1);
         self.forget_empty_victims();
         let (next_look, load) = (self.placement.next_look(now), self.own.residents.total.load(Relaxed));
-        self.shared.sleepers.sleep(&self.own.sleep_slot, load, deadline.into_iter().chain(next_look).min(), || {
+        self.shared.sleepers.sleep(&self.own.mailbox, load, deadline.into_iter().chain(next_look).min(), || {
             has_other_work()
                 || self.can_start_job()
                 || self.new_posting().is_some()

@@ -55,22 +55,17 @@ impl LocalQueues {
             return None;
         }
         if self.shared.workers.is_empty() {
-            return self.shared.with_guests(|all| {
-                let (before, after) = all.split_at(random_below(all.len()));
-                after.iter().chain(before).filter(|other| !Arc::ptr_eq(other, &self.own)).find_map(|it| find(it))
-            });
+            let guests = self.shared.guests();
+            let (before, after) = guests.split_at(random_below(guests.len()));
+            return after.iter().chain(before).filter(|other| !Arc::ptr_eq(other, &self.own)).find_map(|it| find(it));
         }
-        let mut tried = 0;
-        let found = self.shared.victims.find_from(self.search.next_victim.get(), |index| {
-            if Some(index) == self.index {
-                return None;
-            }
-            self.search.next_victim.set(index);
-            tried += 1;
-            if tried > limit { Some(None) } else { find(&self.shared.workers[index]).map(Some) }
-        });
-        self.own.counters.steal_attempts.add(tried.min(limit) as i64);
-        found.flatten()
+        let others = self.shared.victims.iter_from(self.search.next_victim.get()).filter(|&it| Some(it) != self.index);
+        others.take(limit).find_map(|index| {
+            self.own.counters.steal_attempts.add(1);
+            let found = find(&self.shared.workers[index]);
+            self.search.next_victim.set(index + usize::from(found.is_none()));
+            found
+        })
     }
 
     pub(super) fn any_other(&self, limit: usize, mut test: impl FnMut(&WorkerShared) -> bool) -> bool {
@@ -207,7 +202,7 @@ impl LocalQueues {
         });
         // Taking forks interrupts every core, so the owners first get the time to reach their next `join`.
         let has_asked = lists.iter().filter(|list| list.request()).count() > 0;
-        if has_asked && spin_until([16; LOOKS_FOR_ANSWER], || lists.iter().any(|list| list.has_answered())) {
+        if has_asked && spin_until([16; LOOKS_FOR_ANSWER], || lists.iter().any(|list| list.is_private())) {
             return true;
         }
         let found = ForkList::take_all(lists.iter().map(|list| &**list), &|fork, it| self.push_quietly(fork, it));

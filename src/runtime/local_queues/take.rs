@@ -264,6 +264,14 @@ mod tests {
     }
 
     #[test]
+    fn a_reserved_worker_still_starts_what_is_pinned_to_it() {
+        let [first, _other] = two_workers();
+        let _reservation = first.reserve(Instant::now()).unwrap();
+        first.shared.pin(Some(&first.own), JobRef::dummy(0).0, Priority::Low);
+        assert!(next(&first, false).is_some());
+    }
+
+    #[test]
     fn a_reservation_ends_when_its_time_is_up_and_the_wait_that_made_it_ends_no_later_one() {
         let ([first, _other], start) = (two_workers(), Instant::now());
         let (share, end) = (first.reserve(start).unwrap(), start + LONGEST_RESERVATION);

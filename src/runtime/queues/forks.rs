@@ -10,7 +10,7 @@
 //!    the forks into its own deque. The attention flag is a [`BiasedLock`], which makes it safe to read the list.
 //!
 //! A sleeping worker makes no requests. So a list whose forks have been taken, or whose owner has been idle, is left in
-//! [`Mode::Eager`], where the next few forks are queued at once and wake a sleeper. Where a biased lock cannot work,
+//! the mode [`EAGER`], where the next few forks are queued at once and wake a sleeper. Where a biased lock cannot work,
 //! every list stays eager.
 //!
 
@@ -32,16 +32,13 @@ use crate::shim::{Arc, per_thread};
 use crate::wait::{Latch, LocalScheduler};
 use crate::wake::Mailbox;
 
-#[derive(Clone, Copy)]
-enum Mode {
-    /// There may be forks that are in no queue.
-    Private,
-    /// As `Private`, and an idle worker has asked for them.
-    Requested,
-
-    /// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
-    Eager,
-}
+// The modes of a list.
+/// There may be forks that are in no queue.
+const PRIVATE: u8 = 0;
+/// As `PRIVATE`, and an idle worker has asked for them.
+const REQUESTED: u8 = 1;
+/// There are none, and the next will be queued. The list enters and leaves this mode only under the lock.
+const EAGER: u8 = 2;
 
 /// Puts a fork in the caller's deque.
 type Enqueue<'a> = &'a dyn Fn(JobRef, Priority);
@@ -166,60 +163,44 @@ impl ForkList {
         self.lock().is_requested()
     }
 
-    pub(crate) fn needs_attention(&self) -> bool {
-        self.lock().is_requested()
-    }
-
     /// The owner's attention flag.
     pub(crate) fn lock(&self) -> &BiasedLock {
         self.owner.mailbox.attention()
     }
 
-    fn is(&self, mode: Mode) -> bool {
-        self.mode.load(Relaxed) == mode as u8
-    }
-
-    fn set(&self, mode: Mode) {
-        self.mode.store(mode as u8, Relaxed);
-    }
-
     /// Whether the owner may have forks that no other worker can see.
     pub(crate) fn may_hide_forks(&self) -> bool {
-        !self.is(Mode::Eager)
+        self.mode.load(Relaxed) != EAGER
     }
 
     /// Asks the owner to queue its forks. False if it has been asked already, or has none.
     pub(crate) fn request(&self) -> bool {
-        let is_first = self.is(Mode::Private)
-            && self.mode.compare_exchange(Mode::Private as u8, Mode::Requested as u8, Relaxed, Relaxed).is_ok();
+        let is_first = self.is_private() && self.mode.compare_exchange(PRIVATE, REQUESTED, Relaxed, Relaxed).is_ok();
         if is_first {
             self.lock().request();
         }
         is_first
     }
 
-    /// Whether the owner has queued its forks since it was asked to.
-    pub(crate) fn has_answered(&self) -> bool {
-        self.is(Mode::Private)
+    /// For a list that has been requested, this means that its owner has queued its forks since.
+    pub(crate) fn is_private(&self) -> bool {
+        self.mode.load(Relaxed) == PRIVATE
     }
 
-    /// Takes the forks of all `lists` without their owners' help, and leaves the lists eager. Says whether there were
+    /// Takes the forks of all `lists`, which differ, without their owners' help, and leaves the lists eager. Says whether there were
     /// any. It makes at most one fence, and none if another thread has just done the same.
     pub(crate) fn take_all<'a>(lists: impl IntoIterator<Item = &'a ForkList>, enqueue: Enqueue<'_>) -> bool {
         let mut lists: Vec<_> = lists.into_iter().filter(|list| list.may_hide_forks()).collect();
         lists.sort_unstable_by_key(|&list| ptr::from_ref(list));
-        lists.dedup_by_key(|list| ptr::from_ref(*list));
+
         // If the system refuses the fence, the forks stay where they are until their owner's next `join` or wait.
         let Some(_locked) = BiasedLock::lock_as_reader(lists.iter().map(|list| list.lock())) else {
             lists.iter().for_each(|list| _ = list.request());
             return false;
         };
-        let take = |list: &&&ForkList| {
-            list.set(Mode::Eager);
-            // SAFETY: the lock is held as a reader.
-            unsafe { list.enqueue_all(enqueue) }
-        };
-        lists.iter().filter(take).count() > 0
+        lists.iter().for_each(|list| list.mode.store(EAGER, Relaxed));
+        // SAFETY: each lock is held as a reader.
+        lists.iter().filter(|list| unsafe { list.enqueue_all(enqueue) }).count() > 0
     }
 
     /// Queues the forks that are not queued yet, oldest first. Says whether there were any.
@@ -258,7 +239,7 @@ pub(crate) fn without_fork_list<R>(f: impl FnOnce() -> R) -> R {
 
 /// The right to act as the owner of a [`ForkList`]. It is not `Sync`, so one thread has it.
 pub(crate) struct ForkOwner {
-    list: Arc<ForkList>,
+    pub(crate) list: Arc<ForkList>,
     /// How many forks it has queued since it last became eager.
     queued_eagerly: Cell<u8>,
 }
@@ -268,14 +249,7 @@ impl ForkOwner {
     /// No other `ForkOwner` is made for this mailbox, whose attention lock this one owns.
     pub(crate) unsafe fn new(mailbox: Arc<Mailbox>) -> ForkOwner {
         let owner = CachePadded::new(OwnerFields { newest: AtomicPtr::new(ptr::null_mut()), mailbox });
-        ForkOwner {
-            list: Arc::new(ForkList { owner, mode: AtomicU8::new(Mode::Eager as u8) }),
-            queued_eagerly: Cell::new(0),
-        }
-    }
-
-    pub(crate) fn list(&self) -> &Arc<ForkList> {
-        &self.list
+        ForkOwner { list: Arc::new(ForkList { owner, mode: AtomicU8::new(EAGER) }), queued_eagerly: Cell::new(0) }
     }
 
     /// Clears the attention flag, and queues the forks if they are wanted. Says whether it queued any.
@@ -284,18 +258,18 @@ impl ForkOwner {
         let mut locked = unsafe { self.list.lock().lock_as_owner() };
         locked.clear_request();
         let may_stay_private = !has_thieves || BiasedLock::can_be_biased();
-        if self.list.is(Mode::Private) && may_stay_private {
+        if self.list.is_private() && may_stay_private {
             return false;
         }
         // SAFETY: the lock is held.
         let queued = unsafe { self.list.enqueue_all(enqueue) };
         let eager_so_far = self.queued_eagerly.get().saturating_add(queued.into());
-        let stays_eager = has_thieves && self.list.is(Mode::Eager) && eager_so_far < EAGER_FORKS;
+        let stays_eager = has_thieves && !self.list.may_hide_forks() && eager_so_far < EAGER_FORKS;
         self.queued_eagerly.set(if stays_eager { eager_so_far } else { 0 });
         if queued && may_stay_private && !stays_eager {
-            self.list.set(Mode::Private);
+            self.list.mode.store(PRIVATE, Relaxed);
         } else {
-            self.list.set(Mode::Eager);
+            self.list.mode.store(EAGER, Relaxed);
             locked.keep_request();
         }
         queued
@@ -325,7 +299,7 @@ impl ForkOwner {
             // SAFETY: this is the owner.
             let mut locked = unsafe { self.list.lock().lock_as_owner() };
             locked.keep_request();
-            self.list.set(Mode::Eager);
+            self.list.mode.store(EAGER, Relaxed);
         }
     }
 }

@@ -23,14 +23,10 @@ impl Victims {
         Victims((0..workers.div_ceil(BITS)).map(|_| CachePadded::new(AtomicU64::new(0))).collect())
     }
 
-    fn word_and_bit(&self, index: usize) -> (&AtomicU64, u64) {
-        (&self.0[index / BITS], 1 << (index % BITS))
-    }
-
     /// Adds a worker, and fences if it was not there.
     #[inline(always)]
     pub(crate) fn insert(&self, index: usize) {
-        let (word, bit) = self.word_and_bit(index);
+        let (word, bit) = (&self.0[index / BITS], 1 << (index % BITS));
         if word.load(Relaxed) & bit == 0 {
             word.fetch_or(bit, Relaxed);
             fence(SeqCst);
@@ -38,38 +34,26 @@ impl Victims {
     }
 
     /// Removes the workers that have nothing to steal. The caller must count as a searcher.
-    pub(crate) fn retain(&self, mut has_work: impl FnMut(usize) -> bool) {
-        self.find_from(0, |index| {
-            if !has_work(index) {
-                let (word, bit) = self.word_and_bit(index);
-                word.fetch_and(!bit, Relaxed);
-                fence(SeqCst);
-                if has_work(index) {
-                    self.insert(index);
-                }
-            }
-            None::<()>
-        });
-    }
-
-    /// Tries each index from `first` upward, and then those below it.
-    #[inline]
-    pub(crate) fn find_from<T>(&self, first: usize, mut find: impl FnMut(usize) -> Option<T>) -> Option<T> {
-        let (words, from_first) = (self.0.len(), u64::MAX << (first % BITS));
-        for step in 0..=words {
-            let word = first / BITS + step;
-            let word = if word < words { word } else { word - words };
-            let mask =
-                if step == 0 { from_first } else { u64::MAX } & if step == words { !from_first } else { u64::MAX };
-            let mut bits = self.0.get(word)?.load(Relaxed) & mask;
-            while bits != 0 {
-                if let Some(found) = find(word * BITS + bits.trailing_zeros() as usize) {
-                    return Some(found);
-                }
-                bits &= bits - 1;
+    pub(crate) fn retain(&self, has_work: impl Fn(usize) -> bool) {
+        for index in self.iter_from(0).filter(|&index| !has_work(index)) {
+            self.0[index / BITS].fetch_and(!(1 << (index % BITS)), Relaxed);
+            fence(SeqCst);
+            if has_work(index) {
+                self.insert(index);
             }
         }
-        None
+    }
+
+    /// The members from `first` upward, and then those below it.
+    pub(crate) fn iter_from(&self, first: usize) -> impl Iterator<Item = usize> {
+        let upward = |start| std::iter::successors(self.first_from(start), |&index| self.first_from(index + 1));
+        upward(first).chain([0].into_iter().flat_map(upward).take_while(move |&index| index < first))
+    }
+
+    fn first_from(&self, index: usize) -> Option<usize> {
+        let bits = |word: usize| self.0[word].load(Relaxed) & u64::MAX << index.saturating_sub(word * BITS);
+        let (word, bits) = (index / BITS..self.0.len()).map(|word| (word, bits(word))).find(|&(_, bits)| bits != 0)?;
+        Some(word * BITS + bits.trailing_zeros() as usize)
     }
 }
 
@@ -85,11 +69,7 @@ mod tests {
             set.retain(|index| index % 3 != 0);
             set.insert(0);
             for first in 0..count {
-                let mut tried = Vec::new();
-                set.find_from(first, |index| {
-                    tried.push(index);
-                    None::<()>
-                });
+                let tried = Vec::from_iter(set.iter_from(first));
                 assert_eq!(tried, Vec::from_iter((first..count).chain(0..first).filter(|it| it % 3 != 0 || *it == 0)));
             }
         }

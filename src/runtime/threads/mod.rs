@@ -11,7 +11,6 @@
 //! On Linux a new thread inherits the priority of the one that starts it, and cannot raise it again. So a thread of low
 //! priority has the timer thread start others for it.
 
-mod call;
 mod pool;
 mod timer;
 
@@ -21,8 +20,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 use std::{io, mem};
 
-pub(crate) use call::Call;
-pub(crate) use pool::{Purpose, ThreadPool};
+pub(crate) use pool::{Call, Purpose, ThreadPool};
 pub(super) use timer::{Alarm, AlarmKey, Chore, TimerThread};
 
 use crate::base::{Id, IgnorePoison, fatal};
@@ -125,7 +123,7 @@ fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     // SAFETY: only the lifetime changes, and this function goes on only once the closure has run or been dropped.
     let run = unsafe { mem::transmute::<Box<dyn FnOnce() + Send + '_>, Box<dyn FnOnce() + Send>>(run) };
     // The timer refuses after the shutdown, when the caller is a destructor on a thread that is ending.
-    let _ = timer.set(Instant::now(), Alarm::Run(run));
+    let _ = timer.set(Instant::now(), Alarm::Awaited(run));
     replies.recv().unwrap_or_else(|_| call.map(|f| f())).expect("the timer thread has panicked")
 }
 

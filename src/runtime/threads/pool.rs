@@ -1,17 +1,19 @@
 //! Threads that are started on demand, and end when they have been idle for a second.
 
+use std::mem;
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::{Call, Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
+use super::{Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
 use crate::base::IgnorePoison;
 use crate::base::tuning::{KEEP_ALIVE, MOST_SPARE_THREADS};
 use crate::context::unwind::{self, Payload};
 use crate::runtime::Config;
 use crate::sys::fork::generation;
-use crate::wait::{Reason, Wait};
+use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 
 /// A call may wait for a task that makes another. With threads of its own for each level of that, a full pool cannot
 /// wait for itself. Deeper calls share the last.
@@ -71,16 +73,19 @@ impl ThreadPool {
         Arc::new(ThreadPool { spec, timer, max_blocking_threads, is_permanent, sections, awaited })
     }
 
-    /// Work that wakes nobody.
-    pub(crate) fn work(f: impl FnOnce() + Send + 'static) -> Work {
-        Box::new(|free| {
-            f();
-            free();
-        })
+    /// Queues work that wakes nobody and does not unwind. An error means that it will never run.
+    pub(crate) fn execute(self: &Arc<Self>, purpose: Purpose, f: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.queue(
+            purpose,
+            Box::new(|free| {
+                f();
+                free();
+            }),
+        )
     }
 
-    /// Queues `work`, and starts a thread for it if none is free. An error means that it will never run.
-    pub(crate) fn execute(self: &Arc<Self>, purpose: Purpose, work: Work) -> io::Result<()> {
+    /// Starts a thread for `work` if none is free.
+    fn queue(self: &Arc<Self>, purpose: Purpose, work: Work) -> io::Result<()> {
         let (index, name, cap) = match purpose {
             Purpose::Blocking(level) => (level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
             Purpose::Hook(level) => (LEVELS + level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
@@ -120,7 +125,7 @@ impl ThreadPool {
     /// instead. An error means that the system has refused a thread, and that the hook has not been started.
     pub(crate) fn start_hook(self: &Arc<Self>, level: usize, call: &Arc<Call>) -> io::Result<()> {
         let (pooled, alone) = (Arc::clone(call), Arc::clone(call));
-        self.execute(Purpose::Hook(level), Box::new(move |free| pooled.run(free)))
+        self.queue(Purpose::Hook(level), Box::new(move |free| pooled.run(free)))
             .or_else(|_| self.spec.named("blocking").spawn(move || alone.run(|| ())).map(drop))
     }
 
@@ -128,7 +133,14 @@ impl ThreadPool {
     pub(crate) fn wait_for(&self, call: &Call, wait: &Wait<'_>) {
         let count = usize::from(wait.reason == Reason::Blocking);
         self.awaited.fetch_add(count, Relaxed);
-        call.wait(wait);
+        let stage = call.0.lock();
+        if !stage.is_over
+            && let Err(mut missed) = stage.wait_in(0, wait, ())
+            && missed.locked.queued.take().is_none()
+            && !missed.locked.is_over
+        {
+            missed.locked.wait(&Wait { cancellable: false, deadline: Deadline::Never, ..*wait });
+        }
         self.awaited.fetch_sub(count, Relaxed);
     }
 
@@ -145,7 +157,7 @@ impl ThreadPool {
         // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
         let call = unsafe { Call::new(&mut run) };
         let pooled = Arc::clone(&call);
-        self.execute(purpose, Box::new(move |free| pooled.run(free)))?;
+        self.queue(purpose, Box::new(move |free| pooled.run(free)))?;
         self.wait_for(&call, wait);
         Ok(result)
     }
@@ -182,5 +194,36 @@ impl Section {
             work(&|| if generation() == started_in { lock().outstanding -= 1 } else { abort_child() });
         }
         self.roster.retire();
+    }
+}
+
+type Closure<'a> = &'a mut (dyn FnMut() + Send);
+
+struct Stage {
+    /// It is on the stack of a caller that stays until the call is over. Whoever begins or withdraws the call takes it.
+    queued: Option<Closure<'static>>,
+    is_over: bool,
+}
+
+/// A borrowed closure that a pooled thread calls, while its owner waits.
+pub(crate) struct Call(WaitQueue<Stage>);
+
+impl Call {
+    /// # Safety
+    /// `f` does not unwind. If the call is started, the caller waits for it before it uses or drops `f`.
+    pub(crate) unsafe fn new(f: Closure<'_>) -> Arc<Call> {
+        // SAFETY: only the lifetime changes, and nobody uses the closure once the call is over.
+        let queued = Some(unsafe { mem::transmute::<Closure<'_>, Closure<'static>>(f) });
+        Arc::new(Call(WaitQueue::new(Stage { queued, is_over: false })))
+    }
+
+    /// Makes the call, unless it has been withdrawn or begun. Calls `before_end` before the owner can go on.
+    pub(crate) fn run(&self, before_end: impl FnOnce()) {
+        let Some(closure) = self.0.lock().queued.take() else { return before_end() };
+        closure();
+        before_end();
+        let mut stage = self.0.lock();
+        stage.is_over = true;
+        stage.notify_one();
     }
 }

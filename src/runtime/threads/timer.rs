@@ -22,7 +22,7 @@ use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap, back_off_un
 use crate::context::Region;
 use crate::shim;
 use crate::sys::fork::PerProcess;
-use crate::wake::{Mailbox, WakeList};
+use crate::wake::WakeList;
 
 const SHARDS: usize = 64;
 /// Times are kept in an atomic as nanoseconds since the timer was made.
@@ -33,10 +33,10 @@ static STARTED: PerProcess<Mutex<Vec<Weak<TimerThread>>>> = PerProcess::new(Mute
 
 /// Every other alarm waits while one goes off, so none may take long or run user code.
 pub(crate) enum Alarm {
-    /// Makes a computing worker look at its timers and ready fibers.
-    RequestAttention(Arc<Mailbox>),
     Cancel(TimedRegion),
-    Chore(Weak<Chore>),
+    /// A call that another thread is waiting for.
+    Awaited(Box<dyn FnOnce() + Send>),
+    /// One that does not keep the thread from ending.
     Run(Box<dyn FnOnce() + Send>),
 }
 
@@ -179,13 +179,24 @@ impl TimerThread {
     /// Has a step of `chore` taken after `delay`, unless one is due that will see what the caller has done. If no thread
     /// can be had, the next call tries again.
     pub(crate) fn schedule(self: &Arc<Self>, chore: &Arc<Chore>, delay: Duration) {
-        let set = || self.set(Instant::now() + delay, Alarm::Chore(Arc::downgrade(chore)));
-        if !chore.is_scheduled.load(SeqCst) && !chore.is_scheduled.swap(true, SeqCst) && set().is_err() {
+        if chore.is_scheduled.load(SeqCst) || chore.is_scheduled.swap(true, SeqCst) {
+            return;
+        }
+        let (timer, own) = (Arc::downgrade(self), Arc::clone(chore));
+        let take_step = move || {
+            own.is_scheduled.swap(false, SeqCst);
+            if let Some(timer) = timer.upgrade().filter(|it| !it.is_stopping.load(SeqCst))
+                && let Some(delay) = (own.step)(Instant::now())
+            {
+                timer.schedule(&own, delay);
+            }
+        };
+        if self.set(Instant::now() + delay, Alarm::Run(Box::new(take_step))).is_err() {
             chore.is_scheduled.store(false, SeqCst);
         }
     }
 
-    fn serve(self: &Arc<Self>) {
+    fn serve(&self) {
         *self.sleeper.lock().ignore_poison() = Some(shim::current());
         while !self.is_stopping.load(SeqCst) || self.is_awaited() {
             let (due, now) = (self.looks_at.load(SeqCst), Instant::now());
@@ -202,7 +213,7 @@ impl TimerThread {
     }
 
     /// Sets off the alarms of a shard that are due by `now`, and gives the time of its next.
-    fn ring(self: &Arc<Self>, shard: &SpinLock<Shard>, now: Instant) -> Option<Instant> {
+    fn ring(&self, shard: &SpinLock<Shard>, now: Instant) -> Option<Instant> {
         loop {
             // The wakes come last, or a woken task would spin while it waits to be allowed to end its region.
             let (wakes, mut locked) = (WakeList::default(), shard.lock());
@@ -214,16 +225,9 @@ impl TimerThread {
             locked.ringing = Some(key);
             drop(locked);
             match alarm {
-                Alarm::RequestAttention(mailbox) => mailbox.attention().request(),
                 // SAFETY: the region does not end while its alarm is ringing.
                 Alarm::Cancel(TimedRegion(region)) => unsafe { region.as_ref() }.cancel_into(&wakes),
-                Alarm::Run(f) => f(),
-                Alarm::Chore(chore) => {
-                    if let Some(chore) = chore.upgrade().filter(|_| !self.is_stopping.load(SeqCst)) {
-                        chore.is_scheduled.swap(false, SeqCst);
-                        (chore.step)(now).inspect(|&delay| self.schedule(&chore, delay));
-                    }
-                }
+                Alarm::Awaited(f) | Alarm::Run(f) => f(),
             }
             shard.lock().ringing = None;
         }
@@ -231,7 +235,7 @@ impl TimerThread {
 
     /// Whether some code is relying on an alarm in order to go on.
     pub(crate) fn is_awaited(&self) -> bool {
-        let is_awaited = |alarm: &Alarm| matches!(alarm, Alarm::Cancel(_) | Alarm::Run(_));
+        let is_awaited = |alarm: &Alarm| matches!(alarm, Alarm::Cancel(_) | Alarm::Awaited(_));
         self.shards.iter().any(|shard| shard.lock().pending.values().any(is_awaited))
     }
 

@@ -1,12 +1,19 @@
 //! What a worker does only for debugging. Under a simulation the seed picks what runs next, and time passes only when
 //! nothing can. For a dump with backtraces each parked fiber is resumed for just long enough to take its own.
 
-use std::backtrace::Backtrace;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::iter;
+use std::ptr::NonNull;
 
-use super::{Fiber, InUse, Next, RunningStack, TaskBacktrace, Worker};
+use crate::base::{PRIORITIES, PerPriority, Priority, fatal, warn};
+
+use crate::wake::Waiter;
+use std::backtrace::Backtrace;
+
+use super::{Fiber, InUse, Next, RunningStack, Source, TaskBacktrace, Worker};
 use crate::base::tuning::{FREE_YIELDS, TIME_SLICE};
-use crate::base::{fatal, warn};
+
 use crate::wait::{Reason, Simulation};
 use crate::{fiber::raw, runtime::JobRef};
 
@@ -18,7 +25,52 @@ impl Worker {
     pub(super) fn pick(&self, simulation: &Simulation, stack: RunningStack) -> Option<JobRef> {
         self.until_tick.set(1);
         self.timers.fire(simulation.now());
-        self.simulated.pick(simulation, (self.ready(), &self.queues), (stack == InUse).then_some(&self.stacks))
+        let (mut fibers, queues) = (self.simulated.ready.borrow_mut(), &self.queues);
+        fibers.extend(iter::from_fn(|| self.ready().pop()));
+        for priority in PRIORITIES {
+            let queued = iter::from_fn(|| queues.take(priority, &[Source::Oldest, Source::Injector, Source::Steal]));
+            self.simulated.jobs[priority].borrow_mut().extend(queued);
+        }
+        let top = self.jobs_to_pick().filter(|_| stack != InUse || self.stacks.is_available());
+        let index = simulation.random_below(fibers.len() + top.map_or(0, |(_, count)| count));
+        if index < fibers.len() {
+            // SAFETY: the waiter came out of that queue, and has not been resumed.
+            unsafe { self.ready().push(fibers.swap_remove(index).as_ptr()) };
+            return None;
+        }
+        let (mut index, (priority, _)) = (index - fibers.len(), top?);
+        let mut take_or_pass = |jobs: &mut VecDeque<JobRef>| {
+            let job = jobs.swap_remove_back(index);
+            index = index.wrapping_sub(jobs.len());
+            job
+        };
+        self.with_stack(stack, || {
+            let pinned = queues.find_in_inboxes(|inbox| inbox.find_in(priority as usize, &mut take_or_pass));
+            pinned.or_else(|| take_or_pass(&mut self.simulated.jobs[priority].borrow_mut()))
+        })
+    }
+
+    /// The highest priority that has jobs to pick from, and how many it has.
+    fn jobs_to_pick(&self) -> Option<(Priority, usize)> {
+        PRIORITIES.into_iter().find_map(|priority| {
+            let mut count = self.simulated.jobs[priority].borrow().len();
+            self.queues.find_in_inboxes(|inbox| {
+                count += inbox.count(priority);
+                None::<()>
+            });
+            (count > 0).then_some((priority, count))
+        })
+    }
+
+    /// Puts the jobs and fibers that have not been picked back in the real queues.
+    pub(super) fn put_back_unpicked(&self) {
+        for priority in PRIORITIES {
+            self.simulated.jobs[priority].take().into_iter().for_each(|job| self.queues.push_quietly(job, priority));
+        }
+        for waiter in self.simulated.ready.take() {
+            // SAFETY: the waiter came out of that queue, and has not been resumed.
+            unsafe { self.ready().push(waiter.as_ptr()) };
+        }
     }
 
     /// Code that yields in a loop may be waiting for time to pass, so after many yields each takes some.
@@ -62,7 +114,7 @@ impl Worker {
         }
         let mut dump = String::new();
         self.runtime.run_own_thread(|| dump.extend(self.runtime.config.simulate.map(|(_, describe)| describe())));
-        let lacks_stacks = !self.stacks.is_available() && self.simulated.top_priority(&self.queues).is_some();
+        let lacks_stacks = !self.stacks.is_available() && self.jobs_to_pick().is_some();
         let cause = lacks_stacks.then_some(": queued tasks can get no stack (max_stacks, or the system's limit)");
         let report = format!("deadlock in the simulation with seed {seed}{}\n{dump}", cause.unwrap_or_default());
         warn(format_args!("{report}"));
@@ -80,8 +132,8 @@ impl Worker {
         {
             let (mut taken, (asker, answer), me) = (HashMap::new(), &self.backtrace, self.running());
             // SAFETY: this is the registry's owner, and no fiber gets any further while it looks.
-            let parked = unsafe { self.registry.registry.entries().map(|it| it.records().next().zip(it.parked_in())) };
-            for (record, (waiter, wait)) in parked.flatten() {
+            let parked = unsafe { self.registry.registry.fibers() };
+            for (record, (waiter, wait)) in parked.filter_map(|(mut records, wait)| records.next().zip(wait)) {
                 if *taken.entry(wait.site).and_modify(|count| *count += 1).or_insert(0) >= MOST_FOR_ONE_SITE {
                     continue;
                 }
@@ -106,4 +158,15 @@ impl Worker {
             unsafe { raw::switch(&me.context, &raw const (*asker.as_ptr()).context) };
         }
     }
+}
+
+/// The real queues give only their first or last entry, so their contents are moved here, where any can be picked.
+/// Pinned jobs stay in their inboxes.
+#[derive(Default)]
+pub(super) struct SimulatedQueues {
+    ready: RefCell<Vec<NonNull<Waiter>>>,
+    jobs: PerPriority<RefCell<VecDeque<JobRef>>>,
+    yields_in_a_row: Cell<u32>,
+    /// The report of a deadlock, for the call that made this thread a guest to fail with.
+    pub(super) deadlock: RefCell<Option<String>>,
 }

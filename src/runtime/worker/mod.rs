@@ -41,7 +41,7 @@ use super::registry::{FiberEntry, RegistryOwner, TaskBacktrace};
 use super::stacks::{Shortage, WorkerStacks};
 use super::workers::{Counters, WorkerShared};
 use super::{JobRef, Moment, Runtime, TaskGroup, idle::SpinBudget, placement::Tenure};
-use super::{simulate::SimulatedQueues, timers::Timers, turns::Turns};
+use super::{timers::Timers, turns::Turns};
 use crate::base::{PRIORITIES, PerPriority, Priority, TimerKey, TimerMap, fatal, spin_until, tuning::*, warn};
 use crate::context::{self, Env, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
@@ -79,7 +79,7 @@ pub(crate) struct Worker {
     running: Cell<*const Fiber>,
     /// The waiter of the thread's own stack, while that waits for the last fiber to end.
     leaving: Cell<Option<NonNull<Waiter>>>,
-    simulated: SimulatedQueues,
+    simulated: debugging::SimulatedQueues,
     /// While a dump asks a parked fiber for its backtrace: the fiber to go back to, and the place for the answer.
     backtrace: (Cell<Option<NonNull<Fiber>>>, Cell<Option<std::backtrace::Backtrace>>),
 }
@@ -177,7 +177,9 @@ impl Worker {
             self.run_others(me, if may_have_partner { self.take_partner() } else { first });
         }
         self.count_parked(me, wait.reason, -1);
-        timer.inspect(|&timer| self.timers.remove(timer));
+        if let Some(timer) = timer {
+            self.timers.remove(timer);
+        }
         // This is always true if there is an observer, so that one load tests for both.
         if self.registry.wait_for_readers() {
             self.observe_running(0, Moment::Resume);
@@ -303,7 +305,9 @@ impl Worker {
             self.stacks.put(stack);
             next
         };
-        me.trim_key.get().inspect(|&key| _ = self.untrimmed.0.borrow_mut().remove(key));
+        if let Some(key) = me.trim_key.get() {
+            self.untrimmed.0.borrow_mut().remove(key);
+        }
         self.counters().fibers.add(-1);
         self.prepare_switch(next)
     }
@@ -358,8 +362,9 @@ impl Worker {
 
     #[cold]
     fn wake_leaver(&self) {
+        let Some(waiter) = self.leaving.take() else { return };
         // SAFETY: the thread's own stack is waiting for this alone.
-        self.leaving.take().inspect(|waiter| unsafe { self.ready().push(waiter.as_ptr()) });
+        unsafe { self.ready().push(waiter.as_ptr()) };
     }
 }
 
@@ -655,7 +660,7 @@ impl Worker {
         let Runtime { workers, stacks, .. } = &*self.runtime;
         let sees_jobs = || self.queues.can_start_job() || self.queues.shared.has_deferred_jobs();
         let shortage = (!has_stack && sees_jobs()).then(|| match workers.sum(|it| &it.ended) {
-            ended if workers.progress().iter().all(|it| it.is_idle) && !self.runtime.has_pending_wake() => {
+            ended if self.runtime.is_at_standstill() => {
                 Shortage::Standstill { events: ended + workers.sum(|it| &it.switches) }
             }
             tasks_ended => Shortage::MayPass { tasks_ended },

@@ -12,16 +12,23 @@ use crate::base::{Defer, PerPriority, Priority, fatal};
 use crate::fiber::raw;
 use crate::runtime::workers::WorkerParts;
 use crate::runtime::{ForkList, GuestKind, JobRef, Role, Runtime};
-use crate::runtime::{local_queues::Access, shared_queues::SharedQueues, threads::lower_priority};
+use crate::runtime::{local_queues::Access, threads::lower_priority};
 use crate::wait::{self, LocalScheduler, Reason};
 use crate::{context, sys::CpuClock, wake::ReadyQueue};
 
 impl Worker {
-    fn new(runtime: &Runtime, parts: WorkerParts, queues: Arc<SharedQueues>) -> Worker {
+    fn new(runtime: &Runtime, parts: WorkerParts) -> Worker {
         let WorkerParts { shared, deques, forks, registry } = parts;
         let (role, is_simulated) = (shared.role, runtime.is_simulated());
-        let has_deque =
-            if role == Role::Guest { runtime.workers.len() == 0 } else { !matches!(role, Role::Dedicated { .. }) };
+        let queues = match (role, &runtime.background) {
+            (Role::Spare | Role::Dedicated { .. }, _) => Arc::default(),
+            (Role::Background, Some(background)) => Arc::clone(background),
+            _ => Arc::clone(&runtime.queues),
+        };
+        let has_deque = match role {
+            Role::Guest(_) => runtime.workers.len() == 0,
+            _ => !matches!(role, Role::Dedicated { .. }),
+        };
         let has_thieves = queues.workers.len() != 1 && !is_simulated;
         let access = Access { has_deque, has_thieves, takes_batches: runtime.stacks.limit.is_none() };
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
@@ -31,7 +38,7 @@ impl Worker {
         Worker {
             runtime: runtime.handle().0,
             keeps: PerPriority::from_fn(|priority| match role {
-                Role::Pool(_) | Role::Guest => priority != Priority::Low || runtime.background.is_none(),
+                Role::Pool(_) | Role::Guest(_) => priority != Priority::Low || runtime.background.is_none(),
                 _ => priority == Priority::Low && role == Role::Background,
             }),
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
@@ -59,21 +66,30 @@ impl Worker {
 
     /// The whole service of one of the scheduler's own workers.
     pub(in crate::runtime) fn serve_until_stop(runtime: &Runtime, parts: WorkerParts) {
-        let queues = runtime.background.as_ref().filter(|_| parts.shared.role == Role::Background);
-        // SAFETY: the service ends with this call.
-        let service = unsafe { Service::begin(runtime, parts, Arc::clone(queues.unwrap_or(&runtime.queues)), None) };
-        service.run(|_| _ = runtime.is_stopping.wait_until_set(&wait::Wait::uncancellable(Reason::Shutdown)));
+        Worker::serve(runtime, parts, |_| {
+            _ = runtime.is_stopping.wait_until_set(&wait::Wait::uncancellable(Reason::Shutdown))
+        });
     }
 
-    /// Makes the calling thread a guest while `body` runs, and then until all that has started on it has ended. Also
-    /// gives the report, if a simulation deadlocked.
+    /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended. Also
+    /// gives the report, if a simulation deadlocked. The process aborts if `body` unwinds.
+    fn serve<R>(runtime: &Runtime, parts: WorkerParts, body: impl FnOnce(&Worker) -> R) -> (R, Option<String>) {
+        // SAFETY: the service ends with this call.
+        let service = unsafe { Service::begin(runtime, parts) };
+        let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
+        let result = body(&service.0);
+        std::mem::forget(abort_on_unwind);
+        service.0.wait_for_last_fiber();
+        (result, service.0.simulated.deadlock.take())
+    }
+
+    /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
     pub(crate) fn serve_as_guest<R>(
         runtime: &Runtime,
         kind: GuestKind,
         body: impl FnOnce(&Worker) -> R,
     ) -> io::Result<(R, Option<String>)> {
-        // SAFETY: the service ends with this call.
-        Ok(unsafe { Service::as_guest(runtime, kind) }?.run(body))
+        Ok(Worker::serve(runtime, runtime.parts_for_guest(kind)?, body))
     }
 
     /// Runs `jobs` on a new thread of the scheduler's, as a worker that has no share in any other's.
@@ -86,11 +102,8 @@ impl Worker {
             Some(()) => worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job)),
             None => worker.run_job(job),
         };
-        runtime.run_own_thread(|| {
-            // SAFETY: the service ends with this call.
-            let service = unsafe { Service::begin(runtime, parts, Arc::default(), Some(GuestKind::Standby)) };
-            service.run(|worker| jobs.into_iter().for_each(|job| run(worker, job)));
-        });
+        runtime
+            .run_own_thread(|| _ = Worker::serve(runtime, parts, |it| jobs.into_iter().for_each(|job| run(it, job))));
     }
 
     /// For the thread that has called `fork`, in the child: stops being a worker.
@@ -123,24 +136,9 @@ pub(in crate::runtime) struct Service(Rc<Worker>);
 impl Service {
     /// # Safety
     /// The result is dropped on the stack that this is called on, outside any wait or `join` that began in between.
-    pub(in crate::runtime) unsafe fn as_guest(runtime: &Runtime, kind: GuestKind) -> io::Result<Service> {
-        let parts = raw::prepare_thread().map(|()| WorkerParts::new(Role::Guest, runtime.config.observer.is_some()))?;
-        // SAFETY: the caller's contract.
-        Ok(unsafe { Service::begin(runtime, parts, Arc::clone(&runtime.queues), Some(kind)) })
-    }
-
-    /// A thread that has a `kind` joins the `queues` only for a time.
-    ///
-    /// # Safety
-    /// As for [`Service::as_guest`].
-    unsafe fn begin(
-        runtime: &Runtime,
-        parts: WorkerParts,
-        queues: Arc<SharedQueues>,
-        kind: Option<GuestKind>,
-    ) -> Service {
+    pub(in crate::runtime) unsafe fn begin(runtime: &Runtime, parts: WorkerParts) -> Service {
         assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
-        let worker = Rc::new(Worker::new(runtime, parts, queues));
+        let worker = Rc::new(Worker::new(runtime, parts));
         let own = &worker.shared;
         if worker.index().is_none() {
             runtime.cancel_roots.add_guest(Arc::clone(own));
@@ -148,8 +146,8 @@ impl Service {
         own.cpu_clock.get_or_init(CpuClock::of_this_thread);
         own.mailbox.set_idle(false);
         // A worker of the scheduler's own has nothing to run yet.
-        if kind.is_some() {
-            worker.queues.shared.list_guest(own, kind);
+        if !matches!(own.role, Role::Pool(_) | Role::Background) {
+            worker.queues.shared.list_guest(own, true);
             runtime.watch_for_stalls();
         }
         if own.role.is_low() {
@@ -164,15 +162,6 @@ impl Service {
         }
         Service(worker)
     }
-
-    /// Also gives the report, if a simulation deadlocked. The process aborts if `body` unwinds.
-    fn run<R>(self, body: impl FnOnce(&Worker) -> R) -> (R, Option<String>) {
-        let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
-        let result = body(&self.0);
-        std::mem::forget(abort_on_unwind);
-        self.0.wait_for_last_fiber();
-        (result, self.0.simulated.deadlock.take())
-    }
 }
 
 impl Drop for Service {
@@ -185,7 +174,7 @@ impl Drop for Service {
             Worker::set_current(None);
         }
         worker.timers.withdraw_alarm();
-        worker.simulated.put_back((worker.ready(), &worker.queues));
+        worker.put_back_unpicked();
         worker.queues.leave();
         if worker.index().is_none() {
             worker.runtime.workers.remove(&worker.shared);

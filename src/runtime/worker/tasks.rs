@@ -13,7 +13,7 @@ use crate::base::{Defer, Id, Priority, spin_until};
 use crate::context::{self, Env, Region, strand};
 use crate::fiber::StackSize;
 use crate::runtime::queues::{IsolatedJobs, Parent};
-use crate::runtime::{ForkList, JobRef, Moment, Observed, Role, Runtime, TaskRecord};
+use crate::runtime::{ForkList, JobRef, Moment, Role, Runtime, TaskRecord};
 use crate::wait::{self, Reason, Site};
 use crate::wake::ReadyQueue;
 
@@ -85,7 +85,7 @@ impl Worker {
 
     /// From now on starts only the children of the innermost `isolate`, until the result is dropped.
     pub(in crate::runtime) fn isolate(&self) -> impl Sized + use<> {
-        self.simulated.put_back((self.ready(), &self.queues));
+        self.put_back_unpicked();
         let mut outer = self.queues.set_isolated(Some(IsolatedJobs::new(Arc::clone(&self.shared.mailbox))));
         Defer(move || {
             Worker::with_current(|worker| {
@@ -116,7 +116,7 @@ impl Worker {
         finish: impl FnOnce(&Region, T) -> R,
     ) -> R {
         let entry = &self.running().entry;
-        let record = entry.new_record(self.registry.new_id(), env.task, join);
+        let record = self.registry.new_record(entry, env.task, join);
         // SAFETY: the reference ends with this call.
         let stack = unsafe { context::current() }.env().stack;
         let env = Env { stack, record: Some(record.id), scheduler: Some(self.runtime.erased()), ..env };
@@ -164,19 +164,26 @@ impl Worker {
     #[inline(never)]
     pub(super) fn observe_running(&self, depth: usize, moment: Moment) {
         // SAFETY: the records are further up this stack.
-        unsafe { self.running().entry.records() }.nth(depth).inspect(|record| self.observe(record, moment));
+        if let Some(record) = unsafe { self.running().entry.records() }.nth(depth) {
+            self.observe(record, moment);
+        }
     }
 
     #[cold]
     #[inline(never)]
     fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
-        let who = record.task.filter(|_| record.join.is_none()).map_or(Observed::JoinSide(record.task), Observed::Task);
-        self.runtime.config.observer.as_ref().inspect(|observer| observer.tell(who, self.index(), moment));
+        if let Some(observer) = &self.runtime.config.observer {
+            observer.tell(record.task, record.join.is_some(), self.index(), moment);
+        }
     }
 
     /// Counts a task that is about to be queued. False if the scheduler has shut down, which only a guest can outlast.
     pub(crate) fn count_spawn(&self) -> bool {
-        self.index().inspect(|_| self.counters().spawned.add(1)).is_some() || self.runtime.tasks.admit()
+        if self.index().is_none() {
+            return self.runtime.tasks.admit();
+        }
+        self.counters().spawned.add(1);
+        true
     }
 
     /// For a worker that is about to run a side of a `join`. That is no task, so it must not hold up those who are
@@ -260,9 +267,14 @@ impl Worker {
     #[inline(never)]
     pub(crate) fn answer_attention(may_hide_forks: bool) {
         Worker::with_current(|worker| {
+            let Some(worker) = worker else { return };
             // The flag stays set while forks are queued at once, and then there is no need to take its lock.
-            worker.filter(|_| may_hide_forks).inspect(|worker| worker.queues.answer_fork_request());
-            worker.filter(|worker| worker.may_step_aside()).inspect(|worker| worker.attend_to_others());
+            if may_hide_forks {
+                worker.queues.answer_fork_request();
+            }
+            if worker.may_step_aside() {
+                worker.attend_to_others();
+            }
         });
     }
 
@@ -270,7 +282,7 @@ impl Worker {
     #[inline]
     pub(crate) fn give_turn_if_due() {
         // SAFETY: the reference ends with this call.
-        if let Some(forks) = unsafe { ForkList::current() }.filter(|forks| forks.needs_attention()) {
+        if let Some(forks) = unsafe { ForkList::current() }.filter(|forks| forks.lock().is_requested()) {
             Worker::answer_attention(forks.may_hide_forks());
         }
     }
