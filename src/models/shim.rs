@@ -153,6 +153,13 @@ pub(crate) mod asymmetric_fence {
 /// A cell whose accesses, and whose drop, loom checks for races.
 pub(crate) struct SharedCell<T>(loom::cell::UnsafeCell<T>);
 
+impl<T: Copy + Default> Default for SharedCell<T> {
+    #[track_caller]
+    fn default() -> SharedCell<T> {
+        SharedCell::new(T::default())
+    }
+}
+
 impl<T: Copy> SharedCell<T> {
     #[track_caller]
     pub(crate) fn new(value: T) -> SharedCell<T> {

@@ -15,8 +15,6 @@
 //!
 //! Model: `models::cancel`.
 
-use std::ops::ControlFlow::{Break, Continue};
-
 use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
@@ -84,9 +82,7 @@ impl Region {
         }
         epoch_of(STALE_FOR_ANY_TREE).fetch_add(STEP, AcqRel);
     }
-}
 
-impl Region {
     /// Cancels this region, and ends the cancellable waits at or below it.
     pub(crate) fn cancel(&self) {
         self.cancel_into(&WakeList::default());
@@ -104,11 +100,10 @@ impl Region {
 
     /// Takes back the cancellation of a cancel root, once every task below it has ended.
     pub(crate) fn withdraw_cancellation(&self) {
-        let (wakes, mut moves) = (WakeList::default(), MoveLock::default());
-        moves.lock_if_shared(self);
+        let (wakes, moves) = (WakeList::default(), MoveLock::default());
+        let owner = self.list_owner(&moves);
         self.state.fetch_and(!CANCELLED_HERE, Release);
-        // SAFETY: a region that another thread could move stays in place while `moves` is held.
-        unsafe { self.inherit_from_parent(false, &wakes) };
+        self.update_from(owner.map(Region::lock), &wakes);
     }
 
     /// Whether any cancellation could ever reach a wait made directly in this region.
@@ -150,39 +145,36 @@ impl Region {
 
     #[cold]
     fn find_cancellation(&self) -> bool {
-        let (epoch, mut unlinked) = (epoch_of(self.stale_epoch()).load(Acquire), 0);
-        let is_cancelled = self.walk_up(|region| {
+        let (epoch, mut unlinked, mut is_cancelled) = (epoch_of(self.stale_epoch()).load(Acquire), 0, false);
+        for region in MoveLock::default().path(self) {
             let state = region.state.load(Acquire);
             if state & (REACHED | LINKED | SHIELD) != 0 || region.uncancelled_at.load(Relaxed) == epoch {
-                return Break(state & REACHED != 0);
+                is_cancelled = state & REACHED != 0;
+                break;
             }
             unlinked += 1;
-            Continue(())
-        });
+        }
         if unlinked > LONGEST_WALK {
             self.link_path();
         }
-        if is_cancelled != Some(true) {
+        if !is_cancelled {
             self.remember_uncancelled(epoch, unlinked);
         }
-        is_cancelled == Some(true)
+        is_cancelled
     }
 
     /// Notes in this region, and in as many `ancestors`, that they were not cancelled in `epoch`.
-    fn remember_uncancelled(&self, epoch: u64, mut ancestors: usize) {
-        self.walk_up(|region| {
-            // Above an effect computation the regions use another epoch.
-            if region.stale_epoch() != epoch % STEP {
-                return Break(());
-            }
+    fn remember_uncancelled(&self, epoch: u64, ancestors: usize) {
+        // Above an effect computation the regions use another epoch.
+        for region in
+            MoveLock::default().path(self).take(ancestors + 1).take_while(|it| it.stale_epoch() == epoch % STEP)
+        {
             region.uncancelled_at.store(epoch, Relaxed);
             // A shared region may have moved since the check, and then the regions above it have not been checked.
-            if ancestors == 0 || region.has(SHARED) {
-                return Break(());
+            if region.has(SHARED) {
+                break;
             }
-            ancestors -= 1;
-            Continue(())
-        });
+        }
     }
 
     /// As [`Region::observe_cancellation`], but it also sees a cancellation that has yet to advance the epoch.
@@ -191,11 +183,8 @@ impl Region {
     /// could take that for the end of the data because the cancellation had not reached it yet.
     #[cold]
     pub(crate) fn observe_latest_cancellation(&self) -> bool {
-        let mut covered = self.count_cancelled_upward();
-        let is_cancelled = covered > 0;
-        self.walk_up(|region| {
-            let Some(left) = usize::checked_sub(covered, 1) else { return Break(()) };
-            covered = left;
+        let covered = self.count_cancelled_upward();
+        for (region, _) in MoveLock::default().path(self).zip(0..covered) {
             let tell = |state| {
                 let seen = if state & REACHED == 0 { 0 } else { SEEN };
                 let flags = TOLD | seen | if state & CANCELLED_HERE == 0 { 0 } else { OWN_CANCEL_SEEN };
@@ -203,9 +192,11 @@ impl Region {
             };
             let (Ok(state) | Err(state)) = region.state.update_if(Release, Relaxed, tell);
             // Whoever cancelled this region does not want its work, so the regions above have lost nothing.
-            if state & CANCELLED_HERE == 0 { Continue(()) } else { Break(()) }
-        });
-        is_cancelled
+            if state & CANCELLED_HERE != 0 {
+                break;
+            }
+        }
+        covered > 0
     }
 
     /// As [`Region::is_cancelled`], but it also sees a cancellation that has yet to advance the epoch.
@@ -216,22 +207,21 @@ impl Region {
     /// How many regions there are from this one up to the outermost that a cancellation has reached, or to the first
     /// that has seen it.
     fn count_cancelled_upward(&self) -> usize {
-        let (mut walked, mut covered) = (0, 0);
-        self.walk_up(|region| {
+        let mut covered = 0;
+        for (region, walked) in MoveLock::default().path(self).zip(1..) {
             let state = region.state.load(Acquire);
-            walked += 1;
-            if state & REACHED == 0 {
-                return if state & (LINKED | SHIELD) == 0 { Continue(()) } else { Break(()) };
+            if state & REACHED != 0 {
+                covered = walked;
+                if state & SEEN != 0 {
+                    break;
+                }
+                if state & CANCELLED_HERE != 0 {
+                    drop(region.lock());
+                }
+            } else if state & (LINKED | SHIELD) != 0 {
+                break;
             }
-            covered = walked;
-            if state & SEEN != 0 {
-                return Break(());
-            }
-            if state & CANCELLED_HERE != 0 {
-                drop(region.lock());
-            }
-            Continue(())
-        });
+        }
         covered
     }
 }

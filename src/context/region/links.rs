@@ -9,7 +9,7 @@
 //!
 //! Locks are taken parent before child. Model: `models::cancel`.
 
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
@@ -20,12 +20,14 @@ use crate::shim::atomic::Ordering::{AcqRel, Acquire, Release};
 use crate::wake::{Outcome, Waiter, WakeList};
 
 /// `first_child` comes last, beside the lock: see [`Region`].
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct CancelLinks {
     /// The cancellable wait that is under way in this region, or null.
     waiter: AtomicPtr<Waiter>,
-    /// The siblings, guarded by the parent's lock.
-    previous: SharedCell<*const Region>,
+    /// The parent's `first_child` or a sibling's `next`, whichever points to this region. Guarded by the parent's lock.
+    previous: SharedCell<*const SharedCell<*const Region>>,
+    /// Guarded by the parent's lock.
     next: SharedCell<*const Region>,
     /// Guarded by this region's lock.
     first_child: SharedCell<*const Region>,
@@ -55,8 +57,10 @@ impl RegionGuard<'_> {
             if region.set_reached(is_reached)
                 && let Some(links) = region.links()
             {
-                if is_reached {
-                    links.claim_waiter(wakes);
+                if is_reached && let Some(waiter) = NonNull::new(links.waiter.swap(ptr::null_mut(), AcqRel)) {
+                    // SAFETY: a waiter lasts until it is unregistered, and then until its wake if somebody has claimed
+                    // it. `unregister_waiter` finds the slot empty, and so waits for the lock that is held here.
+                    unsafe { wakes.claim(waiter.as_ref(), Outcome::CANCELLED) };
                 }
                 next = links.first_child.get();
             }
@@ -77,26 +81,15 @@ impl RegionGuard<'_> {
 
     /// # Safety
     /// The links of this region and of `child` are initialised, and `child` is in no list.
-    unsafe fn adopt(&self, child: &Region) {
+    pub(super) unsafe fn adopt(&self, child: &Region) {
         // SAFETY: listed regions are linked, and their sibling links are guarded by the lock that this holds.
         unsafe {
-            let next = self.0.links_unchecked().first_child.replace(child);
-            child.links_unchecked().previous.set(ptr::null());
-            child.links_unchecked().next.set(next);
+            let (first, links) = (&self.0.links_unchecked().first_child, child.links_unchecked());
+            let next = first.replace(child);
+            links.previous.set(first);
+            links.next.set(next);
             if let Some(next) = next.as_ref() {
-                next.links_unchecked().previous.set(child);
-            }
-        }
-    }
-}
-
-impl CancelLinks {
-    /// The caller holds the region's lock, which `unregister_waiter` waits for if it finds the slot empty.
-    fn claim_waiter(&self, wakes: &WakeList) {
-        // SAFETY: a waiter lasts until it is unregistered, and then until its wake if somebody has claimed it.
-        unsafe {
-            if let Some(waiter) = self.waiter.swap(ptr::null_mut(), AcqRel).as_ref() {
-                wakes.claim(waiter, Outcome::CANCELLED);
+                next.links_unchecked().previous.set(&links.next);
             }
         }
     }
@@ -162,89 +155,51 @@ impl Region {
         unsafe { (*self.links.get()).assume_init_ref() }
     }
 
-    /// The region in whose list this one belongs: its parent, unless a shield is between them.
-    ///
-    /// # Safety
-    /// As for [`Region::parent`].
-    unsafe fn list_owner(&self) -> Option<&Region> {
-        // SAFETY: the region does not move while the result is in use.
-        unsafe { self.parent() }.filter(|parent| parent.is_cancellable() && self.is_cancellable())
+    /// Whether this region belongs in the list of `parent`, which it does unless either is a shield.
+    pub(super) fn inherits_from(&self, parent: &Region) -> bool {
+        parent.is_cancellable() && self.is_cancellable()
+    }
+
+    /// The region in whose list this one belongs.
+    pub(super) fn list_owner<'a>(&'a self, moves: &'a MoveLock) -> Option<&'a Region> {
+        moves.parent_of(self).filter(|parent| self.inherits_from(parent))
     }
 
     /// Links this region, and every region above it that a cancellation could come from.
     #[cold]
     pub(super) fn link_path(&self) {
-        let mut moves = MoveLock::default();
-        let path = std::iter::successors(Some(self), |region| {
-            moves.lock_if_shared(region);
-            // SAFETY: a region that another thread could move stays in place while `moves` is held.
-            unsafe { region.list_owner() }
-        });
-        let unlinked_ancestors: Vec<_> = path.skip(1).take_while(|region| !region.has(LINKED)).collect();
+        let moves = MoveLock::default();
+        let ancestors = std::iter::successors(self.list_owner(&moves), |region| region.list_owner(&moves));
+        let unlinked_ancestors: Vec<_> = ancestors.take_while(|region| !region.has(LINKED)).collect();
         for region in unlinked_ancestors.into_iter().rev().chain([self]) {
-            // SAFETY: `moves` is still held, and the ancestors have been linked first.
-            unsafe { region.link() };
+            let owner = region.list_owner(&moves).map(Region::lock);
+            let _locked = region.lock();
+            if region.has(LINKED) {
+                continue;
+            }
+            // SAFETY: nobody reads the links before `LINKED` is set.
+            unsafe { (*region.links.get()).write(CancelLinks::default()) };
+            let mut flags = LINKED;
+            if let Some(owner) = &owner {
+                // SAFETY: the ancestors have been linked first, and this region was in no list.
+                unsafe { owner.adopt(region) };
+                flags |= owner.0.state.load(Acquire) & REACHED;
+            }
+            region.state.fetch_or(flags, Release);
         }
-    }
-
-    /// # Safety
-    /// The region does not move meanwhile, and the owner of its list is linked.
-    unsafe fn link(&self) {
-        // SAFETY: the region does not move meanwhile.
-        let parent = unsafe { self.list_owner() }.map(Region::lock);
-        let _locked = self.lock();
-        if self.has(LINKED) {
-            return;
-        }
-        let links = CancelLinks {
-            first_child: SharedCell::new(ptr::null()),
-            previous: SharedCell::new(ptr::null()),
-            next: SharedCell::new(ptr::null()),
-            waiter: AtomicPtr::new(ptr::null_mut()),
-        };
-        // SAFETY: nobody reads the links before `LINKED` is set.
-        unsafe { (*self.links.get()).write(links) };
-        let mut flags = LINKED;
-        if let Some(parent) = &parent {
-            // SAFETY: the parent is linked, and this region was in no list.
-            unsafe { parent.adopt(self) };
-            flags |= parent.0.state.load(Acquire) & REACHED;
-        }
-        self.state.fetch_or(flags, Release);
     }
 
     /// Brings `REACHED` up to date in this region and below, after a change to its parent or to its own cancellation.
-    /// If the region `has_moved`, it is first put in the list of its new parent.
-    ///
-    /// # Safety
-    /// The region does not move meanwhile. If it has moved, it is linked and in no list, and the new owner is linked.
-    pub(super) unsafe fn inherit_from_parent(&self, has_moved: bool, wakes: &WakeList) {
-        // SAFETY: the region does not move meanwhile.
-        let parent = unsafe { self.list_owner() }.map(Region::lock);
-        if has_moved && let Some(parent) = &parent {
-            // SAFETY: both regions are linked, and this one is in no list.
-            unsafe { parent.adopt(self) };
-        }
+    /// `owner` holds the lock of the region in whose list it belongs.
+    pub(super) fn update_from(&self, owner: Option<RegionGuard<'_>>, wakes: &WakeList) {
         let locked = self.lock();
-        let inherits = self.has(LINKED) && parent.as_ref().is_some_and(|parent| parent.0.has(REACHED));
-        locked.update_subtree(inherits, wakes);
+        locked.update_subtree(self.has(LINKED) && owner.as_ref().is_some_and(|owner| owner.0.has(REACHED)), wakes);
     }
 
-    /// Undoes the linking of a region that has no linked children.
-    ///
-    /// # Safety
-    /// The region is linked. Nothing waits in it, and no other thread runs below it.
-    pub(super) unsafe fn unlink_if_childless(&self) {
-        let locked = self.lock();
-        // SAFETY: the region is linked.
-        let is_childless = unsafe { self.links_unchecked() }.first_child.get().is_null();
-        drop(locked);
-        if is_childless {
-            // SAFETY: the region is linked, and stops being so next.
-            unsafe { self.leave_parent() };
-            self.state.fetch_and(!LINKED, Release);
-            self.lock().update_subtree(false, &WakeList::default());
-        }
+    pub(super) fn is_linked_and_childless(&self) -> bool {
+        let Some(links) = self.links() else { return false };
+        let _locked = self.lock();
+        links.first_child.get().is_null()
     }
 
     /// Takes the region out of its parent's list.
@@ -254,14 +209,12 @@ impl Region {
     #[cold]
     pub(super) unsafe fn leave_parent(&self) {
         // SAFETY: the region does not move meanwhile.
-        let Some(parent) = unsafe { self.list_owner() }.map(Region::lock) else { return };
+        let Some(parent) = unsafe { self.parent() }.filter(|parent| self.inherits_from(parent)) else { return };
+        let _locked = parent.lock();
         // SAFETY: this region, its parent and its siblings are linked, and the parent's lock is held.
         unsafe {
             let (previous, next) = (self.links_unchecked().previous.get(), self.links_unchecked().next.get());
-            match previous.as_ref() {
-                Some(previous) => previous.links_unchecked().next.set(next),
-                None => parent.0.links_unchecked().first_child.set(next),
-            }
+            (*previous).set(next);
             if let Some(next) = next.as_ref() {
                 next.links_unchecked().previous.set(previous);
             }

@@ -250,10 +250,7 @@ impl Region {
 
     /// Whether a region from this one up to the first that `is_last` has `flag`.
     fn is_below(&self, flag: u32, is_last: impl Fn(&Region) -> bool) -> bool {
-        let visit = |it: &Region| {
-            if it.has(flag) || is_last(it) { ControlFlow::Break(it.has(flag)) } else { ControlFlow::Continue(()) }
-        };
-        self.walk_up(visit) == Some(true)
+        MoveLock::default().path(self).find(|it| it.has(flag) || is_last(it)).is_some_and(|it| it.has(flag))
     }
 
     /// Lends `f` a child of this region without entering it, to be the parent of other strands.
@@ -320,16 +317,8 @@ impl Region {
     ///
     /// A lock may be held meanwhile, so `visit` must be quick and must not start another walk.
     #[inline]
-    pub(crate) fn walk_up<T>(&self, mut visit: impl FnMut(&Region) -> ControlFlow<T>) -> Option<T> {
-        let (mut region, mut moves) = (self, MoveLock::default());
-        loop {
-            if let ControlFlow::Break(found) = visit(region) {
-                return Some(found);
-            }
-            moves.lock_if_shared(region);
-            // SAFETY: a region that another thread could move stays in place while `moves` is held.
-            region = unsafe { region.parent() }?;
-        }
+    pub(crate) fn walk_up<T>(&self, visit: impl FnMut(&Region) -> ControlFlow<T>) -> Option<T> {
+        MoveLock::default().path(self).try_for_each(visit).break_value()
     }
 
     /// Whether the code in this region can leave its stack by itself, through an effect or a switch of fibers.
@@ -343,8 +332,7 @@ impl Region {
 
     /// Whether this region is `ancestor`, or is below it.
     pub(crate) fn is_within(&self, ancestor: Id) -> bool {
-        self.walk_up(|it| if Id::of(it) == ancestor { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-            .is_some()
+        MoveLock::default().path(self).any(|it| Id::of(it) == ancestor)
     }
 
     pub(crate) fn strand_root(&self) -> &Region {

@@ -13,8 +13,8 @@
 //!
 //! Model: `models::movable`.
 
-use std::ops::ControlFlow::{Break, Continue};
-use std::ptr;
+use std::cell::OnceCell;
+use std::{iter, ptr};
 
 use super::cancellation::STALE_FOR_ANY_TREE;
 use super::{Env, LINKED, MOVABLE, REACHED, Region, SHARED, SHIELD, SPAWNS};
@@ -29,14 +29,31 @@ global! {
 
 /// Takes the global lock when that first proves necessary. A thread has one of these at a time.
 #[derive(Default)]
-pub(super) struct MoveLock(Option<SpinGuard<'static, ()>>);
+pub(super) struct MoveLock(OnceCell<SpinGuard<'static, ()>>);
 
 impl MoveLock {
-    /// Keeps `region` under its present parent for as long as this lasts.
+    /// The parent of `region`, under which it stays for as long as this lasts.
     #[inline]
-    pub(super) fn lock_if_shared(&mut self, region: &Region) {
-        if region.has(SHARED) && self.0.is_none() {
-            self.0 = Some(MOVES.lock());
+    pub(super) fn parent_of<'a>(&'a self, region: &'a Region) -> Option<&'a Region> {
+        self.lock_if_shared(region);
+        // SAFETY: no other thread moves the region while this is held, and `move_under` forbids this one to.
+        unsafe { region.parent() }
+    }
+
+    /// `start` and then each region above it. It locks only when it is asked to go above a shared root.
+    #[inline]
+    pub(super) fn path<'a>(&'a self, start: &'a Region) -> impl Iterator<Item = &'a Region> {
+        let mut last = None;
+        iter::from_fn(move || {
+            last = Some(if let Some(last) = last { self.parent_of(last)? } else { start });
+            last
+        })
+    }
+
+    #[inline]
+    fn lock_if_shared(&self, region: &Region) {
+        if region.has(SHARED) && self.0.get().is_none() {
+            _ = self.0.set(MOVES.lock());
         }
     }
 }
@@ -84,16 +101,12 @@ impl Region {
     /// Marks the movable roots of this strand that are at or above this region.
     fn share_movable_ancestors(&self) {
         let strand = self.strand_root();
-        self.walk_up(|region| {
-            // The roots above an open scope are shared already.
-            if !region.is_inside_strand(strand) || region.has(SPAWNS) {
-                return Break(());
-            }
+        // The roots above an open scope are shared already.
+        for region in MoveLock::default().path(self).take_while(|it| it.is_inside_strand(strand) && !it.has(SPAWNS)) {
             if region.has(MOVABLE) {
                 region.state.fetch_or(SHARED, Release);
             }
-            Continue(())
-        });
+        }
     }
 
     pub(crate) fn is_anchored(&self) -> bool {
@@ -114,6 +127,7 @@ impl Region {
     ///
     /// # Safety
     /// This is a movable root of the calling strand, and `parent` is a region of that strand which is not below it.
+    /// The calling thread is in no walk up the tree.
     pub(crate) unsafe fn move_under(&self, parent: &Region) {
         if self.is_shared() {
             parent.share_movable_ancestors();
@@ -121,14 +135,18 @@ impl Region {
         if self.is_anchored() && parent.is_cancellable() && !parent.has(LINKED) {
             parent.link_path();
         }
-        let (wakes, mut moves) = (WakeList::default(), MoveLock::default());
+        let (wakes, moves) = (WakeList::default(), MoveLock::default());
         moves.lock_if_shared(self);
         if self.has(LINKED) {
             // SAFETY: only this thread moves the root. It is linked, and so is its new parent unless that is a shield.
             unsafe {
                 self.leave_parent();
                 self.parent.set(parent);
-                self.inherit_from_parent(true, &wakes);
+                let owner = self.inherits_from(parent).then(|| parent.lock());
+                if let Some(owner) = &owner {
+                    owner.adopt(self);
+                }
+                self.update_from(owner, &wakes);
             }
         } else {
             self.parent.set(parent);
@@ -148,18 +166,17 @@ impl Region {
     /// This is a movable root of the calling strand, and `innermost` is the deepest region in which its code runs.
     pub(crate) unsafe fn drop_unneeded_anchors(&self, innermost: &Region) {
         if self.is_shared() {
-            let has_open_scope = innermost.walk_up(|region| match ptr::eq(region, self) {
-                false if !region.has(SPAWNS) => Continue(()),
-                is_root => Break(!is_root),
-            });
-            if has_open_scope == Some(true) {
+            if MoveLock::default().path(innermost).take_while(|it| !ptr::eq(*it, self)).any(|it| it.has(SPAWNS)) {
                 return;
             }
             self.state.fetch_and(!SHARED, Relaxed);
         }
-        if self.has(LINKED) {
-            // SAFETY: the root is linked and not shared, and its own code has stopped, so it is not in a wait.
-            unsafe { self.unlink_if_childless() };
+        if self.is_linked_and_childless() {
+            // SAFETY: the root is linked, and stops being so next. It is not shared and its own code has stopped, so
+            // nothing waits in it or runs below it.
+            unsafe { self.leave_parent() };
+            self.state.fetch_and(!LINKED, Release);
+            self.lock().update_subtree(false, &WakeList::default());
         }
     }
 }
