@@ -10,12 +10,12 @@ use std::ptr;
 use super::region::{ISOLATES, Region, SHIELD, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
-use crate::wake::{ReadyQueue, ShutOut};
+use crate::wake::{Level, ReadyQueue};
 
 #[derive(Default)]
 struct Isolation {
     /// Set once the thread's other fibers have been shut out. The inner value is `None` on a thread that had none.
-    shut_out: OnceCell<Cell<Option<ShutOut>>>,
+    shut_out: OnceCell<Option<Level>>,
     /// What the scheduler has set up to run the children of the isolated code, once there are any.
     children: OnceCell<Cell<Option<Box<dyn Any>>>>,
 }
@@ -44,7 +44,7 @@ pub(crate) fn holds_thread() -> bool {
 pub(crate) fn shut_out_others() {
     with_isolation(|isolation| {
         if let Some(isolation) = isolation {
-            isolation.shut_out.get_or_init(|| Cell::new(ReadyQueue::shut_current()));
+            isolation.shut_out.get_or_init(ReadyQueue::shut_current);
         }
     });
 }
@@ -82,7 +82,7 @@ pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
                 drop(children);
             }
         }
-        if let Some(shut_out) = isolation.shut_out.get().and_then(Cell::take) {
+        if let Some(Some(shut_out)) = isolation.shut_out.get() {
             ReadyQueue::open_current(shut_out);
         }
         INNERMOST.with(|innermost| innermost.set(outer));

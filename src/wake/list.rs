@@ -41,23 +41,9 @@ impl WaiterList {
         Some(first)
     }
 
-    /// Leaves this list empty.
-    pub(super) fn take(&self) -> WaiterList {
-        WaiterList { head: Cell::new(self.head.replace(ptr::null())), tail: self.tail.clone() }
-    }
-
-    /// Moves the waiters of `later` to the end of this list.
-    pub(super) fn append(&self, later: &WaiterList) {
-        let later = later.take();
-        if !later.is_empty() {
-            // SAFETY: the waiters in the list are alive.
-            if self.is_empty() {
-                self.head.set(later.head.get())
-            } else {
-                unsafe { &*self.tail.get() }.next.set(later.head.get())
-            }
-            self.tail.set(later.tail.get());
-        }
+    pub(super) fn swap(&self, other: &WaiterList) {
+        self.head.swap(&other.head);
+        self.tail.swap(&other.tail);
     }
 }
 
@@ -79,6 +65,23 @@ impl WakeList {
         }
         won
     }
+
+    /// Leaves the threads that are asleep until last, so that they can wake one another.
+    #[inline(never)]
+    fn wake_several(&self) {
+        while !self.0.is_empty() {
+            let mut sleepers = Vec::new();
+            for waiter in std::iter::from_fn(|| self.0.pop()).take(WAKES_PER_BATCH) {
+                // SAFETY: this list won the claim.
+                match unsafe { Waiter::publish_wake(waiter.as_ptr()) } {
+                    Some(mailbox) if !mailbox.is_asleep() => mailbox.unpark(),
+                    Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
+                    _ => {}
+                }
+            }
+            Mailbox::unpark_all(sleepers);
+        }
+    }
 }
 
 impl Drop for WakeList {
@@ -92,24 +95,5 @@ impl Drop for WakeList {
         }
         // SAFETY: this list won the waiter's claim.
         unsafe { Waiter::wake(self.0.head.get()) };
-    }
-}
-
-impl WakeList {
-    /// Leaves the threads that are asleep until last, so that they can wake one another.
-    #[inline(never)]
-    fn wake_several(&self) {
-        while !self.0.is_empty() {
-            let mut sleepers: Vec<Arc<Mailbox>> = Vec::new();
-            for waiter in std::iter::from_fn(|| self.0.pop()).take(WAKES_PER_BATCH) {
-                // SAFETY: this list won the claim.
-                match unsafe { Waiter::publish_wake(waiter.as_ptr()) } {
-                    Some(mailbox) if !mailbox.is_asleep() => mailbox.unpark(),
-                    Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
-                    _ => {}
-                }
-            }
-            Mailbox::unpark_all(sleepers);
-        }
     }
 }

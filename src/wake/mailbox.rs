@@ -26,7 +26,8 @@ pub(crate) struct Mailbox {
     asleep: AtomicBool,
     idle: AtomicBool,
     low_priority: AtomicBool,
-    thread: SpinLock<Option<Thread>>,
+    /// The owner.
+    pub(super) thread: SpinLock<Option<Thread>>,
     /// The sleepers that the owner wakes in its turn, once it has been woken.
     relay: SpinLock<Vec<Arc<Mailbox>>>,
     pub(super) pending: PendingWakes,
@@ -36,11 +37,6 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     pub(crate) fn new() -> Mailbox {
         Mailbox { idle: AtomicBool::new(true), ..Mailbox::default() }
-    }
-
-    /// Makes the calling thread the owner.
-    pub(super) fn bind_to_this_thread(&self) {
-        *self.thread.lock() = Some(shim::current());
     }
 
     /// Posts a waiter. The caller then unparks the owner.
@@ -144,7 +140,7 @@ impl Mailbox {
 
     /// A hint that the owner is under `isolate`.
     pub(crate) fn is_shut(&self) -> bool {
-        self.pending.is_shut()
+        self.pending.isolation.load(Relaxed) != 0
     }
 
     /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.

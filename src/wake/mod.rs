@@ -24,5 +24,5 @@ mod waiter;
 pub(crate) use list::WakeList;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use pending::PendingWake;
-pub(crate) use ready::{ReadyQueue, ShutOut};
+pub(crate) use ready::{Level, ReadyQueue};
 pub(crate) use waiter::{Outcome, ThreadState, Waiter};

@@ -17,7 +17,7 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::{mem, ptr};
 
-use super::Waiter;
+use super::{ReadyQueue, Waiter};
 use crate::base::SpinLock;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::atomic::{AtomicBool, AtomicU64};
@@ -56,57 +56,17 @@ struct Wakes {
 #[derive(Default)]
 pub(crate) struct PendingWakes {
     wakes: SpinLock<Wakes>,
-    /// These two are set under the lock.
-    has_retry: AtomicBool,
-    /// The number of the thread's innermost isolation, or zero.
-    isolation: AtomicU64,
+    /// A hint that the thread is about to resume a fiber that will try again. It is set under the lock.
+    pub(super) has_retry: AtomicBool,
+    /// The number of the thread's innermost isolation, or zero. It is raised under the lock.
+    pub(super) isolation: AtomicU64,
 }
 
 impl PendingWakes {
-    /// A hint that the thread is about to resume a fiber that will try again.
-    pub(super) fn has_retry(&self) -> bool {
-        self.has_retry.load(Relaxed)
-    }
-
-    /// Records a wake that means "try again", if the thread `is_idle` and has no other. Says whether it has.
-    ///
-    /// # Safety
-    /// As for [`PendingWakes::add`].
-    pub(super) unsafe fn add_retry(&self, wake: PendingWake, is_idle: impl FnOnce() -> bool) -> bool {
-        let mut wakes = self.wakes.lock();
-        // SAFETY: the waiter stays until it is woken.
-        let waiter = unsafe { &*wake.waiter };
-        let is_free = wakes.retry.is_none() && !self.shuts_out(waiter) && is_idle();
-        if is_free {
-            waiter.has_pending_wake.set(true);
-            wakes.retry = Some(wake);
-            self.has_retry.store(true, Relaxed);
-        }
-        is_free
-    }
-
     fn take_retry(&self, wakes: &mut Wakes) -> Option<PendingWake> {
-        wakes.retry.take().inspect(|_| self.has_retry.store(false, Relaxed))
-    }
-
-    /// For a thread that has just stopped being idle: passes on the wake to try again, unless that is for `resumed`.
-    ///
-    /// # Safety
-    /// The caller is the thread.
-    pub(super) unsafe fn pass_on_retry_unless(&self, resumed: Option<NonNull<Waiter>>) {
-        let Some(wake) = self.take_retry(&mut self.wakes.lock()) else { return };
-        // SAFETY: this is the waiter's thread, where the waiter has yet to resume.
-        unsafe {
-            match resumed {
-                Some(resumed) if ptr::eq(resumed.as_ptr(), wake.waiter) => resumed.as_ref().has_pending_wake.set(false),
-                _ => wake.pass_on(),
-            }
-        }
-    }
-
-    /// Whether the thread is under `isolate`. To other threads this is only a hint.
-    pub(super) fn is_shut(&self) -> bool {
-        self.isolation.load(Relaxed) != 0
+        let wake = wakes.retry.take()?;
+        self.has_retry.store(false, Relaxed);
+        Some(wake)
     }
 
     /// Whether `waiter` cannot run until an `isolate` has ended. Without the lock this is only a hint.
@@ -114,25 +74,8 @@ impl PendingWakes {
         waiter.isolation < self.isolation.load(Relaxed)
     }
 
-    /// Records a wake. False means that the thread is shut already, so the caller must find another waiter itself.
-    ///
-    /// # Safety
-    /// The caller has claimed the waiter, which is a fiber of this thread, and has not woken it. `pass_on` may be
-    /// called on that thread until the waiter has called [`PendingWakes::remove`].
-    pub(super) unsafe fn add(&self, wake: PendingWake) -> bool {
-        let mut wakes = self.wakes.lock();
-        // SAFETY: the waiter stays until it is woken.
-        let waiter = unsafe { &*wake.waiter };
-        if self.shuts_out(waiter) {
-            return false;
-        }
-        waiter.has_pending_wake.set(true);
-        wakes.others.push_back(wake);
-        true
-    }
-
     /// For a waiter that has resumed.
-    pub(super) fn remove(&self, waiter: &Waiter) {
+    fn remove(&self, waiter: &Waiter) {
         let mut wakes = self.wakes.lock();
         let is_its = |wake: &PendingWake| ptr::eq(wake.waiter, waiter);
         if wakes.others.front().is_some_and(is_its) {
@@ -144,22 +87,84 @@ impl PendingWakes {
             wakes.others.remove(index);
         }
     }
+}
 
-    /// Marks the thread as shut, and passes on every wake.
+impl Waiter {
+    /// Records that others depend on this waiter's `wake`. False means that its thread is shut already, so the caller
+    /// must find another waiter itself.
     ///
     /// # Safety
-    /// The caller is the thread.
-    pub(super) unsafe fn shut(&self, isolation: u64) {
-        let mut locked = self.wakes.lock();
-        self.isolation.store(isolation, Relaxed);
-        let wakes = self.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
-        drop(locked);
-        // SAFETY: this is the thread, and the wakes have been taken out.
-        wakes.for_each(|wake| unsafe { wake.pass_on() });
+    /// `wake` is this waiter's, and the caller has claimed the waiter and not woken it. The wake may be passed on, on
+    /// the waiter's thread, until the waiter has called [`Waiter::note_resumed`].
+    pub(crate) unsafe fn note_pending(&self, wake: PendingWake) -> bool {
+        // SAFETY: the wait is under way.
+        let Some(mailbox) = (unsafe { self.mailbox() }) else { return true };
+        let mut wakes = mailbox.pending.wakes.lock();
+        if mailbox.pending.shuts_out(self) {
+            return false;
+        }
+        self.has_pending_wake.set(true);
+        wakes.others.push_back(wake);
+        true
     }
 
-    /// Goes back to the isolation around the one that is ending.
-    pub(super) fn open(&self, outer: u64) {
-        self.isolation.store(outer, Relaxed);
+    /// As [`Waiter::note_pending`], for a wake that only means "try again". False unless the waiter's thread is idle
+    /// and has no other such wake.
+    ///
+    /// # Safety
+    /// As for [`Waiter::note_pending`].
+    pub(crate) unsafe fn note_retry(&self, wake: PendingWake) -> bool {
+        // SAFETY: the wait is under way.
+        let Some(mailbox) = (unsafe { self.mailbox() }) else { return true };
+        let mut wakes = mailbox.pending.wakes.lock();
+        let is_free = wakes.retry.is_none() && !mailbox.pending.shuts_out(self) && mailbox.is_prompt();
+        if is_free {
+            self.has_pending_wake.set(true);
+            wakes.retry = Some(wake);
+            mailbox.pending.has_retry.store(true, Relaxed);
+        }
+        is_free
+    }
+
+    /// # Safety
+    /// The caller is the waiter, and its wait has ended.
+    #[inline(always)]
+    pub(crate) unsafe fn note_resumed(&self) {
+        // SAFETY: the caller is the waiter.
+        if self.has_pending_wake.get()
+            && let Some(mailbox) = unsafe { self.mailbox() }
+        {
+            mailbox.pending.remove(self);
+        }
+    }
+}
+
+impl ReadyQueue {
+    /// For a thread that has stopped being idle in order to resume `resumed`, or with `None` to start a job. If it has
+    /// been relied on for any other wake to try again, it passes that on.
+    pub(crate) fn leave_idle(&self, resumed: Option<NonNull<Waiter>>) {
+        self.mailbox().set_idle(false);
+        let pending = &self.mailbox().pending;
+        let Some(wake) = pending.take_retry(&mut pending.wakes.lock()) else { return };
+        // SAFETY: only the waiter's own thread uses its ready queue, and there the waiter has yet to resume.
+        unsafe {
+            match resumed {
+                Some(resumed) if ptr::eq(resumed.as_ptr(), wake.waiter) => resumed.as_ref().has_pending_wake.set(false),
+                _ => wake.pass_on(),
+            }
+        }
+    }
+
+    /// Tells notifiers of the isolation that has just begun, and passes on every wake.
+    pub(super) fn shut_pending_wakes(&self) {
+        let pending = &self.mailbox().pending;
+        let mut locked = pending.wakes.lock();
+        pending.isolation.store(self.isolation(), Relaxed);
+        let wakes = pending.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
+        drop(locked);
+        for wake in wakes {
+            // SAFETY: only the waiters' own thread uses their ready queue, and the wakes have been taken out.
+            unsafe { wake.pass_on() };
+        }
     }
 }

@@ -4,12 +4,14 @@
 //! number of the one that it began in, so one comparison says whether it may run.
 
 use std::cell::Cell;
+use std::iter;
 use std::ptr::{self, NonNull};
 
 use super::list::WaiterList;
 use super::{Mailbox, Waiter};
 use crate::base::{PRIORITIES, PerPriority, Priority};
-use crate::shim::{Arc, per_thread};
+use crate::shim::atomic::Ordering::Relaxed;
+use crate::shim::{self, Arc, per_thread};
 
 per_thread! {
     static CURRENT: Cell<*const ReadyQueue> = Cell::new(ptr::null());
@@ -18,32 +20,35 @@ per_thread! {
 /// Only its own thread uses it. Other threads post to its mailbox, which it empties as it goes.
 pub(crate) struct ReadyQueue {
     mailbox: Arc<Mailbox>,
-    waiters: PerPriority<WaiterList>,
-    /// The number of the innermost isolation, or zero.
-    isolation: Cell<u64>,
+    level: Level,
     last_isolation: Cell<u64>,
+}
+
+/// The part of a ready queue that each isolation has for itself. It sets aside that of the code around it.
+#[derive(Default)]
+pub(crate) struct Level {
+    waiters: PerPriority<WaiterList>,
+    /// The number of the isolation, or zero.
+    isolation: Cell<u64>,
     /// The waiters that have been woken during that isolation, and must wait for its end.
     shut_out: WaiterList,
 }
 
-/// A ready queue as it was when an isolation began.
-pub(crate) struct ShutOut {
-    waiters: PerPriority<WaiterList>,
-    isolation: u64,
-    shut_out: WaiterList,
+impl Level {
+    fn swap(&self, other: &Level) {
+        for priority in PRIORITIES {
+            self.waiters[priority].swap(&other.waiters[priority]);
+        }
+        self.isolation.swap(&other.isolation);
+        self.shut_out.swap(&other.shut_out);
+    }
 }
 
 impl ReadyQueue {
     /// Makes the calling thread the one that `mailbox` wakes.
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> ReadyQueue {
-        mailbox.bind_to_this_thread();
-        ReadyQueue {
-            mailbox,
-            waiters: Default::default(),
-            isolation: 0.into(),
-            last_isolation: 0.into(),
-            shut_out: Default::default(),
-        }
+        *mailbox.thread.lock() = Some(shim::current());
+        ReadyQueue { mailbox, level: Level::default(), last_isolation: Cell::new(0) }
     }
 
     /// Sets the thread's queue, so that wakes made on this thread go straight into it.
@@ -65,33 +70,26 @@ impl ReadyQueue {
 
     /// Shuts out the calling thread's waiters, if it has a queue, until the result goes to
     /// [`ReadyQueue::open_current`].
-    pub(crate) fn shut_current() -> Option<ShutOut> {
+    pub(crate) fn shut_current() -> Option<Level> {
         ReadyQueue::if_current(|queue| {
             queue.last_isolation.set(queue.last_isolation.get() + 1);
-            let before = ShutOut {
-                waiters: PerPriority::from_fn(|priority| queue.waiters[priority].take()),
-                isolation: queue.isolation.replace(queue.last_isolation.get()),
-                shut_out: queue.shut_out.take(),
-            };
-            // SAFETY: the current queue's mailbox is this thread's.
-            unsafe { queue.mailbox.pending.shut(queue.isolation.get()) };
-            before
+            let level = Level { isolation: queue.last_isolation.clone(), ..Level::default() };
+            queue.level.swap(&level);
+            queue.shut_pending_wakes();
+            level
         })
     }
 
-    pub(crate) fn open_current(before: ShutOut) {
+    /// Goes back to the level around the isolation that is ending, and adds the waiters that were woken meanwhile.
+    pub(crate) fn open_current(level: &Level) {
         ReadyQueue::if_current(|queue| {
-            let woken = queue.shut_out.take();
-            for priority in PRIORITIES {
-                woken.append(&queue.waiters[priority]);
-                queue.waiters[priority].append(&before.waiters[priority]);
-            }
-            queue.shut_out.append(&before.shut_out);
-            queue.isolation.set(before.isolation);
-            queue.mailbox.pending.open(before.isolation);
-            while let Some(waiter) = woken.pop() {
-                // SAFETY: the waiter was in this queue, and has not been resumed.
-                unsafe { queue.list_for(waiter.as_ref()).push(waiter.as_ptr()) };
+            queue.level.swap(level);
+            queue.mailbox.pending.isolation.store(queue.isolation(), Relaxed);
+            for woken in iter::once(&level.shut_out).chain(PRIORITIES.map(|priority| &level.waiters[priority])) {
+                while let Some(waiter) = woken.pop() {
+                    // SAFETY: the waiter was in this queue, and has not been resumed.
+                    unsafe { queue.list_for(waiter.as_ref()).push(waiter.as_ptr()) };
+                }
             }
             if !queue.is_empty() {
                 queue.mailbox.attention().request();
@@ -100,19 +98,11 @@ impl ReadyQueue {
     }
 
     pub(super) fn isolation(&self) -> u64 {
-        self.isolation.get()
+        self.level.isolation.get()
     }
 
     fn list_for(&self, waiter: &Waiter) -> &WaiterList {
-        if waiter.isolation < self.isolation.get() { &self.shut_out } else { &self.waiters[waiter.priority] }
-    }
-
-    /// For a thread that has stopped being idle in order to resume `resumed`, or with `None` to start a job. If it has
-    /// been relied on for any other wake, it passes that on.
-    pub(crate) fn leave_idle(&self, resumed: Option<NonNull<Waiter>>) {
-        self.mailbox.set_idle(false);
-        // SAFETY: only the mailbox's own thread uses a ready queue.
-        unsafe { self.mailbox.pending.pass_on_retry_unless(resumed) };
+        if waiter.isolation < self.isolation() { &self.level.shut_out } else { &self.level.waiters[waiter.priority] }
     }
 
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
@@ -128,22 +118,22 @@ impl ReadyQueue {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.waiters[Priority::Normal].is_empty() && self.has_only_normal() && !self.mailbox.has_mail()
+        self.level.waiters[Priority::Normal].is_empty() && self.has_only_normal() && !self.mailbox.has_mail()
     }
 
     /// Whether no waiter of another priority than `Normal` is ready, mail aside.
     pub(crate) fn has_only_normal(&self) -> bool {
-        self.waiters[Priority::High].is_empty() & self.waiters[Priority::Low].is_empty()
+        self.level.waiters[Priority::High].is_empty() & self.level.waiters[Priority::Low].is_empty()
     }
 
     pub(crate) fn has(&self, priority: Priority) -> bool {
         self.collect_mail();
-        !self.waiters[priority].is_empty()
+        !self.level.waiters[priority].is_empty()
     }
 
     pub(crate) fn top_priority(&self) -> Option<Priority> {
         self.collect_mail();
-        PRIORITIES.into_iter().find(|&priority| !self.waiters[priority].is_empty())
+        PRIORITIES.into_iter().find(|&priority| !self.level.waiters[priority].is_empty())
     }
 
     /// The waiter that has been ready longest, of those with the highest priority. The caller must resume it.
@@ -153,7 +143,7 @@ impl ReadyQueue {
 
     /// As [`ReadyQueue::pop`], for one priority, and without a look at the mail.
     pub(crate) fn pop_with(&self, priority: Priority) -> Option<NonNull<Waiter>> {
-        self.waiters[priority].pop()
+        self.level.waiters[priority].pop()
     }
 
     /// Queues the waiters that other threads have woken.

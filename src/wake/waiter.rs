@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr;
 
-use super::{Mailbox, PendingWake, ReadyQueue};
+use super::{Mailbox, ReadyQueue};
 use crate::base::Priority;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicUsize};
@@ -128,7 +128,7 @@ impl Waiter {
     /// # Safety
     /// The wait is under way, or the caller is the waiter.
     #[inline(always)]
-    unsafe fn mailbox(&self) -> Option<&Mailbox> {
+    pub(super) unsafe fn mailbox(&self) -> Option<&Mailbox> {
         match self.target {
             // SAFETY: a mailbox outlives the waits of its fibers.
             Target::Fiber { mailbox, .. } => Some(unsafe { &*mailbox }),
@@ -142,44 +142,14 @@ impl Waiter {
         // SAFETY: the wait is under way.
         match unsafe { self.mailbox() } {
             Some(mailbox) if mailbox.pending.shuts_out(self) => ThreadState::Shut,
-            Some(it) if !it.is_prompt() || it.has_mail() || it.pending.has_retry() => ThreadState::Busy,
+            Some(it) if !it.is_prompt() || it.has_mail() || it.pending.has_retry.load(Relaxed) => ThreadState::Busy,
             _ => ThreadState::Idle,
         }
-    }
-
-    /// Records that others depend on this waiter's `wake`. False if its thread is shut.
-    ///
-    /// # Safety
-    /// The caller has claimed the waiter and not woken it. The wake may be passed on, on the waiter's thread, until the
-    /// waiter has called [`Waiter::note_resumed`].
-    pub(crate) unsafe fn note_pending(&self, wake: PendingWake) -> bool {
-        // SAFETY: the wait is under way, and the mailbox is the waiter's.
-        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add(wake)) }
-    }
-
-    /// As [`Waiter::note_pending`], for a wake that only means "try again". False unless the waiter's thread is idle
-    /// and has no other such wake.
-    ///
-    /// # Safety
-    /// As for [`Waiter::note_pending`].
-    pub(crate) unsafe fn note_retry(&self, wake: PendingWake) -> bool {
-        // SAFETY: the wait is under way, and the mailbox is the waiter's.
-        unsafe { self.mailbox().is_none_or(|mailbox| mailbox.pending.add_retry(wake, || mailbox.is_prompt())) }
     }
 
     /// Whether a wake from the calling thread would go through a mailbox.
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self.target, Target::Fiber { queue, .. } if queue != ReadyQueue::current())
-    }
-
-    /// # Safety
-    /// The caller is the waiter, and its wait has ended.
-    #[inline(always)]
-    pub(crate) unsafe fn note_resumed(&self) {
-        if self.has_pending_wake.get() {
-            // SAFETY: the caller is the waiter.
-            unsafe { self.mailbox() }.inspect(|mailbox| mailbox.pending.remove(self));
-        }
     }
 
     /// # Safety
