@@ -2,7 +2,7 @@
 //!
 //! How a request spreads through the tree of regions is in `region::cancellation`.
 
-use super::region::{CLEANUP, SHIELD};
+use super::region::{CLEANUP, SHIELD, TOLD};
 use super::unwind::{self, Cancellation, Payload};
 use super::{Env, Region, nest_with, with_current};
 use crate::base::Id;
@@ -28,7 +28,7 @@ pub(crate) fn is_cut_short(region: &Region) -> bool {
     #[cold]
     fn check(region: &Region) -> bool {
         let is_interrupted = |it: &Region| it.env().interruptible.is_some_and(Region::is_cancelled);
-        region.was_told() || with_current(|it| is_interrupted(it) && it.observe_cancellation())
+        region.has(TOLD) || with_current(|it| is_interrupted(it) && it.observe_cancellation())
     }
     !region.is_known_uncancelled() && check(region)
 }
@@ -56,7 +56,7 @@ pub(crate) fn throw() -> ! {
     #[inline(never)]
     fn observe() -> Payload {
         with_current(Region::observe_latest_cancellation);
-        Cancellation::payload(None)
+        Box::new(Cancellation { target: None })
     }
     unwind::resume(observe())
 }
@@ -64,14 +64,14 @@ pub(crate) fn throw() -> ! {
 /// Unwinds as far as the region `target`, which has been cancelled, through any shield or timeout on the way.
 #[cold]
 pub(crate) fn throw_to(target: Id) -> ! {
-    unwind::resume(Cancellation::payload(Some(target)))
+    unwind::resume(Box::new(Cancellation { target: Some(target) }))
 }
 
 /// Whether `payload`, caught at the edge of `region`, is a cancellation that ends there. `parent` is around the region.
 ///
 /// An ordinary cancellation goes on to the outermost region that has been cancelled.
 pub(crate) fn stops_at(payload: &Payload, region: &Region, parent: &Region) -> bool {
-    Cancellation::of(payload).is_some_and(|cancellation| match cancellation.target() {
+    Cancellation::of(payload).is_some_and(|cancellation| match cancellation.target {
         // A payload can be kept until a later region has the address of its target.
         Some(target) => target == Id::of(region) && region.is_cancelled_directly(),
         None => region.is_cancelled_directly() && !parent.observe_cancellation(),

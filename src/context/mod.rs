@@ -15,7 +15,7 @@ mod handler;
 
 mod isolation;
 
-mod region;
+pub(crate) mod region;
 pub(crate) mod spans;
 pub(crate) mod strand;
 pub(crate) mod switch_hooks;

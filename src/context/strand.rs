@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::region::HAS_LOCALS;
 use super::unwind::{self, Payload};
 use super::{Env, Region, SchedulerRef, cancel, with_current};
 use crate::base::{Defer, Id};
@@ -73,7 +74,7 @@ impl Locals {
     }
 
     /// Drops all but the oldest `keep`. One at a time, since a destructor may use the others or make new ones.
-    fn drop_newest(&self, keep: usize, generation: u32) {
+    pub(super) fn drop_newest(&self, keep: usize, generation: u32) {
         while self.values.borrow().len() > keep {
             let local = ManuallyDrop::new(self.values.borrow_mut().pop());
             let older = self.values.borrow().len();
@@ -116,16 +117,8 @@ pub(crate) fn local<T: Any>(key: Id, make: fn() -> T) -> Local {
 /// Drops the task-locals of the strand whose root is `root`, newest first. It does nothing in any other strand.
 #[inline(always)]
 pub(crate) fn drop_locals_of(root: &Region) {
-    #[cold]
-    fn drop_all(root: &Region) {
-        if with_current(|region| std::ptr::eq(region.strand_root(), root)) {
-            with_locals(|locals| locals.drop_newest(0, 0));
-            // SAFETY: of the calls of `with_locals`, only the one above runs other code, and that in regions below.
-            unsafe { root.free_locals() };
-        }
-    }
-    if root.has_locals() {
-        drop_all(root);
+    if root.has(HAS_LOCALS) {
+        root.drop_locals();
     }
 }
 

@@ -20,24 +20,16 @@ pub(crate) type Caught<T> = Result<T, Payload>;
 /// The payload that a cancelled stack unwinds with.
 pub(crate) struct Cancellation {
     /// The region at which the unwinding stops. `None` means the outermost one that is cancelled.
-    target: Option<Id>,
+    pub(crate) target: Option<Id>,
 }
 
 impl Cancellation {
-    pub(super) fn payload(target: Option<Id>) -> Payload {
-        Box::new(Cancellation { target })
-    }
-
     pub(crate) fn of(payload: &Payload) -> Option<&Cancellation> {
         payload.downcast_ref()
     }
 
     pub(crate) fn is(payload: &Payload) -> bool {
         Cancellation::of(payload).is_some()
-    }
-
-    pub(crate) fn target(&self) -> Option<Id> {
-        self.target
     }
 }
 

@@ -18,6 +18,7 @@ use super::Scope;
 use super::operation::refuse;
 
 use crate::base::{Id, fatal};
+use crate::context::region::SHARED;
 use crate::context::switch_hooks::Hooks;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, HandlerLink, Region, Seal, VarScope, cancel, spans, switch_hooks};
@@ -171,7 +172,7 @@ impl Coroutine {
             // SAFETY: the coroutine is ready to be resumed, and in this strand. The current region encloses the switch,
             // after which an anchored root is parked.
             unsafe { self.region.move_under(current) };
-            if self.region.is_shared() && current.observe_latest_cancellation() {
+            if self.region.has(SHARED) && current.observe_latest_cancellation() {
                 self.region.cancel();
             }
             // SAFETY: as above.
@@ -216,12 +217,12 @@ impl Coroutine {
         unsafe {
             self.region.drop_unneeded_anchors(context::current());
             context::set_current(stepper);
-            if self.region.is_shared() {
+            if self.region.has(SHARED) {
                 scope.region.mark_spawning();
             }
             self.region.move_under(scope.suspended_parent);
         }
-        if self.region.is_shared() && stepper.is_cancelled_by_now() {
+        if self.region.has(SHARED) && stepper.is_cancelled_by_now() {
             self.region.cancel();
         }
     }
@@ -301,7 +302,7 @@ impl Coroutine {
 
     /// Whether the payload is a cancellation that has stayed with this computation from an earlier step.
     pub(super) fn is_own_cancellation(&self, payload: &Payload) -> bool {
-        Cancellation::of(payload).is_some_and(|it| it.target().is_none()) && self.region.is_cancelled_directly()
+        Cancellation::of(payload).is_some_and(|it| it.target.is_none()) && self.region.is_cancelled_directly()
     }
 
     /// Whether the running code could step the computation, or end it.

@@ -14,6 +14,7 @@ use std::ptr;
 
 use super::{Loan, Owned, StackSize, raw};
 use crate::base::{Id, fatal, impl_debug};
+use crate::context::region::{CLEANUP, ISOLATES, SWITCHES};
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, cancel, spans, switch_hooks};
 use crate::sys::{Context, StackBounds};
@@ -158,7 +159,7 @@ impl<'scope> Scope<'scope, '_> {
         let fiber = unsafe { fibers.push(FiberState::new(Region::nested(region, region.env()))).as_ref() };
         // SAFETY: the region is new. With no handlers, no `perform` can leave the fiber.
         unsafe { fiber.region.set_handlers(ptr::null()) };
-        fiber.region.mark_switching();
+        fiber.region.mark(SWITCHES);
         Fiber { scope: &self.state, fiber, _invariant: PhantomData }
     }
 
@@ -235,7 +236,7 @@ impl<'scope> Fiber<'scope> {
         if !scope.fibers.is_closing() && !ptr::eq(running, fiber) {
             assert!(fiber.status.get() != Status::Declared, "cannot switch to a fiber that has no body");
             assert!(fiber.status.get() != Status::Finished, "cannot switch to a fiber that has finished");
-            let leaves_isolate = context::is_isolated() && running.is_inside(Region::isolates);
+            let leaves_isolate = context::is_isolated() && running.is_inside(|it| it.has(ISOLATES));
             assert!(!leaves_isolate, "`switch_to` cannot leave an `isolate`, where nothing else may run");
             // SAFETY: a live fiber that is not the running one is suspended, on this thread.
             unsafe { running.switch(fiber) };
@@ -294,7 +295,7 @@ impl ScopeState<'_> {
     #[cold]
     fn throw_if_due(&self) {
         // A construct that a destructor has opened would catch this throw only to pass it on.
-        let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(Region::is_cleanup);
+        let may_throw = |fiber: &&FiberState| !unwind::is_unwinding() && !fiber.is_inside(|it| it.has(CLEANUP));
         let Some(running) = self.running().filter(may_throw) else { return };
         match (ptr::eq(running, &self.root), self.fibers.is_closing()) {
             (true, false) => self.fibers.panic.take().map_or((), |payload| unwind::resume(payload)),

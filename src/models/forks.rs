@@ -9,7 +9,7 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 
 use crate::base::SpinLock;
-use crate::context::{Env, Region};
+use crate::context::{Env, Region, region::FORK_QUEUED};
 use crate::harness::{Data, check, check_outcomes, race};
 
 use crate::runtime::queues::forks::{Fork, ForkList, ForkOwner};
@@ -279,7 +279,7 @@ fn no_fork_stays_private_after_a_take() {
         let (owner, has_looked) = (Owner::warmed_up(), Event::manual());
         let first = |fork: &Fork| {
             has_looked.wait();
-            assert!(fork.region.is_fork_queued());
+            assert!(fork.region.has(FORK_QUEUED));
         };
         let thief = || {
             take(&owner);
@@ -319,7 +319,7 @@ fn one_take_leaves_no_fork_private_with_either_owner() {
         let ([first, second], has_looked) = (two_owners(), Event::manual());
         let wait = |fork: &Fork| {
             has_looked.wait();
-            assert!(fork.region.is_fork_queued());
+            assert!(fork.region.has(FORK_QUEUED));
         };
         let thief = || {
             take_from_all(&[&first, &second]);
@@ -345,7 +345,7 @@ fn a_fiber_that_waits_queues_its_fork_once() {
         let owner = Owner::warmed_up();
         let wait = |fork: &Fork| {
             owner.forks.flush(&|job, _| owner.deque.lock().push(job));
-            assert!(fork.region.is_fork_queued());
+            assert!(fork.region.has(FORK_QUEUED));
         };
         race_joins(&owner, || owner.join(wait), &[&|| take(&owner)])
     });

@@ -79,7 +79,7 @@ fn run<T: Send, R: Send>(
             cancel::discard(other);
             unwind::resume(payload)
         }
-        (Some(End::Done), Some(payload)) if Cancellation::of(&payload).is_some_and(|it| it.target().is_none()) => {}
+        (Some(End::Done), Some(payload)) if Cancellation::of(&payload).is_some_and(|it| it.target.is_none()) => {}
         (_, Some(payload)) => unwind::resume(payload),
         (Some(End::Lost), None) => {
             checkpoint();
@@ -207,7 +207,7 @@ impl<T: Send, R: Send> Outlet<'_, T, R> {
             unwind::catch(|| unsafe { Region::nested(sinking, &env).enter_and_end(serve) })
         });
         if let Err(payload) = outcome {
-            if Cancellation::of(&payload).is_some_and(|it| it.target().is_none()) && sinking.is_cancelled() {
+            if Cancellation::of(&payload).is_some_and(|it| it.target.is_none()) && sinking.is_cancelled() {
                 return;
             }
             self.end.replace(Some(End::Thrown(payload)));

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::TimedOut;
 use super::header::Header;
 use crate::base::fatal;
+use crate::context::region::{OWN_CANCEL_SEEN, TIMED};
 use crate::context::{self, Region, cancel, switch_hooks, unwind};
 use crate::runtime::{self, Worker};
 use crate::wait::{self, Deadline, Reason, Wait};
@@ -122,12 +123,12 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
                 unwind::catch(f)
             }
             Deadline::At(deadline) => {
-                region.note_timeout();
+                region.mark(TIMED);
                 runtime::cancelling_at(deadline, region, || unwind::catch(f))?
             }
         };
         Ok(match result {
-            Ok(value) if !region.was_cancellation_observed() => Ok(Ok(value)),
+            Ok(value) if !region.has(OWN_CANCEL_SEEN) => Ok(Ok(value)),
             Err(payload) if !cancel::stops_at(&payload, region, parent) => Err(payload),
             // The value is dropped outside the region, where its destructor is not cancelled.
             cut_short => Ok(Err(cut_short)),

@@ -6,6 +6,7 @@ use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use std::ptr::{self, NonNull};
 
 use crate::base::Id;
+use crate::context::region::{FORK_QUEUED, FORK_STARTED};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel, spans::Inherited, strand};
 use crate::fiber::StackSize;
@@ -251,7 +252,7 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
     // SAFETY: the closure is called here only if its job was never queued, or has been taken back. Otherwise the thief
     // writes the outcome before it opens the latch. Either way nothing refers to the region afterwards.
     let second = unsafe {
-        let second = if !fork.region.is_fork_queued() || fork.take_back(take_entry) {
+        let second = if !fork.region.has(FORK_QUEUED) || fork.take_back(take_entry) {
             strand::run(&fork.region, parent.env(), |root| call(this, root))
         } else {
             wait_for_thief(fork, site);
@@ -295,7 +296,7 @@ unsafe fn run_queued(job: NonNull<Job>) {
     // SAFETY: the job runs once. The `join` stays, and looks at neither the closure nor the outcome, until the latch opens.
     unsafe {
         let call = |root: &Region| (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into()));
-        (*this).fork.region.mark_fork_started();
+        (*this).fork.region.mark(FORK_STARTED);
         run_apart(&raw const (*this).fork.region, (*this).fork.latch(), &call);
     }
 }
@@ -334,7 +335,7 @@ unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
 unsafe fn wait_for_thief(fork: &Fork, site: Site) {
     runtime::with_current(|runtime| {
         // Watching for a cancellation has a cost, which a fork that has started need not pay.
-        let may_need_sweep = !fork.region.has_fork_started() && !runtime.is_simulated();
+        let may_need_sweep = !fork.region.has(FORK_STARTED) && !runtime.is_simulated();
         let on_cancel = may_need_sweep.then_some((&fork.region, || runtime.sweep_while_waiting()));
         // SAFETY: a queued fork has a latch, and no more code runs directly in its region.
         unsafe { (*fork.latch()).wait(1, (Reason::Join, site), on_cancel) };
@@ -346,7 +347,7 @@ unsafe fn wait_for_thief(fork: &Fork, site: Site) {
 pub(super) fn rank(failure: &Option<Payload>) -> u8 {
     match failure.as_ref().map(Cancellation::of) {
         Some(None) => 0,
-        Some(Some(cancellation)) if cancellation.target().is_some() => 1,
+        Some(Some(cancellation)) if cancellation.target.is_some() => 1,
         Some(Some(_)) => 2,
         None => 3,
     }

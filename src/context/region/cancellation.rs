@@ -116,16 +116,6 @@ impl Region {
         self.has(CANCELLED_HERE)
     }
 
-    /// Whether this very region has been cancelled, and some code inside it has been told so.
-    pub(crate) fn was_cancellation_observed(&self) -> bool {
-        self.has(OWN_CANCEL_SEEN)
-    }
-
-    /// Whether any code inside this region has been told of a cancellation that covers the whole region.
-    pub(crate) fn was_told(&self) -> bool {
-        self.has(TOLD)
-    }
-
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
     pub(crate) fn is_known_uncancelled(&self) -> bool {
         let uncancelled_at = self.uncancelled_at.load(Relaxed);

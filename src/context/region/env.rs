@@ -112,9 +112,4 @@ impl Env<'_> {
     pub(crate) fn remaining_stack(&self) -> Option<usize> {
         self.stack?.remaining()
     }
-
-    /// Whether at least `bytes` of the running stack are known to be free.
-    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
-        self.remaining_stack().is_some_and(|left| left >= bytes)
-    }
 }

@@ -35,33 +35,33 @@ const REACHED: u32 = 1 << 2;
 /// User code at or below this region has seen a cancellation since `REACHED` was set.
 const SEEN: u32 = 1 << 3;
 /// User code saw a cancellation while this very region was cancelled. Unlike `SEEN`, this is never cleared.
-const OWN_CANCEL_SEEN: u32 = 1 << 4;
+pub(crate) const OWN_CANCEL_SEEN: u32 = 1 << 4;
 /// `links` is initialised, and the region is in its parent's list of children.
 const LINKED: u32 = 1 << 5;
 /// A spin lock, for this region's list of children and for changes to `REACHED`.
 const LOCKED: u32 = 1 << 6;
 /// The region belongs to a `join` whose second closure has been put in a queue.
-const FORK_QUEUED: u32 = 1 << 7;
+pub(crate) const FORK_QUEUED: u32 = 1 << 7;
 /// `locals` is initialised.
-const HAS_LOCALS: u32 = 1 << 8;
+pub(super) const HAS_LOCALS: u32 = 1 << 8;
 /// The root of an effect computation, whose parent changes with each step.
 const MOVABLE: u32 = 1 << 9;
 /// A movable region that has other threads running below it.
-const SHARED: u32 = 1 << 10;
+pub(crate) const SHARED: u32 = 1 << 10;
 /// A scope, which makes the movable regions above it `SHARED` for as long as it is open.
 const SPAWNS: u32 = 1 << 11;
 /// The region of an `isolate`.
-pub(super) const ISOLATES: u32 = 1 << 12;
+pub(crate) const ISOLATES: u32 = 1 << 12;
 /// The queued second closure of this region's `join` has been started.
-const FORK_STARTED: u32 = 1 << 13;
-/// The shield of a construct that a destructor has opened during a panic.
-pub(super) const CLEANUP: u32 = 1 << 14;
+pub(crate) const FORK_STARTED: u32 = 1 << 13;
+/// The shield of a construct that a destructor has opened during a panic. Nothing may be thrown out of it.
+pub(crate) const CLEANUP: u32 = 1 << 14;
 /// User code at or below this region has seen a cancellation that came from this region or from above it.
-const TOLD: u32 = 1 << 15;
+pub(super) const TOLD: u32 = 1 << 15;
 /// The region of a `timeout` that may expire.
-const TIMED: u32 = 1 << 16;
+pub(crate) const TIMED: u32 = 1 << 16;
 /// It is the region of a fiber of the user's, whose code may switch to another.
-const SWITCHES: u32 = 1 << 17;
+pub(crate) const SWITCHES: u32 = 1 << 17;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -145,36 +145,36 @@ impl Region {
 
     const_fn! {
         fn parentless(env: &Env<'_>, state: u32) -> Region {
-            Region::new(ptr::null(), env, state, cancellation::STALE_FOR_PLAIN_THREADS, ptr::null(), ptr::null())
+            Region::new(ptr::null(), env, state, cancellation::STALE_FOR_PLAIN_THREADS)
         }
     }
 
     const_fn! {
+        /// The root of a strand, with no handlers.
         #[inline(always)]
-        fn new(
-            parent: *const Region,
-            env: &Env<'_>,
-            state: u32,
-            uncancelled_at: u64,
-            strand: *const Region,
-            handlers: *const HandlerLink,
-        ) -> Region {
+        fn new(parent: *const Region, env: &Env<'_>, state: u32, uncancelled_at: u64) -> Region {
             Region {
                 parent: Cell::new(parent),
                 env: Cell::new(ptr::from_ref(env).cast()),
                 state: AtomicU32::new(state),
                 uncancelled_at: AtomicU64::new(uncancelled_at),
-                strand,
-                handlers: Cell::new(handlers),
+                strand: ptr::null(),
+                handlers: Cell::new(ptr::null()),
                 links: UnsafeCell::new(MaybeUninit::uninit()),
                 locals: UnsafeCell::new(MaybeUninit::uninit()),
             }
         }
     }
 
+    /// A region below this one and in its strand, with no handlers.
+    #[inline(always)]
+    fn child(&self, env: &Env<'_>, state: u32, uncancelled_at: u64) -> Region {
+        Region { strand: self.strand_root(), ..Region::new(self, env, state, uncancelled_at) }
+    }
+
     /// A region with no parent, which exists so that its children can be cancelled together.
     pub(crate) fn cancel_root() -> Region {
-        Region::new(ptr::null(), &Env::EMPTY, 0, cancellation::stale_for_new_tree(), ptr::null(), ptr::null())
+        Region::new(ptr::null(), &Env::EMPTY, 0, cancellation::stale_for_new_tree())
     }
 
     /// A region within the strand of `parent`.
@@ -183,7 +183,7 @@ impl Region {
     /// The caller runs in that strand. `parent` and `env` outlive the region. Once it has been used it does not move,
     /// and [`Region::end`] is its last use.
     pub(crate) unsafe fn nested(parent: &Region, env: &Env<'_>) -> Region {
-        Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed), parent.strand_root(), parent.handlers())
+        Region { handlers: parent.handlers.clone(), ..parent.child(env, 0, parent.uncancelled_at.load(Relaxed)) }
     }
 
     /// The root of a new strand.
@@ -191,7 +191,7 @@ impl Region {
     /// # Safety
     /// As for [`Region::nested`], but the caller may run in any strand.
     pub(crate) unsafe fn strand(parent: &Region, env: &Env<'_>) -> Region {
-        Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed), ptr::null(), ptr::null())
+        Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed))
     }
 
     /// Runs `f` as the bottom of a stack that belongs to no task, where nothing is ever cancelled.
@@ -219,23 +219,10 @@ impl Region {
         with_current(|parent| {
             let env = Env { needs_cancel_root: env.needs_cancel_root && flags & SHIELD == 0, ..*env };
             let handlers = if flags & ISOLATES == 0 { parent.handlers() } else { ptr::null() };
-            let region = Region::new(parent, &env, flags, parent.stale_epoch(), parent.strand_root(), handlers);
+            let region = Region { handlers: Cell::new(handlers), ..parent.child(&env, flags, parent.stale_epoch()) };
             // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.
             unsafe { region.enter_and_end(|_| f()) }
         })
-    }
-
-    /// Whether this region was entered on a stack that is unwinding, so that nothing may be thrown out of it.
-    pub(crate) fn is_cleanup(&self) -> bool {
-        self.has(CLEANUP)
-    }
-
-    pub(crate) fn isolates(&self) -> bool {
-        self.has(ISOLATES)
-    }
-
-    pub(crate) fn note_timeout(&self) {
-        self.state.fetch_or(TIMED, Relaxed);
     }
 
     /// Whether a `timeout` can end a wait in this region.
@@ -245,7 +232,7 @@ impl Region {
 
     /// Whether this region is in an effect computation that can be suspended within the innermost `isolate`.
     pub(crate) fn may_be_suspended(&self) -> bool {
-        self.is_below(MOVABLE, |region| region.isolates() || region.strand.is_null())
+        self.is_below(MOVABLE, |region| region.has(ISOLATES) || region.strand.is_null())
     }
 
     /// Whether a region from this one up to the first that `is_last` has `flag`.
@@ -256,8 +243,7 @@ impl Region {
     /// Lends `f` a child of this region without entering it, to be the parent of other strands.
     #[inline(always)]
     pub(crate) fn with_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
-        let child =
-            Region::new(self, self.env(), 0, self.uncancelled_at.load(Relaxed), self.strand_root(), ptr::null());
+        let child = self.child(self.env(), 0, self.uncancelled_at.load(Relaxed));
         // SAFETY: `f` only borrows the child, so nothing uses it afterwards.
         let _end = Defer(|| unsafe { child.end() });
         f(&child)
@@ -326,10 +312,6 @@ impl Region {
         !self.handlers().is_null() || self.is_below(SWITCHES, |region| region.strand.is_null())
     }
 
-    pub(crate) fn mark_switching(&self) {
-        self.state.fetch_or(SWITCHES, Relaxed);
-    }
-
     /// Whether this region is `ancestor`, or is below it.
     pub(crate) fn is_within(&self, ancestor: Id) -> bool {
         MoveLock::default().path(self).any(|it| Id::of(it) == ancestor)
@@ -350,26 +332,22 @@ impl Region {
         self.state.load(Relaxed) == 0
     }
 
-    pub(crate) fn is_fork_queued(&self) -> bool {
-        self.has(FORK_QUEUED)
-    }
-
-    pub(crate) fn has_fork_started(&self) -> bool {
-        self.has(FORK_STARTED)
-    }
-
-    pub(crate) fn mark_fork_started(&self) {
-        self.state.fetch_or(FORK_STARTED, Relaxed);
-    }
-
     /// # Safety
     /// This is the region of a fork whose latch has been made, and which is about to be queued.
     pub(crate) unsafe fn mark_fork_queued(&self) {
         self.state.fetch_or(FORK_QUEUED, Relaxed);
     }
 
-    fn has(&self, flags: u32) -> bool {
+    /// Whether any of `flags` is set.
+    pub(crate) fn has(&self, flags: u32) -> bool {
         self.state.load(Acquire) & flags != 0
+    }
+
+    /// Sets one of the flags on which no unsafe code relies.
+    #[inline]
+    pub(crate) fn mark(&self, flag: u32) {
+        assert!(matches!(flag, TIMED | SWITCHES | FORK_STARTED));
+        self.state.fetch_or(flag, Relaxed);
     }
 
     /// The innermost effect handler of code that runs in this region.
@@ -394,30 +372,30 @@ impl Region {
         f()
     }
 
-    pub(crate) fn has_locals(&self) -> bool {
-        self.has(HAS_LOCALS)
-    }
-
     /// Calls `f` with the task-locals of the running strand, which are made if `are_needed`. A bare thread has none.
     #[inline(always)]
     pub(super) fn with_locals<R>(are_needed: bool, f: impl FnOnce(Option<&Locals>) -> R) -> R {
         with_current(|region| {
             let root = region.strand_root();
-            if are_needed && !root.has_locals() && !root.parent.get().is_null() {
+            if are_needed && !root.has(HAS_LOCALS) && !root.parent.get().is_null() {
                 // SAFETY: only the strand's own thread uses the field, and with the flag clear nothing refers to it.
                 unsafe { (*root.locals.get()).write(Box::default()) };
                 root.state.fetch_or(HAS_LOCALS, Relaxed);
             }
             // SAFETY: the field is initialised while the flag is set.
-            f(root.has_locals().then(|| unsafe { &**(*root.locals.get()).assume_init_ref() }))
+            f(root.has(HAS_LOCALS).then(|| unsafe { &**(*root.locals.get()).assume_init_ref() }))
         })
     }
 
-    /// # Safety
-    /// This is the root of the running strand, which has task-locals and is in no call of `with_locals`.
-    pub(super) unsafe fn free_locals(&self) {
-        self.state.fetch_and(!HAS_LOCALS, Relaxed);
-        // SAFETY: the caller's contract.
-        unsafe { (*self.locals.get()).assume_init_drop() };
+    /// Drops the task-locals, if this is the root of the running strand and has any.
+    #[cold]
+    pub(super) fn drop_locals(&self) {
+        if self.has(HAS_LOCALS) && with_current(|region| ptr::eq(region.strand_root(), self)) {
+            Region::with_locals(false, |locals| locals.expect("the flag is set").drop_newest(0, 0));
+            self.state.fetch_and(!HAS_LOCALS, Relaxed);
+            // SAFETY: the field was initialised. Of the calls of `with_locals`, only the one above runs other code, and
+            // that in regions below, so nothing still borrows it.
+            unsafe { (*self.locals.get()).assume_init_drop() };
+        }
     }
 }

@@ -65,7 +65,7 @@ impl Region {
     /// As for [`Region::nested`]. But a parent need last only until the next move, or until the computation is
     /// suspended with no anchor, so long as nothing walks up from it until it has moved again.
     pub(crate) unsafe fn movable(home: &Region, env: &Env<'_>) -> Region {
-        Region::new(home, env, MOVABLE, STALE_FOR_ANY_TREE, home.strand_root(), ptr::null())
+        home.child(env, MOVABLE, STALE_FOR_ANY_TREE)
     }
 
     /// Frees the global lock in a child process, where its holder may have vanished.
@@ -80,7 +80,7 @@ impl Region {
     /// Lends `f` a shield below this region, under which anchored roots can stay while they are suspended.
     pub(crate) fn with_shielded_child<R>(&self, f: impl FnOnce(&Region) -> R) -> R {
         // A shield is in no list, so it needs no `end`.
-        f(&Region::new(self, self.env(), SHIELD, self.stale_epoch(), self.strand_root(), ptr::null()))
+        f(&self.child(self.env(), SHIELD, self.stale_epoch()))
     }
 
     /// Says, before it happens, that other threads may run below this region while its own code is suspended.
@@ -113,10 +113,6 @@ impl Region {
         self.state.load(Relaxed) & (LINKED | SHARED) != 0
     }
 
-    pub(crate) fn is_shared(&self) -> bool {
-        self.has(SHARED)
-    }
-
     /// # Safety
     /// As for [`Region::move_under`]. The root has no anchor, and `parent` is known not to be cancelled.
     pub(crate) unsafe fn move_unanchored(&self, parent: &Region) {
@@ -129,7 +125,7 @@ impl Region {
     /// This is a movable root of the calling strand, and `parent` is a region of that strand which is not below it.
     /// The calling thread is in no walk up the tree.
     pub(crate) unsafe fn move_under(&self, parent: &Region) {
-        if self.is_shared() {
+        if self.has(SHARED) {
             parent.share_movable_ancestors();
         }
         if self.is_anchored() && parent.is_cancellable() && !parent.has(LINKED) {
@@ -154,7 +150,7 @@ impl Region {
         // The regions below the root may remember that they were not cancelled under its old parent. The lock is held
         // until the epoch has advanced, so that no task below is told of a cancellation that its siblings cannot see.
         // A walk could need that lock too, but the parent of a shared root is linked or a shield, so its flag will do.
-        let is_cancelled = if self.is_shared() { parent.has(REACHED) } else { parent.is_cancelled() };
+        let is_cancelled = if self.has(SHARED) { parent.has(REACHED) } else { parent.is_cancelled() };
         if is_cancelled {
             self.advance_epoch();
         }
@@ -165,7 +161,7 @@ impl Region {
     /// # Safety
     /// This is a movable root of the calling strand, and `innermost` is the deepest region in which its code runs.
     pub(crate) unsafe fn drop_unneeded_anchors(&self, innermost: &Region) {
-        if self.is_shared() {
+        if self.has(SHARED) {
             if MoveLock::default().path(innermost).take_while(|it| !ptr::eq(*it, self)).any(|it| it.has(SPAWNS)) {
                 return;
             }

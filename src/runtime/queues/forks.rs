@@ -25,7 +25,7 @@ use crossbeam_utils::CachePadded;
 use super::job::{Job, JobOps, JobRef, Offer};
 use crate::base::tuning::EAGER_FORKS;
 use crate::base::{BiasedLock, Defer};
-use crate::context::{Priority, Region};
+use crate::context::{Priority, Region, region::FORK_QUEUED};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
 use crate::shim::{Arc, per_thread};
@@ -228,7 +228,7 @@ impl ForkList {
     /// The caller holds the lock.
     unsafe fn enqueue_all(&self, enqueue: Enqueue<'_>) -> bool {
         // SAFETY: the owner cannot get past popping a listed fork while the lock is held.
-        let unqueued = |fork: *const Fork| (!unsafe { fork.as_ref() }?.region.is_fork_queued()).then_some(fork);
+        let unqueued = |fork: *const Fork| (!unsafe { fork.as_ref() }?.region.has(FORK_QUEUED)).then_some(fork);
         let Some(newest) = unqueued(self.owner.newest.load(Acquire)) else { return false };
         // SAFETY: as above, and the lock makes this the only call of `into_job` for each.
         unsafe {

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use super::IsolatedJobs;
 use crate::base::{Id, SpinLock};
 use crate::context::unwind::Payload;
-use crate::context::{self, Region, cancel};
+use crate::context::{self, Region, cancel, region::OWN_CANCEL_SEEN};
 use crate::wait::{Latch, Reason, Site};
 
 /// A group, as its children know it. It is valid until the last of them has been counted as finished.
@@ -151,7 +151,7 @@ impl<'r> TaskGroup<'r> {
         if let Some(panic) = panic {
             self.unclaimed_panics.fetch_sub(1, Relaxed);
             self.report_panic(panic);
-        } else if self.cancel_root.is_some_and(Region::was_cancellation_observed)
+        } else if self.cancel_root.is_some_and(|root| root.has(OWN_CANCEL_SEEN))
             && !self.children.is_cancelled_directly()
         {
             self.lost_to_cancel_all.store(true, Relaxed);

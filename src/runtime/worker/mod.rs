@@ -486,7 +486,7 @@ impl Worker {
         // Under a simulation the seed must choose the order. And each child is promised a whole stack's worth of room.
         let has_children = (self.queues.shares_work() || group.isolated.is_some()) && self.may_step_aside();
         let mut absence = None;
-        while has_children && env.has_room_for(self.stack_size().bytes()) && !group.is_done() {
+        while has_children && env.remaining_stack() >= Some(self.stack_size().bytes()) && !group.is_done() {
             self.timers.poll();
             let out_of_order = if self.count_choice() { self.tick(InUse, env.priority) } else { None };
             if out_of_order.is_some() || (!self.ready().is_empty() && self.has_ready_rival(env.priority)) {
