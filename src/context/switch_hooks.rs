@@ -1,8 +1,8 @@
 //! Keeping other crates' thread-local state with the code that set it, as that code leaves its thread and comes back.
 //!
 //! A region's environment leads to the *hooks* around its code, innermost first. Code that is about to be suspended
-//! undoes its own hooks, and redoes them when it goes on. Every kind of switch does that through [`leave`] or
-//! [`leave_inside`]: a wait, a child that runs in place, a `perform` and a `switch_to`.
+//! undoes its own hooks, and redoes them when it goes on. Every kind of switch does that through [`leave`]: a wait,
+//! a child that runs in place, a `perform` and a `switch_to`.
 //!
 //! The spans of `tracing` are undone at the same moments, but nobody tells us when one is entered. So each hook
 //! notes the innermost span around it, and all the spans inside that one belong to the code inside the hook.
@@ -32,16 +32,14 @@ impl SwitchHook for () {}
 
 /// Where to look for the hooks around some code. Only that code's own thread follows it.
 pub(crate) enum Hooks<'a> {
-    One {
-        link: Link<'a>,
-        outer: Option<&'a Hooks<'a>>,
-    },
+    One(Link<'a>),
     /// Those of whoever is stepping the computation that has this root region.
     OfStepper(&'a Region),
 }
 
 pub(crate) struct Link<'a> {
     hook: &'a dyn SwitchHook,
+    outer: Option<&'a Hooks<'a>>,
     is_in_place: Cell<bool>,
     span_around: Cell<Innermost>,
 }
@@ -57,12 +55,12 @@ per_thread! {
 /// `current` is the current region, and no hook is used after the code that encloses the caller has ended.
 unsafe fn links<'a>(current: &'a Region, end: Option<&'a Hooks<'a>>) -> impl Iterator<Item = &'a Link<'a>> {
     let outer = |hooks: &&'a Hooks<'a>| match hooks {
-        Hooks::One { outer, .. } => *outer,
+        Hooks::One(link) => link.outer,
         // SAFETY: the caller runs inside the computation, so the step that is running it has not ended.
         Hooks::OfStepper(root) => unsafe { root.parent() }?.env().hooks,
     };
     let link = |hooks: &'a Hooks<'a>| match hooks {
-        Hooks::One { link, .. } if link.is_in_place.get() => Some(link),
+        Hooks::One(link) if link.is_in_place.get() => Some(link),
         _ => None,
     };
     let is_inside = move |hooks: &&Hooks<'_>| end.is_none_or(|end| !ptr::eq(*hooks, end));
@@ -71,7 +69,7 @@ unsafe fn links<'a>(current: &'a Region, end: Option<&'a Hooks<'a>>) -> impl Ite
 
 impl Link<'_> {
     fn put_in_place(&self) {
-        self.span_around.set(Innermost::now());
+        self.span_around.set(spans::innermost());
         self.is_in_place.set(true);
         IN_PLACE.with(|count| count.set(count.get() + 1));
     }
@@ -92,9 +90,9 @@ impl Link<'_> {
 /// Runs `f` in a new region, with `hook` told of each time that `f` leaves the thread and comes back.
 pub(crate) fn with_hook<R>(hook: &dyn SwitchHook, f: impl FnOnce() -> R) -> R {
     with_current(|parent| {
-        let link = Link { hook, is_in_place: Cell::new(false), span_around: Cell::default() };
-        let hooks = Hooks::One { link, outer: parent.env().hooks };
-        let Hooks::One { link, .. } = &hooks else { unreachable!("it has just been made") };
+        let outer = parent.env().hooks;
+        let hooks = Hooks::One(Link { hook, outer, is_in_place: Cell::new(false), span_around: Cell::default() });
+        let Hooks::One(link) = &hooks else { unreachable!("it has just been made") };
         link.put_in_place();
         let _take_away = Defer(|| link.take_away());
         nest_with(&Env { hooks: Some(&hooks), ..*parent.env() }, |_| f())
@@ -129,23 +127,14 @@ pub(crate) struct Absence<'a> {
     outermost_spans: Exited,
 }
 
-/// Undoes every hook and span, for code that is about to give up its thread.
+/// Undoes hooks and spans, for code that is about to be suspended: those that were added below `root`, which is around
+/// the running code, or with `None` all of them.
 ///
 /// # Safety
 /// The caller drops the result before it returns.
-pub(crate) unsafe fn leave<'a>() -> Option<Absence<'a>> {
+pub(crate) unsafe fn leave(root: Option<&Region>) -> Option<Absence<'_>> {
     // SAFETY: the caller's contract.
-    if are_in_use() { unsafe { Absence::begin(None) } } else { None }
-}
-
-/// As [`leave`], for only those that were added below `root`, which is around the running code.
-///
-/// # Safety
-/// As for [`leave`].
-#[cold]
-pub(crate) unsafe fn leave_inside(root: &Region) -> Option<Absence<'_>> {
-    // SAFETY: the caller's contract.
-    if are_in_use() { unsafe { Absence::begin(root.env().hooks) } } else { None }
+    if are_in_use() { unsafe { Absence::begin(root.and_then(|root| root.env().hooks)) } } else { None }
 }
 
 impl<'a> Absence<'a> {
@@ -174,7 +163,7 @@ impl<'a> Absence<'a> {
             let hooks: Vec<_> = inside.map(undo).collect();
             let outermost_spans = match all.next() {
                 Some(next) => next.exit_spans_inside(),
-                None => spans::exit_inside(&Innermost::default()),
+                None => spans::exit_inside(&None),
             };
             (!(hooks.is_empty() && outermost_spans.is_empty())).then(|| Absence { hooks, outermost_spans })
         })
@@ -186,11 +175,11 @@ impl Drop for Absence<'_> {
     #[inline(never)]
     fn drop(&mut self) {
         undisturbed(|| {
-            self.outermost_spans.enter_again();
-            for (link, spans) in self.hooks.iter_mut().rev() {
+            spans::enter_again(&mut self.outermost_spans);
+            for (link, exited) in self.hooks.iter_mut().rev() {
                 link.hook.on_return();
                 link.put_in_place();
-                spans.enter_again();
+                spans::enter_again(exited);
             }
         });
     }

@@ -243,7 +243,7 @@ impl Coroutine {
             }
             // SAFETY: the caller's contract. The absence ends with this call, when the computation is running again.
             unsafe {
-                let _absence = switch_hooks::leave_inside(&coroutine.region);
+                let _absence = switch_hooks::leave(Some(&coroutine.region));
                 coroutine.switch_out(current, op)
             }
         }

@@ -59,7 +59,7 @@ impl FiberState {
     /// This is the running fiber, and `to` is live and suspended.
     unsafe fn switch(&self, to: &FiberState) {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-        let _absence = unsafe { switch_hooks::leave_inside(&self.region) };
+        let _absence = unsafe { switch_hooks::leave(Some(&self.region)) };
         let _hidden = unwind::hide_panics();
         // SAFETY: the caller's contract; the current region encloses this call.
         unsafe {

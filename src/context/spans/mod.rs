@@ -5,7 +5,7 @@
 #[cfg_attr(not(feature = "tracing"), path = "untracked.rs")]
 mod imp;
 
-pub(super) use imp::{Exited, Innermost, exit_inside};
+pub(super) use imp::{Exited, Innermost, enter_again, exit_inside, innermost};
 pub(crate) use imp::{Inherited, are_tracked};
 
 impl Inherited {

@@ -2,7 +2,6 @@
 
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Id, Span};
-
 use tracing::{Dispatch, dispatcher};
 
 use crate::base::Defer;
@@ -30,7 +29,7 @@ impl Inherited {
 
     pub(crate) fn run(&self, f: &mut dyn FnMut()) {
         // The second side of a `join` is usually called in that span already.
-        if self.0.id() == Innermost::now().0 {
+        if self.0.id() == innermost() {
             return f();
         }
         self.on_return();
@@ -62,44 +61,35 @@ fn current() -> Option<Span> {
 }
 
 /// Names the span that was current at some time, if there was one.
-#[derive(Default)]
-pub(crate) struct Innermost(Option<Id>);
+pub(crate) type Innermost = Option<Id>;
 
-impl Innermost {
-    /// A subscriber's panic goes no further, since this is called in the midst of a switch.
-    pub(crate) fn now() -> Innermost {
-        let mut id = None;
-        cancel::run_destructors(&mut || id = dispatcher::get_default(|it| it.current_span().id().cloned()));
-        Innermost(id)
-    }
+/// A subscriber's panic goes no further, since this is called in the midst of a switch.
+pub(crate) fn innermost() -> Innermost {
+    let mut id = None;
+    cancel::run_destructors(&mut || id = dispatcher::get_default(|it| it.current_span().id().cloned()));
+    id
 }
 
 /// Spans that have been exited, innermost first.
-pub(crate) struct Exited(Vec<Span>);
+pub(crate) type Exited = Vec<Span>;
 
 /// Exits every span that has been entered since `outer` was the innermost. A subscriber's panic goes no further.
 pub(crate) fn exit_inside(outer: &Innermost) -> Exited {
     let mut exited = Vec::new();
     cancel::run_destructors(&mut || {
-        while let Some(span) = current().filter(|span| span.id() != outer.0) {
+        while let Some(span) = current().filter(|span| span.id() != *outer) {
             // It is listed first, since the guard that entered it will exit it again even if this call panics. The loop
             // must then end, as the span may still be current.
             exited.push(span);
             exited[exited.len() - 1].with_subscriber(|(id, subscriber)| subscriber.exit(id));
         }
     });
-    Exited(exited)
+    exited
 }
 
-impl Exited {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn enter_again(&mut self) {
-        for span in self.0.drain(..).rev() {
-            enter(&span);
-            cancel::discard(span);
-        }
+pub(crate) fn enter_again(exited: &mut Exited) {
+    for span in exited.drain(..).rev() {
+        enter(&span);
+        cancel::discard(span);
     }
 }

@@ -16,25 +16,16 @@ impl Inherited {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Innermost(());
+pub(crate) type Innermost = Option<std::convert::Infallible>;
 
-impl Innermost {
-    pub(crate) fn now() -> Innermost {
-        Innermost(())
-    }
+pub(crate) fn innermost() -> Innermost {
+    None
 }
 
-pub(crate) struct Exited;
+pub(crate) type Exited = [(); 0];
 
 pub(crate) fn exit_inside(_: &Innermost) -> Exited {
-    Exited
+    []
 }
 
-impl Exited {
-    pub(crate) fn is_empty(&self) -> bool {
-        true
-    }
-
-    pub(crate) fn enter_again(&mut self) {}
-}
+pub(crate) fn enter_again(_: &mut Exited) {}

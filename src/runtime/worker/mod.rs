@@ -146,7 +146,7 @@ impl Worker {
         #[inline(never)]
         fn with_hooks(worker: &Worker, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
             // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-            let _absence = unsafe { switch_hooks::leave() };
+            let _absence = unsafe { switch_hooks::leave(None) };
             worker.park(waiter, wait, first);
         }
         if switch_hooks::are_in_use() { with_hooks(self, waiter, wait, first) } else { self.park(waiter, wait, first) }
@@ -494,7 +494,7 @@ impl Worker {
             }
             let Some(child) = self.queues.take_child(env.priority, is_child) else { return };
             // SAFETY: the result is dropped at the end of this call, when the children have ended.
-            absence.get_or_insert_with(|| (unsafe { switch_hooks::leave() }, unwind::hide_panics()));
+            absence.get_or_insert_with(|| (unsafe { switch_hooks::leave(None) }, unwind::hide_panics()));
             self.run_job(child);
         }
     }
