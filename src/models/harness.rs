@@ -164,7 +164,7 @@ pub(crate) fn next_ready(ready: &ReadyQueue) -> *const Waiter {
     loop {
         match ready.pop() {
             Some(waiter) => return waiter.as_ptr(),
-            None => ready.mailbox().sleep(None, || false),
+            None => ready.mailbox.sleep(None, || false),
         }
     }
 }

@@ -130,8 +130,8 @@ impl Waiter {
     /// The caller is the waiter, and its wait has ended.
     #[inline(always)]
     pub(crate) unsafe fn note_resumed(&self) {
-        // SAFETY: the caller is the waiter.
         if self.has_pending_wake.get()
+            // SAFETY: the caller is the waiter.
             && let Some(mailbox) = unsafe { self.mailbox() }
         {
             mailbox.pending.remove(self);
@@ -143,8 +143,8 @@ impl ReadyQueue {
     /// For a thread that has stopped being idle in order to resume `resumed`, or with `None` to start a job. If it has
     /// been relied on for any other wake to try again, it passes that on.
     pub(crate) fn leave_idle(&self, resumed: Option<NonNull<Waiter>>) {
-        self.mailbox().set_idle(false);
-        let pending = &self.mailbox().pending;
+        self.mailbox.set_idle(false);
+        let pending = &self.mailbox.pending;
         let Some(wake) = pending.take_retry(&mut pending.wakes.lock()) else { return };
         // SAFETY: only the waiter's own thread uses its ready queue, and there the waiter has yet to resume.
         unsafe {
@@ -157,7 +157,7 @@ impl ReadyQueue {
 
     /// Tells notifiers of the isolation that has just begun, and passes on every wake.
     pub(super) fn shut_pending_wakes(&self) {
-        let pending = &self.mailbox().pending;
+        let pending = &self.mailbox.pending;
         let mut locked = pending.wakes.lock();
         pending.isolation.store(self.isolation(), Relaxed);
         let wakes = pending.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));

@@ -19,7 +19,7 @@ per_thread! {
 
 /// Only its own thread uses it. Other threads post to its mailbox, which it empties as it goes.
 pub(crate) struct ReadyQueue {
-    mailbox: Arc<Mailbox>,
+    pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
     last_isolation: Cell<u64>,
 }
@@ -103,10 +103,6 @@ impl ReadyQueue {
 
     fn list_for(&self, waiter: &Waiter) -> &WaiterList {
         if waiter.isolation < self.isolation() { &self.level.shut_out } else { &self.level.waiters[waiter.priority] }
-    }
-
-    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.mailbox
     }
 
     /// # Safety

@@ -70,7 +70,7 @@ impl Waiter {
     /// # Safety
     /// The queue stays where it is until the wait has ended.
     pub(crate) unsafe fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
-        let target = Target::Fiber { queue, mailbox: Arc::as_ptr(queue.mailbox()) };
+        let target = Target::Fiber { queue, mailbox: Arc::as_ptr(&queue.mailbox) };
         Waiter { isolation: queue.isolation(), ..Waiter::new(target, priority) }
     }
 
