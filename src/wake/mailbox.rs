@@ -28,7 +28,8 @@ pub(crate) struct Mailbox {
     low_priority: AtomicBool,
     /// Whether the owner is in a list of sleepers. It is written under the lock of that list.
     pub(crate) is_listed: AtomicBool,
-    thread: SpinLock<Option<Thread>>,
+    /// The owner.
+    pub(super) thread: SpinLock<Option<Thread>>,
     /// The sleepers that the owner wakes in its turn, once it has been woken.
     relay: SpinLock<Vec<Arc<Mailbox>>>,
     pub(super) pending: PendingWakes,
@@ -38,11 +39,6 @@ pub(crate) struct Mailbox {
 impl Mailbox {
     pub(crate) fn new() -> Mailbox {
         Mailbox { idle: AtomicBool::new(true), ..Mailbox::default() }
-    }
-
-    /// Makes the calling thread the owner.
-    pub(super) fn bind_to_this_thread(&self) {
-        *self.thread.lock() = Some(shim::current());
     }
 
     /// Posts a waiter. The caller then unparks the owner.
@@ -146,7 +142,7 @@ impl Mailbox {
 
     /// A hint that the owner is under `isolate`.
     pub(crate) fn is_shut(&self) -> bool {
-        self.pending.is_shut()
+        self.pending.isolation.load(Relaxed) != 0
     }
 
     /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.

@@ -146,7 +146,7 @@ impl Worker {
         #[inline(never)]
         fn with_hooks(worker: &Worker, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
             // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-            let _absence = unsafe { switch_hooks::leave() };
+            let _absence = unsafe { switch_hooks::leave(None) };
             worker.park(waiter, wait, first);
         }
         if switch_hooks::are_in_use() { with_hooks(self, waiter, wait, first) } else { self.park(waiter, wait, first) }
@@ -491,7 +491,7 @@ impl Worker {
         // Under a simulation the seed must choose the order. And each child is promised a whole stack's worth of room.
         let has_children = (self.queues.shares_work() || group.isolated.is_some()) && self.may_step_aside();
         let mut absence = None;
-        while has_children && env.has_room_for(self.stack_size().bytes()) && !group.is_done() {
+        while has_children && env.remaining_stack() >= Some(self.stack_size().bytes()) && !group.is_done() {
             self.timers.poll();
             let out_of_order = if self.count_choice() { self.tick(InUse, env.priority) } else { None };
             if out_of_order.is_some() || (!self.ready().is_empty() && self.has_ready_rival(env.priority)) {
@@ -499,7 +499,7 @@ impl Worker {
             }
             let Some(child) = self.queues.take_child(env.priority, is_child) else { return };
             // SAFETY: the result is dropped at the end of this call, when the children have ended.
-            absence.get_or_insert_with(|| (unsafe { switch_hooks::leave() }, unwind::hide_panics()));
+            absence.get_or_insert_with(|| (unsafe { switch_hooks::leave(None) }, unwind::hide_panics()));
             self.run_job(child);
         }
     }
