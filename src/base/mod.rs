@@ -14,7 +14,7 @@ use std::sync::{LockResult, PoisonError};
 pub(crate) use biased_lock::BiasedLock;
 pub use priority::Priority;
 pub(crate) use priority::{PRIORITIES, PerPriority};
-pub(crate) use spin::{SpinGuard, SpinLock, back_off_until, spin_until};
+pub(crate) use spin::{Held, SpinGuard, SpinLock, back_off_until, spin_until};
 pub(crate) use timer_map::{TimerKey, TimerMap};
 pub(crate) use update::UpdateIf;
 

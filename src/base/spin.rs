@@ -33,6 +33,7 @@ pub(crate) fn back_off_until(mut is_done: impl FnMut() -> bool) {
 }
 
 /// Takes one atomic operation where an OS mutex takes two. Never held over a switch or around user code.
+#[derive(Default)]
 pub(crate) struct SpinLock<T> {
     locked: AtomicBool,
     value: UnsafeCell<T>,
@@ -46,9 +47,12 @@ impl<T> std::panic::UnwindSafe for SpinLock<T> {}
 impl<T> std::panic::RefUnwindSafe for SpinLock<T> {}
 
 pub(crate) struct SpinGuard<'a, T> {
-    locked: &'a AtomicBool,
+    held: Held<'a>,
     value: &'a UnsafeCell<T>,
 }
+
+/// Keeps a lock of any type taken, with no access to its value.
+pub(crate) struct Held<'a>(&'a AtomicBool);
 
 impl<T> SpinLock<T> {
     const_fn! {
@@ -62,13 +66,13 @@ impl<T> SpinLock<T> {
         if self.locked.swap(true, Acquire) {
             contend(&self.locked);
         }
-        SpinGuard { locked: &self.locked, value: &self.value }
+        SpinGuard { held: Held(&self.locked), value: &self.value }
     }
 
     /// # Safety
     /// The caller has taken the lock and forgotten the guard, and makes only one guard at a time with this.
     pub(crate) unsafe fn assume_locked(&self) -> SpinGuard<'_, T> {
-        SpinGuard { locked: &self.locked, value: &self.value }
+        SpinGuard { held: Held(&self.locked), value: &self.value }
     }
 
     pub(crate) fn into_inner(self) -> T {
@@ -82,7 +86,7 @@ impl<T> SpinLock<T> {
         if self.locked.swap(true, Acquire) {
             contend_patiently(&self.locked);
         }
-        SpinGuard { locked: &self.locked, value: &self.value }
+        SpinGuard { held: Held(&self.locked), value: &self.value }
     }
 }
 
@@ -103,9 +107,9 @@ fn contend(locked: &AtomicBool) {
     back_off_until(|| try_lock(locked));
 }
 
-impl<T: Default> Default for SpinLock<T> {
-    fn default() -> Self {
-        SpinLock::new(T::default())
+impl<'a, T> SpinGuard<'a, T> {
+    pub(crate) fn into_held(self) -> Held<'a> {
+        self.held
     }
 }
 
@@ -125,8 +129,8 @@ impl<T> DerefMut for SpinGuard<'_, T> {
     }
 }
 
-impl<T> Drop for SpinGuard<'_, T> {
+impl Drop for Held<'_> {
     fn drop(&mut self) {
-        self.locked.store(false, Release);
+        self.0.store(false, Release);
     }
 }

@@ -22,7 +22,7 @@ use std::{mem, ptr};
 use super::{RecvTimeoutError, SendError, SendTimeoutError, TryRecvError, TrySendError};
 use crate::base::Defer;
 use crate::context::cancel;
-use crate::wait::{self, Arm, Contended, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
+use crate::wait::{self, Arm, Contended, Entry, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
 /// A buffer that a burst has grown beyond this many bytes is freed when a receiver next has to wait.
 const KEPT_BYTES: usize = 1 << 20;
@@ -325,7 +325,7 @@ impl<T> Channel<T> {
     #[inline(always)]
     fn take(&self, state: &mut Locked<'_, T>, has_waited: bool, may_deal: impl Fn() -> bool) -> Result<T, Refusal> {
         // A sender that is shut out could not make its message before this receiver had left its `isolate`.
-        let can_give = |sender: &Packet, is_shut_out: bool| !sender.slot.is_null() || (!is_shut_out && may_deal());
+        let can_give = |it: &Entry<Packet>| !it.payload().slot.is_null() || (!it.is_shut_out_by_caller() && may_deal());
         if let Some(message) = state.queue.pop_front() {
             if state.has_waiters(SENDERS) {
                 self.notify_side(state, SENDERS, has_waited);

@@ -4,7 +4,7 @@
 //! none is, nobody can know which will be free first, so one waiter on each is told to try again. A thread that is shut
 //! by `isolate` is never relied on (see `wake::pending`).
 
-use std::ptr;
+use std::{mem, ptr};
 
 use super::list::Entry;
 use super::{Fairness, QueueGuard, WaitQueue, now};
@@ -49,7 +49,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         fairness: &Fairness,
         mut serve: impl FnMut(&mut S, &mut T, bool) -> bool,
     ) -> bool {
-        assert!(self.locks(primitive.queue()));
+        assert!(ptr::eq(self.queue, primitive.queue()));
         let (mut fairness, mut on_busy_thread) = (Some(fairness), None);
         while self.has_waiters(list) {
             let is_alone = !self.list(list).has_several();
@@ -65,16 +65,15 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
             // stays so until the wake, which follows the end of this borrow.
             unsafe {
-                let (entry, payload) = (&*entry, &mut *(*entry).payload.get());
-                if !self.notify_entry(list, entry) {
+                let entry = &*entry;
+                if !self.notify_entry(list, entry, C::on_notify) {
                     continue;
                 }
-                C::on_notify(self, payload);
-                if serve(self, payload, !entry.waiter().is_remote()) {
+                let waiter = entry.waiter();
+                if serve(self, &mut *entry.payload.get(), !waiter.is_remote()) {
                     return true;
                 }
-                let waiter = entry.waiter();
-                let is_idle = || waiter.thread_state() == ThreadState::Idle;
+                let is_idle = || entry.thread_state() == ThreadState::Idle;
                 if is_alone || (is_idle() && waiter.note_retry(pending_wake(primitive, list, entry))) {
                     break;
                 }
@@ -96,26 +95,25 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         choice: Choice,
         accepts: impl Fn(&T) -> bool,
     ) -> Option<(&mut S, &mut T)> {
-        assert!(self.locks(primitive.queue()));
+        assert!(ptr::eq(self.queue, primitive.queue()));
         loop {
             let is_relied_on = choice == Choice::HandOver || self.list(list).has_several();
             let chosen = if is_relied_on { self.earliest_runnable(list) } else { self.list(list).first() };
-            let Some(entry) = chosen.map(ptr::from_ref) else {
+            let Some(entry) = chosen else {
                 self.notify_each_thread::<C>(list, None);
                 return None;
             };
-            // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
-            // stays so until the wake, which follows the end of this borrow.
+            if !accepts(entry.payload()) && entry.waiter().is_undecided() {
+                return None;
+            }
+            // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows
+            // the end of this borrow.
             unsafe {
-                let (entry, payload) = (&*entry, (*entry).payload.get());
-                if !accepts(&*payload) && entry.waiter().is_undecided() {
-                    return None;
-                }
-                if self.notify_entry(list, entry) {
-                    C::on_notify(self, &*payload);
-                    if !is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)) {
-                        return Some((self, &mut *payload));
-                    }
+                let entry = &*ptr::from_ref(entry);
+                if self.notify_entry(list, entry, C::on_notify)
+                    && (!is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)))
+                {
+                    return Some((self, &mut *entry.payload.get()));
                 }
             }
         }
@@ -129,8 +127,10 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         // end of this borrow.
         unsafe {
             match chosen.map(ptr::from_ref) {
-                Some(entry) if self.notify_entry(list, &*entry) => Some((self, &mut *(*entry).payload.get())),
-                _ => self.notify_if(list, |_, _| true),
+                Some(entry) if self.notify_entry(list, &*entry, |_, _| ()) => {
+                    Some((self, &mut *(*entry).payload.get()))
+                }
+                _ => self.notify_earliest(list, |_| true),
             }
         }
     }
@@ -146,8 +146,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
 
     /// The first waiter if its thread is as `wanted`, and otherwise the earliest of some other such thread.
     fn earliest_where(&self, list: usize, wanted: impl Fn(ThreadState) -> bool) -> Option<&Entry<T>> {
-        // SAFETY: the entry is in the list, so its wait is under way.
-        let is_wanted = |entry: &&Entry<T>| wanted(unsafe { entry.waiter().thread_state() });
+        let is_wanted = |entry: &&Entry<T>| wanted(entry.thread_state());
         self.list(list).first().filter(is_wanted).or_else(|| self.list(list).first_of_each_thread().find(is_wanted))
     }
 
@@ -161,25 +160,14 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     /// Notifies the earliest waiter of each thread, except of the one that has `woken`.
     #[inline]
     fn notify_each_thread<C: Contended<S, T, LISTS>>(&mut self, list: usize, woken: Option<&Waiter>) {
-        // SAFETY: the entry is in the list.
-        let needs_wake = |it: &&Entry<T>| woken.is_none_or(|woken| !woken.shares_thread_with(unsafe { it.waiter() }));
-        while self.has_waiters(list) {
-            let mut has_given_up = false;
-            for entry in
-                self.list(list).first_of_each_thread().filter(needs_wake).map(ptr::from_ref).collect::<Vec<_>>()
-            {
-                // SAFETY: the entry is in the list, and once it is claimed it stays until the wake.
-                unsafe {
-                    if self.notify_entry(list, &*entry) {
-                        C::on_notify(self, &*(*entry).payload.get());
-                    } else {
-                        has_given_up = true;
-                    }
-                }
-            }
-            // A waiter that has timed out will not try again, so its thread still needs a wake.
-            if !has_given_up {
-                return;
+        let needs_wake = |entry: &&Entry<T>| woken.is_none_or(|woken| !woken.shares_thread_with(entry.waiter()));
+        let mut is_wake_owed = true;
+        while mem::take(&mut is_wake_owed) {
+            let firsts: Vec<_> = self.list(list).first_of_each_thread().filter(needs_wake).map(ptr::from_ref).collect();
+            for entry in firsts {
+                // A waiter that has timed out will not try again, so its thread still needs a wake.
+                // SAFETY: the entry is in the list.
+                is_wake_owed |= !unsafe { self.notify_entry(list, &*entry, C::on_notify) };
             }
         }
     }
@@ -208,5 +196,5 @@ fn pending_wake<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
         primitive.pass_on(&mut locked, list, unsafe { &mut *payload.cast() });
     };
     let (primitive, payload) = (ptr::from_ref(primitive).cast(), entry.payload.get().cast());
-    PendingWake { waiter: entry.waiter.get(), pass_on, primitive, list, payload }
+    PendingWake { waiter: entry.waiter(), pass_on, primitive, list, payload }
 }

@@ -7,8 +7,9 @@ use std::cell::UnsafeCell;
 use std::time::Instant;
 use std::{iter, ptr};
 
+use crate::context;
 use crate::shim::SharedCell;
-use crate::wake::Waiter;
+use crate::wake::{ThreadState, Waiter};
 
 /// An entry's neighbours in one ring. `next` is null while it is not in that ring.
 struct Links<T> {
@@ -17,8 +18,11 @@ struct Links<T> {
 }
 
 /// A waiter's place in one list, with what it brings to the notifier or gets from it.
-pub(super) struct Entry<T> {
-    pub(super) waiter: SharedCell<*const Waiter>,
+///
+/// A reference to an entry comes only from a borrowed [`WaitList`], since the waiter itself has an [`OwnedEntry`].
+/// While that borrow lasts no entry can leave the list, so all of them are alive, and so are their waiters.
+pub(crate) struct Entry<T> {
+    waiter: SharedCell<*const Waiter>,
     /// Which of the waiter's entries this is, if it waits in several queues.
     pub(super) arm: SharedCell<usize>,
     /// When a waiter further back was first preferred to this one.
@@ -28,6 +32,9 @@ pub(super) struct Entry<T> {
     /// By [`Ring`].
     links: [Links<T>; 3],
 }
+
+/// An entry as its waiter has it, on its own stack.
+pub(super) struct OwnedEntry<T>(Entry<T>);
 
 #[derive(Clone, Copy)]
 enum Ring {
@@ -39,24 +46,51 @@ enum Ring {
     FirstOfThread,
 }
 
-impl<T> Entry<T> {
+impl<T> OwnedEntry<T> {
     #[inline(always)]
-    pub(super) fn new(waiter: *const Waiter, payload: T) -> Entry<T> {
+    pub(super) fn new(payload: T) -> OwnedEntry<T> {
         let unlinked = || Links { previous: SharedCell::new(ptr::null()), next: SharedCell::new(ptr::null()) };
-        Entry {
-            waiter: SharedCell::new(waiter),
+        OwnedEntry(Entry {
+            waiter: SharedCell::new(ptr::null()),
             arm: SharedCell::new(0),
             passed_over_since: SharedCell::new(None),
             payload: UnsafeCell::new(payload),
             links: [unlinked(), unlinked(), unlinked()],
-        }
+        })
     }
 
-    /// # Safety
-    /// The entry is linked, or was when the lock that is still held was taken.
-    pub(super) unsafe fn waiter(&self) -> &Waiter {
+    pub(super) fn as_ptr(&self) -> *const Entry<T> {
+        &self.0
+    }
+
+    pub(super) fn payload_mut(&mut self) -> &mut T {
+        self.0.payload.get_mut()
+    }
+
+    pub(super) fn into_payload(self) -> T {
+        self.0.payload.into_inner()
+    }
+}
+
+impl<T> Entry<T> {
+    pub(super) fn waiter(&self) -> &Waiter {
         // SAFETY: a waiter outlives its linked entries, and takes the lock to unlink them.
         unsafe { &*self.waiter.get() }
+    }
+
+    pub(crate) fn payload(&self) -> &T {
+        // SAFETY: nobody changes a payload until the entry has left its list.
+        unsafe { &*self.payload.get() }
+    }
+
+    pub(super) fn thread_state(&self) -> ThreadState {
+        // SAFETY: the entry is in a list, so its wait is under way.
+        unsafe { self.waiter().thread_state() }
+    }
+
+    /// Whether the caller's own `isolate` keeps the waiter from running.
+    pub(crate) fn is_shut_out_by_caller(&self) -> bool {
+        context::is_isolated() && !self.waiter().is_remote() && self.thread_state() == ThreadState::Shut
     }
 
     fn links(&self, ring: Ring) -> &Links<T> {
@@ -67,20 +101,17 @@ impl<T> Entry<T> {
         !self.links(ring).next.get().is_null()
     }
 
-    /// This entry and the rest of its ring.
-    ///
-    /// # Safety
-    /// The entry is in that ring, whose entries stay alive while the result is in use.
-    unsafe fn around(&self, ring: Ring) -> impl Iterator<Item = &Entry<T>> {
-        // SAFETY: the next entry is in the ring too.
-        let next = move |entry: &&Entry<T>| unsafe { &*entry.links(ring).next.get() };
-        iter::successors(Some(self), move |entry| Some(next(entry)).filter(|&next| !ptr::eq(next, self)))
+    /// The entries before and after this one, if it is in the ring.
+    #[inline(always)]
+    fn neighbours(&self, ring: Ring) -> Option<(&Entry<T>, &Entry<T>)> {
+        // SAFETY: the entries of a ring are all in one list, and so are alive.
+        self.is_in(ring).then(|| unsafe { (&*self.links(ring).previous.get(), &*self.links(ring).next.get()) })
     }
 
     /// Joins the ring just before `next`, or starts a ring of its own.
     ///
     /// # Safety
-    /// This entry is in no such ring, `next` is, and the entries of that ring are alive.
+    /// This entry is in no such ring. `next` is in one, and in the same list.
     #[inline(always)]
     unsafe fn link_before(&self, ring: Ring, next: Option<&Entry<T>>) {
         let previous = next.map_or(ptr::from_ref(self), |next| next.links(ring).previous.replace(self));
@@ -93,33 +124,37 @@ impl<T> Entry<T> {
     /// Leaves the ring, and gives the entry that came next in it, unless this was the only one.
     ///
     /// # Safety
-    /// The entry is in that ring, whose entries are alive.
+    /// The entry is leaving its list, which the caller has borrowed uniquely for as long as it uses the result.
     #[inline(always)]
     unsafe fn unlink(&self, ring: Ring) -> Option<&Entry<T>> {
-        let (previous, next) = (self.links(ring).previous.get(), self.links(ring).next.replace(ptr::null()));
-        if ptr::eq(next, self) {
-            return None;
-        }
-        // SAFETY: both neighbours are in the ring.
-        let (previous, next) = unsafe { (&*previous, &*next) };
+        let (previous, next) = self.neighbours(ring)?;
         previous.links(ring).next.set(next);
         next.links(ring).previous.set(previous);
-        Some(next)
+        self.links(ring).next.set(ptr::null());
+        (!ptr::eq(next, self)).then_some(next)
     }
 
     /// # Safety
-    /// The entry is grouped, and the entries of its list are alive.
+    /// As for [`Entry::unlink`].
     #[cold]
     unsafe fn ungroup(&self) {
-        // SAFETY: the entry is in each ring that it leaves, and its successor was not the first of its thread.
+        // SAFETY: the entry is leaving its list, and its successor was not the first of its thread.
         unsafe {
-            let successor = self.unlink(Ring::SameThread);
-            if self.is_in(Ring::FirstOfThread) {
-                successor.inspect(|successor| successor.link_before(Ring::FirstOfThread, Some(self)));
-                self.unlink(Ring::FirstOfThread);
+            if let Some(successor) = self.unlink(Ring::SameThread).filter(|_| self.is_in(Ring::FirstOfThread)) {
+                successor.link_before(Ring::FirstOfThread, Some(self));
             }
+            self.unlink(Ring::FirstOfThread);
         }
     }
+}
+
+/// `first` and the rest of its ring.
+#[inline(always)]
+fn around<T>(first: Option<&Entry<T>>, ring: Ring) -> impl Iterator<Item = &Entry<T>> {
+    iter::successors(first, move |entry| {
+        let (_, next) = entry.neighbours(ring)?;
+        (!ptr::eq(next, first?)).then_some(next)
+    })
 }
 
 /// A ring, so that a list takes one word. The grouped entries come before all the others.
@@ -145,26 +180,41 @@ impl<T> WaitList<T> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
-        // SAFETY: linked entries are alive, and none is unlinked while the list is borrowed.
-        self.first().into_iter().flat_map(|first| unsafe { first.around(Ring::All) })
+        around(self.first(), Ring::All)
     }
 
     /// The earliest entry of each thread, beginning with the earliest of all.
     pub(super) fn first_of_each_thread(&self) -> impl Iterator<Item = &Entry<T>> {
-        self.first().into_iter().flat_map(|first| {
-            // SAFETY: this is the list's first entry, which once it is grouped is the first of its thread too.
+        // The entries that have come since the last call are at the end, and are grouped now, earliest first.
+        let is_new = |entry: &&Entry<T>| !entry.is_in(Ring::SameThread);
+        let backwards = iter::successors(self.first(), |entry| Some(entry.neighbours(Ring::All)?.0)).skip(1);
+        let earliest_new = self.first().filter(is_new).or_else(|| backwards.take_while(is_new).last());
+        for entry in around(earliest_new, Ring::All).take_while(is_new) {
+            // Once the list's first entry is grouped, it is the first of its thread too.
+            let grouped = self.first().filter(|first| first.is_in(Ring::FirstOfThread));
+            let mut searched = around(grouped.filter(|_| entry.waiter().is_fiber()), Ring::FirstOfThread);
+            let first_of_thread = searched.find(|other| other.waiter().shares_thread_with(entry.waiter()));
+            // SAFETY: a new entry is in neither ring, and the entries that it goes before are of this list.
             unsafe {
-                group_new_entries(first);
-                first.around(Ring::FirstOfThread)
+                entry.link_before(Ring::SameThread, first_of_thread);
+                if first_of_thread.is_none() {
+                    entry.link_before(Ring::FirstOfThread, grouped);
+                }
             }
-        })
+        }
+        around(self.first(), Ring::FirstOfThread)
     }
 
+    /// Adds an entry for `waiter`, whose outcome will be `arm` if it is notified here.
+    ///
     /// # Safety
-    /// The entry is in no list, and it and its waiter stay where they are until it is removed.
+    /// The entry is in no list. It stays borrowed, and the wait under way, until it is removed and, if a notifier has
+    /// claimed the waiter, until the wake.
     #[inline(always)]
-    pub(super) unsafe fn push(&mut self, entry: &Entry<T>) {
-        // SAFETY: the entry is in no ring, and linked entries are alive.
+    pub(super) unsafe fn push(&mut self, OwnedEntry(entry): &OwnedEntry<T>, waiter: &Waiter, arm: usize) {
+        entry.waiter.set(waiter);
+        entry.arm.set(arm);
+        // SAFETY: the entry is in no ring.
         unsafe { entry.link_before(Ring::All, self.first()) };
         if self.first.is_null() {
             self.first = entry;
@@ -175,40 +225,14 @@ impl<T> WaitList<T> {
     /// The entry is in this list or in none.
     #[inline(always)]
     pub(super) unsafe fn remove(&mut self, entry: &Entry<T>) {
-        if !entry.is_in(Ring::All) {
-            return;
-        }
         if entry.is_in(Ring::SameThread) {
-            // SAFETY: the entry is grouped, and linked entries are alive.
+            // SAFETY: the entry is leaving this list.
             unsafe { entry.ungroup() };
         }
-        // SAFETY: the entry is in this list.
+        // SAFETY: the entry is leaving this list, unless it is in no ring.
         let next = unsafe { entry.unlink(Ring::All) };
         if ptr::eq(self.first, entry) {
             self.first = next.map_or(ptr::null(), ptr::from_ref);
-        }
-    }
-}
-
-/// Groups the entries that have come since the last call.
-///
-/// # Safety
-/// `first` is the first entry of a list that the caller has borrowed.
-unsafe fn group_new_entries<T>(first: &Entry<T>) {
-    // SAFETY: linked entries are alive, and so are their waiters. Each entry joins only rings that it is not in.
-    unsafe {
-        let previous = |entry: &Entry<T>| &*entry.links(Ring::All).previous.get();
-        let from_last = iter::successors(Some(previous(first)), |&it| (!ptr::eq(it, first)).then(|| previous(it)));
-        let Some(earliest_new) = from_last.take_while(|entry| !entry.is_in(Ring::SameThread)).last() else { return };
-        for entry in earliest_new.around(Ring::All).take_while(|entry| !entry.is_in(Ring::SameThread)) {
-            let grouped = Some(first).filter(|first| first.is_in(Ring::FirstOfThread));
-            let is_neighbour = |other: &&Entry<T>| other.waiter().shares_thread_with(entry.waiter());
-            let searched = grouped.filter(|_| entry.waiter().is_fiber());
-            let first_of_thread = searched.and_then(|first| first.around(Ring::FirstOfThread).find(is_neighbour));
-            entry.link_before(Ring::SameThread, first_of_thread);
-            if first_of_thread.is_none() {
-                entry.link_before(Ring::FirstOfThread, grouped);
-            }
         }
     }
 }
@@ -228,20 +252,19 @@ mod tests {
         // SAFETY: the queues outlast the waiters.
         let waiters: Vec<_> =
             (0..12).map(|index| unsafe { Waiter::for_fiber(&threads[index % 3], Default::default()) }).collect();
-        let entries: Vec<_> = waiters.iter().enumerate().map(|(index, waiter)| Entry::new(waiter, index)).collect();
-        // SAFETY: nothing writes a payload.
-        let index_of = |entry: &Entry<usize>| unsafe { *entry.payload.get() };
+        let entries: Vec<_> = (0..waiters.len()).map(OwnedEntry::new).collect();
+        let index_of = |entry: &Entry<usize>| *entry.payload();
         let (mut list, mut expected) = (WaitList::new(), Vec::new());
         for _ in 0..10_000 {
             let index = random_below(entries.len());
             if expected.contains(&index) {
                 expected.retain(|&other| other != index);
                 // SAFETY: the entry is in this list.
-                unsafe { list.remove(&entries[index]) };
+                unsafe { list.remove(&entries[index].0) };
             } else {
                 expected.push(index);
                 // SAFETY: the entry is in no list, and outlives this one.
-                unsafe { list.push(&entries[index]) };
+                unsafe { list.push(&entries[index], &waiters[index], 0) };
             }
             assert!(list.iter().map(index_of).eq(expected.iter().copied()));
             if random_below(3) == 0 {

@@ -27,6 +27,7 @@ pub(crate) use any::{Arm, Readiness, is_any_ready, wait_any};
 pub(crate) use contended::{Choice, Contended};
 pub(crate) use fairness::Fairness;
 pub(crate) use latch::Latch;
+pub(crate) use list::Entry;
 pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below, share_thread};
 pub(crate) use park::{parks_thread, sleep};
 pub(crate) use queue::{QueueGuard, Unlock, WaitQueue};

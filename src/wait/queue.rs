@@ -2,17 +2,16 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::list::{Entry, WaitList};
+use super::list::{Entry, OwnedEntry, WaitList};
 use super::park::{new_waiter, park};
 use super::{Miss, Wait};
 use crate::base::{SpinGuard, SpinLock};
-
 use crate::shim::const_fn;
-use crate::wake::{Outcome, Waiter, WakeList};
+use crate::wake::{Outcome, WakeList};
 
-struct Inner<S, T, const LISTS: usize> {
+pub(super) struct Inner<S, T, const LISTS: usize> {
     state: S,
-    lists: [WaitList<T>; LISTS],
+    pub(super) lists: [WaitList<T>; LISTS],
 }
 
 /// State `S`, and `LISTS` lists of waiters. Each waiter carries a `T`, its *payload*, for its notifier to read or
@@ -21,9 +20,9 @@ pub(crate) struct WaitQueue<S, T = (), const LISTS: usize = 1>(SpinLock<Inner<S,
 
 /// Holds the lock. The waiters that are notified through it are woken once the lock has been released.
 pub(crate) struct QueueGuard<'a, S, T = (), const LISTS: usize = 1> {
-    queue: &'a WaitQueue<S, T, LISTS>,
+    pub(super) queue: &'a WaitQueue<S, T, LISTS>,
     // These two are dropped in this order.
-    inner: SpinGuard<'a, Inner<S, T, LISTS>>,
+    pub(super) inner: SpinGuard<'a, Inner<S, T, LISTS>>,
     wakes: WakeList,
 }
 
@@ -82,13 +81,6 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
     }
 
-    /// # Safety
-    /// As for [`SpinLock::assume_locked`].
-    pub(super) unsafe fn assume_locked(&self) -> QueueGuard<'_, S, T, LISTS> {
-        // SAFETY: the caller's promise is the lock's.
-        QueueGuard { queue: self, inner: unsafe { self.0.assume_locked() }, wakes: WakeList::default() }
-    }
-
     /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::default() }
@@ -117,30 +109,21 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
             return Err(Missed { locked: queue.lock(), payload, why: Miss::TimedOut });
         }
         let waiter = new_waiter();
-        let entry = Entry::new(&waiter, payload);
+        let entry = OwnedEntry::new(payload);
         // SAFETY: nothing below unwinds, and the entry is removed by its notifier or else by this function.
-        unsafe { self.list_mut(list).push(&entry) };
+        unsafe { self.inner.lists[list].push(&entry, &waiter, 0) };
         drop(self);
         other.unlock();
         // SAFETY: the waiter is new.
-        let outcome = unsafe { park(&waiter, wait) };
-        let Err(why) = outcome else { return Ok(entry.payload.into_inner()) };
+        let Err(why) = (unsafe { park(&waiter, wait) }) else { return Ok(entry.into_payload()) };
         let mut locked = queue.lock();
         // SAFETY: the entry was put in this list.
-        unsafe { locked.list_mut(list).remove(&entry) };
-        Err(Missed { locked, payload: entry.payload.into_inner(), why })
-    }
-
-    pub(super) fn locks(&self, queue: &WaitQueue<S, T, LISTS>) -> bool {
-        std::ptr::eq(self.queue, queue)
+        unsafe { locked.inner.lists[list].remove(&*entry.as_ptr()) };
+        Err(Missed { locked, payload: entry.into_payload(), why })
     }
 
     pub(super) fn list(&self, list: usize) -> &WaitList<T> {
         &self.inner.lists[list]
-    }
-
-    pub(super) fn list_mut(&mut self, list: usize) -> &mut WaitList<T> {
-        &mut self.inner.lists[list]
     }
 
     /// Whether the list has anyone in it, counting those who have given up and not yet left.
@@ -148,32 +131,25 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         self.list(list).first().is_some()
     }
 
-    pub(super) fn waiters(&self, list: usize) -> impl Iterator<Item = &Waiter> {
-        // SAFETY: the entries are in the list.
-        self.inner.lists[list].iter().map(|entry| unsafe { entry.waiter() })
-    }
-
     /// The payloads of those who are still waiting in a list, first come first.
     pub(crate) fn waiting(&self, list: usize) -> impl Iterator<Item = &T> {
-        // SAFETY: the entries are in the list, so their payloads belong to the lock.
-        self.inner.lists[list]
-            .iter()
-            .filter_map(|entry| unsafe { entry.waiter().is_undecided().then(|| &*entry.payload.get()) })
+        self.list(list).iter().filter(|entry| entry.waiter().is_undecided()).map(Entry::payload)
     }
 
-    /// Notifies the first waiter in a list, unless `accepts` refuses it, and gives its payload to fill in or empty.
+    /// Notifies the earliest waiter in a list that is `wanted`, and gives its payload to fill in or empty.
     #[inline(always)]
-    pub(crate) fn notify_if(&mut self, list: usize, accepts: impl Fn(&S, &T) -> bool) -> Option<(&mut S, &mut T)> {
+    pub(crate) fn notify_earliest(
+        &mut self,
+        list: usize,
+        wanted: impl Fn(&Entry<T>) -> bool,
+    ) -> Option<(&mut S, &mut T)> {
         loop {
-            // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
-            // stays so until the wake, which follows the end of this borrow.
+            let entry = std::ptr::from_ref(self.list(list).iter().find(|entry| wanted(entry))?);
+            // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows
+            // the end of this borrow.
             unsafe {
-                let entry = &*std::ptr::from_ref(self.list(list).first()?);
-                if !accepts(&self.inner.state, &*entry.payload.get()) && entry.waiter().is_undecided() {
-                    return None;
-                }
-                if self.notify_entry(list, entry) {
-                    return Some((&mut self.inner.state, &mut *entry.payload.get()));
+                if self.notify_entry(list, &*entry, |_, _| ()) {
+                    return Some((self, &mut *(*entry).payload.get()));
                 }
             }
         }
@@ -181,7 +157,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
 
     /// Notifies the first waiter in a list.
     pub(crate) fn notify_first(&mut self, list: usize) -> Option<&mut T> {
-        self.notify_if(list, |_, _| true).map(|(_, payload)| payload)
+        self.notify_earliest(list, |_| true).map(|(_, payload)| payload)
     }
 
     /// Notifies everyone in a list.
@@ -189,17 +165,22 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         while self.notify_first(list).is_some() {}
     }
 
-    /// Removes the entry, and says whether its waiter could still be claimed.
+    /// Removes the entry, and says whether its waiter could still be claimed. If so this calls `then`, and the entry
+    /// and its waiter stay until this guard is dropped.
     ///
     /// # Safety
     /// The entry is in this list.
     #[inline(always)]
-    pub(super) unsafe fn notify_entry(&mut self, list: usize, entry: &Entry<T>) -> bool {
+    pub(super) unsafe fn notify_entry(&mut self, list: usize, entry: &Entry<T>, then: impl FnOnce(&mut S, &T)) -> bool {
         // SAFETY: the entry is in this list, whose lock is held, and a waiter in a list always parks or claims itself.
-        unsafe {
+        let is_claimed = unsafe {
             self.inner.lists[list].remove(entry);
             self.wakes.claim(entry.waiter(), Outcome(entry.arm.get()))
+        };
+        if is_claimed {
+            then(self, entry.payload());
         }
+        is_claimed
     }
 }
 
