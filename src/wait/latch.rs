@@ -7,7 +7,7 @@
 
 use std::ptr::NonNull;
 
-use super::park::{await_wake, new_waiter, park_in};
+use super::park::{new_waiter, park_in};
 use super::{Reason, Site, Subject, Wait};
 use crate::base::{Id, SpinLock};
 use crate::context::Region;
@@ -91,19 +91,6 @@ impl Latch {
             return;
         }
         let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
-        let _cancelled = match on_cancel {
-            // SAFETY: the waiter is new, and nothing else waits in the region.
-            Some((region, _)) if self.is_open_after(|waiter| unsafe { park_in(region, waiter, &wait) }) => return,
-            on_cancel => on_cancel.map(|(_, f)| f()),
-        };
-        // SAFETY: the waiter is new.
-        self.is_open_after(|waiter| unsafe { await_wake(waiter, &wait) });
-    }
-
-    /// Calls `park` with a new waiter, unless the latch is open. False if a cancellation ended that wait too soon.
-    #[inline(always)]
-    fn is_open_after(&self, park: impl FnOnce(&Waiter)) -> bool {
-        let waiter = new_waiter();
         let replace_unless_open = |new| match &mut *self.gate.lock() {
             Gate::Open => true,
             gate => {
@@ -111,10 +98,19 @@ impl Latch {
                 false
             }
         };
-        if replace_unless_open(Gate::Awaited(NonNull::from(&waiter))) {
-            return true;
+        let ((mut region, mut on_cancel), mut _kept) = (on_cancel.unzip(), None);
+        // Only the first round can be cancelled.
+        loop {
+            let waiter = new_waiter();
+            if replace_unless_open(Gate::Awaited(NonNull::from(&waiter))) {
+                return;
+            }
+            // SAFETY: the waiter is new, and nothing else waits in the region.
+            unsafe { park_in(region.take(), &waiter, &wait) };
+            if waiter.outcome() != Outcome::CANCELLED || replace_unless_open(Gate::Closed) {
+                return;
+            }
+            _kept = on_cancel.take().map(|f| f());
         }
-        park(&waiter);
-        waiter.outcome() != Outcome::CANCELLED || replace_unless_open(Gate::Closed)
     }
 }

@@ -28,8 +28,8 @@ per_thread! {
 
 /// A thread that runs other fibers while one waits.
 pub(crate) struct LocalScheduler {
-    ready: ReadyQueue,
-    suspend: Suspend,
+    pub(crate) ready: ReadyQueue,
+    pub(super) suspend: Suspend,
     offer_turn: OfferTurn,
     calls_until_offer: Cell<u8>,
     simulation: Option<Arc<Simulation>>,
@@ -38,14 +38,14 @@ pub(crate) struct LocalScheduler {
 }
 
 impl LocalScheduler {
-    pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
-        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_LOOK));
-        LocalScheduler { ready, suspend, offer_turn, calls_until_offer, simulation, polls_left: Cell::new(0) }
-    }
-
-    /// Makes [`share_thread`] call `offer_turn`.
-    pub(crate) fn with_turns(self, offer_turn: OfferTurn) -> LocalScheduler {
-        LocalScheduler { offer_turn, ..self }
+    pub(crate) fn new(
+        ready: ReadyQueue,
+        suspend: Suspend,
+        offer: OfferTurn,
+        simulation: Option<Arc<Simulation>>,
+    ) -> Self {
+        let calls_until_offer = Cell::new(CALLS_BEFORE_FIRST_LOOK);
+        LocalScheduler { ready, suspend, offer_turn: offer, calls_until_offer, simulation, polls_left: Cell::new(0) }
     }
 
     /// Notes that the thread is going to another fiber.
@@ -61,7 +61,7 @@ impl LocalScheduler {
     pub(crate) unsafe fn set_current(scheduler: Option<&LocalScheduler>) {
         CURRENT.with(|current| current.set(scheduler.map_or(ptr::null(), ptr::from_ref)));
         // SAFETY: the queue is a field of the scheduler.
-        unsafe { ReadyQueue::set_current(scheduler.map(LocalScheduler::ready)) };
+        unsafe { ReadyQueue::set_current(scheduler.map(|scheduler| &scheduler.ready)) };
     }
 
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
@@ -69,19 +69,8 @@ impl LocalScheduler {
         f(unsafe { CURRENT.with(Cell::get).as_ref() })
     }
 
-    pub(crate) fn ready(&self) -> &ReadyQueue {
-        &self.ready
-    }
-
     pub(crate) fn simulation(&self) -> Option<&Simulation> {
         self.simulation.as_deref()
-    }
-
-    /// # Safety
-    /// The waiter was made for the ready queue of the current scheduler.
-    pub(super) unsafe fn suspend_current(waiter: &Waiter, wait: &Wait<'_>) {
-        // SAFETY: there is a current scheduler, and the waiter is its own.
-        unsafe { ((*CURRENT.with(Cell::get)).suspend)(waiter, wait) }
     }
 
     /// Says whether the thread's last idle spell was ended almost at once by a wake from another thread.
@@ -134,10 +123,6 @@ pub(crate) fn now() -> Instant {
 
 /// A number below `bound`, which under a simulation follows from its seed.
 pub(crate) fn random_below(bound: usize) -> usize {
-    with_simulation(|simulation| simulation.random_below(bound)).unwrap_or_else(|| {
-        let mut state = RANDOM_STATE.with(Cell::get);
-        let number = next_below(&mut state, bound);
-        RANDOM_STATE.with(|cell| cell.set(state));
-        number
-    })
+    let simulated = with_simulation(|simulation| simulation.random_below(bound));
+    simulated.unwrap_or_else(|| RANDOM_STATE.with(|state| next_below(state, bound)))
 }

@@ -17,7 +17,7 @@ pub(super) fn new_waiter() -> Waiter {
     LocalScheduler::with_current(|scheduler| match scheduler {
         Some(scheduler) if !context::holds_thread() => {
             // SAFETY: a scheduler stays until every wait that has begun under it has ended.
-            unsafe { Waiter::for_fiber(scheduler.ready(), context::with_current(|region| region.env().priority)) }
+            unsafe { Waiter::for_fiber(&scheduler.ready, context::with_current(|region| region.env().priority)) }
         }
         _ => Waiter::for_thread(),
     })
@@ -37,11 +37,8 @@ pub(crate) fn parks_thread() -> bool {
 pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
     // SAFETY: the waiter is new, and only the running code waits in the current region.
     context::with_current(|region| unsafe {
-        if wait.cancellable && region.is_cancellable() && cancel::may_throw() {
-            park_in(region, waiter, wait);
-        } else {
-            await_wake(waiter, wait);
-        }
+        let is_cancellable = wait.cancellable && region.is_cancellable() && cancel::may_throw();
+        park_in(is_cancellable.then_some(region), waiter, wait);
         waiter.note_resumed();
     });
     match waiter.outcome() {
@@ -51,32 +48,24 @@ pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Mis
     }
 }
 
-/// As [`await_wake`], and a cancellation of `region` ends the wait too.
+/// Waits for the waiter's wake, or until it can claim itself as timed out. Cancelling `region` ends the wait too.
 ///
 /// # Safety
 /// As for [`park`], and nothing else waits directly in the region meanwhile.
 #[inline(always)]
-pub(super) unsafe fn park_in(region: &Region, waiter: &Waiter, wait: &Wait<'_>) {
-    // SAFETY: the waiter is awaited unless this claims it, and is then unregistered.
+pub(super) unsafe fn park_in(region: Option<&Region>, waiter: &Waiter, wait: &Wait<'_>) {
+    // SAFETY: the waiter is awaited unless this claims it, and is then unregistered. If it is a fiber's, `new_waiter`
+    // made it for the current scheduler.
     unsafe {
-        if !(region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
-            await_wake(waiter, wait);
+        if !region.is_some_and(|region| region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
+            match LocalScheduler::with_current(|scheduler| Some(scheduler?.suspend)) {
+                Some(suspend) if waiter.is_fiber() => suspend(waiter, wait),
+                _ => park_thread(waiter, wait),
+            }
         }
-        region.unregister_waiter();
-    }
-}
-
-/// Waits for the waiter's wake, or until it can claim itself as timed out.
-///
-/// # Safety
-/// As for [`park`].
-#[inline(always)]
-pub(super) unsafe fn await_wake(waiter: &Waiter, wait: &Wait<'_>) {
-    if waiter.is_fiber() {
-        // SAFETY: `new_waiter` made it for the current scheduler.
-        unsafe { LocalScheduler::suspend_current(waiter, wait) }
-    } else {
-        park_thread(waiter, wait);
+        if let Some(region) = region {
+            region.unregister_waiter();
+        }
     }
 }
 

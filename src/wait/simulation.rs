@@ -1,5 +1,6 @@
 //! The virtual clock and the seeded choices of a simulated scheduler.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use crate::base::{Defer, SpinLock, TimerMap};
@@ -14,7 +15,7 @@ pub(crate) struct Simulation {
 
 struct State {
     now: Instant,
-    random: u64,
+    random: Cell<u64>,
     /// The regions of the `timeout`s that are under way.
     timeouts: TimerMap<*const Region>,
 }
@@ -23,19 +24,17 @@ struct State {
 unsafe impl Send for State {}
 
 /// A number below `bound`, by SplitMix64.
-pub(super) fn next_below(state: &mut u64, bound: usize) -> usize {
-    *state = state.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let bits = (*state ^ *state >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+pub(super) fn next_below(state: &Cell<u64>, bound: usize) -> usize {
+    state.set(state.get().wrapping_add(0x9E37_79B9_7F4A_7C15));
+    let bits = (state.get() ^ state.get() >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     let bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
     ((u128::from(bits ^ bits >> 31) * bound as u128) >> 64) as usize
 }
 
 impl Simulation {
     pub(crate) fn new(seed: u64) -> Simulation {
-        Simulation {
-            seed,
-            state: SpinLock::new(State { now: shim::now(), random: seed, timeouts: TimerMap::default() }),
-        }
+        let state = State { now: shim::now(), random: Cell::new(seed), timeouts: TimerMap::default() };
+        Simulation { seed, state: SpinLock::new(state) }
     }
 
     pub(crate) fn now(&self) -> Instant {
@@ -43,7 +42,7 @@ impl Simulation {
     }
 
     pub(crate) fn random_below(&self, bound: usize) -> usize {
-        next_below(&mut self.state.lock().random, bound)
+        next_below(&self.state.lock().random, bound)
     }
 
     /// Runs `f`, and cancels `region` if the clock reaches `deadline` meanwhile.

@@ -48,7 +48,7 @@ impl Worker {
     }
 
     pub(super) fn ready(&self) -> &ReadyQueue {
-        self.scheduler.ready()
+        &self.scheduler.ready
     }
 
     pub(super) fn counters(&self) -> &Counters {
