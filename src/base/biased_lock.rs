@@ -32,11 +32,6 @@ pub(crate) struct OwnerGuard<'a> {
     owner_sees_request: SpinGuard<'a, bool>,
 }
 
-/// The lock, held by a reader. Nothing that the reader can reach in the list is freed while this lasts.
-pub(crate) struct ReaderGuard<'a> {
-    owner_sees_request: SpinGuard<'a, bool>,
-}
-
 /// It is requested, until its owner first clears that.
 impl Default for BiasedLock {
     fn default() -> BiasedLock {
@@ -70,21 +65,22 @@ impl BiasedLock {
         OwnerGuard { requested: &self.requested, owner_sees_request: self.lock.lock() }
     }
 
-    /// Takes all of `locks`, with at most one fence. Gives `None` if the system refuses it.
+    /// Takes all of `locks`, with at most one fence. Gives `None` if the system refuses it. Nothing that the reader can
+    /// reach in their lists is freed until the result is dropped.
     ///
     /// Readers that take several locks must agree on their order.
-    pub(crate) fn lock_as_reader<'a>(locks: impl IntoIterator<Item = &'a BiasedLock>) -> Option<Vec<ReaderGuard<'a>>> {
+    pub(crate) fn lock_as_reader<'a>(locks: impl IntoIterator<Item = &'a BiasedLock>) -> Option<impl Sized> {
         let lock_and_request = |lock: &'a BiasedLock| {
             let owner_sees_request = lock.lock.lock();
             lock.request();
-            ReaderGuard { owner_sees_request }
+            owner_sees_request
         };
         let mut guards: Vec<_> = locks.into_iter().map(lock_and_request).collect();
-        if guards.iter().any(|guard| !*guard.owner_sees_request) && !asymmetric_fence::heavy() {
+        if guards.iter().any(|guard| !**guard) && !asymmetric_fence::heavy() {
             return None;
         }
         for guard in &mut guards {
-            *guard.owner_sees_request = true;
+            **guard = true;
         }
         Some(guards)
     }

@@ -3,12 +3,61 @@
 //! A fiber cannot change thread, so the choice is by what each waiter's thread is doing. One that is idle is best. If
 //! none is, nobody can know which will be free first, so one waiter on each is told to try again. A thread that is shut
 //! by `isolate` is never relied on (see `wake::pending`).
+//!
+//! # When a waiter has starved
+//!
+//! A lock or message that is handed to a fiber is stuck until its worker is free. Locks and buffered channels therefore
+//! wake a waiter only to try again, and let running tasks overtake. A waiter that has been overtaken or passed over for
+//! long enough is *starving*, and is served directly.
+//!
+//! Serving waiters in order costs a wake for each, and often a thread's too. So that a long queue does not spend all
+//! its time that way, "long enough" grows with the number of contenders.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 use std::{mem, ptr};
 
 use super::list::Entry;
-use super::{Fairness, QueueGuard, WaitQueue, now};
+use super::{QueueGuard, WaitQueue, now};
+use crate::base::tuning::{PATIENCE_PER_CONTENDER, TIME_SLICE};
 use crate::wake::{PendingWake, ThreadState, Waiter};
+
+/// Counts those who are contending for one lock or channel, whether they are parked or have been woken to try again.
+pub(crate) struct Fairness(AtomicU32);
+
+/// One who has lost at least once.
+pub(crate) struct Contender<'a> {
+    fairness: &'a Fairness,
+    since: Instant,
+}
+
+impl Fairness {
+    pub(crate) const fn new() -> Fairness {
+        Fairness(AtomicU32::new(0))
+    }
+
+    /// Records a loss by the caller, whose `contender` is `None` until the first. Says whether it is now starving.
+    pub(crate) fn note_loss<'a>(&'a self, contender: &mut Option<Contender<'a>>) -> bool {
+        if let Some(contender) = contender {
+            return self.has_starved(contender.since);
+        }
+        self.0.fetch_add(1, Relaxed);
+        *contender = Some(Contender { fairness: self, since: now() });
+        false
+    }
+
+    /// Whether a waiter that has been losing `since` then is starving.
+    fn has_starved(&self, since: Instant) -> bool {
+        now() - since >= TIME_SLICE.max(PATIENCE_PER_CONTENDER * self.0.load(Relaxed))
+    }
+}
+
+impl Drop for Contender<'_> {
+    fn drop(&mut self) {
+        self.fairness.0.fetch_sub(1, Relaxed);
+    }
+}
 
 /// A primitive whose waiters rely on the one that has been woken.
 ///
@@ -154,7 +203,13 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     fn idle_or_earliest(&self, list: usize, fairness: &Fairness) -> Option<&Entry<T>> {
         let earliest = self.earliest_runnable(list)?;
         let idle = self.earliest_where(list, |state| state == ThreadState::Idle);
-        idle.filter(|&idle| ptr::eq(idle, earliest) || may_pass_over(earliest, fairness)).or(Some(earliest))
+        let Some(other) = idle.filter(|&idle| !ptr::eq(idle, earliest)) else { return Some(earliest) };
+        match earliest.passed_over_since.get() {
+            Some(since) if fairness.has_starved(since) => return Some(earliest),
+            Some(_) => {}
+            None => earliest.passed_over_since.set(Some(now())),
+        }
+        Some(other)
     }
 
     /// Notifies the earliest waiter of each thread, except of the one that has `woken`.
@@ -171,15 +226,6 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             }
         }
     }
-}
-
-/// Whether another waiter may be preferred to `first` once more.
-fn may_pass_over<T>(first: &Entry<T>, fairness: &Fairness) -> bool {
-    let since = first.passed_over_since.get();
-    if since.is_none() {
-        first.passed_over_since.set(Some(now()));
-    }
-    since.is_none_or(|since| !fairness.has_starved(since))
 }
 
 /// The record of the wake of `entry`, which the caller has just notified.

@@ -13,7 +13,6 @@
 
 mod any;
 mod contended;
-mod fairness;
 mod latch;
 mod list;
 mod local_scheduler;
@@ -21,16 +20,13 @@ mod park;
 mod queue;
 mod request;
 mod simulation;
-mod subject;
 
 pub(crate) use any::{Arm, Readiness, is_any_ready, wait_any};
-pub(crate) use contended::{Choice, Contended};
-pub(crate) use fairness::Fairness;
+pub(crate) use contended::{Choice, Contended, Fairness};
 pub(crate) use latch::Latch;
 pub(crate) use list::Entry;
 pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below, share_thread};
 pub(crate) use park::{parks_thread, sleep};
 pub(crate) use queue::{QueueGuard, Unlock, WaitQueue};
-pub(crate) use request::{Deadline, Miss, Reason, Site, Wait};
+pub(crate) use request::{Deadline, LockHolder, Miss, Reason, Site, Subject, Wait};
 pub(crate) use simulation::Simulation;
-pub(crate) use subject::{LockHolder, Subject};

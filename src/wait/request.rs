@@ -1,10 +1,13 @@
 //! What a wait is for, and what may cut it short.
 
 use std::panic::Location;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Subject, now, share_thread};
-use crate::context::cancel;
+use super::{now, share_thread};
+use crate::base::Id;
+use crate::context::{self, cancel};
 
 /// The line of the user's program that made a call.
 pub(crate) type Site = &'static Location<'static>;
@@ -96,6 +99,38 @@ impl Reason {
     pub(crate) fn is_wait_for_other_tasks(self) -> bool {
         use Reason::*;
         matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
+    }
+}
+
+/// Whom a wait is waiting for, where that is known. Only dumps use it, to find cycles of waits.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Unknown,
+    Lock(&'a LockHolder),
+    /// A task, or the latch of a scope or `join`.
+    Work(Id),
+}
+
+/// The record of the task that has a lock to itself.
+pub(crate) struct LockHolder(AtomicUsize);
+
+impl LockHolder {
+    pub(crate) const fn new() -> LockHolder {
+        LockHolder(AtomicUsize::new(0))
+    }
+
+    /// For whoever has just taken the lock.
+    pub(crate) fn set(&self) {
+        self.0.store(Id::to_word(context::with_current(|region| region.env().record)), Relaxed);
+    }
+
+    /// For whoever is about to release it.
+    pub(crate) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> Option<Id> {
+        Id::from_word(self.0.load(Relaxed))
     }
 }
 
