@@ -133,7 +133,7 @@ pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f:
             WOKEN.with(|woken| woken.borrow_mut().insert(next));
         }
     }
-    let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, || u8::MAX, None);
+    let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
     // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
     OTHERS.with(|cell| cell.set(unsafe { std::mem::transmute::<Others<'_>, Others<'static>>(others) }));
     // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.

@@ -38,14 +38,14 @@ pub(crate) struct LocalScheduler {
 }
 
 impl LocalScheduler {
-    pub(crate) fn new(
-        ready: ReadyQueue,
-        suspend: Suspend,
-        offer: OfferTurn,
-        simulation: Option<Arc<Simulation>>,
-    ) -> Self {
-        let calls_until_offer = Cell::new(CALLS_BEFORE_FIRST_LOOK);
-        LocalScheduler { ready, suspend, offer_turn: offer, calls_until_offer, simulation, polls_left: Cell::new(0) }
+    pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
+        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_LOOK));
+        LocalScheduler { ready, suspend, offer_turn, calls_until_offer, simulation, polls_left: Cell::new(0) }
+    }
+
+    /// Makes [`share_thread`] call `offer_turn`.
+    pub(crate) fn with_turns(self, offer_turn: OfferTurn) -> LocalScheduler {
+        LocalScheduler { offer_turn, ..self }
     }
 
     /// Notes that the thread is going to another fiber.

@@ -35,7 +35,7 @@ impl Worker {
                 _ => priority == Priority::Low && role == Role::Background,
             }),
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
-            scheduler: LocalScheduler::new(ready, super::suspend, offer_turn, runtime.simulation.clone()),
+            scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone()).with_turns(offer_turn),
             queues: LocalQueues::new((Arc::clone(&shared), deques, forks), queues, access),
             until_tick: Cell::new(if is_simulated { 1 } else { crate::base::tuning::DISPATCHES_PER_TICK }),
             turns: Turns::new(now),
