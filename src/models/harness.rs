@@ -144,13 +144,13 @@ pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f:
         result
     };
     assert!(OTHERS.with(Cell::take).is_empty(), "the fiber did not wait as often as the model expects");
-    assert!(scheduler.ready().is_empty(), "a fiber was woken twice");
+    assert!(scheduler.ready.is_empty(), "a fiber was woken twice");
     result
 }
 
 /// Calls `f` with the ready queue of the enclosing [`as_fiber`].
 pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
-    LocalScheduler::with_current(|scheduler| f(scheduler.unwrap().ready()))
+    LocalScheduler::with_current(|scheduler| f(&scheduler.unwrap().ready))
 }
 
 /// A waiter for a fiber of the enclosing [`as_fiber`].

@@ -3,12 +3,61 @@
 //! A fiber cannot change thread, so the choice is by what each waiter's thread is doing. One that is idle is best. If
 //! none is, nobody can know which will be free first, so one waiter on each is told to try again. A thread that is shut
 //! by `isolate` is never relied on (see `wake::pending`).
+//!
+//! # When a waiter has starved
+//!
+//! A lock or message that is handed to a fiber is stuck until its worker is free. Locks and buffered channels therefore
+//! wake a waiter only to try again, and let running tasks overtake. A waiter that has been overtaken or passed over for
+//! long enough is *starving*, and is served directly.
+//!
+//! Serving waiters in order costs a wake for each, and often a thread's too. So that a long queue does not spend all
+//! its time that way, "long enough" grows with the number of contenders.
 
-use std::ptr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+use std::{mem, ptr};
 
 use super::list::Entry;
-use super::{Fairness, QueueGuard, WaitQueue, now};
+use super::{QueueGuard, WaitQueue, now};
+use crate::base::tuning::{PATIENCE_PER_CONTENDER, TIME_SLICE};
 use crate::wake::{PendingWake, ThreadState, Waiter};
+
+/// Counts those who are contending for one lock or channel, whether they are parked or have been woken to try again.
+pub(crate) struct Fairness(AtomicU32);
+
+/// One who has lost at least once.
+pub(crate) struct Contender<'a> {
+    fairness: &'a Fairness,
+    since: Instant,
+}
+
+impl Fairness {
+    pub(crate) const fn new() -> Fairness {
+        Fairness(AtomicU32::new(0))
+    }
+
+    /// Records a loss by the caller, whose `contender` is `None` until the first. Says whether it is now starving.
+    pub(crate) fn note_loss<'a>(&'a self, contender: &mut Option<Contender<'a>>) -> bool {
+        if let Some(contender) = contender {
+            return self.has_starved(contender.since);
+        }
+        self.0.fetch_add(1, Relaxed);
+        *contender = Some(Contender { fairness: self, since: now() });
+        false
+    }
+
+    /// Whether a waiter that has been losing `since` then is starving.
+    fn has_starved(&self, since: Instant) -> bool {
+        now() - since >= TIME_SLICE.max(PATIENCE_PER_CONTENDER * self.0.load(Relaxed))
+    }
+}
+
+impl Drop for Contender<'_> {
+    fn drop(&mut self) {
+        self.fairness.0.fetch_sub(1, Relaxed);
+    }
+}
 
 /// A primitive whose waiters rely on the one that has been woken.
 ///
@@ -49,7 +98,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         fairness: &Fairness,
         mut serve: impl FnMut(&mut S, &mut T, bool) -> bool,
     ) -> bool {
-        assert!(self.locks(primitive.queue()));
+        assert!(ptr::eq(self.queue, primitive.queue()));
         let (mut fairness, mut on_busy_thread) = (Some(fairness), None);
         while self.has_waiters(list) {
             let is_alone = !self.list(list).has_several();
@@ -65,16 +114,15 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
             // stays so until the wake, which follows the end of this borrow.
             unsafe {
-                let (entry, payload) = (&*entry, &mut *(*entry).payload.get());
-                if !self.notify_entry(list, entry) {
+                let entry = &*entry;
+                if !self.notify_entry(list, entry, C::on_notify) {
                     continue;
                 }
-                C::on_notify(self, payload);
-                if serve(self, payload, !entry.waiter().is_remote()) {
+                let waiter = entry.waiter();
+                if serve(self, &mut *entry.payload.get(), !waiter.is_remote()) {
                     return true;
                 }
-                let waiter = entry.waiter();
-                let is_idle = || waiter.thread_state() == ThreadState::Idle;
+                let is_idle = || entry.thread_state() == ThreadState::Idle;
                 if is_alone || (is_idle() && waiter.note_retry(pending_wake(primitive, list, entry))) {
                     break;
                 }
@@ -96,26 +144,25 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         choice: Choice,
         accepts: impl Fn(&T) -> bool,
     ) -> Option<(&mut S, &mut T)> {
-        assert!(self.locks(primitive.queue()));
+        assert!(ptr::eq(self.queue, primitive.queue()));
         loop {
             let is_relied_on = choice == Choice::HandOver || self.list(list).has_several();
             let chosen = if is_relied_on { self.earliest_runnable(list) } else { self.list(list).first() };
-            let Some(entry) = chosen.map(ptr::from_ref) else {
+            let Some(entry) = chosen else {
                 self.notify_each_thread::<C>(list, None);
                 return None;
             };
-            // SAFETY: the entry is in the list, so it is alive and its payload belongs to the lock. Once claimed it
-            // stays so until the wake, which follows the end of this borrow.
+            if !accepts(entry.payload()) && entry.waiter().is_undecided() {
+                return None;
+            }
+            // SAFETY: the entry is in the list. Once it is claimed, its payload is ours until the wake, which follows
+            // the end of this borrow.
             unsafe {
-                let (entry, payload) = (&*entry, (*entry).payload.get());
-                if !accepts(&*payload) && entry.waiter().is_undecided() {
-                    return None;
-                }
-                if self.notify_entry(list, entry) {
-                    C::on_notify(self, &*payload);
-                    if !is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)) {
-                        return Some((self, &mut *payload));
-                    }
+                let entry = &*ptr::from_ref(entry);
+                if self.notify_entry(list, entry, C::on_notify)
+                    && (!is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)))
+                {
+                    return Some((self, &mut *entry.payload.get()));
                 }
             }
         }
@@ -129,8 +176,10 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         // end of this borrow.
         unsafe {
             match chosen.map(ptr::from_ref) {
-                Some(entry) if self.notify_entry(list, &*entry) => Some((self, &mut *(*entry).payload.get())),
-                _ => self.notify_if(list, |_, _| true),
+                Some(entry) if self.notify_entry(list, &*entry, |_, _| ()) => {
+                    Some((self, &mut *(*entry).payload.get()))
+                }
+                _ => self.notify_earliest(list, |_| true),
             }
         }
     }
@@ -146,8 +195,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
 
     /// The first waiter if its thread is as `wanted`, and otherwise the earliest of some other such thread.
     fn earliest_where(&self, list: usize, wanted: impl Fn(ThreadState) -> bool) -> Option<&Entry<T>> {
-        // SAFETY: the entry is in the list, so its wait is under way.
-        let is_wanted = |entry: &&Entry<T>| wanted(unsafe { entry.waiter().thread_state() });
+        let is_wanted = |entry: &&Entry<T>| wanted(entry.thread_state());
         self.list(list).first().filter(is_wanted).or_else(|| self.list(list).first_of_each_thread().find(is_wanted))
     }
 
@@ -155,43 +203,29 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     fn idle_or_earliest(&self, list: usize, fairness: &Fairness) -> Option<&Entry<T>> {
         let earliest = self.earliest_runnable(list)?;
         let idle = self.earliest_where(list, |state| state == ThreadState::Idle);
-        idle.filter(|&idle| ptr::eq(idle, earliest) || may_pass_over(earliest, fairness)).or(Some(earliest))
+        let Some(other) = idle.filter(|&idle| !ptr::eq(idle, earliest)) else { return Some(earliest) };
+        match earliest.passed_over_since.get() {
+            Some(since) if fairness.has_starved(since) => return Some(earliest),
+            Some(_) => {}
+            None => earliest.passed_over_since.set(Some(now())),
+        }
+        Some(other)
     }
 
     /// Notifies the earliest waiter of each thread, except of the one that has `woken`.
     #[inline]
     fn notify_each_thread<C: Contended<S, T, LISTS>>(&mut self, list: usize, woken: Option<&Waiter>) {
-        // SAFETY: the entry is in the list.
-        let needs_wake = |it: &&Entry<T>| woken.is_none_or(|woken| !woken.shares_thread_with(unsafe { it.waiter() }));
-        while self.has_waiters(list) {
-            let mut has_given_up = false;
-            for entry in
-                self.list(list).first_of_each_thread().filter(needs_wake).map(ptr::from_ref).collect::<Vec<_>>()
-            {
-                // SAFETY: the entry is in the list, and once it is claimed it stays until the wake.
-                unsafe {
-                    if self.notify_entry(list, &*entry) {
-                        C::on_notify(self, &*(*entry).payload.get());
-                    } else {
-                        has_given_up = true;
-                    }
-                }
-            }
-            // A waiter that has timed out will not try again, so its thread still needs a wake.
-            if !has_given_up {
-                return;
+        let needs_wake = |entry: &&Entry<T>| woken.is_none_or(|woken| !woken.shares_thread_with(entry.waiter()));
+        let mut is_wake_owed = true;
+        while mem::take(&mut is_wake_owed) {
+            let firsts: Vec<_> = self.list(list).first_of_each_thread().filter(needs_wake).map(ptr::from_ref).collect();
+            for entry in firsts {
+                // A waiter that has timed out will not try again, so its thread still needs a wake.
+                // SAFETY: the entry is in the list.
+                is_wake_owed |= !unsafe { self.notify_entry(list, &*entry, C::on_notify) };
             }
         }
     }
-}
-
-/// Whether another waiter may be preferred to `first` once more.
-fn may_pass_over<T>(first: &Entry<T>, fairness: &Fairness) -> bool {
-    let since = first.passed_over_since.get();
-    if since.is_none() {
-        first.passed_over_since.set(Some(now()));
-    }
-    since.is_none_or(|since| !fairness.has_starved(since))
 }
 
 /// The record of the wake of `entry`, which the caller has just notified.
@@ -208,5 +242,5 @@ fn pending_wake<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
         primitive.pass_on(&mut locked, list, unsafe { &mut *payload.cast() });
     };
     let (primitive, payload) = (ptr::from_ref(primitive).cast(), entry.payload.get().cast());
-    PendingWake { waiter: entry.waiter.get(), pass_on, primitive, list, payload }
+    PendingWake { waiter: entry.waiter(), pass_on, primitive, list, payload }
 }
