@@ -35,6 +35,8 @@ pub(crate) const LOOKS_BEFORE_PARKING: usize = 64;
 /// How often a plain thread that waits on a channel then yields its core. The other end is usually about to act, and a
 /// park and a wake would take ten times as long as a message does. `calls`.
 pub(crate) const YIELDS_BEFORE_PARKING: usize = 32;
+/// The spin-loop hints between tries at a lock, which add up to about what parking would take. A guess.
+pub(crate) const LOCK_PAUSES: [u32; 5] = [4, 8, 16, 32, 64];
 /// A ticket's holder polls for this long if its turn is near. `curve-tickets`.
 pub(crate) const LONGEST_TICKET_POLL: Duration = Duration::from_micros(200);
 
@@ -99,8 +101,39 @@ pub(crate) const CHEAP_RUN: (Duration, usize) =
     (Duration::from_micros(if cfg!(debug_assertions) { 30 } else { 2 }), 256);
 /// How much longer a run may be than the last, which is all that the runner has seen of the items' cost. A guess.
 pub(crate) const RUN_GROWTH: usize = 16;
+/// A longer block is cut to a multiple of this length, so that a vectorised loop has no slow tail. A guess.
+pub(crate) const ROUND_BLOCK_LEN: usize = 64;
+/// A cut between ranges of blocks is rounded to at most one part in this many of their length. A guess.
+pub(crate) const CUT_PRECISION: usize = 4;
+/// An output of more bytes than this is bulky: it is merged as soon as it can be, and not kept until the end. A guess.
+pub(crate) const LARGEST_SMALL_OUTPUT: usize = 64;
+/// How many of a loop's latest bulky outputs are searched for one to merge with. A guess.
+pub(crate) const PIECES_SEARCHED: usize = 256;
+/// How many regions may nest on a thread's own stack, whose size is not known, before a loop moves off it. A guess.
+pub(crate) const DEEPEST_ON_THREAD_STACK: usize = 16;
 /// The dependents of a node are shared out as a fan if there are more than this. `graph`.
 pub(crate) const FAN_LEN: usize = 8;
+
+// Sorts.
+
+/// A slice of at most this length is left to std. A guess.
+pub(crate) const SERIAL_SORT_LEN: usize = 2048;
+/// The most that a stable sort leaves to std at once. Each halving of this costs a pass, and none is interrupted. A
+/// guess.
+pub(crate) const LONGEST_SORT_PIECE: usize = 1 << 20;
+/// How much of a pass over a long slice is one item of a loop. A guess.
+pub(crate) const SORT_CHUNK_LEN: usize = 1 << 14;
+/// The fewest and the most chunks of a parallel partition, each of which has a pivot of its own. Guesses.
+pub(crate) const FEWEST_PIVOTS: usize = 4;
+pub(crate) const MOST_PIVOTS: usize = 64;
+/// How many elements a parallel partition samples for each pivot. A guess.
+pub(crate) const SAMPLES_PER_PIVOT: usize = 32;
+/// The size of a sample, for a single pivot or for the slice's trend. A guess.
+pub(crate) const SAMPLE_LEN: usize = 63;
+/// A sorted run of at most this length is merged by moving its elements to their places. A guess.
+pub(crate) const SHORT_SORTED_RUN: usize = 16;
+/// A merge swaps, and does not rotate, if its shorter run is at least one part in this many of the whole. A guess.
+pub(crate) const EVEN_MERGE_DIVISOR: usize = 4;
 
 // Memory.
 
@@ -115,6 +148,43 @@ pub(crate) const CACHED_STACKS: usize = 64;
 pub(crate) const STACKS_KEPT_ASLEEP: usize = 2;
 /// A worker whose cache is empty fetches one stack for this many that it has in use. `parked`.
 pub(crate) const IN_USE_PER_FETCHED: usize = 16;
+/// The most free stacks in the pool that belongs to no scheduler, which no thread is there to trim. That is 32 with one
+/// thread's spare. A guess.
+pub(crate) const STACKS_KEPT_FOR_LOANS: usize = 31;
+/// A new mapping adds at most one part in this many to the stacks that there are. Under `mlockall` or strict
+/// overcommit the process is charged for all of it at once, however little is used. A guess.
+pub(crate) const SLAB_GROWTH_DIVISOR: usize = 8;
+/// The fewest stacks in a new mapping, if they fit. A guess.
+pub(crate) const FEWEST_STACKS: usize = 4;
+/// Mappings grow up to this many bytes, so that a million stacks take about a thousand of them. A guess.
+pub(crate) const LARGEST_SLAB: usize = if usize::BITS >= 64 { 1 << 30 } else { 1 << 24 };
+/// The size of a stack's guard. A C function with a large frame and no stack probes would step over one page. A guess.
+pub(crate) const STACK_GUARD: usize = 64 * 1024;
+/// Room beyond the size asked for: for the library's own frames, and for children that run on their parent's stack. A
+/// guess.
+pub(crate) const STACK_MARGIN: usize = 64 * 1024;
+/// How much of a new stack can be used before it first grows. A guess.
+#[cfg(windows)]
+pub(crate) const FIRST_COMMIT: usize = 8 * 1024;
+
+// Hiding panics, and fencing other threads.
+
+/// How many tokens there are for hiding panics. Half are kept thrown while they are in demand, so that most users need
+/// not wait for the helper. A guess.
+pub(crate) const PANIC_TOKENS: usize = 16;
+/// While any token is thrown, `thread::panicking` is slower in the whole process. So the helper finishes them all once
+/// they have gone unused for this long. A guess.
+pub(crate) const TOKEN_LINGER: Duration = Duration::from_millis(2);
+/// A process with several threads registers for the fence once it has lasted this long, which is a few times what
+/// registering can add to its life. A guess.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(crate) const REGISTER_FENCE_AFTER: Duration = Duration::from_millis(50);
+/// A fence that takes this long is slow. One takes microseconds on Linux, and milliseconds on gVisor. A guess.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(crate) const SLOW_FENCE: Duration = Duration::from_millis(1);
+/// One slow fence may only have been preempted, but so many in a row show that the system is slow. A guess.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(crate) const MOST_SLOW_FENCES: u32 = 8;
 
 // Threads and reports.
 

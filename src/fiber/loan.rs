@@ -6,10 +6,10 @@ use std::cell::Cell;
 use std::io;
 
 use super::{Stack, StackPool, StackSize, raw};
+use crate::base::tuning::STACKS_KEPT_FOR_LOANS;
 use crate::sys::fork::{self, PerProcess};
 
-/// No thread is there to trim this pool later, so it keeps only a few stacks: 32 with one thread's spare.
-static POOL: PerProcess<StackPool> = PerProcess::new(|| StackPool::new(Some(31)));
+static POOL: PerProcess<StackPool> = PerProcess::new(|| StackPool::new(Some(STACKS_KEPT_FOR_LOANS)));
 
 // A thread that has a stack here has been prepared to run fibers.
 thread_local!(static SPARE: Cell<Option<Pooled>> = const { Cell::new(None) });

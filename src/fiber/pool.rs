@@ -9,15 +9,8 @@ use std::time::Instant;
 
 use super::{Stack, StackSize, raw};
 use crate::base::IgnorePoison;
-use crate::base::tuning::{IDLE_PERIOD, TRIM_BATCH};
+use crate::base::tuning::{FEWEST_STACKS, IDLE_PERIOD, LARGEST_SLAB, SLAB_GROWTH_DIVISOR, TRIM_BATCH};
 use crate::sys::{self, Mapping};
-
-/// A new mapping adds at most one part in this many to the stacks that there are. Under `mlockall` or strict
-/// overcommit the process is charged for all of it at once, however little is used.
-const GROWTH_DIVISOR: usize = 8;
-const FEWEST_STACKS: usize = 4;
-/// Mappings grow up to this, so that a million stacks take about a thousand of them.
-const LARGEST_SLAB: usize = if usize::BITS >= 64 { 1 << 30 } else { 1 << 24 };
 
 /// A stack with no memory behind it.
 struct Vacancy {
@@ -226,7 +219,7 @@ impl Class {
     fn add_slab(&mut self, size: StackSize) -> io::Result<usize> {
         let total: usize = self.slabs.values().map(|slab| slab.capacity).sum();
         // Rounding down makes the total pass through each power of two, which is a common number of tasks.
-        let share = total.checked_ilog2().map_or(0, |log| 1 << log) / GROWTH_DIVISOR;
+        let share = total.checked_ilog2().map_or(0, |log| 1 << log) / SLAB_GROWTH_DIVISOR;
         let mut capacity = share.max(FEWEST_STACKS).min(LARGEST_SLAB / size.stride()).max(1);
         // Under a cap on address space a smaller mapping may still fit.
         let mapping = loop {

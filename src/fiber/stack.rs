@@ -4,12 +4,8 @@ use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::tuning::{STACK_GUARD, STACK_MARGIN};
 use crate::sys::{self, StackBounds};
-
-/// One page is not enough: a C function with a large frame and no stack probes would step over it.
-const GUARD: usize = 64 * 1024;
-/// Room beyond the size asked for: for the library's own frames, and for children that run on their parent's stack.
-const MARGIN: usize = 64 * 1024;
 
 /// How many bytes of stack code may use, within the limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +42,7 @@ impl StackSize {
 
     /// The distance between neighbouring stacks in a mapping.
     pub(super) fn stride(self) -> usize {
-        (GUARD + MARGIN + self.0).next_multiple_of(sys::page_size())
+        (STACK_GUARD + STACK_MARGIN + self.0).next_multiple_of(sys::page_size())
     }
 }
 
@@ -71,7 +67,7 @@ pub(crate) struct Stack(pub(super) StackBounds);
 impl Stack {
     /// The stack in the `size.stride()` bytes from `start`.
     pub(super) fn at(start: usize, size: StackSize) -> Stack {
-        Stack(StackBounds { guard: start, limit: start + GUARD, top: start + size.stride(), size: size.0 })
+        Stack(StackBounds { guard: start, limit: start + STACK_GUARD, top: start + size.stride(), size: size.0 })
     }
 
     #[inline(always)]

@@ -22,7 +22,10 @@ use std::time::Instant;
 
 use super::merge::Needs;
 use super::ranges::Ranges;
-use crate::base::tuning::{BLOCKS, CHEAP_RUN, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, RUN_GROWTH, WAKE_BRANCHES};
+use crate::base::tuning::{
+    BLOCKS, CHEAP_RUN, DEEPEST_ON_THREAD_STACK, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, ROUND_BLOCK_LEN,
+    RUN_GROWTH, WAKE_BRANCHES,
+};
 use crate::base::{Defer, impl_debug};
 use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
@@ -30,9 +33,6 @@ use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
 use crate::task::{join_helper, stack, with_crew};
 use crate::wait::Site;
-
-/// How many regions may nest on a thread's own stack, whose size is not known, before a loop moves off it.
-const DEEPEST_ON_THREAD_STACK: usize = 16;
 
 /// What the adaptors of an iterator ask of its loop.
 #[derive(Clone, Copy)]
@@ -169,8 +169,8 @@ impl<'a> Loop<'a> {
             _ => len / BLOCKS,
         };
         let even = if needs.may_end_early { even.min(LONGEST_SEARCH_BLOCK) } else { even };
-        // A vectorised loop has no slow tail if its length is round.
-        let block_len = if even > 64 { even / 64 * 64 } else { even }.min(plan.max_len).max(plan.min_len);
+        let round = if even > ROUND_BLOCK_LEN { even / ROUND_BLOCK_LEN * ROUND_BLOCK_LEN } else { even };
+        let block_len = round.min(plan.max_len).max(plan.min_len);
         let blocks = if block_len == 1 { len } else { len / block_len + usize::from(len % block_len >= plan.min_len) };
         let blocks = blocks.max(1);
 

@@ -8,9 +8,7 @@
 
 use super::driver::{self, Plan, Runner};
 use crate::base::SpinLock;
-
-/// How many of the latest pieces are searched for one to merge with.
-const PIECES_SEARCHED: usize = 256;
+use crate::base::tuning::PIECES_SEARCHED;
 
 /// What a consumer needs of the loop.
 #[derive(Clone, Copy, Debug)]

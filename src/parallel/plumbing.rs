@@ -7,6 +7,7 @@
 use super::IndexedParallelIterator;
 use super::driver::{Plan, Run, Runner};
 use super::merge::{self, Body, Merger, Needs};
+use crate::base::tuning::LARGEST_SMALL_OUTPUT;
 
 /// What a consumer is given at one time.
 #[derive(Debug)]
@@ -54,7 +55,8 @@ impl Needs {
 
     /// For a consumer whose output is a value of the user's.
     pub(super) const fn to_combine<T>(fixed_grouping: bool) -> Needs {
-        Needs { may_end_early: false, fixed_grouping, is_bulky: std::mem::needs_drop::<T>() || size_of::<T>() > 64 }
+        let is_bulky = std::mem::needs_drop::<T>() || size_of::<T>() > LARGEST_SMALL_OUTPUT;
+        Needs { may_end_early: false, fixed_grouping, is_bulky }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
+use crate::base::tuning::CUT_PRECISION;
 use crate::base::{SpinLock, back_off_until};
 
 type Unclaimed = CachePadded<SpinLock<Range<usize>>>;
@@ -31,7 +32,7 @@ fn bits_in(len: usize) -> u32 {
 /// Where to cut about `offset` blocks off the front, into parts of about `part_len`. It is a round number, so that a
 /// reduction has few partial results to keep.
 fn cut(blocks: &Range<usize>, offset: usize, part_len: usize) -> usize {
-    let alignment = 1 << (part_len / 4).max(1).ilog2();
+    let alignment = 1 << (part_len / CUT_PRECISION).max(1).ilog2();
     ((blocks.start + offset + alignment / 2) / alignment * alignment).clamp(blocks.start, blocks.end)
 }
 

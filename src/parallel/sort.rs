@@ -10,22 +10,13 @@ use std::panic::Location;
 
 use super::driver::count_workers;
 use super::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator, ParallelSliceMut};
+use crate::base::tuning::{
+    EVEN_MERGE_DIVISOR, FEWEST_PIVOTS, LONGEST_SORT_PIECE, MOST_PIVOTS, SAMPLE_LEN, SAMPLES_PER_PIVOT, SERIAL_SORT_LEN,
+    SHORT_SORTED_RUN, SORT_CHUNK_LEN,
+};
 use crate::runtime;
 use crate::task::{checkpoint, join_at};
 use crate::wait::Site;
-
-/// A slice of at most this length is left to std.
-const SERIAL_LEN: usize = 2048;
-/// The most that a stable sort leaves to std at once. Each halving of this costs a pass, and none is interrupted.
-const LONGEST_PIECE: usize = 1 << 20;
-/// How much of a pass over a long slice is one item of a loop.
-const CHUNK_LEN: usize = 1 << 14;
-/// The most chunks of one partition.
-const MOST_PIVOTS: usize = 64;
-/// The size of a sample, for a pivot or for the slice's trend.
-const SAMPLE_LEN: usize = 63;
-/// A run of at most this length is merged by moving its elements to their places.
-const SHORT_RUN: usize = 16;
 
 struct Sorter<'a, T, F> {
     compare: &'a F,
@@ -39,9 +30,9 @@ struct Sorter<'a, T, F> {
 pub(super) fn stable<T: Send, F: Fn(&T, &T) -> Ordering + Sync>(slice: &mut [T], compare: &F) {
     checkpoint();
     let mut sorter = Sorter::new(compare);
-    if slice.len() > SERIAL_LEN && !sorter.mostly_avoids(Ordering::Less, slice) {
+    if slice.len() > SERIAL_SORT_LEN && !sorter.mostly_avoids(Ordering::Less, slice) {
         let workers = runtime::with_current(count_workers);
-        sorter.piece_len = slice.len().div_ceil(2 * workers - 1).clamp(SERIAL_LEN, LONGEST_PIECE);
+        sorter.piece_len = slice.len().div_ceil(2 * workers - 1).clamp(SERIAL_SORT_LEN, LONGEST_SORT_PIECE);
     }
     sorter.merge_sort(slice);
 }
@@ -50,9 +41,9 @@ pub(super) fn stable<T: Send, F: Fn(&T, &T) -> Ordering + Sync>(slice: &mut [T],
 pub(super) fn unstable<T: Send, F: Fn(&T, &T) -> Ordering + Sync>(slice: &mut [T], compare: &F) {
     checkpoint();
     let sorter = Sorter::new(compare);
-    if slice.len() > SERIAL_LEN && sorter.mostly_avoids(Ordering::Less, slice) {
+    if slice.len() > SERIAL_SORT_LEN && sorter.mostly_avoids(Ordering::Less, slice) {
         sorter.merge_sort(slice);
-    } else if slice.len() > SERIAL_LEN && sorter.mostly_avoids(Ordering::Greater, slice) {
+    } else if slice.len() > SERIAL_SORT_LEN && sorter.mostly_avoids(Ordering::Greater, slice) {
         slice.reverse();
         sorter.merge_sort(slice);
     } else {
@@ -68,7 +59,7 @@ fn stride_for(len: usize, sample_len: usize) -> usize {
 impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
     #[track_caller]
     fn new(compare: &'a F) -> Self {
-        Sorter { compare, piece_len: SERIAL_LEN, site: Location::caller(), elements: PhantomData }
+        Sorter { compare, piece_len: SERIAL_SORT_LEN, site: Location::caller(), elements: PhantomData }
     }
 
     #[inline]
@@ -109,11 +100,11 @@ impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
         if shorter == 1 {
             return slice.rotate_left(left_len);
         }
-        if shorter > SHORT_RUN && slice.len() <= self.piece_len {
+        if shorter > SHORT_SORTED_RUN && slice.len() <= self.piece_len {
             return slice.sort_by(self.compare);
         }
         let (left, right) = slice.split_at_mut(left_len);
-        let (stay, move_left) = if shorter >= (left_len + right_len) / 4 {
+        let (stay, move_left) = if shorter >= (left_len + right_len) / EVEN_MERGE_DIVISOR {
             // Parts of equal length are swapped, which takes one pass.
             let count = count_while(shorter, |at| self.is_less(&right[at], &left[left_len - 1 - at]));
             swap_parts(vec![(&mut left[left_len - count..], &mut right[..count])]);
@@ -133,16 +124,16 @@ impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
 
     /// After `depth` more levels the pivots must have been poor, and std's sort takes over to bound the work.
     fn quicksort(&self, slice: &mut [T], depth: u32) {
-        if slice.len() <= SERIAL_LEN || depth == 0 {
+        if slice.len() <= SERIAL_SORT_LEN || depth == 0 {
             return slice.sort_unstable_by(self.compare);
         }
-        let seam = if slice.len() >= 4 * CHUNK_LEN { self.partition_roughly(slice) } else { None };
+        let seam = if slice.len() >= FEWEST_PIVOTS * SORT_CHUNK_LEN { self.partition_roughly(slice) } else { None };
         let (left_end, right_start) = seam.map_or_else(|| self.partition(slice), |seam| (seam, seam));
         let (left, right) = slice.split_at_mut(right_start);
         let left = &mut left[..left_end];
         both(self.site, &mut || self.quicksort(left, depth - 1), &mut || self.quicksort(right, depth - 1));
         if let Some(seam) = seam {
-            Sorter { piece_len: CHUNK_LEN, ..*self }.merge(slice, seam);
+            Sorter { piece_len: SORT_CHUNK_LEN, ..*self }.merge(slice, seam);
         }
     }
 
@@ -176,8 +167,8 @@ impl<'a, T: Send, F: Fn(&T, &T) -> Ordering + Sync> Sorter<'a, T, F> {
     /// sorted, a few hundredths of the elements are out of order, around the seam that this gives. It does nothing
     /// more than sample if the least element is very common.
     fn partition_roughly(&self, slice: &mut [T]) -> Option<usize> {
-        let chunks = (slice.len() / CHUNK_LEN).min(MOST_PIVOTS);
-        let (sample, rest) = self.sample(slice, 32 * chunks);
+        let chunks = (slice.len() / SORT_CHUNK_LEN).min(MOST_PIVOTS);
+        let (sample, rest) = self.sample(slice, SAMPLES_PER_PIVOT * chunks);
         let (half, chunk_len) = (sample.len() / 2, rest.len().div_ceil(chunks));
         if !self.is_less(&sample[0], &sample[half - chunks / 2]) {
             return None;
@@ -246,9 +237,9 @@ fn gather_sides<T: Send>(chunks: Vec<(&mut [T], usize)>) -> usize {
 
 /// Swaps the two parts of each pair, which have the same length.
 fn swap_parts<T: Send>(mut pairs: Vec<(&mut [T], &mut [T])>) {
-    if pairs.iter().map(|(a, _)| a.len()).sum::<usize>() <= CHUNK_LEN {
+    if pairs.iter().map(|(a, _)| a.len()).sum::<usize>() <= SORT_CHUNK_LEN {
         return pairs.iter_mut().for_each(|(a, b)| a.swap_with_slice(b));
     }
-    let chunks = pairs.into_iter().flat_map(|(a, b)| a.chunks_mut(CHUNK_LEN).zip(b.chunks_mut(CHUNK_LEN)));
+    let chunks = pairs.into_iter().flat_map(|(a, b)| a.chunks_mut(SORT_CHUNK_LEN).zip(b.chunks_mut(SORT_CHUNK_LEN)));
     chunks.collect::<Vec<_>>().into_par_iter().for_each(|(a, b)| a.swap_with_slice(b));
 }

@@ -7,6 +7,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::base::tuning::LOCK_PAUSES;
 use crate::base::{UpdateIf, impl_debug, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -172,7 +173,7 @@ unsafe impl Contended<usize, Turn> for RawMutex {
 /// Tries to take a lock for about as long as parking would take, unless others have already parked for it.
 pub(super) fn spin_for_lock(try_acquire: impl Fn() -> bool, has_waiters: impl Fn() -> bool) -> bool {
     let mut acquired = false;
-    spin_until([4, 8, 16, 32, 64], || {
+    spin_until(LOCK_PAUSES, || {
         acquired = try_acquire();
         acquired || has_waiters()
     });

@@ -15,27 +15,18 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Condvar, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, mem, panic, thread};
 
 use super::fork::PerProcess;
 use super::{Context, Mapping, StackBounds, check_shadow_stack, guard_stack, prepare, stay_loaded};
+use crate::base::tuning::{KEEP_ALIVE, PANIC_TOKENS, PATIENCE_WITH_THREADS, STACK_GUARD, TOKEN_LINGER};
 use crate::base::{Defer, IgnorePoison, fatal};
 
 const MAY_WORK: bool = cfg!(all(panic = "unwind", not(target_env = "msvc")));
 
-/// Half of them are kept thrown while they are in demand, so that most users need not wait for the helper.
-const TOKENS: usize = 16;
 /// A token's stack has room for the unwinder, and for a signal handler on top.
 const STACK: usize = 192 << 10;
-const GUARD: usize = 64 << 10;
-/// While any token is thrown, `thread::panicking` is slower in the whole process. So the helper finishes them all once
-/// they have gone unused for this long.
-const LINGER: Duration = Duration::from_millis(2);
-/// The helper ends once it has had no user for this long.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
-/// How long the helper is waited for as it starts. It cannot start while its creator holds the lock of the loader.
-const START_LIMIT: Duration = Duration::from_secs(2);
 
 static BANK: PerProcess<Bank> = PerProcess::new(Bank::default);
 
@@ -140,7 +131,8 @@ impl Bank {
         let mut stock = self.stock();
         self.start_helper(&mut stock).ok()?;
         while let Helper::StartingSince(start) = stock.helper {
-            let patience = START_LIMIT.checked_sub(start.elapsed())?;
+            // The helper cannot start while its creator holds the lock of the loader.
+            let patience = PATIENCE_WITH_THREADS.checked_sub(start.elapsed())?;
             stock = self.is_restocked.wait_timeout(stock, patience).ignore_poison().0;
         }
         if stock.helper == Helper::FailedItsTest {
@@ -163,7 +155,7 @@ impl Bank {
             fatal(format_args!("a process that was forked while a panic was unwinding cannot go on: {error}"));
         }
         for _ in 0..count {
-            stock = self.demand(stock, |thrown| thrown < TOKENS);
+            stock = self.demand(stock, |thrown| thrown < PANIC_TOKENS);
             stock.throw_one();
         }
         stock.remove_user();
@@ -204,14 +196,14 @@ impl Bank {
             return self.is_restocked.notify_all();
         }
         loop {
-            let wanted = if mem::take(&mut stock.is_in_demand) { TOKENS / 2 } else { 0 };
+            let wanted = if mem::take(&mut stock.is_in_demand) { PANIC_TOKENS / 2 } else { 0 };
             while stock.thrown != wanted {
                 if stock.thrown < wanted { stock.throw_one() } else { stock.finish_one() }
             }
             self.is_restocked.notify_all();
             stock.helper = if wanted == 0 { Helper::Asleep } else { Helper::Awake };
             if wanted > 0 {
-                stock = self.is_needed.wait_timeout(stock, LINGER).ignore_poison().0;
+                stock = self.is_needed.wait_timeout(stock, TOKEN_LINGER).ignore_poison().0;
             } else if stock.users > 0 {
                 stock = self.is_needed.wait(stock).ignore_poison();
             } else {
@@ -233,14 +225,15 @@ impl Stock {
 
     /// Their memory is never freed.
     fn make_tokens(&mut self) -> io::Result<()> {
-        let mapping = Mapping::new(TOKENS * (GUARD + STACK))?;
+        let mapping = Mapping::new(PANIC_TOKENS * (STACK_GUARD + STACK))?;
         let make = |index| {
-            let guard = mapping.start() + index * (GUARD + STACK);
-            let stack = StackBounds { guard, limit: guard + GUARD, top: guard + GUARD + STACK, size: STACK };
+            let guard = mapping.start() + index * (STACK_GUARD + STACK);
+            let stack =
+                StackBounds { guard, limit: guard + STACK_GUARD, top: guard + STACK_GUARD + STACK, size: STACK };
             // SAFETY: the stack is a new part of the mapping.
             unsafe { guard_stack(&stack) }.map(|()| Token { stack, own: Context::default(), user: Context::default() })
         };
-        self.tokens = (0..TOKENS).map(make).collect::<io::Result<_>>()?;
+        self.tokens = (0..PANIC_TOKENS).map(make).collect::<io::Result<_>>()?;
         mem::forget(mapping);
         Ok(())
     }
@@ -255,8 +248,8 @@ impl Stock {
             // SAFETY: this runs on the token's stack, so the thrower is suspended in `user`.
             unsafe { token.own.switch(&token.user, 0) };
         }
-        assert!(self.thrown < TOKENS, "a finished token is in stock");
-        let token = &self.tokens[(self.oldest + self.thrown) % TOKENS];
+        assert!(self.thrown < PANIC_TOKENS, "a finished token is in stock");
+        let token = &self.tokens[(self.oldest + self.thrown) % PANIC_TOKENS];
         let life = move || {
             drop(panic::catch_unwind(panic::AssertUnwindSafe(|| {
                 let _between_throw_and_catch = Defer(|| pause(token));
@@ -275,7 +268,7 @@ impl Stock {
         let token = &self.tokens[self.oldest];
         // SAFETY: the token is suspended between its throw and its catch, where any thread may resume it.
         unsafe { token.user.switch(&token.own, 0) };
-        self.oldest = (self.oldest + 1) % TOKENS;
+        self.oldest = (self.oldest + 1) % PANIC_TOKENS;
     }
 
     /// Whether throws add up, and a catch takes one off the thread that makes it. The caller is not panicking.
@@ -332,14 +325,14 @@ mod tests {
                 let (count, meanwhile) = (hidden.count(), thread::panicking());
                 drop(hidden);
                 seen.push((count, meanwhile, thread::panicking()));
-                if depth < 2 * TOKENS {
+                if depth < 2 * PANIC_TOKENS {
                     nest(depth + 1, seen);
                 }
             });
         }
         let mut seen = Vec::new();
         nest(1, &mut seen);
-        assert_eq!(seen, Vec::from_iter((1..=2 * TOKENS).map(|count| (Some(count), false, true))));
+        assert_eq!(seen, Vec::from_iter((1..=2 * PANIC_TOKENS).map(|count| (Some(count), false, true))));
         assert!(!thread::panicking());
     }
 }

@@ -14,6 +14,7 @@ use windows_sys::Win32::System::Memory::{
     MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_GUARD, PAGE_READWRITE, VirtualAlloc, VirtualFree,
 };
 
+use crate::base::tuning::FIRST_COMMIT;
 use crate::sys::StackBounds;
 
 /// The bytes at the top of a stack that are not for frames.
@@ -21,8 +22,6 @@ pub(crate) const STACK_HEADER: usize = 16;
 pub(crate) const DISCARD_KEEPS_GUARDS: bool = false;
 /// How much stack is left for the handler when the system raises an overflow. It comes out of the guard.
 pub(crate) const OVERFLOW_ROOM: usize = 24 * 1024;
-/// How much of a new stack can be used before it first grows.
-const FIRST_COMMIT: usize = 8 * 1024;
 
 pub(crate) fn page_size() -> usize {
     4096

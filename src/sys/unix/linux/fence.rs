@@ -7,19 +7,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, fence};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, process, thread};
 
 use super::affinity;
+use crate::base::tuning::{MOST_SLOW_FENCES, REGISTER_FENCE_AFTER, SLOW_FENCE};
 use crate::sys::sanitizer::IS_BLIND_TO_FENCES;
 use crate::sys::stay_loaded;
-
-/// A guess. It is a few times what registering can add to the life of a process.
-const REGISTER_AFTER: Duration = Duration::from_millis(50);
-/// A fence takes microseconds on Linux, and milliseconds on gVisor.
-const SLOW: Duration = Duration::from_millis(1);
-/// A guess. One slow fence may only have been preempted, but so many in a row show that the system is slow.
-const MOST_SLOW_FENCES: u32 = 8;
 
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 /// How many of the latest fences were slow. A refusal counts as the most.
@@ -50,7 +44,7 @@ pub(crate) fn prepare() {
     stay_loaded();
     // If this thread is refused, the process does without the fence.
     let _ = thread::Builder::new().name("marline-fence".into()).stack_size(128 * 1024).spawn(|| {
-        thread::sleep(REGISTER_AFTER);
+        thread::sleep(REGISTER_FENCE_AFTER);
         register();
     });
 }
@@ -70,7 +64,7 @@ pub(crate) fn all_threads() -> bool {
     let is_expedited = IS_REGISTERED.load(Relaxed) && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
     if !is_expedited {
         SLOW_FENCES.store(MOST_SLOW_FENCES, Relaxed);
-    } else if start.elapsed() >= SLOW {
+    } else if start.elapsed() >= SLOW_FENCE {
         SLOW_FENCES.fetch_add(1, Relaxed);
     } else if SLOW_FENCES.load(Relaxed) != 0 {
         // Workers read this often, so a needless store would cost each a cache miss.
