@@ -58,7 +58,8 @@ impl<const FAIR: bool, const STARVES: bool> Resource for Mutex<FAIR, STARVES> {
 
     fn free(&self) {
         self.1.set(0);
-        self.0.release(FAIR);
+        // SAFETY: the lock has been taken, and not yet released.
+        unsafe { self.0.assume_held() }.release(FAIR);
     }
 
     fn assert_free(&self) {
@@ -86,20 +87,27 @@ impl<const OTHER: usize, const STARVES: bool> Resource for RwLock<OTHER, STARVES
 
     fn free(&self) {
         self.1.set(0);
-        self.0.release_exclusive();
+        // SAFETY: the lock has been taken, and not yet released.
+        unsafe { self.0.release(WRITER) };
     }
 
     fn assert_free(&self) {
         // A flag that had been left set would keep a new reader out.
         assert!(self.0.try_acquire(READER, false));
-        self.0.release_shared();
+        // SAFETY: the lock has been taken, and not yet released.
+        unsafe { self.0.release(READER) };
         assert!(self.0.try_acquire(WRITER, false));
     }
 
     fn use_as_other(&self) {
         assert!(self.0.acquire(OTHER, || Deadline::Never));
         assert_eq!(self.1.get(), 0);
-        if OTHER == WRITER { self.free() } else { self.0.release_shared() }
+        if OTHER == WRITER {
+            self.free();
+        } else {
+            // SAFETY: the lock has been taken, and not yet released.
+            unsafe { self.0.release(READER) };
+        }
     }
 }
 

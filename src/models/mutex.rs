@@ -20,7 +20,8 @@ impl Counter {
         let locked = self.mutex.acquire(|| deadline);
         if locked {
             self.count.set(self.count.get() + 1);
-            self.mutex.release(fair);
+            // SAFETY: the lock has been taken, and not yet released.
+            unsafe { self.mutex.assume_held() }.release(fair);
         }
         locked
     }
@@ -31,11 +32,13 @@ impl Counter {
 
     fn wait_until_nonzero(&self, wait: &Wait) -> Result<(), Miss> {
         self.mutex.acquire(|| Deadline::Never);
+        // SAFETY: the lock has just been taken.
+        let hold = unsafe { self.mutex.assume_held() };
         let mut result = Ok(());
         while self.count.get() == 0 && result.is_ok() {
-            result = self.changed.wait_on(&self.mutex, wait);
+            result = self.changed.wait_on(&hold, wait);
         }
-        self.mutex.release(false);
+        hold.release(false);
         result
     }
 

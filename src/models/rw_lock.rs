@@ -20,7 +20,8 @@ impl Counter {
         let locked = self.lock.acquire(WRITER, || deadline);
         if locked {
             self.count.set(self.count.get() + 1);
-            self.lock.release_exclusive();
+            // SAFETY: the lock has been taken, and not yet released.
+            unsafe { self.lock.release(WRITER) };
         }
         locked
     }
@@ -34,7 +35,8 @@ impl Counter {
         assert!(self.lock.acquire(READER, || Deadline::Never));
         f();
         let count = self.count.get();
-        self.lock.release_shared();
+        // SAFETY: the lock has been taken, and not yet released.
+        unsafe { self.lock.release(READER) };
         count
     }
 
@@ -45,7 +47,8 @@ impl Counter {
     /// A flag that had been left set would keep a new reader out.
     fn assert_free_at(&self, count: u32) {
         assert!(self.lock.try_acquire(READER, false));
-        self.lock.release_shared();
+        // SAFETY: the lock has been taken, and not yet released.
+        unsafe { self.lock.release(READER) };
         assert!(self.lock.try_acquire(WRITER, false));
         assert_eq!(self.count.get(), count);
     }
@@ -80,7 +83,8 @@ fn a_writer_admits_both_readers_together() {
         assert!(counter.lock.try_acquire(WRITER, false));
         let write = || {
             counter.count.set(1);
-            counter.lock.release_exclusive();
+            // SAFETY: the lock has been taken, and not yet released.
+            unsafe { counter.lock.release(WRITER) };
         };
         let slow = || assert_eq!(counter.read_during(|| has_read.wait()), 1);
         let quick = || {
@@ -102,7 +106,8 @@ fn a_writer_admits_three_readers_together() {
         let write = || {
             have_queued.wait();
             counter.count.set(1);
-            counter.lock.release_exclusive();
+            // SAFETY: the lock has been taken, and not yet released.
+            unsafe { counter.lock.release(WRITER) };
         };
         let read = || assert_eq!(counter.read(), 1);
         race(|| as_fiber_among(&Arc::new(Mailbox::new()), &[&read, &read, &|| have_queued.signal()], read), &[&write]);

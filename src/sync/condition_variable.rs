@@ -3,12 +3,13 @@
 
 use std::time::Duration;
 
-use super::{MutexGuard, RawMutex};
+use super::MutexGuard;
+use super::mutex::Hold;
 use crate::base::impl_debug;
 use crate::shim::atomic::AtomicBool;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::const_fn;
-use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Miss, QueueGuard, Reason, Wait, WaitQueue};
 
 /// Waits for a change to the value in a [`Mutex`](super::Mutex).
 ///
@@ -70,13 +71,13 @@ impl ConditionVariable {
         self.may_have_waiters.store(waiters.has_waiters(0), Relaxed);
     }
 
-    /// The caller holds `mutex`, and does again when this returns.
+    /// Releases the mutex for the wait, and holds it again when this returns.
     #[track_caller]
-    pub(crate) fn wait_on(&self, mutex: &RawMutex, wait: &Wait) -> Result<(), Miss> {
+    pub(crate) fn wait_on(&self, mutex: &Hold<'_>, wait: &Wait) -> Result<(), Miss> {
         let waiters = self.waiters.lock();
         self.may_have_waiters.store(true, Relaxed);
         let result = waiters.wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
-        mutex.acquire(|| Deadline::Never);
+        mutex.retake();
         result
     }
 }
@@ -134,8 +135,8 @@ impl ConditionVariable {
     #[track_caller]
     fn wait_for<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>, wait: &Wait) -> bool {
         // SAFETY: the guard is borrowed for as long as the lock is released, and nothing unwinds in that time.
-        let mutex = unsafe { MutexGuard::mutex(guard).raw() };
-        self.wait_on(mutex, wait).map_err(Miss::unwind_if_cancelled).is_ok()
+        let mutex = unsafe { MutexGuard::mutex(guard).raw().assume_held() };
+        self.wait_on(&mutex, wait).map_err(Miss::unwind_if_cancelled).is_ok()
     }
 }
 

@@ -5,6 +5,10 @@
 //! kept losing (see [`Fairness`]) is handed the lock. Model: `models::mutex`.
 #![allow(unsafe_code)]
 
+#[cfg(not(marline_loom))]
+pub(super) mod reentrant;
+
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::base::tuning::LOCK_PAUSES;
@@ -124,8 +128,15 @@ impl RawMutex {
         }
     }
 
+    /// # Safety
+    /// The caller holds the lock, and relies on that only while the result holds it.
+    pub(crate) unsafe fn assume_held(&self) -> Hold<'_> {
+        Hold(self, Cell::new(true))
+    }
+
+    /// Private, since only a holder may call it. Other modules need a guard or a [`Hold`].
     #[inline]
-    pub(crate) fn release(&self, fair: bool) {
+    fn release(&self, fair: bool) {
         self.holder.clear();
         if self.state.compare_exchange(LOCKED, 0, Release, Relaxed).is_err() {
             self.release_to_waiters(fair);
@@ -180,8 +191,27 @@ pub(super) fn spin_for_lock(try_acquire: impl Fn() -> bool, has_waiters: impl Fn
     acquired || try_acquire()
 }
 
+/// The right to release a mutex for a wait. The flag says whether the mutex is held, so it cannot be released twice.
+pub(crate) struct Hold<'a>(&'a RawMutex, Cell<bool>);
+
+impl Hold<'_> {
+    #[inline]
+    pub(crate) fn release(&self, fair: bool) {
+        if self.1.replace(false) {
+            self.0.release(fair);
+        }
+    }
+
+    /// Waits for the mutex, which has been released.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn retake(&self) {
+        self.1.set(self.0.acquire(|| Deadline::Never));
+    }
+}
+
 // SAFETY: releasing only notifies.
-unsafe impl Unlock for RawMutex {
+unsafe impl Unlock for Hold<'_> {
     fn unlock(&self) {
         self.release(false);
     }

@@ -160,15 +160,25 @@ impl RawRwLock {
         self.state.update_if(Acquire, Relaxed, take).is_ok()
     }
 
+    /// The models' way to unlock, since they have no guards.
+    ///
+    /// # Safety
+    /// The caller holds `share`.
+    #[cfg(marline_loom)]
+    pub(crate) unsafe fn release(&self, share: usize) {
+        if share == WRITER { self.release_exclusive() } else { self.release_shared() }
+    }
+
+    /// This and the next are private, since only a holder may call them. Other modules need a guard.
     #[inline]
-    pub(crate) fn release_shared(&self) {
+    fn release_shared(&self) {
         if self.state.fetch_sub(READER, Release) & !STARVING == READER | QUEUED {
             self.release_to_waiters(0);
         }
     }
 
     #[inline]
-    pub(crate) fn release_exclusive(&self) {
+    fn release_exclusive(&self) {
         self.writer.clear();
         if self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err() {
             self.release_to_waiters(WRITER);
