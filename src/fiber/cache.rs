@@ -55,8 +55,7 @@ impl<P: Deref<Target = StackPool>> StackCache<P> {
     pub(crate) fn shrink_to(&self, keep: usize) {
         let mut free = self.free.borrow_mut();
         if let Some(excess @ 1..) = free.len().checked_sub(keep) {
-            // SAFETY: the stacks came from this pool, and no thread is running on one.
-            unsafe { self.pool.put(free.drain(..excess)) };
+            self.pool.put(free.drain(..excess));
         }
     }
 }

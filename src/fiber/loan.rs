@@ -16,17 +16,24 @@ thread_local!(static SPARE: Cell<Option<Pooled>> = const { Cell::new(None) });
 
 /// A stack that goes back to the pool when it is dropped.
 struct Pooled {
-    stack: Stack,
+    /// `None` only once this is being dropped.
+    stack: Option<Stack>,
     generation: u32,
 }
 
 impl Pooled {
     fn take(size: StackSize) -> io::Result<Pooled> {
-        if let Some(spare) = SPARE.try_with(Cell::take).ok().flatten().filter(|spare| spare.stack.size() == size) {
+        if let Ok(Some(mut spare)) = SPARE.try_with(Cell::take)
+            && spare.stack().size() == size
+        {
             return Ok(spare);
         }
         raw::prepare_thread()?;
-        Ok(Pooled { stack: POOL.get().take(size)?, generation: fork::generation() })
+        Ok(Pooled { stack: Some(POOL.get().take(size)?), generation: fork::generation() })
+    }
+
+    fn stack(&mut self) -> &mut Stack {
+        self.stack.as_mut().expect("the stack stays until the drop")
     }
 }
 
@@ -34,8 +41,7 @@ impl Drop for Pooled {
     fn drop(&mut self) {
         // The child of a `fork` has a new pool, and leaks the parent's with its stacks.
         if self.generation == fork::generation() {
-            // SAFETY: the stack came from this pool. Whoever ran on it has kept this value until the stack was left.
-            unsafe { POOL.get().put([Stack(self.stack.0)]) };
+            POOL.get().put(self.stack.take());
         }
     }
 }
@@ -52,7 +58,7 @@ impl Loan {
     /// If the system has no stack to give, or this thread cannot run fibers.
     #[track_caller]
     pub(crate) fn take(size: StackSize) -> (Loan, crate::sys::StackBounds) {
-        match Pooled::take(size).map(|pooled| (pooled.stack.0, pooled)) {
+        match Pooled::take(size).map(|mut pooled| (*pooled.stack().bounds(), pooled)) {
             Ok((bounds, pooled)) => (Loan(Some(pooled)), bounds),
             Err(error) => panic!("cannot make a fiber with a stack of {} bytes: {error}", size.bytes()),
         }
@@ -70,7 +76,7 @@ impl Drop for Loan {
 /// As [`StackPool::call_on_stack`], for a thread that is no worker.
 pub(crate) fn call_on_stack(size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
     let mut pooled = Pooled::take(size)?;
-    raw::call_on(&mut pooled.stack, f);
+    raw::call_on(pooled.stack(), f);
     drop(Loan(Some(pooled)));
     Ok(())
 }

@@ -39,6 +39,6 @@ mod stack;
 pub(crate) use cache::StackCache;
 pub(crate) use loan::{Loan, call_on_stack};
 pub(crate) use owned::Owned;
-pub(crate) use pool::StackPool;
+pub(crate) use pool::{Stack, StackPool};
 pub use scope::{Fiber, Scope, scope};
-pub(crate) use stack::{Stack, StackSize};
+pub(crate) use stack::StackSize;

@@ -4,13 +4,33 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use super::{Stack, StackSize, raw};
+use super::{StackSize, raw};
 use crate::base::IgnorePoison;
 use crate::base::tuning::{FEWEST_STACKS, IDLE_PERIOD, LARGEST_SLAB, SLAB_GROWTH_DIVISOR, TRIM_BATCH};
-use crate::sys::{self, Mapping};
+use crate::sys::{self, Mapping, StackBounds};
+
+/// The sole right to use one stack. Only a pool makes one, and it should go back to that pool. Code that runs on the
+/// stack keeps this value, as [`raw::prepare`] requires, so whoever can give it away knows that the stack is unused.
+#[must_use]
+pub(crate) struct Stack {
+    bounds: StackBounds,
+    /// Keeps the memory mapped, whatever becomes of the pool.
+    _mapping: Arc<Mapping>,
+}
+
+impl Stack {
+    #[inline(always)]
+    pub(crate) fn bounds(&self) -> &StackBounds {
+        &self.bounds
+    }
+
+    pub(super) fn size(&self) -> StackSize {
+        StackSize::of(&self.bounds)
+    }
+}
 
 /// A stack with no memory behind it.
 struct Vacancy {
@@ -19,7 +39,7 @@ struct Vacancy {
 }
 
 struct Slab {
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
     capacity: usize,
     /// How many stacks, from the start, have ever been handed out.
     carved: usize,
@@ -45,7 +65,6 @@ struct State {
     period_end: Option<Instant>,
 }
 
-/// Owns the memory of its stacks, so it must outlive their use.
 pub(crate) struct StackPool {
     state: Mutex<State>,
     warm: AtomicUsize,
@@ -64,8 +83,7 @@ impl StackPool {
     pub(crate) fn call_on_stack(&self, size: StackSize, f: &mut dyn FnMut()) -> io::Result<()> {
         let mut stack = self.take(size)?;
         raw::call_on(&mut stack, f);
-        // SAFETY: the stack came from this pool, and has been left.
-        unsafe { self.put([stack]) };
+        self.put([stack]);
         Ok(())
     }
 
@@ -110,9 +128,8 @@ impl StackPool {
         Ok(())
     }
 
-    /// # Safety
-    /// The stacks came from this pool, nothing on them is needed, and no thread is running on one.
-    pub(crate) unsafe fn put(&self, stacks: impl IntoIterator<Item = Stack>) {
+    /// Takes back stacks that came from this pool. One from elsewhere would upset the counts, but no memory.
+    pub(crate) fn put(&self, stacks: impl IntoIterator<Item = Stack>) {
         let mut state = self.state();
         for stack in stacks {
             state.classes.entry(stack.size()).or_default().warm.push_back(stack);
@@ -195,7 +212,8 @@ impl Class {
         let slab = self.slabs.get_mut(&start).expect("a slab with room exists");
         let vacancy = slab.vacant.pop().unwrap_or_else(|| {
             slab.carved += 1;
-            Vacancy { stack: Stack::at(start + (slab.carved - 1) * size.stride(), size), guarded: false }
+            let bounds = size.bounds_at(start + (slab.carved - 1) * size.stride());
+            Vacancy { stack: Stack { bounds, _mapping: Arc::clone(&slab.mapping) }, guarded: false }
         });
         if slab.vacant.is_empty() && slab.carved == slab.capacity {
             self.slabs_with_room.remove(&start);
@@ -203,8 +221,8 @@ impl Class {
         Ok(vacancy)
     }
 
-    /// If this empties a slab, it returns the mapping, for the caller to drop outside the lock.
-    fn put_vacancy(&mut self, vacancy: Vacancy) -> Option<Mapping> {
+    /// If this empties a slab, it returns the slab, for the caller to drop outside the lock.
+    fn put_vacancy(&mut self, vacancy: Vacancy) -> Option<Slab> {
         let address = vacancy.stack.bounds().guard;
         let (&start, slab) = self.slabs.range_mut(..=address).next_back().expect("the stack is from this pool");
         slab.vacant.push(vacancy);
@@ -213,7 +231,7 @@ impl Class {
             return None;
         }
         self.slabs_with_room.remove(&start);
-        self.slabs.remove(&start).map(|slab| slab.mapping)
+        self.slabs.remove(&start)
     }
 
     fn add_slab(&mut self, size: StackSize) -> io::Result<usize> {
@@ -225,7 +243,7 @@ impl Class {
         let mapping = loop {
             match Mapping::new(capacity * size.stride()) {
                 Err(_) if capacity > 1 => capacity /= 2,
-                result => break result?,
+                result => break Arc::new(result?),
             }
         };
         let start = mapping.start();

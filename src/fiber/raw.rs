@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Write};
 
-use super::stack::Stack;
+use super::Stack;
 use crate::context::{self, Env};
 pub(crate) use crate::sys::prepare;
 use crate::sys::{self, Context};

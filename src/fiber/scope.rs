@@ -54,21 +54,6 @@ impl FiberState {
         FiberState { region, open_under: Cell::new(CLOSED), context, status: Cell::new(Status::Declared), body, stack }
     }
 
-    /// # Safety
-    /// This is the running fiber, and `to` is live and suspended.
-    unsafe fn switch(&self, to: &FiberState) {
-        // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-        let _absence = unsafe { switch_hooks::leave_inside(&self.region) };
-        let _hidden = unwind::hide_panics();
-        // SAFETY: the caller's contract; the current region encloses this call.
-        unsafe {
-            let current = context::current();
-            context::set_current(&to.region);
-            self.context.switch(&raw const to.context, CHECK_SCOPE);
-            context::set_current(current);
-        }
-    }
-
     /// Whether this fiber, which is the running one, has entered a region of some kind and is still inside it.
     fn is_inside(&self, is_of_kind: fn(&Region) -> bool) -> bool {
         let find = |region: &Region| match ptr::eq(region, &self.region) {
@@ -211,16 +196,16 @@ impl<'scope> Fiber<'scope> {
     #[track_caller]
     pub fn switch_to(self) {
         let Fiber { scope, fiber, .. } = self;
-        // SAFETY: the reference ends with this call.
-        let current = unsafe { context::current() };
-        if !current.is_child_of(fiber.open_under.get()) || std::thread::panicking() || spans::are_tracked() {
+        let (is_open, running) =
+            context::with_current(|current| (current.is_child_of(fiber.open_under.get()), FiberState::of(current)));
+        if !is_open || std::thread::panicking() || spans::are_tracked() {
             return self.switch_slowly();
         }
         // SAFETY: the current region is the running fiber's own, and whoever resumes that makes it current again. A
         // live fiber is the running one, or is suspended on this thread.
         let word = unsafe {
             context::set_current(&fiber.region);
-            (*FiberState::of(current)).context.switch(&raw const fiber.context, RESUME)
+            (*running).context.switch(&raw const fiber.context, RESUME)
         };
         if word != RESUME {
             scope.throw_if_due();
@@ -231,15 +216,7 @@ impl<'scope> Fiber<'scope> {
     #[track_caller]
     fn switch_slowly(self) {
         let Fiber { scope, fiber, .. } = self;
-        let running = scope.running().expect("`switch_to` was called outside the task that opened the fiber's scope");
-        if !scope.fibers.is_closing() && !ptr::eq(running, fiber) {
-            assert!(fiber.status.get() != Status::Declared, "cannot switch to a fiber that has no body");
-            assert!(fiber.status.get() != Status::Finished, "cannot switch to a fiber that has finished");
-            let leaves_isolate = context::is_isolated() && running.is_inside(Region::isolates);
-            assert!(!leaves_isolate, "`switch_to` cannot leave an `isolate`, where nothing else may run");
-            // SAFETY: a live fiber that is not the running one is suspended, on this thread.
-            unsafe { running.switch(fiber) };
-        }
+        scope.switch((!scope.fibers.is_closing()).then_some(fiber));
         scope.throw_if_due();
     }
 
@@ -266,6 +243,29 @@ impl ScopeState<'_> {
             false => Break(None),
         };
         context::with_current(|current| current.walk_up(find))?
+    }
+
+    /// Suspends the running fiber and resumes `to`, after checking that it may. With no `to`, or if that is the running
+    /// fiber, it only checks that the caller is in this scope.
+    #[track_caller]
+    fn switch(&self, to: Option<&FiberState>) {
+        let running = self.running().expect("`switch_to` was called outside the task that opened the fiber's scope");
+        let Some(to) = to.filter(|&to| !ptr::eq(running, to)) else { return };
+        assert!(to.status.get() != Status::Declared, "cannot switch to a fiber that has no body");
+        assert!(to.status.get() != Status::Finished, "cannot switch to a fiber that has finished");
+        let leaves_isolate = context::is_isolated() && running.is_inside(Region::isolates);
+        assert!(!leaves_isolate, "`switch_to` cannot leave an `isolate`, where nothing else may run");
+        // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
+        let _absence = unsafe { switch_hooks::leave_inside(&running.region) };
+        let _hidden = unwind::hide_panics();
+        // SAFETY: a live fiber that is not the running one is suspended, on this thread. The current region encloses
+        // this call.
+        unsafe {
+            let current = context::current();
+            context::set_current(&to.region);
+            running.context.switch(&raw const to.context, CHECK_SCOPE);
+            context::set_current(current);
+        }
     }
 
     /// The whole life of a fiber, on its own stack.
@@ -327,8 +327,7 @@ impl ScopeState<'_> {
             None => {}
         }
         fiber.region.cancel();
-        // SAFETY: the fiber is live, and suspended because the scope's own code is running.
-        unsafe { self.root.switch(fiber) };
+        self.switch(Some(fiber));
         true
     }
 }

@@ -1,4 +1,4 @@
-//! One guarded stack, and the sizes that it may have.
+//! The sizes that a guarded stack may have, and its layout.
 
 use std::io;
 use std::sync::atomic::AtomicUsize;
@@ -44,6 +44,15 @@ impl StackSize {
     pub(super) fn stride(self) -> usize {
         (STACK_GUARD + STACK_MARGIN + self.0).next_multiple_of(sys::page_size())
     }
+
+    /// The bounds of a stack in the [`stride`](Self::stride) bytes from `start`.
+    pub(super) fn bounds_at(self, start: usize) -> StackBounds {
+        StackBounds { guard: start, limit: start + STACK_GUARD, top: start + self.stride(), size: self.0 }
+    }
+
+    pub(super) fn of(stack: &StackBounds) -> StackSize {
+        StackSize(stack.size)
+    }
 }
 
 /// That of a thread from std, except where address space is short.
@@ -57,25 +66,5 @@ impl Default for StackSize {
             KNOWN.store(asked.unwrap_or(usual).clamp(Self::MIN, Self::MAX), Relaxed);
         }
         StackSize(KNOWN.load(Relaxed))
-    }
-}
-
-/// The sole right to use one stack of a pool. It must go back to that pool.
-#[must_use]
-pub(crate) struct Stack(pub(super) StackBounds);
-
-impl Stack {
-    /// The stack in the `size.stride()` bytes from `start`.
-    pub(super) fn at(start: usize, size: StackSize) -> Stack {
-        Stack(StackBounds { guard: start, limit: start + STACK_GUARD, top: start + size.stride(), size: size.0 })
-    }
-
-    #[inline(always)]
-    pub(crate) fn bounds(&self) -> &StackBounds {
-        &self.0
-    }
-
-    pub(super) fn size(&self) -> StackSize {
-        StackSize(self.0.size)
     }
 }
