@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::rc::Rc;
 
 use super::Effect;
 use super::coroutine::{Command, Coroutine, Exchange, State};
@@ -142,13 +143,12 @@ impl<'s, T> Computation<'s, T> {
         unsafe {
             let (coroutine, current) = (pointer.as_ref(), context::current());
             let word = if coroutine.can_resume_fast(current) {
-                coroutine.listen_for(effect, several);
-                coroutine.resume_fast(current)
+                coroutine.resume_fast(current, effect, several)
             } else {
                 Self::new(pointer).advance_slowly(effect, several)
             };
             if word == Context::EXITED {
-                Stop::Ended(finish(pointer).map(|result| *Box::from_raw(result.cast::<T>())))
+                Stop::Ended(finish(coroutine.unlist()).map(|result| *Box::from_raw(result.cast::<T>())))
             } else {
                 Stop::Performed(Request { computation: Self::new(pointer), exchange: word })
             }
@@ -166,15 +166,10 @@ impl<'s, T> Computation<'s, T> {
     }
 }
 
-/// Frees a coroutine, and gives the box of its result or its panic.
-///
-/// # Safety
-/// It has just finished, and the caller had its handle.
+/// Frees a coroutine that has finished, and gives the box of its result or its panic.
 #[cold]
 #[track_caller]
-unsafe fn finish(pointer: NonNull<Coroutine>) -> Result<*mut (), Payload> {
-    // SAFETY: the caller's contract.
-    let coroutine = unsafe { pointer.as_ref().unlist() };
+fn finish(coroutine: Rc<Coroutine>) -> Result<*mut (), Payload> {
     let panic = coroutine.panic.take();
     if panic.as_ref().is_some_and(|payload| coroutine.is_own_cancellation(payload)) {
         drop(panic);

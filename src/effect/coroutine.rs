@@ -61,7 +61,7 @@ pub(super) struct Coroutine {
     performer: Context,
     pub(super) state: Cell<State>,
     region: Region,
-    scope: *const Scope<'static, 'static>,
+    scope: &'static Scope<'static, 'static>,
     /// Its place in the scope's list.
     index: Cell<usize>,
     pub(super) stack_size: Cell<StackSize>,
@@ -76,7 +76,7 @@ pub(super) struct Coroutine {
 impl Coroutine {
     /// # Safety
     /// The scope outlives the coroutine, and ends it. It does not move once it has been used.
-    pub(super) unsafe fn new(scope: &Scope<'_, '_>, body: Body<'static>) -> Coroutine {
+    pub(super) unsafe fn new(scope: &'static Scope<'static, 'static>, body: Body<'static>) -> Coroutine {
         Coroutine {
             handler: HandlerLink::new(HandlerLink::NOTHING, ptr::null(), ptr::null()),
             stepper: Context::default(),
@@ -85,7 +85,7 @@ impl Coroutine {
             // SAFETY: the scope outlives the root. Nothing walks up from it unless it is being stepped or is anchored,
             // and it has no anchor once it has finished, so it needs no `end`.
             region: unsafe { Region::movable(scope.region, scope.region.env()) },
-            scope: ptr::from_ref(scope).cast(),
+            scope,
             index: Cell::new(scope.coroutines.len()),
             stack_size: Cell::new(StackSize::default()),
             stack: Cell::default(),
@@ -101,18 +101,14 @@ impl Coroutine {
         ptr::from_ref(self).cast()
     }
 
-    fn scope(&self) -> &Scope<'static, 'static> {
-        // SAFETY: the contract of `new`.
-        unsafe { &*self.scope }
-    }
-
     /// Takes the coroutine from its scope, and gives the owner that frees it.
     ///
     /// # Safety
     /// It has finished, and the caller had its handle. No pointer or reference to it outlasts the result.
+    #[cold]
     pub(super) unsafe fn unlist(&self) -> Rc<Coroutine> {
         let index = self.index.get();
-        self.scope().coroutines.swap_remove(index, |moved| moved.index.set(index))
+        self.scope.coroutines.swap_remove(index, |moved| moved.index.set(index))
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
@@ -135,12 +131,14 @@ impl Coroutine {
             && !spans::are_tracked()
     }
 
-    /// Runs the computation, and gives the address of an [`Exchange`], or [`Context::EXITED`].
+    /// Runs the computation, listening for `effect` and `several`. Gives the address of an [`Exchange`], or
+    /// [`Context::EXITED`].
     ///
     /// # Safety
     /// `current` is the current region, and [`Coroutine::can_resume_fast`] is true of it.
     #[inline(always)]
-    pub(super) unsafe fn resume_fast(&self, current: &Region) -> usize {
+    pub(super) unsafe fn resume_fast(&self, current: &Region, effect: TypeId, several: Option<&[TypeId]>) -> usize {
+        self.listen_for(effect, several);
         // SAFETY: the caller's contract.
         unsafe {
             self.region.move_unanchored(current);
@@ -148,7 +146,7 @@ impl Coroutine {
         }
     }
 
-    /// As [`Coroutine::resume_fast`], in every other case. It listens for `effect` and `several`.
+    /// As [`Coroutine::resume_fast`], in every other case.
     #[cold]
     #[track_caller]
     pub(super) fn resume_slowly(&self, effect: TypeId, several: Option<&[TypeId]>) -> usize {
@@ -211,7 +209,7 @@ impl Coroutine {
     /// The computation has just been suspended, and the current region is still the performer's.
     #[cold]
     unsafe fn park(&self, stepper: &Region) {
-        let scope = self.scope();
+        let scope = self.scope;
         // SAFETY: the caller's contract; the scope outlives the coroutine, and is in its strand.
         unsafe {
             self.region.drop_unneeded_anchors(context::current());
@@ -279,7 +277,7 @@ impl Coroutine {
 
     /// The whole life of a computation, on its own stack.
     fn run(&self, stack: &StackBounds) -> *const Context {
-        let outside = self.scope().region.env();
+        let outside = self.scope.region.env();
         let (vars, hooks) = (VarScope::OfStepper(&self.region), Hooks::OfStepper(&self.region));
         let env = Env { stack: Some(stack), hooks: Some(&hooks), panics_outside: 0, vars: Some(&vars), ..*outside };
         let body = self.body.take().expect("a computation starts once");
@@ -328,7 +326,7 @@ impl Coroutine {
     }
 
     #[inline(always)]
-    pub(super) fn listen_for(&self, effect: TypeId, several: Option<&[TypeId]>) {
+    fn listen_for(&self, effect: TypeId, several: Option<&[TypeId]>) {
         // A `TypeId` is written as 16 bytes, and `perform` soon reads it as two words, which stalls some processors.
         if self.handler.effect.get() != effect {
             self.handler.effect.set(effect);

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use super::computation::Stop;
 use super::coroutine::Coroutine;
-use super::operation::refuse;
+use super::operation::{refuse, search};
 use super::{Computation, Scope};
 use crate::base::impl_debug;
 use crate::context::{self, HandlerLink, unwind};
@@ -95,7 +95,7 @@ impl<T> Emitter<T> {
         unsafe {
             let current = context::current();
             if current.handlers() != self.handler || (*self.handler).seal.get().is_some() {
-                check_reach(current.handlers(), self.handler);
+                check_reach(self.handler);
             }
             let coroutine = &*self.handler.cast::<Coroutine>();
             if coroutine.suspend::<T, ()>(current, item).is_none() {
@@ -106,23 +106,18 @@ impl<T> Emitter<T> {
     }
 }
 
-/// Unwinds unless `wanted` is in the list, and no seal comes before it or with it.
-///
-/// # Safety
-/// The list is the current region's.
+/// Unwinds unless `wanted` is among the current handlers, and no seal comes before it or with it.
 #[track_caller]
-unsafe fn check_reach(mut next: *const HandlerLink, wanted: *const HandlerLink) {
-    // SAFETY: the caller's contract.
-    while let Some(handler) = unsafe { next.as_ref() } {
-        if let Some(seal) = handler.seal.get() {
-            refuse(seal, "emit");
-        }
-        if next == wanted {
-            return;
-        }
-        next = handler.outer.get();
+fn check_reach(wanted: *const HandlerLink) {
+    let (found, seal) = search(|handler, _| std::ptr::eq(handler, wanted));
+    if let Some(seal) = seal {
+        refuse(seal, "emit");
     }
-    panic!("`emit` cannot reach its generator from another task, a fiber, `isolate` or the clause of an outer handler");
+    if found.is_null() {
+        panic!(
+            "`emit` cannot reach its generator from another task, a fiber, `isolate` or the clause of an outer handler"
+        );
+    }
 }
 
 impl_debug!([T] Generator<'_, T>, |generator| { rest: generator.rest });

@@ -5,7 +5,7 @@ use std::cell::UnsafeCell;
 use std::{mem, ptr};
 
 use super::coroutine::{Command, Coroutine};
-use crate::context::{self, HandlerLink, Seal, cancel};
+use crate::context::{self, HandlerLink, Region, Seal, cancel};
 
 /// One operation. A value of the type is its argument.
 ///
@@ -49,7 +49,7 @@ fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Coroutine> {
         let mut handler = current.handlers();
         if handler.is_null() || (*handler).effect.get() != TypeId::of::<E>() {
             let seal;
-            (handler, seal) = search(handler, TypeId::of::<E>());
+            (handler, seal) = search_for(TypeId::of::<E>());
             if handler.is_null() || seal.is_some() {
                 return Ok(answer_past(seal, handler, op));
             }
@@ -64,20 +64,26 @@ fn attempt<'a, E: Effect>(op: E) -> Result<E::Reply, &'a Coroutine> {
 }
 
 /// The nearest handler for `effect` or null, and the first seal on the way.
-///
-/// # Safety
-/// The list is the current region's.
-unsafe fn search<'a>(mut next: *const HandlerLink, effect: TypeId) -> (*const HandlerLink, Option<&'a HandlerLink>) {
-    let mut seal = None;
-    // SAFETY: the caller's contract; a step keeps its list of effects until it returns.
+fn search_for(effect: TypeId) -> (*const HandlerLink, Option<Seal>) {
+    search(|handler, several| {
+        if handler.effect.get() != effect && several.contains(&effect) {
+            handler.effect.set(effect);
+        }
+        handler.effect.get() == effect
+    })
+}
+
+/// The nearest handler that `is_wanted` or null, and the first seal before it or with it. The test is also shown the
+/// effects of a handler for several.
+#[inline(always)]
+pub(super) fn search(is_wanted: impl Fn(&HandlerLink, &[TypeId]) -> bool) -> (*const HandlerLink, Option<Seal>) {
+    let (mut next, mut seal) = (context::with_current(Region::handlers), None);
+    // SAFETY: the current region's handlers enclose this call, and a step keeps its list of effects until it returns.
     unsafe {
-        while let Some(handler) = next.as_ref().filter(|handler| handler.effect.get() != effect) {
-            if handler.several.get().is_some_and(|several| several.as_ref().contains(&effect)) {
-                handler.effect.set(effect);
+        while let Some(handler) = next.as_ref() {
+            seal = seal.or(handler.seal.get());
+            if is_wanted(handler, handler.several.get().map_or(&[], |several| several.as_ref())) {
                 break;
-            }
-            if handler.seal.get().is_some() {
-                seal = seal.or(Some(handler));
             }
             next = handler.outer.get();
         }
@@ -91,10 +97,10 @@ unsafe fn search<'a>(mut next: *const HandlerLink, effect: TypeId) -> (*const Ha
 /// The first two arguments are from a search for `E`.
 #[cold]
 #[track_caller]
-unsafe fn answer_past<E: Effect>(seal: Option<&HandlerLink>, handler: *const HandlerLink, op: E) -> E::Reply {
+unsafe fn answer_past<E: Effect>(seal: Option<Seal>, handler: *const HandlerLink, op: E) -> E::Reply {
     // SAFETY: the handlers enclose this call, and the link outlives the clause.
     unsafe {
-        match (seal.and_then(|link| link.seal.get()), handler.as_ref()) {
+        match (seal, handler.as_ref()) {
             (Some(seal), Some(found)) if !found.clause.is_null() => {
                 let link = HandlerLink::sealing(seal, found.outer.get());
                 context::current().with_handlers(&link, || call(handler, op))

@@ -61,8 +61,9 @@ impl<'s> Scope<'s, '_> {
         });
         // SAFETY: the scope keeps the coroutine in place, and ends it before `'s` does. The body leaves a `T`.
         unsafe {
+            let scope = &*std::ptr::from_ref(self).cast::<Scope<'static, 'static>>();
             let body = std::mem::transmute::<Body<'s>, Body<'static>>(body);
-            Computation::new(self.coroutines.push(Coroutine::new(self, body)))
+            Computation::new(self.coroutines.push(Coroutine::new(scope, body)))
         }
     }
 
