@@ -48,9 +48,8 @@ impl<T> Drop for Stretch<T> {
 
 /// The items of a `Vec`. It drops those that no run has taken.
 pub struct Owned<T> {
-    /// Has no length, and `len` items in its spare capacity.
+    /// Once a loop has begun, only its length and its pointer may be used, since runs move the items out.
     buffer: Vec<T>,
-    len: usize,
     /// A bit for each item that a run has taken. It is empty if the items need no drop.
     taken: Box<[AtomicU64]>,
 }
@@ -61,19 +60,17 @@ unsafe impl<T: Send> Sync for Owned<T> {}
 impl<T> Owned<T> {
     /// A `Vec` keeps its buffer.
     pub(super) fn new(items: impl IntoIterator<Item = T>) -> Owned<T> {
-        let mut buffer = Vec::from_iter(items);
+        let buffer = Vec::from_iter(items);
         let len = buffer.len();
         let taken = (0..if needs_drop::<T>() { len.div_ceil(64) } else { 0 }).map(|_| AtomicU64::new(0)).collect();
-        // SAFETY: the items now belong to the result.
-        unsafe { buffer.set_len(0) };
-        Owned { buffer, len, taken }
+        Owned { buffer, taken }
     }
 }
 
 impl<T: Clone + Sync> Clone for Owned<T> {
     fn clone(&self) -> Self {
-        // SAFETY: a loop takes the iterator by value, so none has begun and every item is there.
-        Owned::new(unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), self.len) }.to_vec())
+        // A loop takes the iterator by value, so none has begun.
+        Owned::new(self.buffer.clone())
     }
 }
 
@@ -87,17 +84,20 @@ fn mark_taken(words: &[AtomicU64], mut items: Range<usize>) {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
+        let len = self.buffer.len();
+        // SAFETY: an empty `Vec` is valid. The items that are left are dropped below.
+        unsafe { self.buffer.set_len(0) };
         let words = self.taken.iter().map(|word| word.load(Relaxed)).enumerate().filter(|&(_, word)| word != u64::MAX);
         let left =
             words.flat_map(|(at, word)| (0..64).filter(move |bit| word >> bit & 1 == 0).map(move |bit| at * 64 + bit));
         let item_at = |index| Stretch { buffer: self.buffer.as_ptr(), indices: index..index + 1 }.next();
-        cancel::drop_each(left.filter(|&index| index < self.len).filter_map(item_at));
+        cancel::drop_each(left.filter(|&index| index < len).filter_map(item_at));
     }
 }
 
 sources! {
     impl[T: Send] Owned<T> => T {
-        |it| it.len,
+        |it| it.buffer.len(),
         |start, end| {
             if needs_drop::<T>() {
                 mark_taken(&it.taken, start..end);

@@ -2,6 +2,7 @@
 //!
 //! The other threads have vanished in the midst of whatever they were doing, perhaps with a lock held.
 
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
@@ -57,10 +58,9 @@ impl<T: Send + Sync> PerProcess<T> {
     #[cold]
     fn replace(&'static self, stale: *mut (u32, T)) -> &'static T {
         watch();
-        let new = Box::into_raw(Box::new((generation(), (self.make)())));
-        if self.current.compare_exchange(stale, new, AcqRel, Relaxed).is_err() {
-            // SAFETY: the box has not been published.
-            drop(unsafe { Box::from_raw(new) });
+        let mut new = ManuallyDrop::new(Box::new((generation(), (self.make)())));
+        if self.current.compare_exchange(stale, &raw mut **new, AcqRel, Relaxed).is_err() {
+            drop(ManuallyDrop::into_inner(new));
         }
         self.get()
     }

@@ -24,13 +24,9 @@ pub(crate) fn lower_thread_priority() -> io::Result<()> {
     super::check(unsafe { libc::rtprio_thread(libc::RTP_SET, 0, &mut priority) })
 }
 
-/// Makes `stack` ready for its first use.
-///
-/// # Safety
-/// The stack is part of a [`Mapping`](super::Mapping), and not in use.
-pub(crate) unsafe fn guard_stack(stack: &StackBounds) -> io::Result<()> {
-    // SAFETY: the caller's contract.
-    super::check(unsafe { libc::mprotect(stack.guard as *mut _, stack.limit - stack.guard, libc::PROT_NONE) })
+/// Only Linux can make a guard with `madvise`.
+pub(super) fn guard_advice() -> Option<libc::c_int> {
+    None
 }
 
 /// Only Linux has a call for this, so no stack is done.

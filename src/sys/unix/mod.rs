@@ -9,10 +9,10 @@ mod overflow;
 pub(crate) use std::thread as park;
 use std::{io, ptr};
 
-pub(crate) use kernel::{
-    DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, guard_in_bulk, guard_stack, lower_thread_priority,
-};
+pub(crate) use kernel::{DISCARD_KEEPS_GUARDS, affinity, discard_pages, fence, guard_in_bulk, lower_thread_priority};
 pub(crate) use overflow::watch_for_overflow;
+
+use super::StackBounds;
 
 /// The bytes at the top of a stack that are not for frames.
 pub(crate) const STACK_HEADER: usize = 0;
@@ -54,6 +54,25 @@ impl Drop for Mapping {
         // SAFETY: the range is this mapping's own.
         unsafe { libc::munmap(self.start as *mut _, self.len) };
     }
+}
+
+/// Makes `stack` ready for its first use.
+///
+/// # Safety
+/// The stack is part of a [`Mapping`], and not in use.
+pub(crate) unsafe fn guard_stack(stack: &StackBounds) -> io::Result<()> {
+    let (start, len) = (stack.guard as *mut libc::c_void, stack.limit - stack.guard);
+    // SAFETY: the caller's contract.
+    let result = unsafe {
+        // Markers are refused in locked memory, so even a kernel that has them may need `mprotect`.
+        let is_marked = kernel::guard_advice().is_some_and(|advice| libc::madvise(start, len, advice) == 0);
+        if is_marked { Ok(()) } else { check(libc::mprotect(start, len, libc::PROT_NONE)) }
+    };
+    if !cfg!(any(target_os = "linux", target_os = "android")) {
+        return result;
+    }
+    let hint = "each guard takes two of the vm.max_map_count mappings";
+    result.map_err(|error| io::Error::new(error.kind(), format!("{error}: {hint}")))
 }
 
 /// How many threads can run at once, given the calling thread's cores and the quota of the process.

@@ -48,20 +48,9 @@ pub(crate) unsafe fn guard_in_bulk<'a>(stacks: impl Iterator<Item = &'a StackBou
     bytes / guards[0].iov_len
 }
 
-/// Makes `stack` ready for its first use.
-///
-/// # Safety
-/// The stack is part of a [`Mapping`], and not in use.
-pub(crate) unsafe fn guard_stack(stack: &StackBounds) -> io::Result<()> {
-    let (start, len) = (stack.guard as *mut libc::c_void, stack.limit - stack.guard);
-    // SAFETY: the caller's contract.
-    let result = unsafe {
-        // Markers are refused in locked memory, so even a kernel that has them may need `mprotect`.
-        let is_marked = *MARKERS_WORK && libc::madvise(start, len, MADV_GUARD_INSTALL) == 0;
-        if is_marked { Ok(()) } else { check(libc::mprotect(start, len, libc::PROT_NONE)) }
-    };
-    let hint = "each guard takes two of the vm.max_map_count mappings";
-    result.map_err(|error| io::Error::new(error.kind(), format!("{error}: {hint}")))
+/// The advice that makes pages a guard, if this kernel has it.
+pub(super) fn guard_advice() -> Option<libc::c_int> {
+    MARKERS_WORK.then_some(MADV_GUARD_INSTALL)
 }
 
 /// An emulator may accept the advice and do nothing, so have the kernel try to read a marked page.
