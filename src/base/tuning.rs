@@ -105,7 +105,7 @@ pub(crate) const RUN_GROWTH: usize = 16;
 pub(crate) const ROUND_BLOCK_LEN: usize = 64;
 /// A cut between ranges of blocks is rounded to at most one part in this many of their length. A guess.
 pub(crate) const CUT_PRECISION: usize = 4;
-/// An output of more bytes than this is bulky: it is merged as soon as it can be, and not kept until the end. A guess.
+/// An output of more bytes than this is bulky: it is merged as it comes, and never kept item by item. A guess.
 pub(crate) const LARGEST_SMALL_OUTPUT: usize = 64;
 /// How many of a loop's latest bulky outputs are searched for one to merge with. A guess.
 pub(crate) const PIECES_SEARCHED: usize = 256;

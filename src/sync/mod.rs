@@ -10,7 +10,6 @@
 mod barrier;
 mod condition_variable;
 mod event;
-mod monitor;
 mod mutex;
 mod once;
 mod pool;
@@ -22,8 +21,7 @@ mod wait_group;
 pub use barrier::{Barrier, BarrierWaitResult};
 pub use condition_variable::{ConditionVariable, Condvar};
 pub use event::Event;
-pub use monitor::{Monitor, QueueInfo};
-pub use mutex::reentrant::MonitorGuard;
+pub use mutex::monitor::{Monitor, MonitorGuard, QueueInfo};
 pub use mutex::{MappedMutexGuard, Mutex, MutexGuard, RawMutex};
 pub use once::{Once, OnceLock};
 pub use pool::{Loan, Pool};

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 #[cfg(not(marline_loom))]
-pub(super) mod reentrant;
+pub(super) mod monitor;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

@@ -1,15 +1,21 @@
 //! A reentrant lock joined to a queue of messages.
-
-#![allow(unsafe_code)]
+//!
+//! This is inside `mutex` because it has no guard of the mutex to release it by. Its record of the owner is the proof.
 
 use std::collections::VecDeque;
+use std::marker::PhantomData;
 use std::mem;
 use std::time::Duration;
 
-use super::mutex::reentrant::{MonitorGuard, Reentrant};
+use super::{Hold, RawMutex};
 use crate::base::impl_debug;
-use crate::context::cancel;
-use crate::wait::{Choice, Contended, Miss, QueueGuard, Reason, Wait, WaitQueue};
+use crate::context::{cancel, strand};
+use crate::shim::atomic::Ordering::Relaxed;
+use crate::shim::atomic::{AtomicU64, AtomicUsize};
+use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
+
+/// No strand has this serial number.
+const NOBODY: u64 = 0;
 
 /// A lock that its owner may take again, joined to an unbounded queue of messages.
 ///
@@ -37,6 +43,23 @@ pub struct Monitor<M> {
     queue: WaitQueue<VecDeque<M>, Option<M>>,
 }
 
+/// `owner` and `depth` are written only by the holder of `mutex`.
+struct Reentrant {
+    mutex: RawMutex,
+    owner: AtomicU64,
+    depth: AtomicUsize,
+}
+
+/// One level of a [`Monitor`]'s lock, released when this is dropped.
+///
+/// It belongs to the task that took it. If it outlasts that task, the lock stays taken until it is dropped.
+#[must_use = "dropping the guard releases the lock"]
+pub struct MonitorGuard<'a> {
+    lock: &'a Reentrant,
+    owner: u64,
+    _not_send: PhantomData<*const ()>,
+}
+
 /// The state of a [`Monitor`]'s queue at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -47,10 +70,46 @@ pub struct QueueInfo {
     pub queued: usize,
 }
 
+impl Reentrant {
+    /// Adds a level for `owner`, which has taken the mutex.
+    #[inline]
+    fn deepen(&self, owner: u64) -> MonitorGuard<'_> {
+        let depth = self.depth.load(Relaxed).checked_add(1);
+        self.assign(owner, depth.expect("a Monitor's count of levels would overflow the limit of usize::MAX"));
+        MonitorGuard { lock: self, owner, _not_send: PhantomData }
+    }
+
+    #[inline]
+    fn levels_of(&self, strand: u64) -> usize {
+        if self.owner.load(Relaxed) == strand { self.depth.load(Relaxed) } else { 0 }
+    }
+
+    #[inline]
+    fn assign(&self, owner: u64, depth: usize) {
+        self.owner.store(owner, Relaxed);
+        self.depth.store(depth, Relaxed);
+    }
+}
+
+impl Drop for MonitorGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.lock.levels_of(self.owner) {
+            0 => panic!("a MonitorGuard was dropped by another task while its owner was waiting in `subscribe`"),
+            1 => {
+                self.lock.assign(NOBODY, 0);
+                self.lock.mutex.release(false);
+            }
+            held => self.lock.assign(self.owner, held - 1),
+        }
+    }
+}
+
 impl<M> Monitor<M> {
     /// An unlocked monitor with no messages.
     pub const fn new() -> Monitor<M> {
-        Monitor { lock: Reentrant::new(), queue: WaitQueue::new(VecDeque::new()) }
+        let lock = Reentrant { mutex: RawMutex::new(), owner: AtomicU64::new(NOBODY), depth: AtomicUsize::new(0) };
+        Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
     }
 
     /// Waits for the lock, unless the caller holds it already.
@@ -63,12 +122,15 @@ impl<M> Monitor<M> {
     #[must_use = "the wait may have timed out"]
     #[track_caller]
     pub fn lock_timeout(&self, timeout: Duration) -> Option<MonitorGuard<'_>> {
-        self.lock.lock_timeout(timeout)
+        let strand = strand::serial();
+        let is_held = self.lock.levels_of(strand) > 0 || self.lock.mutex.acquire(|| Deadline::after(timeout));
+        is_held.then(|| self.lock.deepen(strand))
     }
 
     /// Takes the lock if it is free or the caller's. Never waits.
     pub fn try_lock(&self) -> Option<MonitorGuard<'_>> {
-        self.lock.try_lock()
+        let strand = strand::serial();
+        (self.lock.levels_of(strand) > 0 || self.lock.mutex.try_acquire()).then(|| self.lock.deepen(strand))
     }
 
     /// Runs `f` under the [`lock`](Self::lock).
@@ -163,14 +225,24 @@ impl<M> Monitor<M> {
 
     #[track_caller]
     fn receive(&self, wait: &Wait) -> Option<M> {
-        let caller = self.lock.caller();
+        // Only a holder needs to know who it is, and the first time that takes an allocation.
+        let strand = if self.lock.depth.load(Relaxed) == 0 { NOBODY } else { strand::serial() };
         loop {
             let mut queue = self.queue.lock();
             if let Some(message) = queue.pop_front() {
                 self.hand_out(&mut queue);
                 return Some(message);
             }
-            let received = caller.give_up_for(|held| queue.wait_releasing(&held, 0, wait, None).map_err(|it| it.why));
+            let levels = if strand == NOBODY { 0 } else { self.lock.levels_of(strand) };
+            if levels > 0 {
+                self.lock.assign(NOBODY, 0);
+            }
+            let held = (levels > 0).then(|| Hold(&self.lock.mutex, true.into()));
+            let received = queue.wait_releasing(&held.as_ref(), 0, wait, None).map_err(|missed| missed.why);
+            if levels > 0 {
+                self.lock.mutex.acquire(|| Deadline::Never);
+                self.lock.assign(strand, levels);
+            }
             if let Some(message) = received.map_err(Miss::unwind_if_cancelled).ok()? {
                 return Some(message);
             }
