@@ -209,15 +209,14 @@ impl Coroutine {
     /// The computation has just been suspended, and the current region is still the performer's.
     #[cold]
     unsafe fn park(&self, stepper: &Region) {
-        let scope = self.scope;
         // SAFETY: the caller's contract; the scope outlives the coroutine, and is in its strand.
         unsafe {
             self.region.drop_unneeded_anchors(context::current());
             context::set_current(stepper);
             if self.region.is_shared() {
-                scope.region.mark_spawning();
+                self.scope.region.mark_spawning();
             }
-            self.region.move_under(scope.suspended_parent);
+            self.region.move_under(self.scope.suspended_parent);
         }
         if self.region.is_shared() && stepper.is_cancelled_by_now() {
             self.region.cancel();

@@ -30,6 +30,7 @@ use crate::wait::{Choice, Contended, Miss, QueueGuard, Reason, Wait, WaitQueue};
 ///     assert_eq!(jobs.pop(), Some(7));
 /// });
 /// ```
+#[derive(Default)]
 pub struct ConditionVariable {
     waiters: WaitQueue<()>,
     /// Written under the queue's lock. A waiter sets it before it releases its mutex, so the next holder sees it.
@@ -137,12 +138,6 @@ impl ConditionVariable {
         // SAFETY: the guard is borrowed for as long as the lock is released, and nothing unwinds in that time.
         let mutex = unsafe { MutexGuard::mutex(guard).raw().assume_held() };
         self.wait_on(&mutex, wait).map_err(Miss::unwind_if_cancelled).is_ok()
-    }
-}
-
-impl Default for ConditionVariable {
-    fn default() -> ConditionVariable {
-        ConditionVariable::new()
     }
 }
 

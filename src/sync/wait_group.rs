@@ -21,6 +21,7 @@ use crate::wait::{Reason, Wait, WaitQueue};
 /// }
 /// pending.wait();
 /// ```
+#[derive(Default)]
 pub struct WaitGroup {
     /// Falls to zero only under the lock of `waiters`, so a round's end releases that round's waiters and no others.
     count: AtomicUsize,
@@ -105,12 +106,6 @@ impl WaitGroup {
 impl Drop for WaitGroupGuard<'_> {
     fn drop(&mut self) {
         self.0.done();
-    }
-}
-
-impl Default for WaitGroup {
-    fn default() -> WaitGroup {
-        WaitGroup::new(0)
     }
 }
 
