@@ -1,15 +1,11 @@
-//! One guarded stack, and the sizes that it may have.
+//! The sizes that a guarded stack may have, and its layout.
 
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::base::tuning::{STACK_GUARD, STACK_MARGIN};
 use crate::sys::{self, StackBounds};
-
-/// One page is not enough: a C function with a large frame and no stack probes would step over it.
-const GUARD: usize = 64 * 1024;
-/// Room beyond the size asked for: for the library's own frames, and for children that run on their parent's stack.
-const MARGIN: usize = 64 * 1024;
 
 /// How many bytes of stack code may use, within the limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +42,16 @@ impl StackSize {
 
     /// The distance between neighbouring stacks in a mapping.
     pub(super) fn stride(self) -> usize {
-        (GUARD + MARGIN + self.0).next_multiple_of(sys::page_size())
+        (STACK_GUARD + STACK_MARGIN + self.0).next_multiple_of(sys::page_size())
+    }
+
+    /// The bounds of a stack in the [`stride`](Self::stride) bytes from `start`.
+    pub(super) fn bounds_at(self, start: usize) -> StackBounds {
+        StackBounds { guard: start, limit: start + STACK_GUARD, top: start + self.stride(), size: self.0 }
+    }
+
+    pub(super) fn of(stack: &StackBounds) -> StackSize {
+        StackSize(stack.size)
     }
 }
 
@@ -61,25 +66,5 @@ impl Default for StackSize {
             KNOWN.store(asked.unwrap_or(usual).clamp(Self::MIN, Self::MAX), Relaxed);
         }
         StackSize(KNOWN.load(Relaxed))
-    }
-}
-
-/// The sole right to use one stack of a pool. It must go back to that pool.
-#[must_use]
-pub(crate) struct Stack(pub(super) StackBounds);
-
-impl Stack {
-    /// The stack in the `size.stride()` bytes from `start`.
-    pub(super) fn at(start: usize, size: StackSize) -> Stack {
-        Stack(StackBounds { guard: start, limit: start + GUARD, top: start + size.stride(), size: size.0 })
-    }
-
-    #[inline(always)]
-    pub(crate) fn bounds(&self) -> &StackBounds {
-        &self.0
-    }
-
-    pub(super) fn size(&self) -> StackSize {
-        StackSize(self.0.size)
     }
 }

@@ -5,8 +5,13 @@
 //! kept losing (see [`Fairness`]) is handed the lock. Model: `models::mutex`.
 #![allow(unsafe_code)]
 
+#[cfg(not(marline_loom))]
+pub(super) mod monitor;
+
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::base::tuning::LOCK_PAUSES;
 use crate::base::{UpdateIf, impl_debug, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -123,8 +128,15 @@ impl RawMutex {
         }
     }
 
+    /// # Safety
+    /// The caller holds the lock, and relies on that only while the result holds it.
+    pub(crate) unsafe fn assume_held(&self) -> Hold<'_> {
+        Hold(self, Cell::new(true))
+    }
+
+    /// Private, since only a holder may call it. Other modules need a guard or a [`Hold`].
     #[inline]
-    pub(crate) fn release(&self, fair: bool) {
+    fn release(&self, fair: bool) {
         self.holder.clear();
         if self.state.compare_exchange(LOCKED, 0, Release, Relaxed).is_err() {
             self.release_to_waiters(fair);
@@ -172,15 +184,34 @@ unsafe impl Contended<usize, Turn> for RawMutex {
 /// Tries to take a lock for about as long as parking would take, unless others have already parked for it.
 pub(super) fn spin_for_lock(try_acquire: impl Fn() -> bool, has_waiters: impl Fn() -> bool) -> bool {
     let mut acquired = false;
-    spin_until([4, 8, 16, 32, 64], || {
+    spin_until(LOCK_PAUSES, || {
         acquired = try_acquire();
         acquired || has_waiters()
     });
     acquired || try_acquire()
 }
 
+/// The right to release a mutex for a wait. The flag says whether the mutex is held, so it cannot be released twice.
+pub(crate) struct Hold<'a>(&'a RawMutex, Cell<bool>);
+
+impl Hold<'_> {
+    #[inline]
+    pub(crate) fn release(&self, fair: bool) {
+        if self.1.replace(false) {
+            self.0.release(fair);
+        }
+    }
+
+    /// Waits for the mutex, which has been released.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn retake(&self) {
+        self.1.set(self.0.acquire(|| Deadline::Never));
+    }
+}
+
 // SAFETY: releasing only notifies.
-unsafe impl Unlock for RawMutex {
+unsafe impl Unlock for Hold<'_> {
     fn unlock(&self) {
         self.release(false);
     }

@@ -1,13 +1,13 @@
 //! A reentrant lock joined to a queue of messages.
-
-#![allow(unsafe_code)]
+//!
+//! This is inside `mutex` because it has no guard of the mutex to release it by. Its record of the owner is the proof.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::mem;
 use std::time::Duration;
 
-use super::RawMutex;
+use super::{Hold, RawMutex};
 use crate::base::impl_debug;
 use crate::context::{cancel, strand};
 use crate::shim::atomic::Ordering::Relaxed;
@@ -237,8 +237,8 @@ impl<M> Monitor<M> {
             if levels > 0 {
                 self.lock.assign(NOBODY, 0);
             }
-            let held = (levels > 0).then_some(&self.lock.mutex);
-            let received = queue.wait_releasing(&held, 0, wait, None).map_err(|missed| missed.why);
+            let held = (levels > 0).then(|| Hold(&self.lock.mutex, true.into()));
+            let received = queue.wait_releasing(&held.as_ref(), 0, wait, None).map_err(|missed| missed.why);
             if levels > 0 {
                 self.lock.mutex.acquire(|| Deadline::Never);
                 self.lock.assign(strand, levels);
