@@ -16,12 +16,12 @@ use super::{Index, Rank, Rules};
 use crate::base::{Id, IgnorePoison};
 use crate::channel::{self, Receiver, Sender};
 use crate::context;
-use crate::task::Inheritance;
+use crate::task::SpawnOptions;
 
 pub(super) struct Gate<'run> {
     pub(super) rules: &'run Rules,
     /// Each task takes these from the caller of `run`, so that one node's options do not spread to those it starts.
-    pub(super) caller: Inheritance,
+    pub(super) caller: SpawnOptions,
     /// The admitted nodes that are placed `Here`. `None` says that no more will come.
     here: (Sender<Option<Index>>, Receiver<Option<Index>>),
     state: Mutex<State<'run>>,
@@ -42,7 +42,7 @@ impl<'run> Gate<'run> {
     pub(super) fn new(rules: &'run Rules) -> Gate<'run> {
         let (ready, queued, admitted, admitting) = Default::default();
         let state = Mutex::new(State { ready, pools: Occupancy::new(&rules.pools), queued, admitted, admitting });
-        Gate { rules, caller: Inheritance::capture(), here: channel::unbounded(), state }
+        Gate { rules, caller: SpawnOptions::inherited(), here: channel::unbounded(), state }
     }
 
     /// The next `admit` considers the node.

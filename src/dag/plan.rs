@@ -46,15 +46,15 @@ impl Rules {
     }
 
     pub(super) fn is_here(&self, node: Index) -> bool {
-        self.options[node as usize].chosen_place() == Place::Here
+        self.options[node as usize].place == Place::Here
     }
 
     /// Finds a place that cannot be had before any node has run, rather than when its node's turn comes.
     pub(super) fn check_places(&self, shape: &Shape, scope: &Scope<'_, '_>) -> Result<(), String> {
-        let places = shape.nodes().zip(self.options.iter().map(task::Builder::chosen_place));
+        let places = shape.nodes().zip(self.options.iter().map(|options| options.place));
         for (node, place) in places.filter(|&(_, place)| place != Place::Any) {
             let refuse = |reason| format!("node {:?} cannot run: {reason}", shape.name(node));
-            place.check_in(scope).map_err(refuse)?;
+            place.try_check(scope.runtime).map_err(refuse)?;
             // An isolated thread runs nothing once it waits, but it may be the place, or the only thread that could run
             // the node's dependents.
             if context::is_isolated() {

@@ -80,12 +80,12 @@ impl<'run, C: ?Sized + Sync> Run<'run, C> {
 
     fn admit<'s>(&'s self, scope: &'s Scope<'s, '_>, gate: &'s Gate<'run>) {
         let is_over = gate.admit(|node| match gate.rules.is_here(node) {
-            _ if scope.observe_cancellation() => {}
+            _ if scope.group.children.observe_cancellation() => {}
             true => gate.send_to_caller(Some(node)),
             false => self.spawn_admitted(scope, gate, node),
         });
         // A cancelled task whose thread is busy is discarded only once the caller waits for the scope itself.
-        if is_over || scope.is_cancelled() {
+        if is_over || scope.group.children.is_cancelled() {
             gate.send_to_caller(None);
         }
     }

@@ -6,7 +6,7 @@ use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
 use crate::runtime::{GuestKind, Worker};
 use crate::task::standby::{conclude, standing_by};
-use crate::task::{self, CallerKind, JoinHandle, main_task};
+use crate::task::{self, CallerKind, JoinHandle, Place, SpawnOptions, main_task};
 use crate::wait::{Reason, Wait};
 
 impl Handle {
@@ -19,7 +19,7 @@ impl Handle {
         T: Send + 'static,
     {
         self.0.refuse_if_inherited();
-        task::spawn_on(Some(&self.0), f)
+        task::spawn_detached(&self.0, Place::Any, SpawnOptions::inherited(), f)
     }
 
     /// Runs `f` on the calling thread as a *main task*, with this scheduler [current](super::current).

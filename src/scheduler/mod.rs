@@ -25,7 +25,7 @@ pub use builder::Builder;
 use crate::base::impl_debug;
 use crate::runtime::{self, Runtime};
 pub use crate::runtime::{Affinity, Handle, Metrics};
-use crate::task::{self, JoinHandle};
+use crate::task::{self, JoinHandle, Place, SpawnOptions};
 
 /// Owns a pool of worker threads. Its methods are those of [`Handle`].
 ///
@@ -95,7 +95,8 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    task::spawn_on(None, f)
+    let options = SpawnOptions::inherited();
+    runtime::with_current(|runtime| task::spawn_detached(runtime, Place::Any, options, f))
 }
 
 /// The scheduler of the running task, else the one that this thread has entered, else the default one.

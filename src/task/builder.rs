@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::header::{Header, SpawnOptions};
-use super::{Inheritance, JoinHandle, Priority, Scope, ScopedJoinHandle, cell, cold::ColdSlot};
+use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell, cold::ColdSlot};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Handle, Runtime, Worker};
 
@@ -64,13 +64,9 @@ impl Place {
         }
     }
 
-    /// Says why the running code cannot spawn a task of `scope` with this place, if it cannot.
-    pub(crate) fn check_in(self, scope: &Scope<'_, '_>) -> Result<(), String> {
-        self.try_check(scope.runtime)
-    }
-
+    /// Says why the running code cannot spawn a task on `runtime` with this place, if it cannot.
     #[inline]
-    fn try_check(self, runtime: &Runtime) -> Result<(), String> {
+    pub(crate) fn try_check(self, runtime: &Runtime) -> Result<(), String> {
         let workers = runtime.workers.len();
         match self {
             Place::Worker(index) if index >= workers => {
@@ -103,7 +99,7 @@ pub struct Builder {
     name: Option<Arc<str>>,
     stack_size: Option<StackSize>,
     priority: Option<Priority>,
-    place: Place,
+    pub(crate) place: Place,
     hides_vars: bool,
 }
 
@@ -155,7 +151,7 @@ impl Builder {
         if self.place != Place::Any {
             return self.spawn_on(&runtime::with_current(Runtime::handle), f);
         }
-        let options = self.into_options();
+        let options = self.apply_to(SpawnOptions::inherited());
         runtime::with_current(|runtime| cell::spawn_detached(runtime, Place::Any, options, f))
     }
 
@@ -167,7 +163,7 @@ impl Builder {
         T: Send + 'static,
     {
         scheduler.0.refuse_if_inherited();
-        cell::spawn_detached(&scheduler.0, self.place.check(&scheduler.0), self.into_options(), f)
+        cell::spawn_detached(&scheduler.0, self.place.check(&scheduler.0), self.apply_to(SpawnOptions::inherited()), f)
     }
 
     /// As [`Scope::spawn`].
@@ -177,63 +173,40 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        scope.spawn_at(self.place.check(scope.runtime), self.into_options(), f)
+        scope.spawn_at(self.place.check(scope.runtime), self.apply_to(SpawnOptions::inherited()), f)
     }
 
     /// As [`Builder::spawn_scoped`], but the task inherits from `parent`, and has `name` unless it was given one.
     pub(crate) fn spawn_for<'scope>(
         &self,
-        parent: &Inheritance,
+        parent: &SpawnOptions,
         scope: &'scope Scope<'scope, '_>,
         name: &'scope String,
         f: impl FnOnce() + Send + 'scope,
     ) {
-        let options = SpawnOptions {
-            cold: match (&self.name, self.stack_size) {
-                // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
-                (None, None) => unsafe { ColdSlot::borrowing(name) },
-                (own, size) => ColdSlot::new(Some(own.clone().unwrap_or_else(|| name.as_str().into())), size),
-            },
-            priority: self.priority.unwrap_or(parent.priority),
-            vars: if self.hides_vars { Default::default() } else { parent.vars() },
-            site: scope.group.site,
-        };
-        scope.spawn_at(self.place.check(scope.runtime), options, f);
-    }
-
-    pub(crate) fn chosen_place(&self) -> Place {
-        self.place
+        // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
+        let cold = unsafe { ColdSlot::borrowing(name) };
+        let inherited =
+            SpawnOptions { cold, priority: parent.priority, vars: parent.copy_vars(), site: scope.group.site };
+        scope.spawn_at(self.place.check(scope.runtime), self.clone().apply_to(inherited), f);
     }
 
     pub(crate) fn has_place_or_priority(&self) -> bool {
         self.place != Place::Any || self.priority.is_some()
     }
 
-    #[track_caller]
-    fn into_options(self) -> SpawnOptions {
-        let inherited = SpawnOptions::inherited();
+    /// Puts what has been set here in place of what the task would inherit.
+    fn apply_to(self, inherited: SpawnOptions) -> SpawnOptions {
         SpawnOptions {
             cold: match (self.name, self.stack_size) {
-                (None, None) => ColdSlot::default(),
-                (name, stack_size) => ColdSlot::new(name, stack_size),
+                (None, None) => inherited.cold,
+                (name, size) => ColdSlot::new(name.or_else(|| inherited.cold.name().map(Arc::from)), size),
             },
             priority: self.priority.unwrap_or(inherited.priority),
             vars: if self.hides_vars { Default::default() } else { inherited.vars },
             site: inherited.site,
         }
     }
-}
-
-/// Starts a task that asks for nothing, on `runtime` or else on the current scheduler.
-#[inline(always)]
-#[track_caller]
-pub(crate) fn spawn_on<F, T>(runtime: Option<&Runtime>, f: F) -> JoinHandle<T>
-where
-    F: FnOnce() -> T + Send + 'static,
-    T: Send + 'static,
-{
-    let options = SpawnOptions::inherited();
-    runtime::with_chosen(runtime, |runtime| cell::spawn_detached(runtime, Place::Any, options, f))
 }
 
 /// Starts a task on the calling task's thread, so neither the closure nor its result need be `Send`. Never waits.
@@ -252,10 +225,8 @@ where
 /// Outside a task.
 #[track_caller]
 pub fn spawn_local<T: 'static>(f: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
-    assert!(
-        runtime::with_started(|runtime| runtime.is_some_and(is_in_task_of)),
-        "`spawn_local` was called outside a task"
-    );
+    let is_in_task = runtime::with_started(|runtime| runtime.is_some_and(is_in_task_of));
+    assert!(is_in_task, "`spawn_local` was called outside a task");
     let options = SpawnOptions::inherited();
     // SAFETY: the closure is run or dropped on this thread, and so is the result unless its type lets the handle go.
     runtime::with_current(|runtime| unsafe { cell::spawn(runtime, None, Place::Here, options, f) })

@@ -6,25 +6,28 @@ use std::ptr::NonNull;
 use super::header::{Header, SpawnOptions};
 use super::run::{self, CellOps};
 use super::{JoinError, JoinHandle, Place, Task, queued, state::TaskState};
-use crate::runtime::{Job, JobOps, Runtime, TaskGroup, chunks};
+use crate::runtime::{self, Handle, Job, JobOps, Runtime, TaskGroup, chunks};
+
+/// A task with its closure, or with its result.
+#[repr(C)]
+pub(super) struct Holding<X> {
+    header: Header,
+    contents: X,
+}
+
+impl<X> Holding<X> {
+    pub(super) fn contents(this: NonNull<Header>) -> *mut X {
+        this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Self, contents)).cast()
+    }
+}
 
 /// A task that has finished, as its join handle knows it.
-#[repr(C)]
-pub(super) struct Finished<T> {
-    header: Header,
-    result: Result<T, JoinError>,
-}
-
-#[repr(C)]
-struct Unstarted<F> {
-    header: Header,
-    closure: F,
-}
+pub(super) type Finished<T> = Holding<Result<T, JoinError>>;
 
 /// The result takes the place of the closure.
 #[repr(C)]
 union TaskCell<F, T> {
-    unstarted: ManuallyDrop<Unstarted<F>>,
+    unstarted: ManuallyDrop<Holding<F>>,
     finished: ManuallyDrop<Finished<T>>,
 }
 
@@ -33,33 +36,23 @@ impl<F: FnOnce() -> T, T> TaskCell<F, T> {
     const OPS: CellOps = unsafe {
         CellOps {
             call: |cell| {
-                let value = Self::closure(cell).read()();
-                Finished::<T>::result(cell).write(Ok(value));
+                let value = Holding::<F>::contents(cell).read()();
+                Finished::<T>::contents(cell).write(Ok(value));
             },
-            drop_closure: |cell| Self::closure(cell).drop_in_place(),
-            store_error: |cell, error| Finished::<T>::result(cell).write(Err(error)),
-            take_error: |cell| Finished::<T>::result(cell).read().err(),
+            drop_closure: |cell| Holding::<F>::contents(cell).drop_in_place(),
+            store_error: |cell, error| Finished::<T>::contents(cell).write(Err(error)),
+            take_error: |cell| Finished::<T>::contents(cell).read().err(),
             value_needs_drop: std::mem::needs_drop::<T>(),
         }
     };
 
     // SAFETY: the job is the start of such a cell, and the caller is a worker that gives up an entry for it.
     const JOB_OPS: JobOps = queued::job_ops(|job| unsafe { run::run(job.cast(), &Self::OPS) });
-
-    fn closure(this: NonNull<Header>) -> *mut F {
-        this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Unstarted<F>, closure)).cast()
-    }
-}
-
-impl<T> Finished<T> {
-    pub(super) fn result(this: NonNull<Header>) -> *mut Result<T, JoinError> {
-        this.as_ptr().wrapping_byte_add(std::mem::offset_of!(Self, result)).cast()
-    }
 }
 
 /// Starts a task that belongs to no scope. `place` must exist in `runtime`.
 #[inline(always)]
-pub(super) fn spawn_detached<F, T>(runtime: &Runtime, place: Place, options: SpawnOptions, f: F) -> JoinHandle<T>
+pub(crate) fn spawn_detached<F, T>(runtime: &Runtime, place: Place, options: SpawnOptions, f: F) -> JoinHandle<T>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
@@ -86,8 +79,30 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     // SAFETY: the memory is new, and has room for either form of the cell. The task is made with one reference for its
     // runner and one for its handle.
     unsafe {
-        cell.cast().write(Unstarted { header, closure: f });
+        cell.cast().write(Holding { header, contents: f });
         run::submit(cell.cast(), &TaskCell::<F, T>::OPS, runtime, place);
         JoinHandle::new(Task::borrow(cell.cast()))
+    }
+}
+
+/// A task that is set up in one place, and started later from another. It has the scheduler, priority, variables and
+/// line of the code that made it.
+pub(crate) struct Deferred {
+    scheduler: Handle,
+    options: SpawnOptions,
+}
+
+impl Deferred {
+    #[track_caller]
+    pub(crate) fn new() -> Deferred {
+        Deferred { scheduler: runtime::with_current(Runtime::handle), options: SpawnOptions::inherited() }
+    }
+
+    /// Spawns `run(state)`, or gives `state` back if the scheduler has shut down.
+    pub(crate) fn start<S: Send + 'static>(self, state: S, run: fn(S)) -> Result<(), S> {
+        let runtime = &*self.scheduler.0;
+        let Some(_open) = runtime.tasks.keep_open() else { return Err(state) };
+        spawn_detached(runtime, Place::Any, self.options, move || run(state));
+        Ok(())
     }
 }

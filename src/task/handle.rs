@@ -94,7 +94,7 @@ impl<T> JoinHandle<T> {
             (self.group(), self.task.take().filter(|it| it.is_finished()).expect("the task has finished"));
         let task = ManuallyDrop::into_inner(task);
         // SAFETY: the result is a `T`, and the handle's, which has just given up its right to it.
-        (unsafe { Finished::<T>::result(task.0).read() }, group)
+        (unsafe { Finished::<T>::contents(task.0).read() }, group)
     }
 
     /// Takes the result, so that a panic in it is no longer the concern of the task's scope.

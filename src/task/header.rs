@@ -9,13 +9,13 @@ use super::state::{Finish, TaskState};
 use super::{TaskId, queued};
 use crate::base::Id;
 use crate::context::vars::Vars;
-use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand};
+use crate::context::{self, Env, Priority, Region, TaskInfo, TaskPtr, strand};
 use crate::runtime::{Job, TaskGroup, chunks, refuse_foreign_origin};
 use crate::wait::{Site, Subject, Wait, WaitQueue};
 use crate::wake::WakeList;
 
-/// What a task is given when it is spawned.
-pub(super) struct SpawnOptions {
+/// What a task is given when it is spawned. It can be kept, so that other code can spawn in its maker's stead.
+pub(crate) struct SpawnOptions {
     pub(super) cold: ColdSlot,
     pub(super) priority: Priority,
     pub(super) vars: Vars,
@@ -26,13 +26,21 @@ impl SpawnOptions {
     /// What a task that asks for nothing inherits from the code that spawns it.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn inherited() -> SpawnOptions {
+    pub(crate) fn inherited() -> SpawnOptions {
         SpawnOptions {
             cold: ColdSlot::default(),
             priority: context::with_current(|region| region.env().priority),
             vars: Vars::capture(),
             site: Location::caller(),
         }
+    }
+
+    /// A snapshot of the variables for one more task.
+    pub(super) fn copy_vars(&self) -> Vars {
+        let Some(vars) = self.vars.scope() else { return Vars::default() };
+        context::with_current(|region| {
+            context::nest_with(&Env { vars: Some(&vars), ..*region.env() }, |_| Vars::capture())
+        })
     }
 }
 

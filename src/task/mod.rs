@@ -62,7 +62,6 @@ mod cell;
 mod cold;
 mod control;
 mod crew;
-mod deferred;
 mod error;
 mod fork;
 mod handle;
@@ -101,7 +100,7 @@ pub use var::VarKey;
 pub use while_running::while_running;
 
 pub use crate::context::Priority;
-pub(crate) use builder::spawn_on;
 pub(crate) use caller::{CallerKind, caller_kind};
+pub(crate) use cell::{Deferred, spawn_detached};
 pub(crate) use crew::with_crew;
-pub(crate) use deferred::{Deferred, Inheritance};
+pub(crate) use header::SpawnOptions;

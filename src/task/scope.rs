@@ -21,8 +21,8 @@ use crate::{base::impl_debug, wait::Site};
 /// });
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    pub(super) group: TaskGroup<'scope>,
-    pub(super) runtime: &'scope Runtime,
+    pub(crate) group: TaskGroup<'scope>,
+    pub(crate) runtime: &'scope Runtime,
     _invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
@@ -215,16 +215,6 @@ impl<'scope> Scope<'scope, '_> {
     /// Has each worker start the newest of its tasks first, for a caller that chooses the order by itself.
     pub(crate) fn start_newest_first(&self) {
         self.group.is_ordered.store(false, std::sync::atomic::Ordering::Relaxed);
-    }
-
-    /// Whether a task spawned now would never run.
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.group.children.is_cancelled()
-    }
-
-    /// As [`Scope::is_cancelled`], for a caller that leaves work undone if it is.
-    pub(crate) fn observe_cancellation(&self) -> bool {
-        self.group.children.observe_cancellation()
     }
 
     /// Cancels the scope's tasks, those spawned later too, but not its own closure. Never waits.
