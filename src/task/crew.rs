@@ -64,10 +64,8 @@ unsafe fn run_helper(job: NonNull<Job>) {
     // SAFETY: the crew stays until the latch is counted down.
     let crew = || unsafe { job.cast::<Crew<'_>>().as_ref() };
     let help = |_: &Region| {
-        let Some(payload) = unwind::catch(|| Inherited::run_in(crew().span.as_ref(), &mut || (crew().helper)())).err()
-        else {
-            return;
-        };
+        let mut run = || (crew().helper)();
+        let Err(payload) = unwind::catch(|| Inherited::run_in(crew().span.as_ref(), &mut run)) else { return };
         let (mut kept, mut other) = (crew().ends.1.lock(), Some(payload));
         if rank(&other) < rank(&kept) {
             std::mem::swap(&mut *kept, &mut other);

@@ -15,8 +15,8 @@ use crate::wait::{Latch, Reason, Site};
 /// One closure of a `join`, whose result takes its place. Dropping this drops neither.
 #[repr(C)]
 pub(super) union Side<F, R> {
-    closure: ManuallyDrop<UnsafeCell<F>>,
-    result: ManuallyDrop<UnsafeCell<R>>,
+    pub(super) closure: ManuallyDrop<UnsafeCell<F>>,
+    pub(super) result: ManuallyDrop<UnsafeCell<R>>,
 }
 
 /// What can be done to a [`Side`], given its address.
@@ -41,25 +41,9 @@ impl<F: FnOnce() -> R, R> Side<F, R> {
         drop_closure: drop_at::<F>,
         drop_result: drop_at::<R>,
     };
-}
 
-impl<F, R> Side<F, R> {
     pub(super) fn new(closure: F) -> Self {
         Side { closure: ManuallyDrop::new(UnsafeCell::new(closure)) }
-    }
-
-    /// # Safety
-    /// The side holds its closure, which is not used again.
-    pub(super) unsafe fn take_closure(&self) -> F {
-        // SAFETY: the caller's contract.
-        unsafe { self.closure.get().read() }
-    }
-
-    /// # Safety
-    /// The side holds its result, which is not used again.
-    pub(super) unsafe fn take_result(&self) -> R {
-        // SAFETY: the caller's contract.
-        unsafe { self.result.get().read() }
     }
 }
 
@@ -115,38 +99,27 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
         ForkOps { job, side: Side::<B, R>::OPS, side_offset: offset_of!(Self, side) }
     }
 
-    /// # Safety
-    /// `ops` is from [`Second::ops`]. The result stays where it is, inside `parent`, until its fork has been ended.
-    pub(super) unsafe fn new(ops: &'static ForkOps, parent: &Region, list: &ForkList, closure: B) -> Self {
-        // SAFETY: the caller's contract.
-        let header = unsafe { Header::new(ops, parent, Some(list), None) };
-        Second { header: UnsafeCell::new(MaybeUninit::new(header)), side: Side::new(closure) }
-    }
-
-    /// For [`run`], which makes the fork.
-    pub(super) fn unforked(closure: B) -> Self {
-        Second { header: UnsafeCell::new(MaybeUninit::uninit()), side: Side::new(closure) }
-    }
-}
-
-impl<B, R> Second<B, R> {
-    /// # Safety
-    /// This is from [`Second::new`].
-    pub(super) unsafe fn fork(&self) -> &Fork {
-        // SAFETY: the header has been made, and its fork is changed only through its cells.
-        unsafe { &(*self.header.get().cast::<Header>()).fork }
+    /// With no `header`, this is for [`run`], which makes one.
+    pub(super) fn new(header: MaybeUninit<Header>, closure: B) -> Self {
+        Second { header: UnsafeCell::new(header), side: Side::new(closure) }
     }
 }
 
 impl Header {
-    /// # Safety
-    /// `parent` outlives the fork's region, which [`end`] ends.
+    /// `region` is the fork's, which [`end`] ends.
     #[inline(always)]
-    unsafe fn new(ops: &'static ForkOps, parent: &Region, list: Option<&ForkList>, span: Option<&Inherited>) -> Header {
+    pub(super) fn new(
+        ops: &'static ForkOps,
+        region: Region,
+        list: Option<&ForkList>,
+        span: Option<&Inherited>,
+    ) -> Header {
         ptr::from_ref(ops).expose_provenance();
-        // SAFETY: the caller's contract.
-        let fork = Fork::new(&ops.job, unsafe { Region::strand(parent, parent.env()) }, list);
-        Header { fork, span: span.map(NonNull::from), outcome: MaybeUninit::uninit() }
+        Header {
+            fork: Fork::new(&ops.job, region, list),
+            span: span.map(NonNull::from),
+            outcome: MaybeUninit::uninit(),
+        }
     }
 
     /// The address of the second side, and its operations.
@@ -166,7 +139,7 @@ impl Header {
 /// holds anything.
 ///
 /// # Safety
-/// `first` is a [`Side`] with its operations, and `second` is a [`Second::unforked`] with its own. Both hold closures.
+/// `first` is a [`Side`] with its operations, and `second` is a headless [`Second`] with its own. Both hold closures.
 pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *const Header, ops: &'static ForkOps) {
     let (first, first_ops) = (first.0.cast_mut(), first.1);
     // These are dropped unless the `join` gets as far as forking.
@@ -177,7 +150,8 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
         std::mem::forget(closures.take());
         // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`.
         unsafe {
-            second.cast_mut().write(Header::new(ops, context::current(), list, span.as_ref()));
+            let parent = context::current();
+            second.cast_mut().write(Header::new(ops, Region::strand(parent, parent.env()), list, span.as_ref()));
             context::set_current(&(*second).fork.region);
             offer();
             let outcome = unwind::catch(|| (first_ops.call)(first));
@@ -185,7 +159,6 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             finish(second, site, outcome.map(|()| Value(first, first_ops.drop_result)));
         }
     };
-    let answer_if = |is_asked: bool| _ = is_asked.then(|| Worker::answer_attention(true));
     // SAFETY: the list outlasts this call. The fork is pushed and popped, or else queued, once.
     cancel::apart_from_panics(|| unsafe {
         match ForkList::current() {
@@ -195,6 +168,14 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
             None => with_queue(&|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())), &|| ())),
         }
     });
+}
+
+/// For what a push or a pop of a fork gives.
+#[inline(always)]
+pub(super) fn answer_if(is_asked: bool) {
+    if is_asked {
+        Worker::answer_attention(true);
+    }
 }
 
 type Enqueue<'a> = &'a dyn Fn(JobRef);
@@ -215,19 +196,13 @@ fn with_queue(f: &dyn Fn(Enqueue<'_>)) {
 ///
 /// # Safety
 /// The fork's region is current, and nothing else refers to it.
-#[inline(always)]
+#[inline(never)]
 pub(super) unsafe fn end(fork: &Fork, parent: &Region) {
-    #[cold]
-    #[inline(never)]
-    unsafe fn clean_up(region: &Region) {
-        strand::drop_locals_of(region);
-        // SAFETY: nothing is below the region.
-        unsafe { region.end() };
-    }
     // SAFETY: nothing else refers to the region, and `parent` was current before it.
     unsafe {
         if !fork.region.is_untouched() {
-            clean_up(&fork.region);
+            strand::drop_locals_of(&fork.region);
+            fork.region.end();
         }
         context::set_current(parent);
     }
@@ -283,7 +258,10 @@ unsafe fn call(this: *const Header, root: &Region) -> Outcome {
         // SAFETY: this is the closure's only use.
         unwind::catch(|| Inherited::run_in(span, &mut || unsafe { (ops.side.call)(side) })).map_err(Some)
     };
-    outcome.inspect_err(|_| region.cancel())
+    if outcome.is_err() {
+        region.cancel();
+    }
+    outcome
 }
 
 /// The `JobOps::run` of a fork.
@@ -324,7 +302,11 @@ pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side:
 unsafe fn settle_if_cancelled(job: NonNull<Job>) -> bool {
     // SAFETY: the `join` stays until the job has run.
     let region = unsafe { &job.cast::<Fork>().as_ref().region };
-    (cfg!(panic = "unwind") && region.observe_cancellation()).then(|| region.cancel()).is_some()
+    let is_cancelled = cfg!(panic = "unwind") && region.observe_cancellation();
+    if is_cancelled {
+        region.cancel();
+    }
+    is_cancelled
 }
 
 /// Waits for a fork that another fiber or thread is to run.

@@ -14,11 +14,11 @@ use std::mem::MaybeUninit;
 use std::panic::Location;
 use std::ptr;
 
-use super::fork::{self, ForkOps, Second, Side};
+use super::fork::{self, ForkOps, Header, Second, Side, answer_if};
 use crate::base::Defer;
 use crate::context::unwind::{self, Payload};
-use crate::context::{self, cancel, spans};
-use crate::runtime::{ForkList, Worker};
+use crate::context::{self, Region, cancel, spans};
+use crate::runtime::{Fork, ForkList};
 use crate::wait::Site;
 
 /// Runs `a` and `b`, in parallel if a worker is free, and gives both results. Either may wait for the other.
@@ -54,17 +54,12 @@ where
     RA: Send,
     RB: Send,
 {
-    join_at(Location::caller(), a, b)
+    join_as::<false, false, A, B, RA, RB>(Location::caller(), a, b)
 }
 
 /// As [`join`], with the line that a dump gives for its wait.
-#[inline(always)]
-pub(crate) fn join_at<A: Send, B: Send>(
-    site: Site,
-    a: impl FnOnce() -> A + Send,
-    b: impl FnOnce() -> B + Send,
-) -> (A, B) {
-    join_as::<false, false, _, _, A, B>(site, a, b)
+pub(crate) fn join_at(site: Site, a: impl FnOnce() + Send, b: impl FnOnce() + Send) {
+    join_as::<false, false, _, _, (), ()>(site, a, b);
 }
 
 /// As [`join`], where `helper` only takes a share of the work of `own`. So it need not run once `own` has ended, and
@@ -92,23 +87,20 @@ where
     let is_plain = || parent.is_known_uncancelled() && !std::thread::panicking() && !spans::are_tracked();
     let Some(forks) = forks.filter(|_| is_plain()) else { return join_with_care(site, ops, a, b) };
 
-    // SAFETY: `second` stays where it is, and every way out of this function ends its fork.
-    let second = unsafe { Second::new(ops, parent, forks, b) };
-    // SAFETY: the fork is new. Nothing unwinds before it is popped, and `a` cannot leave a later fork on the list.
+    // SAFETY: `second` stays where it is, inside `parent`, and every way out of this function ends its fork.
+    let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks), None);
+    let second = Second::new(MaybeUninit::new(header), b);
+    // SAFETY: the fork is new, comes first in `second`, and is changed only through its cells. Nothing unwinds before
+    // it is popped, and `a` cannot leave a later fork on the list.
     let fork = unsafe {
-        context::set_current(&second.fork().region);
-        if forks.push((&raw const second).cast()) && !IS_SPARE {
-            Worker::answer_attention(true);
-        }
-        second.fork()
+        let fork: *const Fork = (&raw const second).cast();
+        context::set_current(&(*fork).region);
+        answer_if(forks.push(fork) && !IS_SPARE);
+        &*fork
     };
-    let pop = || {
-        // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for
-        // any thief that is still reading the fork.
-        if unsafe { forks.pop(fork) } {
-            Worker::answer_attention(true);
-        }
-    };
+    // SAFETY: the fork is the newest again. Unlike the answer above, this one is needed for safety: it waits for any
+    // thief that is still reading the fork.
+    let pop = || answer_if(unsafe { forks.pop(fork) });
     // Popping on each path spares the usual one a test of which it is.
     let first = match unwind::catch(a) {
         Ok(first) => {
@@ -119,7 +111,7 @@ where
                 // SAFETY: the fork is in no list and no queue.
                 let end = Defer(|| unsafe { fork::end(fork, parent) });
                 // SAFETY: nobody else has the closure, and this is its only use.
-                let results = (first, unsafe { second.side.take_closure() }());
+                let results = (first, unsafe { second.side.closure.get().read() }());
                 if fork.region.is_untouched() && parent.env().interruptible.is_none() {
                     // Nothing is left to clean up, and nothing can have cut either closure short.
                     std::mem::forget(end);
@@ -154,7 +146,7 @@ unsafe fn finish<B, RA, RB>(second: &Second<B, RB>, site: Site, first: Result<RA
     // SAFETY: the caller's contract. If `finish` returns, both values are there, and are ours.
     unsafe {
         fork::finish(ptr::from_ref(second).cast(), site, first.map(|first| fork::Value::at(value.write(first))));
-        (value.assume_init(), second.side.take_result())
+        (value.assume_init(), second.side.result.get().read())
     }
 }
 
@@ -167,10 +159,10 @@ where
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
-    let (first, second) = (Side::new(a), Second::unforked(b));
+    let (first, second) = (Side::new(a), Second::new(MaybeUninit::uninit(), b));
     // SAFETY: both are new, and stay where they are. If `run` returns, both results are there.
     unsafe {
         fork::run(site, (ptr::from_ref(&first).cast(), &Side::<A, RA>::OPS), (&raw const second).cast(), ops);
-        (first.take_result(), second.side.take_result())
+        (first.result.get().read(), second.side.result.get().read())
     }
 }
