@@ -80,7 +80,7 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
     // runner and one for its handle.
     unsafe {
         cell.cast().write(Holding { header, contents: f });
-        run::submit(cell.cast(), &TaskCell::<F, T>::OPS, runtime, place);
+        run::submit(Task::borrow(cell.cast()), &TaskCell::<F, T>::OPS, runtime, place);
         JoinHandle::new(Task::borrow(cell.cast()))
     }
 }

@@ -84,11 +84,7 @@ impl ColdSlot {
         cold.and_then(|cold| cold.name.as_deref()).or(borrowed.map(String::as_str))
     }
 
-    /// Makes the slot independent of a borrowed name.
-    pub(super) fn own_name(&self) {
-        self.load().2.map(|_| self.get());
-    }
-
+    /// Makes the fields if need be, with a copy of a borrowed name.
     pub(super) fn get(&self) -> &ColdFields {
         loop {
             let (word, cold, borrowed) = self.load();

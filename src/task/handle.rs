@@ -90,9 +90,8 @@ impl<T> JoinHandle<T> {
 
     /// Takes the result of a task that has finished, and gives its scope if it has one.
     fn take(&mut self) -> (Result<T, JoinError>, Option<&TaskGroup<'_>>) {
-        let (group, task) =
-            (self.group(), self.task.take().filter(|it| it.is_finished()).expect("the task has finished"));
-        let task = ManuallyDrop::into_inner(task);
+        let (group, task) = (self.group(), self.task.take().filter(|it| it.is_finished()));
+        let task = ManuallyDrop::into_inner(task.expect("the task has finished"));
         // SAFETY: the result is a `T`, and the handle's, which has just given up its right to it.
         (unsafe { Finished::<T>::contents(task.0).read() }, group)
     }
@@ -100,9 +99,9 @@ impl<T> JoinHandle<T> {
     /// Takes the result, so that a panic in it is no longer the concern of the task's scope.
     fn take_for_joiner(&mut self) -> Result<T, JoinError> {
         let (result, group) = self.take();
-        group
-            .filter(|_| result.as_ref().is_err_and(JoinError::is_panic))
-            .map(|it| it.unclaimed_panics.fetch_sub(1, Relaxed));
+        if let Some(group) = group.filter(|_| result.as_ref().is_err_and(JoinError::is_panic)) {
+            group.unclaimed_panics.fetch_sub(1, Relaxed);
+        }
         result
     }
 
@@ -114,7 +113,9 @@ impl<T> JoinHandle<T> {
 
     /// Asks the task to stop, and returns at once. See [cancellation](super#cancellation).
     pub fn cancel(&self) {
-        self.task.as_ref().inspect(|task| task.cancel());
+        if let Some(task) = &self.task {
+            task.cancel();
+        }
     }
 
     /// Whether [`join`](Self::join) would return without waiting.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use super::cold::{ColdSlot, Joiners};
 use super::state::{Finish, TaskState};
-use super::{TaskId, queued};
+use super::{Task, TaskId, queued};
 use crate::base::Id;
 use crate::context::vars::Vars;
 use crate::context::{self, Env, Priority, Region, TaskInfo, TaskPtr, strand};
@@ -112,16 +112,9 @@ impl Header {
     }
 
     /// # Safety
-    /// The caller has a reference, and gives it up.
-    pub(super) unsafe fn release(this: NonNull<Header>) {
-        // SAFETY: the caller's reference lasts until it is counted off, and the last one owns the memory.
-        unsafe { this.as_ref().state.release().then(|| Header::free(this)) };
-    }
-
-    /// # Safety
     /// The caller had the last reference. The closure or result has been dropped, and the variables taken.
     #[inline(always)]
-    unsafe fn free(this: NonNull<Header>) {
+    pub(super) unsafe fn free(this: NonNull<Header>) {
         // SAFETY: nobody else can reach the task, and `cold` is all that is left to drop.
         unsafe {
             (&raw mut (*this.as_ptr()).cold).drop_in_place();
@@ -153,7 +146,7 @@ impl Header {
                 Finish::Free => Header::free(this),
                 Finish::WakeJoiners => {
                     this.as_ref().wake_joiners();
-                    Header::release(this);
+                    drop(Task(this));
                 }
             }
         }
@@ -166,7 +159,9 @@ impl Header {
         joiners.notify_all();
         let waker = joiners.waker.take();
         drop(joiners);
-        waker.into_iter().for_each(|waker| strand::call_back(|| waker.wake()));
+        if let Some(waker) = waker {
+            strand::call_back(|| waker.wake());
+        }
     }
 
     /// The joiners, who will be told when the task finishes. `None` if it has.

@@ -8,12 +8,10 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::{header::Header, queued, standby};
+use crate::base::impl_debug;
+use crate::context::{self, TaskPtr};
+use crate::runtime::Job;
 use crate::wait::{self, Arm, Deadline, Reason, Wait};
-use crate::{
-    base::impl_debug,
-    context::{self, TaskPtr},
-    runtime::JobRef,
-};
 
 /// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -72,13 +70,9 @@ impl Task {
         ManuallyDrop::new(Task(header))
     }
 
-    /// A further entry for the task's queue, unless it has been claimed.
-    ///
-    /// # Safety
-    /// The caller runs the entry only where the task may run.
-    pub(super) unsafe fn further_entry(&self) -> Option<JobRef> {
-        // SAFETY: the new reference goes with the entry.
-        (!self.header().state.is_claimed()).then(|| unsafe { JobRef::new(ManuallyDrop::new(self.clone()).0.cast()) })
+    /// The job with a new reference, for a further entry in a queue. `None` if the task has been claimed.
+    pub(super) fn retain_job(&self) -> Option<NonNull<Job>> {
+        (!self.header().state.is_claimed()).then(|| ManuallyDrop::new(self.clone()).0.cast())
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -118,8 +112,10 @@ impl Task {
 
 impl Clone for Task {
     fn clone(&self) -> Task {
-        // The clone may outlast a name that the task has borrowed.
-        self.header().cold.own_name();
+        // The clone may outlast a name that the task has borrowed, which `get` copies.
+        if self.name().is_some() {
+            self.header().cold.get();
+        }
         self.header().state.retain();
         Task(self.0)
     }
@@ -127,8 +123,10 @@ impl Clone for Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        // SAFETY: this has a reference.
-        unsafe { Header::release(self.0) }
+        if self.header().state.release() {
+            // SAFETY: this had the last reference, so the task has been run and its result is gone.
+            unsafe { Header::free(self.0) };
+        }
     }
 }
 
@@ -165,22 +163,21 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
         return None;
     }
     refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
-    first_finished().or_else(|| {
-        tasks
-            .iter()
-            .for_each(|task| queued::run_here_if_isolated(task, tasks.len() > 1 || wait.deadline != Deadline::Never));
-        standby::for_tasks(tasks, &wait, &|| {
-            let queues: Option<Vec<_>> = tasks.iter().map(|task| task.header().joiners()).collect();
-            // With no queues, one has finished meanwhile.
-            if let Some(queues) = queues
-                && let Err(miss) = wait::wait_any(queues.into_iter().map(|joiners| Arm::new(joiners, 0, ())), &wait)
-            {
-                miss.unwind_if_cancelled();
-            }
-        });
-        queued::tidy_if_isolated();
-        first_finished()
-    })
+    if let Some(index) = first_finished() {
+        return Some(index);
+    }
+    for task in tasks {
+        queued::run_here_if_isolated(task, tasks.len() > 1 || wait.deadline != Deadline::Never);
+    }
+    standby::for_tasks(tasks, &wait, &|| {
+        // With no queues, one has finished meanwhile.
+        let Some(queues): Option<Vec<_>> = tasks.iter().map(|task| task.header().joiners()).collect() else { return };
+        if let Err(miss) = wait::wait_any(queues.into_iter().map(|joiners| Arm::new(joiners, 0, ())), &wait) {
+            miss.unwind_if_cancelled();
+        }
+    });
+    queued::tidy_if_isolated();
+    first_finished()
 }
 
 /// Waits until all of `tasks` have finished or `timeout` has passed, and says how many have. A cancellation point.
@@ -191,7 +188,9 @@ pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
 pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
     let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
     refuse_endless_wait(&wait, |me| tasks.contains(me));
-    tasks.iter().for_each(|task| queued::run_here_if_isolated(task, wait.deadline != Deadline::Never));
+    for task in tasks {
+        queued::run_here_if_isolated(task, wait.deadline != Deadline::Never);
+    }
     standby::for_tasks(tasks, &wait, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
     tasks.iter().filter(|task| task.is_finished()).count()
 }

@@ -18,7 +18,7 @@ pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
             run,
             is_claimed: |job| job.cast::<Header>().as_ref().state.is_claimed(),
             settle_if_cancelled: |job| settle_if_cancelled(job.cast().as_ref()),
-            release: |job| Header::release(job.cast()),
+            release: |job| drop(Task(job.cast())),
             is_optional: false,
         }
     }
@@ -63,10 +63,13 @@ pub(super) fn lend_priority(task: &Task) {
     fn lend(task: &Task, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
         let mut places =
             [Place::Any, Place::Here, Place::Main].into_iter().chain((0..runtime.workers.len()).map(Place::Worker));
-        let place = task.header().home().and_then(|home| places.find(|&it| home_of(it, runtime, worker) == home));
-        if let Some(place) = place.filter(|_| task.header().state.raise_priority(priority)) {
-            // SAFETY: the further entry goes to the queues that the first is in.
-            unsafe { task.further_entry() }.into_iter().for_each(|job| enqueue(job, priority, place, runtime, worker));
+        if let Some(home) = task.header().home()
+            && let Some(place) = places.find(|&it| home_of(it, runtime, worker) == home)
+            && task.header().state.raise_priority(priority)
+            && let Some(job) = task.retain_job()
+        {
+            // SAFETY: the new reference goes with the entry, which goes to the queues that the first is in.
+            enqueue(unsafe { JobRef::new(job) }, priority, place, runtime, worker);
         }
     }
     let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
@@ -95,13 +98,17 @@ pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
         let home = task.header().home()?;
         let takes_any =
             |it: &Worker| matches!(it.role(), Role::Pool(_) | Role::Background) || it.runtime.workers.len() == 0;
-        Worker::with_current(|worker| match home == Id::of(runtime) {
+        let may_take = Worker::with_current(|worker| match home == Id::of(runtime) {
             true => worker.is_some_and(takes_any) || !(may_give_up || context::with_current(Region::is_under_timeout)),
             false => worker.is_some_and(|it| it.queues.own_inboxes().any(|own| Id::of(own) == home)),
-        })
-        .then_some(())?;
-        // SAFETY: the task is queued for this thread, or for any of the scheduler that this thread serves.
-        isolate::queue_for_children(runtime)?.inbox.push(unsafe { task.further_entry() }?, Priority::High);
+        });
+        if may_take {
+            // SAFETY: the new reference goes with the entry. The task is queued for this thread, or for any of the
+            // scheduler that this thread serves.
+            isolate::queue_for_children(runtime)?
+                .inbox
+                .push(unsafe { JobRef::new(task.retain_job()?) }, Priority::High);
+        }
         Some(())
     }
     if context::is_isolated() {
@@ -112,5 +119,8 @@ pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
 /// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own
 /// queues, so they would pile up.
 pub(super) fn tidy_if_isolated() {
-    Worker::with_current(|worker| worker.filter(|_| context::is_isolated()).map(|it| it.queues.drop_claimed_jobs()));
+    Worker::with_current(|worker| match worker {
+        Some(worker) if context::is_isolated() => worker.queues.drop_claimed_jobs(),
+        _ => {}
+    });
 }

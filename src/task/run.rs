@@ -1,6 +1,7 @@
 //! A task's way from its spawner through a queue to its end. None of this is generic, so each `spawn` adds little to a
 //! program.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,7 +27,7 @@ pub(super) struct CellOps {
 /// The duty to see a task that has not started to its end, with the reference that keeps it until then. Only `submit`
 /// and `run` make one.
 struct Runner<'a> {
-    task: NonNull<Header>,
+    task: ManuallyDrop<Task>,
     ops: &'a CellOps,
 }
 
@@ -35,19 +36,20 @@ struct Runner<'a> {
 /// # Safety
 /// As for `cell::spawn`, and the caller gives up the runner's reference.
 #[inline]
-pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runtime, place: Place) {
+pub(super) unsafe fn submit(task: ManuallyDrop<Task>, ops: &CellOps, runtime: &Runtime, place: Place) {
     Worker::with_current(|worker| {
         let (runner, worker) = (Runner { task, ops }, worker.filter(|worker| worker.serves(runtime)));
         if place == Place::Dedicated && !runtime.is_simulated() {
             return runner.start_thread(runtime, worker);
         }
         let Some(runner) = runner.admit(runtime, worker) else { return };
-        let (group, priority) = (runner.group(), runner.header().state.priority());
+        let (group, priority) = (runner.group(), runner.task.header().state.priority());
         let is_plain = place == Place::Any && group.is_none_or(|group| group.isolated.is_none());
         match worker.filter(|worker| is_plain && worker.keeps[priority]) {
             Some(worker) => {
                 let is_ordered = group.is_none_or(|group| group.is_ordered.load(Relaxed));
-                worker.push(runner.into_job(Some(Id::of(runtime))), priority, is_ordered);
+                runner.task.header().set_home(Some(Id::of(runtime)));
+                worker.push(runner.into_job(), priority, is_ordered);
             }
             None => runner.route(place, runtime, worker),
         }
@@ -61,10 +63,11 @@ pub(super) unsafe fn submit(task: NonNull<Header>, ops: &CellOps, runtime: &Runt
 #[inline(never)]
 pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     // SAFETY: the caller is a worker, and the entry's reference keeps the header.
-    let (worker, header) = unsafe { (Worker::current(), task.as_ref()) };
+    let (worker, task) = unsafe { (Worker::current(), Task::borrow(task)) };
+    let header = task.header();
     if (worker.role() == Role::Background && queued::has_moved_to_workers(header)) || !header.state.claim() {
-        // SAFETY: the entry's reference is the caller's to give up.
-        return unsafe { Header::release(task) };
+        // The entry's reference is the caller's to give up.
+        return drop(ManuallyDrop::into_inner(task));
     }
     // A dedicated thread's own stack has been made to the size that its task asks for.
     let is_dedicated = |it: &Region| {
@@ -79,26 +82,20 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
 }
 
 impl<'a> Runner<'a> {
-    fn header(&self) -> &Header {
-        // SAFETY: the runner's reference keeps the header.
-        unsafe { self.task.as_ref() }
-    }
-
     fn group(&self) -> Option<&'a TaskGroup<'a>> {
         // SAFETY: a scope outlives a spawn into it, and waits until its child has been counted as finished.
-        unsafe { self.header().group() }
+        unsafe { self.task.header().group() }
     }
 
     fn task_ptr(&self) -> TaskPtr<'_> {
         // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
-        unsafe { TaskPtr::new(self.task) }
+        unsafe { TaskPtr::new(self.task.0) }
     }
 
-    /// A task that has no `home` gets no further entry.
-    fn into_job(self, home: Option<Id>) -> JobRef {
-        self.header().set_home(home);
+    /// A task that has not been given a [home](Header::home) by now gets no further entry.
+    fn into_job(self) -> JobRef {
         // SAFETY: the runner's reference goes with the job, and `submit` chooses the queue by the task's place.
-        unsafe { JobRef::new(self.task.cast()) }
+        unsafe { JobRef::new(self.task.0.cast()) }
     }
 
     /// Counts a new task, and tells its scope and the observer. After the shutdown it ends the task instead.
@@ -108,7 +105,9 @@ impl<'a> Runner<'a> {
             self.refuse(None);
             return None;
         }
-        self.group().inspect(|group| group.add_child());
+        if let Some(group) = self.group() {
+            group.add_child();
+        }
         if let Some(observer) = &runtime.config.observer {
             observer.tell(Observed::Task(self.task_ptr()), worker.and_then(Worker::index), Moment::Spawn);
         }
@@ -120,41 +119,51 @@ impl<'a> Runner<'a> {
     fn start_thread(self, runtime: &Runtime, worker: Option<&Worker>) {
         // After the shutdown nobody would join the thread.
         let Some(_open) = runtime.tasks.keep_open() else { return self.refuse(None) };
-        let Header { cold, state, .. } = self.header();
-        match runtime.start_dedicated_thread(cold.name(), cold.if_made().and_then(|it| it.stack_size), state.priority())
-        {
-            Ok(thread) => _ = self.admit(runtime, worker).map(|runner| thread.send(runner.into_job(None))),
-            Err(error) => {
-                self.refuse(unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err())
+        let Header { cold, state, .. } = self.task.header();
+        let size = cold.if_made().and_then(|cold| cold.stack_size);
+        let fail = |error| unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err();
+        match runtime.start_dedicated_thread(cold.name(), size, state.priority()) {
+            Ok(thread) => {
+                if let Some(runner) = self.admit(runtime, worker) {
+                    thread.send(runner.into_job());
+                }
             }
+            Err(error) => self.refuse(fail(error)),
         }
     }
 
     /// Queues a task that does not simply go to its spawner's deque.
     fn route(self, place: Place, runtime: &Runtime, worker: Option<&Worker>) {
-        let (priority, isolated) = (self.header().state.priority(), self.group().and_then(|group| group.isolated));
-        // SAFETY: the job has a reference, and is not queued before the last use of this.
-        let (task, home) = (unsafe { Task::borrow(self.task) }, queued::home_of(place, runtime, worker));
-        let (job, is_pinned) = (self.into_job(Some(home)), home != Id::of(runtime));
-        if isolated.is_some() && is_pinned {
-            queued::run_here_if_isolated(&task, false);
-        }
-        let refused =
-            if let Some(isolated) = isolated.filter(|_| !is_pinned) { isolated.push(job).err() } else { Some(job) };
-        refused.into_iter().for_each(|job| queued::enqueue(job, priority, place, runtime, worker));
+        let (priority, isolated) = (self.task.header().state.priority(), self.group().and_then(|group| group.isolated));
+        let home = queued::home_of(place, runtime, worker);
+        self.task.header().set_home(Some(home));
+        let job = match isolated {
+            Some(isolated) if home == Id::of(runtime) => {
+                let Err(refused) = isolated.push(self.into_job()) else { return };
+                refused
+            }
+            Some(_) => {
+                queued::run_here_if_isolated(&self.task, false);
+                self.into_job()
+            }
+            None => self.into_job(),
+        };
+        queued::enqueue(job, priority, place, runtime, worker);
     }
 
     /// Ends a new task that cannot be started, with this `panic` or because the scheduler has shut down.
     #[cold]
     fn refuse(self, panic: Option<Payload>) {
-        self.group().filter(|_| panic.is_none()).inspect(|group| group.lost_to_shutdown.store(true, Relaxed));
+        if let (None, Some(group)) = (&panic, self.group()) {
+            group.lost_to_shutdown.store(true, Relaxed);
+        }
         // SAFETY: the closure and the variables are the runner's, and the handle, not yet given out, will take the error.
         unsafe {
-            cancel::run_destructors(&mut || (self.ops.drop_closure)(self.task));
-            cancel::discard(self.header().vars.take());
+            cancel::run_destructors(&mut || (self.ops.drop_closure)(self.task.0));
+            cancel::discard(self.task.header().vars.take());
             self.store_error(JoinError(panic));
-            let _ = self.header().state.claim();
-            Header::finish(self.task, true);
+            let _ = self.task.header().state.claim();
+            Header::finish(self.task.0, true);
         }
     }
 
@@ -162,16 +171,18 @@ impl<'a> Runner<'a> {
     /// The closure has gone, and has left no value.
     #[cold]
     unsafe fn store_error(&self, error: JoinError) {
-        self.group().filter(|_| error.is_panic()).map(|group| group.unclaimed_panics.fetch_add(1, Relaxed));
+        if let Some(group) = self.group().filter(|_| error.is_panic()) {
+            group.unclaimed_panics.fetch_add(1, Relaxed);
+        }
         // SAFETY: the cell is empty.
-        unsafe { (self.ops.store_error)(self.task, error) };
+        unsafe { (self.ops.store_error)(self.task.0, error) };
     }
 
     #[cold]
     #[inline(never)]
     fn run_on_own_stack(self, worker: &Worker, size: StackSize) {
         let mut runner = Some(self);
-        let mut run = |failure| runner.take().map_or((), |runner| runner.run(worker, failure));
+        let mut run = |failure| runner.take().expect("a task runs once").run(worker, failure);
         if let Err(error) = worker.call_on_stack(size, &mut || run(None)) {
             run(unwind::catch(|| panic!("cannot get a stack of {} bytes for a task: {error}", size.bytes())).err());
         }
@@ -180,11 +191,11 @@ impl<'a> Runner<'a> {
     /// With a `failure`, the task panics with that instead of running. This never unwinds.
     #[inline(always)]
     fn run(self, worker: &Worker, failure: Option<Payload>) {
-        let (group, vars) = (self.header().job.group, self.header().vars.scope());
+        let (group, vars) = (self.task.header().job.group, self.task.header().vars.scope());
         let env = Env {
             task: Some(self.task_ptr()),
             vars: vars.as_ref(),
-            priority: self.header().state.priority(),
+            priority: self.task.header().state.priority(),
             interruptible: self.group().and_then(|group| group.children.env().interruptible),
             needs_cancel_root: false,
             ..Env::EMPTY
@@ -202,7 +213,9 @@ impl<'a> Runner<'a> {
                 |root, has_result| self.finish(worker, root, has_result),
             );
             worker.count_retired();
-            group.inspect(|&group| TaskGroup::finish_child(group));
+            if let Some(group) = group {
+                TaskGroup::finish_child(group);
+            }
         }
     }
 
@@ -212,19 +225,22 @@ impl<'a> Runner<'a> {
     /// Called once, in the task's root region, which lasts until `finish` has returned.
     #[inline(always)]
     unsafe fn execute(&self, root: &Region, failure: Option<Payload>) -> bool {
-        let Runner { task, ops } = *self;
+        let (task, ops) = (self.task.0, self.ops);
         // SAFETY: the region lasts until the task has finished. The closure is in the cell, and is used once.
         let error = unsafe {
-            if self.header().start(root) || root.observe_cancellation() || failure.is_some() {
+            if self.task.header().start(root) || root.observe_cancellation() || failure.is_some() {
                 cancel::run_destructors(&mut move || (ops.drop_closure)(task));
                 Some(JoinError(failure))
             } else {
                 unwind::catch(move || (ops.call)(task)).err().map(JoinError::from_payload)
             }
         };
-        // SAFETY: with an error, the closure has left no value.
-        let needs_drop = error.map(|error| unsafe { self.store_error(error) }).is_some() || ops.value_needs_drop;
-        let has_handle = self.header().state.has_handle();
+        let needs_drop = error.is_some() || ops.value_needs_drop;
+        if let Some(error) = error {
+            // SAFETY: with an error, the closure has left no value.
+            unsafe { self.store_error(error) };
+        }
+        let has_handle = self.task.header().state.has_handle();
         if !has_handle && needs_drop {
             // SAFETY: the result is in the cell, and no handle will take it.
             unsafe { self.drop_result() };
@@ -233,7 +249,7 @@ impl<'a> Runner<'a> {
             // The destructors of task-locals may still read the variables.
             strand::drop_locals_of(root);
             // SAFETY: every strand below this task has ended.
-            cancel::discard(unsafe { self.header().vars.take() });
+            cancel::discard(unsafe { self.task.header().vars.take() });
         }
         has_handle
     }
@@ -247,10 +263,10 @@ impl<'a> Runner<'a> {
         worker.count_end();
         // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
         unsafe {
-            if !Header::finish(self.task, has_result) {
+            if !Header::finish(self.task.0, has_result) {
                 self.drop_result();
                 strand::drop_locals_of(root);
-                Header::finish(self.task, false);
+                Header::finish(self.task.0, false);
             }
         }
     }
@@ -262,7 +278,7 @@ impl<'a> Runner<'a> {
     #[inline(never)]
     unsafe fn drop_result(&self) {
         // SAFETY: the caller's contract.
-        match (cancel::shield(|| unwind::catch(|| unsafe { (self.ops.take_error)(self.task) })), self.group()) {
+        match (cancel::shield(|| unwind::catch(|| unsafe { (self.ops.take_error)(self.task.0) })), self.group()) {
             (Ok(None), _) => {}
             (Ok(Some(error)), Some(group)) => group.note_unjoined(error.0),
             (Err(panic), Some(group)) => group.report_panic(panic),
