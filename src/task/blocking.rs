@@ -84,7 +84,10 @@ fn call<T: Send>(runtime: &Runtime, wait: &Wait<'_>, f: impl FnOnce() -> T + Sen
         }
         // A simulation has one thread, so the call is made in place. The seed first gets the choice that it would have
         // had if the caller had parked.
-        Worker::with_current(|worker| worker.filter(|_| !context::holds_thread()).map(|it| it.yield_now(wait.site)));
+        Worker::with_current(|worker| match worker {
+            Some(worker) if !context::holds_thread() => worker.yield_now(wait.site),
+            _ => {}
+        });
         Ok(Some(run()))
     })
 }

@@ -126,21 +126,17 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
                 runtime::cancelling_at(deadline, region, || unwind::catch(f))?
             }
         };
-        Ok(match result {
-            Ok(value) if !region.was_cancellation_observed() => Ok(Ok(value)),
-            Err(payload) if !cancel::stops_at(&payload, region, parent) => Err(payload),
-            // The value is dropped outside the region, where its destructor is not cancelled.
-            cut_short => Ok(Err(cut_short)),
-        })
+        let is_late = match &result {
+            Ok(_) => region.was_cancellation_observed(),
+            Err(payload) => cancel::stops_at(payload, region, parent),
+        };
+        Ok::<_, std::io::Error>((result, is_late))
     };
-    let outcome = cancel::shield_if_unwinding(|| {
-        let outcome = context::with_current(|parent| context::nest(|region| run_in(region, parent)));
-        outcome.map(|outcome| outcome.map(|result| result.map_err(|_| TimedOut)))
-    });
-    match outcome {
-        Ok(Ok(result)) => result,
-        Ok(Err(payload)) => unwind::resume(payload),
-        Err::<_, std::io::Error>(error) => panic!("`timeout` cannot start its timer thread: {error}"),
+    let run = || context::with_current(|parent| context::nest(|region| run_in(region, parent)));
+    // A late value is dropped outside the region, where its destructor is not cancelled.
+    match cancel::shield_if_unwinding(|| run().map(|(result, is_late)| (!is_late).then_some(result))) {
+        Ok(result) => Ok(result.ok_or(TimedOut)?.unwrap_or_else(|payload| unwind::resume(payload))),
+        Err(error) => panic!("`timeout` cannot start its timer thread: {error}"),
     }
 }
 
@@ -150,7 +146,10 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
 /// Outside a task. Under `panic = "abort"` it aborts the process.
 #[track_caller]
 pub fn exit() -> ! {
-    let root = Header::with_current(|task| task.inspect(|task| task.cancel())?.region_id());
+    let root = Header::with_current(|task| {
+        task?.cancel();
+        task?.region_id()
+    });
     let root = root.expect("`task::exit` was called outside a task");
     if cfg!(panic = "abort") {
         fatal(format_args!("`task::exit` cannot unwind its task under panic = \"abort\""));

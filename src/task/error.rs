@@ -18,8 +18,6 @@ pub struct JoinError(pub(super) Option<Payload>);
 unsafe impl Sync for JoinError {}
 
 impl JoinError {
-    pub(super) const CANCELLED: JoinError = JoinError(None);
-
     #[cold]
     pub(super) fn from_payload(payload: Payload) -> JoinError {
         JoinError((!Cancellation::is(&payload)).then_some(payload))
@@ -51,21 +49,16 @@ impl JoinError {
     /// assert!(error.try_into_panic().unwrap_err().is_cancelled());
     /// ```
     pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, JoinError> {
-        self.0.ok_or(JoinError::CANCELLED)
-    }
-
-    fn message(&self) -> Option<&str> {
-        let payload = self.0.as_ref()?;
-        payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+        self.0.ok_or(JoinError(None))
     }
 }
 
 impl fmt::Display for JoinError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.message() {
+        let Some(payload) = &self.0 else { return f.write_str("the task was cancelled") };
+        match payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref::<String>().map(String::as_str)) {
             Some(message) => write!(f, "the task panicked: {message}"),
-            None if self.is_panic() => f.write_str("the task panicked"),
-            None => f.write_str("the task was cancelled"),
+            None => f.write_str("the task panicked"),
         }
     }
 }

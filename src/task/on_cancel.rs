@@ -50,7 +50,7 @@ pub fn on_cancel<R>(hook: impl FnOnce() + Send, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
     let outcome = cancel::shield_if_unwinding(|| {
         let mut run_body = || result = body.take().map(unwind::catch);
-        let panic = watch(&wait, &mut || hook.take().map_or((), |hook| hook()), &mut run_body);
+        let panic = watch(&wait, &mut || hook.take().expect("the hook runs once")(), &mut run_body);
         cancel::unless_panicked(result.expect("the body has run"), panic)
     });
     outcome.unwrap_or_else(|payload| unwind::resume(payload))

@@ -119,7 +119,11 @@ fn run_and_wait(runtime: &Runtime, body: &Region, root: Option<&Region>, site: S
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| worker.map(|worker| worker.run_children(&scope.group)));
+        Worker::with_current(|worker| {
+            if let Some(worker) = worker {
+                worker.run_children(&scope.group);
+            }
+        });
         if !scope.group.is_done() {
             runtime.abort_if_inherited();
         }

@@ -36,7 +36,7 @@ pub fn while_running<G, R>(enter: impl FnMut() -> G, body: impl FnOnce() -> R) -
         let holder = Holder { enter: RefCell::new(enter), guard: Cell::new(None), panic: RefCell::new(None), region };
         undisturbed(|| holder.on_return());
         if let Some(panic) = holder.panic.take() {
-            return (Err(panic), None);
+            return Err(panic);
         }
         let result = switch_hooks::with_hook(&holder, || unwind::catch(body));
         // A body that panics after the hook has done so has most likely missed its guard.
@@ -45,15 +45,11 @@ pub fn while_running<G, R>(enter: impl FnMut() -> G, body: impl FnOnce() -> R) -
         let panic = holder.panic.take();
         if is_body_first {
             cancel::discard(panic);
-            return (result, None);
+            return result;
         }
-        (result, panic)
-    };
-    let result = cancel::shield_if_unwinding(|| {
-        let (result, panic) = context::nest(run_in);
         cancel::unless_panicked(result, panic)
-    });
-    result.unwrap_or_else(|payload| unwind::resume(payload))
+    };
+    cancel::shield_if_unwinding(|| context::nest(run_in)).unwrap_or_else(|payload| unwind::resume(payload))
 }
 
 struct Holder<'a, F, G> {
