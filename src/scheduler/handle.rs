@@ -5,8 +5,9 @@ use crate::context::unwind::Cancellation;
 use crate::context::{self, cancel};
 use crate::diagnostics::Dump;
 use crate::runtime::{GuestKind, Worker};
+use crate::task::main_task::{self, CallerKind, caller_kind};
 use crate::task::standby::{conclude, standing_by};
-use crate::task::{self, CallerKind, JoinHandle, Place, SpawnOptions, main_task};
+use crate::task::{self, JoinHandle, Place, SpawnOptions};
 use crate::wait::{Reason, Wait};
 
 impl Handle {
@@ -88,7 +89,7 @@ impl Handle {
                 });
             });
             is_cancelled |= result.as_ref().is_err_and(Cancellation::is);
-            if is_cancelled && task::caller_kind(&self.0) != CallerKind::Task {
+            if is_cancelled && caller_kind(&self.0) != CallerKind::Task {
                 let _cancelling = self.0.cancel_roots.cancel_all();
                 self.0.tasks.wait_until_drained(&wait);
             } else if is_cancelled || result.is_err() {
@@ -166,7 +167,7 @@ impl Handle {
     #[track_caller]
     fn refuse_own_task(&self, call: &str) {
         self.0.refuse_if_inherited();
-        let is_own = task::caller_kind(&self.0) == CallerKind::Task;
+        let is_own = caller_kind(&self.0) == CallerKind::Task;
         assert!(!is_own, "`{call}` was called from a task of the same scheduler, which would wait for itself");
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::header::{Header, SpawnOptions};
-use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell, cold::ColdSlot};
+use super::header::{ColdSlot, Header, SpawnOptions};
+use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Handle, Runtime, Worker};
 

@@ -1,10 +1,14 @@
-//! The task that a thread's own stack becomes when it enters a scheduler.
+//! The task that a thread's own stack becomes when it enters a scheduler, and telling that from the other callers,
+//! which may not wait for all of the scheduler's tasks.
+
+use std::ops::ControlFlow::{Break, Continue};
 
 use super::header::{Header, SpawnOptions};
 use super::state::TaskState;
+use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, TaskPtr};
-use crate::runtime::{Job, JobOps, Worker, chunks};
+use crate::runtime::{Job, JobOps, Runtime, Worker, chunks};
 use crate::wait::Site;
 
 /// Runs `f` as a main task that was made at `site`. It keeps the variables and the cancellation of its caller.
@@ -29,11 +33,36 @@ pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(),
     };
     context::with_current(|caller| {
         let Env { vars, hooks, interruptible, .. } = *caller.env();
-        guest.run_strand(
-            caller,
-            (Env { task: Some(task_ptr), vars, hooks, interruptible, ..Env::EMPTY }, None),
-            body,
-            finish,
-        )
+        let env = Env { task: Some(task_ptr), vars, hooks, interruptible, ..Env::EMPTY };
+        guest.run_strand(caller, (env, None), body, finish)
+    })
+}
+
+/// What the running code is to a scheduler, in the order of how closely it is bound to that scheduler.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CallerKind {
+    Outsider,
+    /// One of its main tasks, outside any `join`.
+    MainTask,
+    /// Other work that must end before its threads can, such as a side of a `join` or a thread hook.
+    OtherWork,
+    /// One of its ordinary tasks, or work that one is waiting for.
+    Task,
+}
+
+pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
+    context::with_current(|caller| {
+        let (mut kind, strand) = (CallerKind::Outsider, Id::of(caller.strand_root()));
+        caller.walk_up(|region| {
+            if region.env().scheduler == Some(runtime.erased()) {
+                kind = kind.max(match region.env().task.map(Header::of) {
+                    Some(task) if !task.state.is_main() => CallerKind::Task,
+                    Some(main) if main.region_id() == Some(strand) => CallerKind::MainTask,
+                    _ => CallerKind::OtherWork,
+                });
+            }
+            if kind == CallerKind::Task { Break(()) } else { Continue(()) }
+        });
+        kind
     })
 }

@@ -57,9 +57,7 @@
 mod block_on;
 mod blocking;
 mod builder;
-mod caller;
 mod cell;
-mod cold;
 mod control;
 mod crew;
 mod error;
@@ -70,7 +68,7 @@ mod identity;
 
 pub(crate) mod inspect;
 mod join;
-mod local;
+mod keys;
 pub(crate) mod main_task;
 mod on_cancel;
 mod queued;
@@ -79,7 +77,6 @@ mod scope;
 pub(crate) mod stack;
 pub(crate) mod standby;
 mod state;
-mod var;
 mod while_running;
 
 pub use block_on::block_on;
@@ -91,16 +88,14 @@ pub use handle::{JoinHandle, ScopedJoinHandle};
 pub use identity::{Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
 pub(crate) use join::{join_at, join_helper};
-pub use local::LocalKey;
+pub use keys::{LocalKey, VarKey};
 pub use on_cancel::{is_cancellation, on_cancel};
 pub(crate) use scope::scope_on;
 pub use scope::{Scope, scope};
 pub use stack::{remaining_stack, with_stack};
-pub use var::VarKey;
 pub use while_running::while_running;
 
 pub use crate::context::Priority;
-pub(crate) use caller::{CallerKind, caller_kind};
 pub(crate) use cell::{Deferred, spawn_detached};
 pub(crate) use crew::with_crew;
 pub(crate) use header::SpawnOptions;

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::header::{Header, SpawnOptions};
-use super::{Place, ScopedJoinHandle, cell, cold::ColdSlot};
+use super::header::{ColdSlot, Header, SpawnOptions};
+use super::{Place, ScopedJoinHandle, cell};
 
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
