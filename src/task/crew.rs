@@ -7,7 +7,6 @@ use std::ptr::NonNull;
 
 use super::fork::{self, rank};
 use crate::base::SpinLock;
-
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Priority, Region, cancel, spans::Inherited};
 use crate::runtime::{Job, JobOps, Runtime};

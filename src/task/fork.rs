@@ -78,7 +78,8 @@ pub(super) struct Header {
     outcome: MaybeUninit<Cell<Outcome>>,
 }
 
-/// The second closure of a `join` and its fork, on the stack of that call.
+/// The second closure of a `join` and its fork, on the stack of that call. The unsafe functions that take one count on
+/// its header having been made with its own [`Second::ops`].
 #[repr(C)]
 pub(super) struct Second<B, R> {
     header: UnsafeCell<MaybeUninit<Header>>,
@@ -146,26 +147,25 @@ pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *cons
     let side = second.wrapping_byte_add(ops.side_offset).cast_mut().cast();
     let closures = Cell::new(Some([Value(first, first_ops.drop_closure), Value(side, ops.side.drop_closure)]));
     let span = Inherited::current();
-    let run_with = |list: Option<&ForkList>, offer: &dyn Fn(), withdraw: &dyn Fn()| {
+    let run_with = |list: Option<&ForkList>, offer: &dyn Fn()| {
         std::mem::forget(closures.take());
-        // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`.
+        // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`,
+        // and `offer` has pushed the fork on the list, if there is one.
         unsafe {
             let parent = context::current();
             second.cast_mut().write(Header::new(ops, Region::strand(parent, parent.env()), list, span.as_ref()));
             context::set_current(&(*second).fork.region);
             offer();
             let outcome = unwind::catch(|| (first_ops.call)(first));
-            withdraw();
+            answer_if(list.is_some_and(|list| list.pop(&(*second).fork)));
             finish(second, site, outcome.map(|()| Value(first, first_ops.drop_result)));
         }
     };
-    // SAFETY: the list outlasts this call. The fork is pushed and popped, or else queued, once.
+    // SAFETY: the list outlasts this call. The fork is pushed, or else queued, once.
     cancel::apart_from_panics(|| unsafe {
         match ForkList::current() {
-            Some(list) => {
-                run_with(Some(list), &|| answer_if(list.push(second.cast())), &|| answer_if(list.pop(&(*second).fork)));
-            }
-            None => with_queue(&|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())), &|| ())),
+            Some(list) => run_with(Some(list), &|| answer_if(list.push(second.cast()))),
+            None => with_queue(|enqueue| run_with(None, &|| enqueue(Fork::into_job(second.cast())))),
         }
     });
 }
@@ -178,10 +178,8 @@ pub(super) fn answer_if(is_asked: bool) {
     }
 }
 
-type Enqueue<'a> = &'a dyn Fn(JobRef);
-
 /// Calls `f` with a way to queue a job, which is sure to be run for as long as `f` lasts.
-fn with_queue(f: &dyn Fn(Enqueue<'_>)) {
+fn with_queue(f: impl FnOnce(&dyn Fn(JobRef))) {
     let priority = context::with_current(|region| region.env().priority);
     runtime::with_current(|runtime| {
         if let Some(isolated) = isolate::queue_for_children(runtime) {

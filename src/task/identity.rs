@@ -4,7 +4,6 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-
 use std::time::Duration;
 
 use super::{header::Header, queued, standby};
@@ -65,7 +64,7 @@ impl Task {
     }
 
     /// # Safety
-    /// Somebody has a reference that outlasts the result.
+    /// Somebody has a reference that outlasts every use of the result. Only its holder may drop the `Task`.
     pub(super) unsafe fn borrow(header: NonNull<Header>) -> ManuallyDrop<Task> {
         ManuallyDrop::new(Task(header))
     }

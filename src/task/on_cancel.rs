@@ -61,8 +61,7 @@ fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -
     // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
     let vars = Vars::capture();
     context::with_current(|caller| {
-        let scope = vars.scope();
-        context::nest_with(&Env { vars: scope.as_ref(), ..*caller.env() }, |region| {
+        context::nest_with(&Env { vars: vars.scope().as_ref(), ..*caller.env() }, |region| {
             let env = Env { interruptible: Some(region), ..*caller.env() };
             watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
         })

@@ -34,7 +34,7 @@ struct Runner<'a> {
 /// Counts and queues a new task.
 ///
 /// # Safety
-/// As for `cell::spawn`, and the caller gives up the runner's reference.
+/// As for `cell::spawn`, and `task` is the runner's reference, which the caller gives up.
 #[inline]
 pub(super) unsafe fn submit(task: ManuallyDrop<Task>, ops: &CellOps, runtime: &Runtime, place: Place) {
     Worker::with_current(|worker| {
@@ -125,7 +125,7 @@ impl<'a> Runner<'a> {
         match runtime.start_dedicated_thread(cold.name(), size, state.priority()) {
             Ok(thread) => {
                 if let Some(runner) = self.admit(runtime, worker) {
-                    thread.send(runner.into_job());
+                    _ = thread.send(runner.into_job());
                 }
             }
             Err(error) => self.refuse(fail(error)),

@@ -5,7 +5,6 @@ use std::panic::Location;
 
 use super::header::{ColdSlot, Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
-
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
@@ -83,29 +82,24 @@ type Failures = (Option<Payload>, Option<GroupFailure>);
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
 fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
     let mut run_in = |runtime: &Runtime, body: &Region| {
+        let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
         body.will_spawn();
         // The cancel root above a task of another scheduler is not this one's.
         let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != runtime.erased());
-        if !body.env().needs_cancel_root && !is_foreign {
-            return run_and_wait(runtime, body, None, site, f);
-        }
-        match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
-            // Code that has called `cancel_all` itself knows that it has lost children.
-            ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
-            (outcome, _) => outcome,
-        }
-    };
-    let mut run_and_check = |runtime: &Runtime, body: &Region| {
-        let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
+        let failures = if body.env().needs_cancel_root || is_foreign {
+            match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
+                // Code that has called `cancel_all` itself knows that it has lost children.
+                ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
+                (failures, _) => failures,
+            }
+        } else {
+            run_and_wait(runtime, body, None, site, f)
+        };
+        let (None, None) = failures else { return failures };
         let check = || if was_cancelled { cancel::checkpoint() } else { cancel::checkpoint_if_cut_short(body) };
-        match run_in(runtime, body) {
-            (None, None) => (unwind::catch(check).err(), None),
-            failures => failures,
-        }
+        (unwind::catch(check).err(), None)
     };
-    runtime::with_chosen(chosen, |runtime| {
-        cancel::shield_if_unwinding(|| context::nest(|it| run_and_check(runtime, it)))
-    })
+    runtime::with_chosen(chosen, |runtime| cancel::shield_if_unwinding(|| context::nest(|it| run_in(runtime, it))))
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
