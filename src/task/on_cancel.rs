@@ -50,7 +50,7 @@ pub fn on_cancel<R>(hook: impl FnOnce() + Send, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
     let outcome = cancel::shield_if_unwinding(|| {
         let mut run_body = || result = body.take().map(unwind::catch);
-        let panic = watch(&wait, &mut || hook.take().map_or((), |hook| hook()), &mut run_body);
+        let panic = watch(&wait, &mut || hook.take().expect("the hook runs once")(), &mut run_body);
         cancel::unless_panicked(result.expect("the body has run"), panic)
     });
     outcome.unwrap_or_else(|payload| unwind::resume(payload))
@@ -61,8 +61,7 @@ fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -
     // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
     let vars = Vars::capture();
     context::with_current(|caller| {
-        let scope = vars.scope();
-        context::nest_with(&Env { vars: scope.as_ref(), ..*caller.env() }, |region| {
+        context::nest_with(&Env { vars: vars.scope().as_ref(), ..*caller.env() }, |region| {
             let env = Env { interruptible: Some(region), ..*caller.env() };
             watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
         })

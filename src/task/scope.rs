@@ -3,9 +3,8 @@
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::header::{Header, SpawnOptions};
-use super::{Place, ScopedJoinHandle, cell, cold::ColdSlot};
-
+use super::header::{ColdSlot, Header, SpawnOptions};
+use super::{Place, ScopedJoinHandle, cell};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{self, GroupFailure, Runtime, TaskGroup, Worker, isolate};
@@ -21,8 +20,8 @@ use crate::{base::impl_debug, wait::Site};
 /// });
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    pub(super) group: TaskGroup<'scope>,
-    pub(super) runtime: &'scope Runtime,
+    pub(crate) group: TaskGroup<'scope>,
+    pub(crate) runtime: &'scope Runtime,
     _invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
@@ -83,29 +82,24 @@ type Failures = (Option<Payload>, Option<GroupFailure>);
 /// could not reach its children otherwise, and `children`, which [`Scope::cancel`] cancels.
 fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
     let mut run_in = |runtime: &Runtime, body: &Region| {
+        let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
         body.will_spawn();
         // The cancel root above a task of another scheduler is not this one's.
         let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != runtime.erased());
-        if !body.env().needs_cancel_root && !is_foreign {
-            return run_and_wait(runtime, body, None, site, f);
-        }
-        match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
-            // Code that has called `cancel_all` itself knows that it has lost children.
-            ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
-            (outcome, _) => outcome,
-        }
-    };
-    let mut run_and_check = |runtime: &Runtime, body: &Region| {
-        let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
+        let failures = if body.env().needs_cancel_root || is_foreign {
+            match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
+                // Code that has called `cancel_all` itself knows that it has lost children.
+                ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
+                (failures, _) => failures,
+            }
+        } else {
+            run_and_wait(runtime, body, None, site, f)
+        };
+        let (None, None) = failures else { return failures };
         let check = || if was_cancelled { cancel::checkpoint() } else { cancel::checkpoint_if_cut_short(body) };
-        match run_in(runtime, body) {
-            (None, None) => (unwind::catch(check).err(), None),
-            failures => failures,
-        }
+        (unwind::catch(check).err(), None)
     };
-    runtime::with_chosen(chosen, |runtime| {
-        cancel::shield_if_unwinding(|| context::nest(|it| run_and_check(runtime, it)))
-    })
+    runtime::with_chosen(chosen, |runtime| cancel::shield_if_unwinding(|| context::nest(|it| run_in(runtime, it))))
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
@@ -119,7 +113,11 @@ fn run_and_wait(runtime: &Runtime, body: &Region, root: Option<&Region>, site: S
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| worker.map(|worker| worker.run_children(&scope.group)));
+        Worker::with_current(|worker| {
+            if let Some(worker) = worker {
+                worker.run_children(&scope.group);
+            }
+        });
         if !scope.group.is_done() {
             runtime.abort_if_inherited();
         }
@@ -215,16 +213,6 @@ impl<'scope> Scope<'scope, '_> {
     /// Has each worker start the newest of its tasks first, for a caller that chooses the order by itself.
     pub(crate) fn start_newest_first(&self) {
         self.group.is_ordered.store(false, std::sync::atomic::Ordering::Relaxed);
-    }
-
-    /// Whether a task spawned now would never run.
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.group.children.is_cancelled()
-    }
-
-    /// As [`Scope::is_cancelled`], for a caller that leaves work undone if it is.
-    pub(crate) fn observe_cancellation(&self) -> bool {
-        self.group.children.observe_cancellation()
     }
 
     /// Cancels the scope's tasks, those spawned later too, but not its own closure. Never waits.
