@@ -55,6 +55,7 @@ impl BiasedLock {
     }
 
     /// Asks the owner to take the lock soon. Once it has cleared the request, it sees what came before this call.
+    #[inline(always)]
     pub(crate) fn request(&self) {
         self.requested.store(true, Release);
     }

@@ -25,16 +25,19 @@ pub(crate) use update::UpdateIf;
 pub(crate) struct Id(NonZero<usize>);
 
 impl Id {
+    #[inline(always)]
     pub(crate) fn of<T>(value: &T) -> Id {
         Id(std::ptr::NonNull::from(value).addr())
     }
 
     /// An identity that is no address of an aligned value, for something that must not be taken for a later one.
+    #[inline(always)]
     pub(crate) fn numbered(number: usize) -> Id {
         Id(NonZero::<usize>::MIN | number << 1)
     }
 
     /// For keeping an optional identity in an atomic.
+    #[inline(always)]
     pub(crate) fn to_word(id: Option<Id>) -> usize {
         id.map_or(0, |id| id.0.get())
     }
@@ -48,6 +51,7 @@ impl Id {
 pub(crate) struct Defer<F: FnMut()>(pub(crate) F);
 
 impl<F: FnMut()> Drop for Defer<F> {
+    #[inline(always)]
     fn drop(&mut self) {
         (self.0)();
     }

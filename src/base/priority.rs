@@ -37,6 +37,7 @@ impl Priority {
         PRIORITIES.into_iter().rev().find(|priority| priority.outranks(self))
     }
 
+    #[inline(always)]
     pub(crate) fn outranks(self, other: Priority) -> bool {
         (self as u8) < other as u8
     }
@@ -57,6 +58,7 @@ impl<T> PerPriority<T> {
 impl<T> std::ops::Index<Priority> for PerPriority<T> {
     type Output = T;
 
+    #[inline(always)]
     fn index(&self, priority: Priority) -> &T {
         &self.0[priority as usize]
     }

@@ -64,6 +64,7 @@ impl<T> TimerMap<T> {
         Some(value)
     }
 
+    #[inline]
     pub(crate) fn first(&self) -> Option<TimerKey> {
         let firsts = [self.in_order.front().map(|(key, _)| key), self.others.keys().next()];
         firsts.into_iter().flatten().min().copied()

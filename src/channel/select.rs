@@ -58,6 +58,7 @@ impl<R> Unpin for Select<'_, R> {}
 
 impl<'a, R> Select<'a, R> {
     /// A select with no cases.
+    #[inline]
     pub fn new() -> Select<'a, R> {
         Select { cases: SmallVec::new() }
     }

@@ -96,15 +96,18 @@ macro_rules! __select {
     };
 }
 
+#[inline]
 pub fn recv<T>(from: &Receiver<T>, slot: &mut Option<Result<T, RecvError>>) -> impl Case<()> {
     Receiving(&*from.channel, Some(|received| *slot = Some(received)))
 }
 
+#[inline]
 pub fn send<'a, T>(to: &'a Sender<T>, slot: &mut Option<Chosen<'a, T>>) -> impl Case<()> {
     Offering(&*to.channel, Some(|deal| *slot = Some(Chosen(&to.channel, deal))))
 }
 
 /// The arm that is chosen fills its slot.
+#[inline]
 #[track_caller]
 pub fn select(arms: &mut [&mut dyn Case<()>], timeout: Option<Duration>) {
     choose(arms, timeout);
@@ -116,6 +119,7 @@ pub struct Chosen<'a, T>(&'a Channel<T>, Option<Deal>);
 
 impl<T> Chosen<'_, T> {
     /// Gives the function that sends. Dropping that function uncalled, as when a value unwinds, calls the deal off.
+    #[inline]
     pub fn permit(self) -> impl FnOnce(T) -> Result<(), SendError<T>> {
         let Chosen(channel, deal) = self;
         let call_off = deal.map(|deal| Defer(move || _ = channel.deliver(deal, None)));

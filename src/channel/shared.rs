@@ -77,10 +77,12 @@ pub(super) struct State<T> {
 
 impl<T> State<T> {
     /// Whether the buffer has room for a sender, or a message for a receiver.
+    #[inline(always)]
     fn can_serve(&self, side: usize) -> bool {
         if side == SENDERS { self.queue.len() + self.reserved < self.limit } else { !self.queue.is_empty() }
     }
 
+    #[inline(always)]
     fn is_disconnected(&self) -> bool {
         self.handles.contains(&0)
     }
@@ -92,6 +94,7 @@ impl<T> State<T> {
     }
 
     /// The slot of a waiter that the caller has just notified.
+    #[inline(always)]
     fn slot_of<'a>(&self, packet: &'a mut Packet) -> Option<&'a mut Option<T>> {
         // SAFETY: the slot has this channel's type, and its owner leaves it alone until after the wake.
         unsafe { packet.slot.cast::<Option<T>>().as_mut() }
@@ -291,6 +294,7 @@ impl<T> Channel<T> {
     }
 
     /// A checkpoint for a waiter that has been told to try again. If it unwinds, the next waiter is told instead.
+    #[inline]
     pub(super) fn checkpoint_after_wake(&self, side: usize) {
         let pass_on = Defer(|| self.notify_side(&mut self.state.lock(), side, false));
         cancel::checkpoint();

@@ -9,6 +9,7 @@ use crate::base::Id;
 use crate::sys::panic_count;
 
 /// Whether a cancellation may unwind the running stack now.
+#[inline(always)]
 pub(crate) fn may_throw() -> bool {
     cfg!(panic = "unwind") && !unwind::is_unwinding()
 }

@@ -34,6 +34,7 @@ impl HandlerLink {
     /// Matches no effect.
     pub(crate) const NOTHING: TypeId = TypeId::of::<HandlerLink>();
 
+    #[inline(always)]
     pub(crate) fn new(effect: TypeId, outer: *const HandlerLink, clause: *const ()) -> HandlerLink {
         HandlerLink { effect: effect.into(), outer: outer.into(), clause, several: None.into(), seal: None.into() }
     }

@@ -25,17 +25,20 @@ per_thread! {
 }
 
 /// Calls `f` with the thread's innermost isolation.
+#[inline(always)]
 fn with_isolation<R>(f: impl FnOnce(Option<&Isolation>) -> R) -> R {
     // SAFETY: an isolation is innermost only while `isolate` borrows it. No caller of this function waits, so the
     // isolation cannot end meanwhile.
     f(unsafe { INNERMOST.with(Cell::get).as_ref() })
 }
 
+#[inline(always)]
 pub(crate) fn is_isolated() -> bool {
     !INNERMOST.with(Cell::get).is_null()
 }
 
 /// Whether a wait must park the thread, because the isolated code has no children and nothing else may run.
+#[inline(always)]
 pub(crate) fn holds_thread() -> bool {
     with_isolation(|isolation| isolation.is_some_and(|it| it.children.get().is_none()))
 }

@@ -68,6 +68,7 @@ pub(crate) struct Local {
 }
 
 impl Locals {
+    #[inline]
     fn get(&self, key: Id) -> Option<Local> {
         // SAFETY: no other code runs while the reference lasts.
         unsafe { self.values.try_borrow_unguarded() }.ok()?.iter().find(|local| local.key == key).cloned()

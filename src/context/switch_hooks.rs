@@ -100,11 +100,13 @@ pub(crate) fn with_hook<R>(hook: &dyn SwitchHook, f: impl FnOnce() -> R) -> R {
 }
 
 /// Runs `f`, which switches to other stacks that run as part of it. Those leave the spans around this call alone.
+#[inline(always)]
 pub(crate) fn keeping_spans<R>(f: impl FnOnce() -> R) -> R {
     if spans::are_tracked() { with_hook(&(), f) } else { f() }
 }
 
 /// Whether a switch may have anything to undo.
+#[inline(always)]
 pub(crate) fn are_in_use() -> bool {
     (IN_PLACE.with(Cell::get) != 0) | spans::are_tracked()
 }
@@ -132,6 +134,7 @@ pub(crate) struct Absence<'a> {
 ///
 /// # Safety
 /// The caller drops the result before it returns.
+#[inline(always)]
 pub(crate) unsafe fn leave(root: Option<&Region>) -> Option<Absence<'_>> {
     // SAFETY: the caller's contract.
     if are_in_use() { unsafe { Absence::begin(root.and_then(|root| root.env().hooks)) } } else { None }

@@ -59,12 +59,14 @@ impl Vars {
         Vars((!table.is_empty()).then(|| Arc::new(table)).into())
     }
 
+    #[inline(always)]
     fn table(&self) -> Option<&Arc<Vec<Binding>>> {
         // SAFETY: nothing reads while `take` writes.
         unsafe { &*self.0.get() }.as_ref()
     }
 
     /// What an `Env` needs in order to have these variables. `None` if there are none.
+    #[inline(always)]
     pub(crate) fn scope(&self) -> Option<VarScope<'_>> {
         self.table().map(|_| VarScope::Table(self))
     }
@@ -73,6 +75,7 @@ impl Vars {
     ///
     /// # Safety
     /// No other thread is running in a region that refers to this snapshot.
+    #[inline(always)]
     pub(crate) unsafe fn take(&self) -> Option<impl Sized + use<>> {
         // SAFETY: no other thread reads, and this module holds no reference into the table once its calls return.
         unsafe { (*self.0.get()).take() }
@@ -103,6 +106,7 @@ fn find_map<T>(mut find: impl FnMut(&Binding, bool) -> Option<T>) -> Option<T> {
 }
 
 /// Calls `f` with the address of the innermost value bound to `key`, or with null.
+#[inline]
 pub(crate) fn with<R>(key: Id, f: impl FnOnce(*const ()) -> R) -> R {
     // A stepper's binding may end while `f` is suspended. Any other is around this call.
     let found = find_map(|it, is_steppers| (it.0 == key).then(|| (it.1, is_steppers.then(|| Arc::clone(&it.2)))));

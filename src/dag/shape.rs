@@ -184,6 +184,7 @@ impl Shape {
         Shape { id, names: names.into(), dependencies, dependents, roots, is_transient, resource_edges }
     }
 
+    #[inline]
     pub(super) fn nodes(&self) -> Range<Index> {
         0..self.names.len() as Index
     }

@@ -12,11 +12,13 @@ use crate::sys::fork::PerProcess;
 ///
 /// # Panics
 /// If the default scheduler is needed and cannot start.
+#[inline(always)]
 pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
     with_chosen(None, f)
 }
 
 /// As [`with_current`], unless a scheduler has been `chosen`.
+#[inline(always)]
 pub(crate) fn with_chosen<R>(chosen: Option<&Runtime>, f: impl FnOnce(&Runtime) -> R) -> R {
     Runtime::with_explicit(|current| f(chosen.or(current).unwrap_or_else(|| Runtime::default_instance())))
 }

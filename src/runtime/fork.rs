@@ -22,6 +22,7 @@ pub(super) fn watch() -> u32 {
 ///
 /// # Panics
 /// If the task's scheduler is inherited.
+#[inline]
 pub(crate) fn refuse_foreign_origin(origin: u8) {
     assert!(origin == fork::generation() as u8, "this task cannot finish: {INHERITED}");
 }
@@ -41,6 +42,7 @@ extern "C" fn leave_inherited_scheduler() {
 ///
 /// # Panics
 /// If it has lost a scheduler of its own to a `fork`.
+#[inline]
 pub(super) fn refuse_if_inside_inherited() {
     let has_own = context::with_current(|region| Runtime::of(region).is_some_and(|it| !it.config.is_permanent));
     assert!(!has_own, "{INHERITED}");

@@ -44,6 +44,7 @@ impl Sleepers {
         }
     }
 
+    #[inline(always)]
     fn nobody_is_looking(&self) -> bool {
         let counts = self.counts.load(Relaxed);
         counts != 0 && counts.is_multiple_of(SLEEPING)

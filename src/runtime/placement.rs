@@ -120,6 +120,7 @@ impl Placement {
     }
 
     /// Gives back a job that this worker has just taken, unless it defers it. `is_own` says that it was in its deque.
+    #[inline(always)]
     pub(super) fn admit(&self, job: JobRef, priority: Priority, is_own: bool) -> Option<JobRef> {
         if self.own.residents.total.load(Relaxed) == 0 { Some(job) } else { self.admit_by_load(job, priority, is_own) }
     }

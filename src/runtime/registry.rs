@@ -78,15 +78,18 @@ impl FiberEntry {
     ///
     /// # Safety
     /// Before `waiter` or `wait` ends, the owner calls `set_running` and then [`RegistryOwner::wait_for_readers`].
+    #[inline(always)]
     pub(super) unsafe fn set_parked(&self, waiter: &Waiter, wait: &Wait<'_>) {
         self.wait.store(ptr::from_ref(wait).cast_mut().cast(), Relaxed);
         self.waiter.store(ptr::from_ref(waiter).cast_mut(), Release);
     }
 
+    #[inline(always)]
     pub(super) fn set_running(&self) {
         self.waiter.store(ptr::null_mut(), Relaxed);
     }
 
+    #[inline(always)]
     pub(super) fn is_parked(&self) -> bool {
         !self.waiter.load(Relaxed).is_null()
     }
@@ -94,12 +97,14 @@ impl FiberEntry {
     /// # Safety
     /// The record has just been made for this entry. Before it or its task ends, the owner calls `pop_record` and then
     /// [`RegistryOwner::wait_for_readers`].
+    #[inline(always)]
     pub(super) unsafe fn push_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(ptr::from_ref(record).cast_mut().cast(), Release);
     }
 
     /// # Safety
     /// The record is this entry's innermost.
+    #[inline(always)]
     pub(super) unsafe fn pop_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(record.outer.cast_mut(), Release);
     }

@@ -74,12 +74,14 @@ impl Runtime {
         Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
     }
 
+    #[inline(always)]
     pub(crate) fn erased(&self) -> SchedulerRef<'_> {
         // SAFETY: this is the type of a scheduler.
         unsafe { SchedulerRef::new(self) }
     }
 
     /// The scheduler of the code in `region`, unless that uses the default one.
+    #[inline(always)]
     pub(super) fn of(region: &Region) -> Option<&Runtime> {
         // SAFETY: this is the type of a scheduler.
         region.env().scheduler.map(|scheduler| unsafe { scheduler.get() })
@@ -87,6 +89,7 @@ impl Runtime {
 
     /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a
     /// `fork`.
+    #[inline(always)]
     pub(super) fn with_explicit<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
         context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))
     }
@@ -139,12 +142,14 @@ impl Runtime {
         self.background.as_ref().filter(|_| priority == Priority::Low).unwrap_or(&self.queues).inject(job, priority);
     }
 
+    #[inline(always)]
     pub(crate) fn is_inherited(&self) -> bool {
         self.generation != fork::generation()
     }
 
     /// # Panics
     /// If it is inherited.
+    #[inline]
     #[track_caller]
     pub(crate) fn refuse_if_inherited(&self) {
         assert!(!self.is_inherited(), "{INHERITED}");

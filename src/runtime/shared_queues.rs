@@ -148,6 +148,7 @@ impl SharedQueues {
         }
     }
 
+    #[inline(always)]
     pub(super) fn uses_priorities(&self) -> bool {
         self.priority_use.load(Relaxed) != UNUSED
     }
@@ -174,6 +175,7 @@ impl SharedQueues {
     }
 
     /// The priorities that queued jobs may have, highest first.
+    #[inline(always)]
     pub(super) fn priorities(&self) -> impl Iterator<Item = Priority> + Clone + use<> {
         if self.uses_priorities() { PRIORITIES.iter() } else { [Priority::Normal].iter() }.copied()
     }
@@ -183,11 +185,13 @@ impl SharedQueues {
     }
 
     /// Calls `f` with the threads that steal from each other: the workers or, if there are none, the guests.
+    #[inline]
     fn with_thieves<R>(&self, f: impl FnOnce(&[Arc<WorkerShared>]) -> R) -> R {
         if self.workers.is_empty() { f(&self.guests()) } else { f(&self.workers) }
     }
 
     /// Whether a job of this priority is in the injector, or has been deferred.
+    #[inline]
     pub(super) fn has_unowned(&self, priority: Priority) -> bool {
         !(self.injectors[priority].is_empty() && self.deferred[priority].is_empty())
     }

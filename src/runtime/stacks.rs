@@ -92,6 +92,7 @@ impl WorkerStacks {
         found
     }
 
+    #[inline]
     fn unreserve(&self) {
         if self.supply.limit.is_some() {
             self.supply.reserved.fetch_sub(1, Relaxed);
@@ -113,6 +114,7 @@ impl WorkerStacks {
     }
 
     /// The stack that has been reserved.
+    #[inline]
     pub(super) fn take(&self) -> Stack {
         self.in_use.update(|count| count + 1);
         self.cache.take(self.supply.size).expect("a stack was reserved")

@@ -100,6 +100,7 @@ impl TaskCount {
     }
 
     /// A hint that somebody is waiting for all tasks.
+    #[inline(always)]
     pub(super) fn is_awaited(&self) -> bool {
         self.waiters.load(Relaxed) != 0
     }

@@ -50,6 +50,7 @@ impl Timers {
         }
     }
 
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.own.counters.timers.get() == 0
     }

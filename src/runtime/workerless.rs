@@ -28,6 +28,7 @@ pub(super) fn remove(runtime: &Runtime) {
     LEN.fetch_sub(list.extract_if(.., |listed| std::ptr::eq(listed.as_ptr(), runtime)).count(), Relaxed);
 }
 
+#[inline]
 pub(crate) fn may_exist() -> bool {
     LEN.load(Relaxed) != 0
 }

@@ -73,10 +73,12 @@ impl fmt::Display for Role {
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    #[inline(always)]
     pub(super) fn add(&self, change: i64) {
         self.0.store(self.0.load(Relaxed).wrapping_add_signed(change), Release);
     }
 
+    #[inline(always)]
     pub(super) fn get(&self) -> u64 {
         self.0.load(Acquire)
     }

@@ -197,6 +197,7 @@ unsafe impl Contended<Signals, bool> for Event {
         self.hand_over(state);
     }
 
+    #[inline(always)]
     fn on_notify(signals: &mut Signals, _: &bool) {
         signals.retrying += 1;
     }

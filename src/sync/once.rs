@@ -189,6 +189,7 @@ impl<T> OnceLock<T> {
     }
 
     /// The value, if there is one yet. Never waits.
+    #[inline]
     pub fn get(&self) -> Option<&T> {
         self.value.get()
     }

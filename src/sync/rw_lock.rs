@@ -61,6 +61,7 @@ pub(crate) const READER: usize = 1 << 3;
 const HOLDERS: usize = !(QUEUED | STARVING);
 
 /// The holders that keep out one who wants `share`.
+#[inline(always)]
 fn rivals(share: usize) -> usize {
     if share == WRITER { HOLDERS } else { WRITER }
 }

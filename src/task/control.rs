@@ -54,6 +54,7 @@ pub fn sleep_until(deadline: Instant) {
 }
 
 /// Whether the calling code has been [cancelled](super#cancellation). Under a [`shield`] it has not.
+#[inline]
 pub fn is_cancelled() -> bool {
     context::with_current(Region::observe_cancellation)
 }
@@ -67,6 +68,7 @@ pub fn is_cancelled() -> bool {
 /// search.cancel();
 /// assert!(search.join().unwrap_err().is_cancelled());
 /// ```
+#[inline]
 pub fn checkpoint() {
     cancel::checkpoint();
 }

@@ -43,6 +43,7 @@ impl<F: FnOnce() -> R, R> Side<F, R> {
         drop_result: drop_at::<R>,
     };
 
+    #[inline(always)]
     pub(super) fn new(closure: F) -> Self {
         Side { closure: ManuallyDrop::new(UnsafeCell::new(closure)) }
     }
@@ -102,6 +103,7 @@ impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     }
 
     /// With no `header`, this is for [`run`], which makes one.
+    #[inline(always)]
     pub(super) fn new(header: MaybeUninit<Header>, closure: B) -> Self {
         Second { header: UnsafeCell::new(header), side: Side::new(closure) }
     }

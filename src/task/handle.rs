@@ -29,6 +29,7 @@ impl<T> std::panic::RefUnwindSafe for JoinHandle<T> {}
 impl<T> JoinHandle<T> {
     /// # Safety
     /// The task's result is a `T`, and its `HANDLE` reference is the caller's to give.
+    #[inline(always)]
     pub(super) unsafe fn new(task: ManuallyDrop<Task>) -> JoinHandle<T> {
         JoinHandle { task: Some(task), _owns: PhantomData }
     }

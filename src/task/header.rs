@@ -70,17 +70,20 @@ impl TaskInfo for Header {
 }
 
 impl Header {
+    #[inline(always)]
     pub(super) fn new(job: Job, state: TaskState, SpawnOptions { cold, vars, site, .. }: SpawnOptions) -> Header {
         Header { job, state, region: AtomicPtr::default(), cold, site, vars }
     }
 
     /// The header that `task` points to.
+    #[inline(always)]
     pub(super) fn of(task: TaskPtr<'_>) -> &Header {
         // SAFETY: a `TaskPtr` is only ever made from a header, which is valid for as long as the pointer is used.
         unsafe { task.as_ptr().cast().as_ref() }
     }
 
     /// Calls `f` with the task that the running code is part of.
+    #[inline(always)]
     pub(super) fn with_current<R>(f: impl FnOnce(Option<&Header>) -> R) -> R {
         context::with_current(|region| f(region.env().task.map(Header::of)))
     }
@@ -89,6 +92,7 @@ impl Header {
     ///
     /// # Safety
     /// The scope outlasts `'a`, as it does an unfinished child and a child's join handle.
+    #[inline(always)]
     pub(super) unsafe fn group<'a>(&self) -> Option<&'a TaskGroup<'a>> {
         // SAFETY: the scope outlasts `'a`.
         self.job.group.map(|group| unsafe { group.cast().as_ref() })
@@ -105,6 +109,7 @@ impl Header {
         self.region_id().filter(|_| !self.state.is_claimed())
     }
 
+    #[inline(always)]
     pub(super) fn set_home(&self, home: Option<Id>) {
         self.region.store(ptr::without_provenance_mut(Id::to_word(home)), Relaxed);
     }
@@ -129,6 +134,7 @@ impl Header {
     ///
     /// # Safety
     /// Called once, by the runner, and the region lasts until `finish` has succeeded.
+    #[inline(always)]
     pub(super) unsafe fn start(&self, region: &Region) -> bool {
         self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
         self.state.start()
@@ -240,6 +246,7 @@ impl ColdSlot {
 
     /// # Safety
     /// After the name has gone, the slot is only dropped, unless `get` was called in time.
+    #[inline(always)]
     pub(super) unsafe fn borrowing(name: &String) -> ColdSlot {
         ColdSlot(AtomicPtr::new(tagged(name)))
     }
@@ -248,6 +255,7 @@ impl ColdSlot {
     ///
     /// # Safety
     /// As for [`ColdSlot::borrowing`], for both names.
+    #[inline(always)]
     pub(super) unsafe fn rename(&self, name: &String) -> bool {
         let word = self.0.load(Relaxed);
         word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
@@ -267,6 +275,7 @@ impl ColdSlot {
         }
     }
 
+    #[inline(always)]
     pub(super) fn if_made(&self) -> Option<&ColdFields> {
         self.load().1
     }

@@ -58,6 +58,7 @@ where
 }
 
 /// As [`join`], with the line that a dump gives for its wait.
+#[inline(always)]
 pub(crate) fn join_at(site: Site, a: impl FnOnce() + Send, b: impl FnOnce() + Send) {
     join_as::<false, false, _, _, (), ()>(site, a, b);
 }

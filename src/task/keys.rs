@@ -49,6 +49,7 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Calls `f` with the calling task's value. `f` may wait.
+    #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
         let local = strand::local(Id::of(self), self.make);
         // SAFETY: only this function makes a value for this key, and it makes a `T`.
@@ -90,17 +91,20 @@ impl<T: Clone + Send + Sync + 'static> VarKey<T> {
     }
 
     /// Runs `f` with the variable bound to `value`. Tasks spawned inside keep the binding after `f` has returned.
+    #[inline]
     pub fn bind<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
         vars::bind(Id::of(self), Arc::new(value), f)
     }
 
     /// Calls `f` with the innermost binding. `f` may wait.
+    #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(Option<&T>) -> R) -> R {
         // SAFETY: only `bind` makes a value for this key, and it makes a `T`, which lasts for this call.
         vars::with(Id::of(self), |value| f(unsafe { value.cast::<T>().as_ref() }))
     }
 
     /// A clone of the innermost binding.
+    #[inline]
     pub fn get(&'static self) -> Option<T> {
         self.with(|value| value.cloned())
     }

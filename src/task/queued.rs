@@ -118,6 +118,7 @@ pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
 
 /// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own
 /// queues, so they would pile up.
+#[inline(always)]
 pub(super) fn tidy_if_isolated() {
     Worker::with_current(|worker| match worker {
         Some(worker) if context::is_isolated() => worker.queues.drop_claimed_jobs(),

@@ -82,17 +82,20 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
 }
 
 impl<'a> Runner<'a> {
+    #[inline(always)]
     fn group(&self) -> Option<&'a TaskGroup<'a>> {
         // SAFETY: a scope outlives a spawn into it, and waits until its child has been counted as finished.
         unsafe { self.task.header().group() }
     }
 
+    #[inline(always)]
     fn task_ptr(&self) -> TaskPtr<'_> {
         // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
         unsafe { TaskPtr::new(self.task.0) }
     }
 
     /// A task that has not been given a [home](Header::home) by now gets no further entry.
+    #[inline(always)]
     fn into_job(self) -> JobRef {
         // SAFETY: the runner's reference goes with the job, and `submit` chooses the queue by the task's place.
         unsafe { JobRef::new(self.task.0.cast()) }

@@ -187,6 +187,7 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
+    #[inline(always)]
     pub(crate) fn spawn_named(&'scope self, name: &'scope String, f: impl FnOnce() + Send + 'scope) {
         // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
         let cold = unsafe { ColdSlot::borrowing(name) };

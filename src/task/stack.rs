@@ -11,6 +11,7 @@ use crate::runtime::Worker;
 /// assert_eq!(marline::task::remaining_stack(), None);
 /// assert!(marline::spawn(marline::task::remaining_stack).join().unwrap() >= Some(1 << 20));
 /// ```
+#[inline]
 pub fn remaining_stack() -> Option<usize> {
     context::with_current(|region| region.env().remaining_stack())
 }

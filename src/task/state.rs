@@ -55,6 +55,7 @@ fn is_only_reference(state: u64) -> bool {
 
 impl TaskState {
     /// A queued task, with references for its runner and its join handle. `origin` says which process is to run it.
+    #[inline(always)]
     pub(crate) fn new(priority: Priority, chunk_offset: u8, origin: u8) -> TaskState {
         let place = u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT | u64::from(origin) << ORIGIN_SHIFT;
         TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + ((priority as u64) << PRIORITY_SHIFT) + place))
@@ -70,14 +71,17 @@ impl TaskState {
         TaskState(AtomicU64::new(REFERENCE + MAIN + CLAIMED + constants))
     }
 
+    #[inline(always)]
     fn has(&self, flag: u64) -> bool {
         self.0.load(Acquire) & flag != 0
     }
 
+    #[inline(always)]
     pub(crate) fn is_finished(&self) -> bool {
         self.has(FINISHED)
     }
 
+    #[inline(always)]
     pub(crate) fn has_handle(&self) -> bool {
         self.has(HANDLE)
     }
@@ -86,6 +90,7 @@ impl TaskState {
         self.has(MAIN)
     }
 
+    #[inline(always)]
     pub(crate) fn priority(&self) -> Priority {
         PRIORITIES[((self.0.load(Relaxed) >> PRIORITY_SHIFT) & 3).min(2) as usize]
     }
@@ -97,11 +102,13 @@ impl TaskState {
         self.0.update_if(AcqRel, Acquire, raise).is_ok()
     }
 
+    #[inline(always)]
     pub(crate) fn chunk_offset(&self) -> u8 {
         (self.0.load(Relaxed) >> CHUNK_OFFSET_SHIFT) as u8
     }
 
     /// Whether the runner is all that knows of the task, and nobody has cancelled it.
+    #[inline(always)]
     pub(crate) fn is_known_only_to_runner(&self) -> bool {
         let state = self.0.load(Acquire);
         is_only_reference(state) && state & CANCELLED == 0
@@ -115,6 +122,7 @@ impl TaskState {
     }
 
     /// Gives up a reference, and says whether it was the last.
+    #[inline(always)]
     #[must_use]
     pub(crate) fn release(&self) -> bool {
         is_only_reference(self.0.load(Acquire)) || is_only_reference(self.0.fetch_sub(REFERENCE, AcqRel))
@@ -122,16 +130,19 @@ impl TaskState {
 
     /// Gives up the join handle and its reference, which cannot be the last. If the task has finished, this does
     /// neither and gives false: the handle then owns the result.
+    #[inline(always)]
     #[must_use]
     pub(crate) fn detach(&self) -> bool {
         self.0.update_if(AcqRel, Acquire, |state| (state & FINISHED == 0).then(|| state - HANDLE - REFERENCE)).is_ok()
     }
 
+    #[inline(always)]
     pub(crate) fn is_claimed(&self) -> bool {
         self.has(CLAIMED)
     }
 
     /// Makes the holder of a queue entry the task's runner. False if another has come first.
+    #[inline(always)]
     #[must_use]
     pub(crate) fn claim(&self) -> bool {
         self.set(CLAIMED) & CLAIMED == 0
@@ -159,6 +170,7 @@ impl TaskState {
     }
 
     /// Lets cancellers reach the root region, and says whether one has come already.
+    #[inline(always)]
     pub(crate) fn start(&self) -> bool {
         self.set(RUNNING) & CANCELLED != 0
     }

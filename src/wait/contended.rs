@@ -194,6 +194,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
     }
 
     /// The first waiter if its thread is as `wanted`, and otherwise the earliest of some other such thread.
+    #[inline(always)]
     fn earliest_where(&self, list: usize, wanted: impl Fn(ThreadState) -> bool) -> Option<&Entry<T>> {
         let is_wanted = |entry: &&Entry<T>| wanted(entry.thread_state());
         self.list(list).first().filter(is_wanted).or_else(|| self.list(list).first_of_each_thread().find(is_wanted))

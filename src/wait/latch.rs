@@ -32,11 +32,13 @@ pub(crate) struct Latch {
 }
 
 impl Latch {
+    #[inline(always)]
     pub(crate) fn new() -> Latch {
         Latch { count: AtomicUsize::new(OWNER_SHARE), gate: SpinLock::new(Gate::Closed) }
     }
 
     /// Counts a child. Only the owner, before it waits, or an unfinished child may call this.
+    #[inline(always)]
     pub(crate) fn add(&self) {
         self.count.fetch_add(1, Relaxed);
     }
@@ -69,6 +71,7 @@ impl Latch {
     }
 
     /// Whether no child is left, given the owner's tally as for [`Latch::wait`].
+    #[inline(always)]
     pub(crate) fn is_done(&self, tally: isize) -> bool {
         self.count.load(Acquire).wrapping_add_signed(tally) == OWNER_SHARE
     }

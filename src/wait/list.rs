@@ -73,6 +73,7 @@ impl<T> OwnedEntry<T> {
 }
 
 impl<T> Entry<T> {
+    #[inline(always)]
     pub(super) fn waiter(&self) -> &Waiter {
         // SAFETY: a waiter outlives its linked entries, and takes the lock to unlink them.
         unsafe { &*self.waiter.get() }
@@ -93,10 +94,12 @@ impl<T> Entry<T> {
         context::is_isolated() && !self.waiter().is_remote() && self.thread_state() == ThreadState::Shut
     }
 
+    #[inline(always)]
     fn links(&self, ring: Ring) -> &Links<T> {
         &self.links[ring as usize]
     }
 
+    #[inline(always)]
     fn is_in(&self, ring: Ring) -> bool {
         !self.links(ring).next.get().is_null()
     }
@@ -170,11 +173,13 @@ impl<T> WaitList<T> {
         WaitList { first: ptr::null() }
     }
 
+    #[inline(always)]
     pub(super) fn first(&self) -> Option<&Entry<T>> {
         // SAFETY: linked entries are alive, and none is unlinked while the list is borrowed.
         unsafe { self.first.as_ref() }
     }
 
+    #[inline(always)]
     pub(super) fn has_several(&self) -> bool {
         self.first().is_some_and(|first| first.links(Ring::All).next.get() != self.first)
     }

@@ -49,6 +49,7 @@ impl LocalScheduler {
     }
 
     /// Notes that the thread is going to another fiber.
+    #[inline(always)]
     pub(crate) fn note_switch(&self) {
         self.calls_until_offer.set(CALLS_BEFORE_FIRST_LOOK);
     }
@@ -64,11 +65,13 @@ impl LocalScheduler {
         unsafe { ReadyQueue::set_current(scheduler.map(|scheduler| &scheduler.ready)) };
     }
 
+    #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
         // SAFETY: a scheduler stays while it is current, which it is until every wait under it has ended.
         f(unsafe { CURRENT.with(Cell::get).as_ref() })
     }
 
+    #[inline(always)]
     pub(crate) fn simulation(&self) -> Option<&Simulation> {
         self.simulation.as_deref()
     }
@@ -112,6 +115,7 @@ pub(crate) fn share_thread(timeout: Duration) {
 }
 
 /// Calls `f` if this thread runs a simulation.
+#[inline]
 pub(super) fn with_simulation<R>(f: impl FnOnce(&Simulation) -> R) -> Option<R> {
     LocalScheduler::with_current(|scheduler| scheduler?.simulation().map(f))
 }

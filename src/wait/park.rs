@@ -24,6 +24,7 @@ pub(super) fn new_waiter() -> Waiter {
 }
 
 /// Whether a wait of the calling code would park its thread, and not a fiber.
+#[inline]
 pub(crate) fn parks_thread() -> bool {
     LocalScheduler::with_current(|scheduler| scheduler.is_none()) || context::holds_thread()
 }

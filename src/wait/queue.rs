@@ -77,11 +77,13 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn lock(&self) -> QueueGuard<'_, S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
     }
 
     /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
+    #[inline(always)]
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::default() }
     }
@@ -89,6 +91,7 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
 
 impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     /// Joins a list, unlocks and waits. A notified wait gives the payload as the notifier left it.
+    #[inline(always)]
     pub(crate) fn wait_in(self, list: usize, wait: &Wait<'_>, payload: T) -> Result<T, Missed<'a, S, T, LISTS>> {
         self.wait_releasing(&(), list, wait, payload)
     }
@@ -122,11 +125,13 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         Err(Missed { locked, payload: entry.into_payload(), why })
     }
 
+    #[inline(always)]
     pub(super) fn list(&self, list: usize) -> &WaitList<T> {
         &self.inner.lists[list]
     }
 
     /// Whether the list has anyone in it, counting those who have given up and not yet left.
+    #[inline(always)]
     pub(crate) fn has_waiters(&self, list: usize) -> bool {
         self.list(list).first().is_some()
     }
@@ -156,11 +161,13 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     }
 
     /// Notifies the first waiter in a list.
+    #[inline(always)]
     pub(crate) fn notify_first(&mut self, list: usize) -> Option<&mut T> {
         self.notify_earliest(list, |_| true).map(|(_, payload)| payload)
     }
 
     /// Notifies everyone in a list.
+    #[inline]
     pub(crate) fn notify_list(&mut self, list: usize) {
         while self.notify_first(list).is_some() {}
     }
@@ -194,10 +201,12 @@ impl<S> QueueGuard<'_, S> {
         false
     }
 
+    #[inline(always)]
     pub(crate) fn notify_one(&mut self) -> bool {
         self.notify_first(0).is_some()
     }
 
+    #[inline]
     pub(crate) fn notify_all(&mut self) {
         self.notify_list(0);
     }
@@ -221,12 +230,14 @@ impl WaitQueue<bool> {
 impl<S, T, const LISTS: usize> Deref for QueueGuard<'_, S, T, LISTS> {
     type Target = S;
 
+    #[inline(always)]
     fn deref(&self) -> &S {
         &self.inner.state
     }
 }
 
 impl<S, T, const LISTS: usize> DerefMut for QueueGuard<'_, S, T, LISTS> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut S {
         &mut self.inner.state
     }

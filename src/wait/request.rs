@@ -20,12 +20,14 @@ pub(crate) enum Deadline {
 
 impl Deadline {
     /// A time too far away for the clock never comes.
+    #[inline]
     pub(crate) fn after(timeout: Duration) -> Deadline {
         // Far enough inside the clock's range for a system call to add to it.
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
         if timeout > CENTURY { Deadline::Never } else { Deadline::At(now() + timeout) }
     }
 
+    #[inline]
     pub(crate) fn has_passed(self) -> bool {
         matches!(self, Deadline::At(at) if now() >= at)
     }
@@ -81,6 +83,7 @@ impl Reason {
     }
 
     /// Whether the waiters are served strictly in the order of their arrival, several at a time.
+    #[inline(always)]
     pub(crate) fn is_served_in_order(self) -> bool {
         matches!(self, Reason::Semaphore | Reason::Pool)
     }
@@ -96,6 +99,7 @@ impl Reason {
 
     /// Whether the waiter only needs other tasks to end or, after a time slice, to have had their turn. Any other wait
     /// is for something to happen, which tends to last, and to bring the waiter's worker more work later.
+    #[inline(always)]
     pub(crate) fn is_wait_for_other_tasks(self) -> bool {
         use Reason::*;
         matches!(self, JoinHandle | Scope | Join | AllTasks | TimeSlice | Shutdown)
@@ -120,11 +124,13 @@ impl LockHolder {
     }
 
     /// For whoever has just taken the lock.
+    #[inline(always)]
     pub(crate) fn set(&self) {
         self.0.store(Id::to_word(context::with_current(|region| region.env().record)), Relaxed);
     }
 
     /// For whoever is about to release it.
+    #[inline(always)]
     pub(crate) fn clear(&self) {
         self.0.store(0, Relaxed);
     }
@@ -145,6 +151,7 @@ pub(crate) struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     /// Begins a wait that is a cancellation point: unwinds at once if the caller has been cancelled.
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn begin(reason: Reason) -> Self {
         cancel::checkpoint();
@@ -152,6 +159,7 @@ impl<'a> Wait<'a> {
     }
 
     /// As [`Wait::begin`], for a caller that has just been through a checkpoint.
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn cancellable(reason: Reason) -> Self {
         Wait { cancellable: true, ..Wait::uncancellable(reason) }
@@ -166,24 +174,29 @@ impl<'a> Wait<'a> {
         Wait::begin(reason).until(deadline)
     }
 
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn uncancellable(reason: Reason) -> Self {
         let site = Location::caller();
         Wait { reason, site, deadline: Deadline::Never, cancellable: false, subject: Subject::Unknown }
     }
 
+    #[inline(always)]
     pub(crate) fn at(self, site: Site) -> Self {
         Wait { site, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn on(self, subject: Subject<'a>) -> Self {
         Wait { subject, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn until(self, deadline: Deadline) -> Self {
         Wait { deadline, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn timeout(self, timeout: Duration) -> Self {
         self.until(Deadline::after(timeout))
     }

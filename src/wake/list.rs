@@ -17,6 +17,7 @@ pub(super) struct WaiterList {
 }
 
 impl WaiterList {
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.head.get().is_null()
     }

@@ -109,6 +109,7 @@ impl Mailbox {
         Mailbox::unpark_all(relay);
     }
 
+    #[inline(always)]
     pub(crate) fn has_mail(&self) -> bool {
         !self.posted.load(Relaxed).is_null()
     }
@@ -126,6 +127,7 @@ impl Mailbox {
 
     /// The one flag that every `join` tests. Requesting it makes a task that is computing stop at its next `join` to
     /// see what is wanted: its forks, which this lock guards, or a turn for the other fibers of its thread.
+    #[inline(always)]
     pub(crate) fn attention(&self) -> &BiasedLock {
         &self.attention
     }

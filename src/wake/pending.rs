@@ -70,6 +70,7 @@ impl PendingWakes {
     }
 
     /// Whether `waiter` cannot run until an `isolate` has ended. Without the lock this is only a hint.
+    #[inline]
     pub(super) fn shuts_out(&self, waiter: &Waiter) -> bool {
         waiter.isolation < self.isolation.load(Relaxed)
     }

@@ -59,6 +59,7 @@ impl ReadyQueue {
         CURRENT.with(|current| current.set(queue.map_or(ptr::null(), ptr::from_ref)));
     }
 
+    #[inline(always)]
     pub(super) fn current() -> *const ReadyQueue {
         CURRENT.with(Cell::get)
     }
@@ -97,27 +98,32 @@ impl ReadyQueue {
         });
     }
 
+    #[inline(always)]
     pub(super) fn isolation(&self) -> u64 {
         self.level.isolation.get()
     }
 
+    #[inline(always)]
     fn list_for(&self, waiter: &Waiter) -> &WaiterList {
         if waiter.isolation < self.isolation() { &self.level.shut_out } else { &self.level.waiters[waiter.priority] }
     }
 
     /// # Safety
     /// As for [`Waiter::wake`], and the waiter was made for this queue.
+    #[inline(always)]
     pub(crate) unsafe fn push(&self, waiter: *const Waiter) {
         // SAFETY: a claimed waiter is in no other list, and stays until it has been popped and resumed.
         unsafe { self.list_for(&*waiter).push(waiter) };
         self.mailbox.attention().request();
     }
 
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.level.waiters[Priority::Normal].is_empty() && self.has_only_normal() && !self.mailbox.has_mail()
     }
 
     /// Whether no waiter of another priority than `Normal` is ready, mail aside.
+    #[inline(always)]
     pub(crate) fn has_only_normal(&self) -> bool {
         self.level.waiters[Priority::High].is_empty() & self.level.waiters[Priority::Low].is_empty()
     }
@@ -127,6 +133,7 @@ impl ReadyQueue {
         !self.level.waiters[priority].is_empty()
     }
 
+    #[inline]
     pub(crate) fn top_priority(&self) -> Option<Priority> {
         self.collect_mail();
         PRIORITIES.into_iter().find(|&priority| !self.level.waiters[priority].is_empty())
@@ -138,6 +145,7 @@ impl ReadyQueue {
     }
 
     /// As [`ReadyQueue::pop`], for one priority, and without a look at the mail.
+    #[inline(always)]
     pub(crate) fn pop_with(&self, priority: Priority) -> Option<NonNull<Waiter>> {
         self.level.waiters[priority].pop()
     }

@@ -69,6 +69,7 @@ impl Waiter {
     ///
     /// # Safety
     /// The queue stays where it is until the wait has ended.
+    #[inline(always)]
     pub(crate) unsafe fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
         let target = Target::Fiber { queue, mailbox: Arc::as_ptr(&queue.mailbox) };
         Waiter { isolation: queue.isolation(), ..Waiter::new(target, priority) }
@@ -97,18 +98,22 @@ impl Waiter {
     }
 
     /// Tries to decide the wait. Unless the winner is the waiter itself, it must then wake it.
+    #[inline(always)]
     pub(crate) fn claim(&self, outcome: Outcome) -> bool {
         self.outcome.compare_exchange(Outcome::UNDECIDED.0, outcome.0, AcqRel, Acquire).is_ok()
     }
 
+    #[inline(always)]
     pub(crate) fn is_undecided(&self) -> bool {
         self.outcome.load(Relaxed) == Outcome::UNDECIDED.0
     }
 
+    #[inline(always)]
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome(self.outcome.load(Acquire))
     }
 
+    #[inline(always)]
     pub(crate) fn is_fiber(&self) -> bool {
         matches!(self.target, Target::Fiber { .. })
     }
@@ -148,6 +153,7 @@ impl Waiter {
     }
 
     /// Whether a wake from the calling thread would go through a mailbox.
+    #[inline]
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self.target, Target::Fiber { queue, .. } if queue != ReadyQueue::current())
     }

@@ -60,6 +60,7 @@ fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
 }
 
 /// The epoch that has had this value.
+#[inline(always)]
 fn epoch_of(value: u64) -> &'static AtomicU64 {
     &EPOCHS[(value % STEP / SPACING) as usize]
 }
@@ -71,6 +72,7 @@ pub(super) fn stale_for_new_tree() -> u64 {
 
 impl Region {
     /// A value of this region's epoch that is never current.
+    #[inline(always)]
     pub(super) fn stale_epoch(&self) -> u64 {
         self.uncancelled_at.load(Relaxed) % STEP
     }
@@ -107,28 +109,33 @@ impl Region {
     }
 
     /// Whether any cancellation could ever reach a wait made directly in this region.
+    #[inline(always)]
     pub(crate) fn is_cancellable(&self) -> bool {
         !self.has(SHIELD)
     }
 
     /// Whether this very region is cancelled, whatever its ancestors.
+    #[inline(always)]
     pub(crate) fn is_cancelled_directly(&self) -> bool {
         self.has(CANCELLED_HERE)
     }
 
     /// True means that the region is not cancelled. False means only that [`Region::is_cancelled`] has to look.
+    #[inline(always)]
     pub(crate) fn is_known_uncancelled(&self) -> bool {
         let uncancelled_at = self.uncancelled_at.load(Relaxed);
         uncancelled_at == epoch_of(uncancelled_at).load(Acquire)
     }
 
     /// Whether a cancellation reaches this region. This is for the library's own use, and leaves no trace.
+    #[inline(always)]
     pub(crate) fn is_cancelled(&self) -> bool {
         !self.is_known_uncancelled() && self.find_cancellation()
     }
 
     /// As [`Region::is_cancelled`], for a caller that will cut the user's work short, or tell the user, if it is. A
     /// `timeout` around the region then reports that it has expired.
+    #[inline(always)]
     pub(crate) fn observe_cancellation(&self) -> bool {
         self.is_cancelled() && self.observe_latest_cancellation()
     }

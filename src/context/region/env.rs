@@ -25,6 +25,7 @@ unsafe impl Sync for TaskPtr<'_> {}
 impl<'a> TaskPtr<'a> {
     /// # Safety
     /// `header` is a task's header, which stays valid for as long as the result is used.
+    #[inline(always)]
     pub(crate) unsafe fn new(header: NonNull<dyn TaskInfo>) -> TaskPtr<'a> {
         TaskPtr(header, PhantomData)
     }
@@ -34,6 +35,7 @@ impl<'a> TaskPtr<'a> {
         unsafe { self.0.as_ref() }
     }
 
+    #[inline(always)]
     pub(crate) fn as_ptr(self) -> NonNull<dyn TaskInfo> {
         self.0
     }
@@ -49,12 +51,14 @@ unsafe impl Sync for SchedulerRef<'_> {}
 impl<'a> SchedulerRef<'a> {
     /// # Safety
     /// `T` is the type of a scheduler.
+    #[inline(always)]
     pub(crate) unsafe fn new<T: Sync>(scheduler: &'a T) -> SchedulerRef<'a> {
         SchedulerRef(NonNull::from(scheduler).cast(), PhantomData)
     }
 
     /// # Safety
     /// `T` is the type of a scheduler.
+    #[inline(always)]
     pub(crate) unsafe fn get<T>(self) -> &'a T {
         // SAFETY: `new` was given a borrow of this type.
         unsafe { self.0.cast().as_ref() }
@@ -109,6 +113,7 @@ impl Env<'_> {
     };
 
     /// Roughly how many bytes of the running stack are free, if that is known.
+    #[inline]
     pub(crate) fn remaining_stack(&self) -> Option<usize> {
         self.stack?.remaining()
     }

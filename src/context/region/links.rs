@@ -150,6 +150,7 @@ impl Region {
 
     /// # Safety
     /// The links have been initialised.
+    #[inline(always)]
     unsafe fn links_unchecked(&self) -> &CancelLinks {
         // SAFETY: once initialised, the links are changed only through their cells.
         unsafe { (*self.links.get()).assume_init_ref() }

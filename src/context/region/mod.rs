@@ -96,6 +96,7 @@ unsafe impl Sync for Region {}
 unsafe impl Send for Region {}
 
 /// Calls `f` with the current region.
+#[inline(always)]
 pub(crate) fn with_current<R>(f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: the reference ends with this call.
     f(unsafe { current() })
@@ -103,6 +104,7 @@ pub(crate) fn with_current<R>(f: impl FnOnce(&Region) -> R) -> R {
 
 /// # Safety
 /// The reference does not outlive the calling function.
+#[inline(always)]
 pub(crate) unsafe fn current<'a>() -> &'a Region {
     // SAFETY: a region is current only while the code that owns it is running, and that code encloses the caller.
     unsafe { &*CURRENT.with(Cell::get) }
@@ -110,21 +112,25 @@ pub(crate) unsafe fn current<'a>() -> &'a Region {
 
 /// # Safety
 /// `region` belongs to the running strand, and lasts for as long as it is current.
+#[inline(always)]
 pub(crate) unsafe fn set_current(region: *const Region) {
     CURRENT.with(|current| current.set(region));
 }
 
 /// The identity of the calling thread.
+#[inline(always)]
 pub(crate) fn thread_id() -> Id {
     CURRENT.with(Id::of)
 }
 
 /// Runs `f` in a new region below the current one, in the same strand.
+#[inline(always)]
 pub(crate) fn nest<R>(f: impl FnOnce(&Region) -> R) -> R {
     with_current(|parent| nest_with(parent.env(), f))
 }
 
 /// As [`nest`], with another environment.
+#[inline(always)]
 pub(crate) fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: the current region and `env` outlast this call, and `enter_and_end` is the new region's only use.
     unsafe { Region::nested(current(), env).enter_and_end(f) }
@@ -144,6 +150,7 @@ impl Region {
     }
 
     const_fn! {
+        #[inline(always)]
         fn parentless(env: &Env<'_>, state: u32) -> Region {
             Region::new(ptr::null(), env, state, cancellation::STALE_FOR_PLAIN_THREADS)
         }
@@ -182,6 +189,7 @@ impl Region {
     /// # Safety
     /// The caller runs in that strand. `parent` and `env` outlive the region. Once it has been used it does not move,
     /// and [`Region::end`] is its last use.
+    #[inline(always)]
     pub(crate) unsafe fn nested(parent: &Region, env: &Env<'_>) -> Region {
         Region { handlers: parent.handlers.clone(), ..parent.child(env, 0, parent.uncancelled_at.load(Relaxed)) }
     }
@@ -190,11 +198,13 @@ impl Region {
     ///
     /// # Safety
     /// As for [`Region::nested`], but the caller may run in any strand.
+    #[inline(always)]
     pub(crate) unsafe fn strand(parent: &Region, env: &Env<'_>) -> Region {
         Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed))
     }
 
     /// Runs `f` as the bottom of a stack that belongs to no task, where nothing is ever cancelled.
+    #[inline(always)]
     pub(crate) fn enter_new_base<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         // SAFETY: `env` outlasts this call, and the region is used for nothing else.
         unsafe { Region::parentless(env, SHIELD).enter_and_end(|_| f()) }
@@ -276,6 +286,7 @@ impl Region {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn env(&self) -> &Env<'_> {
         // SAFETY: every constructor makes sure that the environment outlives the region.
         unsafe { &*self.env.get() }
@@ -290,11 +301,13 @@ impl Region {
 
     /// # Safety
     /// This region is not movable, or does not move while the result is in use.
+    #[inline(always)]
     pub(crate) unsafe fn parent(&self) -> Option<&Region> {
         // SAFETY: a parent outlives the children that stay under it.
         unsafe { self.parent.get().as_ref() }
     }
 
+    #[inline(always)]
     pub(crate) fn is_child_of(&self, parent: *const Region) -> bool {
         self.parent.get() == parent
     }
@@ -317,17 +330,20 @@ impl Region {
         MoveLock::default().path(self).any(|it| Id::of(it) == ancestor)
     }
 
+    #[inline(always)]
     pub(crate) fn strand_root(&self) -> &Region {
         // SAFETY: the root outlives every region of its strand.
         unsafe { self.strand.as_ref() }.unwrap_or(self)
     }
 
     /// Whether this region is inside the strand whose root is `root`. The root itself does not count.
+    #[inline(always)]
     pub(crate) fn is_inside_strand(&self, root: *const Region) -> bool {
         self.strand == root
     }
 
     /// Whether no flag has been set. A `join` or task whose region is untouched has nothing to clean up.
+    #[inline(always)]
     pub(crate) fn is_untouched(&self) -> bool {
         self.state.load(Relaxed) == 0
     }
@@ -339,6 +355,7 @@ impl Region {
     }
 
     /// Whether any of `flags` is set.
+    #[inline(always)]
     pub(crate) fn has(&self, flags: u32) -> bool {
         self.state.load(Acquire) & flags != 0
     }
@@ -351,12 +368,14 @@ impl Region {
     }
 
     /// The innermost effect handler of code that runs in this region.
+    #[inline(always)]
     pub(crate) fn handlers(&self) -> *const HandlerLink {
         self.handlers.get()
     }
 
     /// # Safety
     /// No other thread can see this region's handlers, and the list lasts until it is replaced or the region ends.
+    #[inline(always)]
     pub(crate) unsafe fn set_handlers(&self, handlers: *const HandlerLink) {
         self.handlers.set(handlers);
     }

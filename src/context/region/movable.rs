@@ -109,12 +109,14 @@ impl Region {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn is_anchored(&self) -> bool {
         self.state.load(Relaxed) & (LINKED | SHARED) != 0
     }
 
     /// # Safety
     /// As for [`Region::move_under`]. The root has no anchor, and `parent` is known not to be cancelled.
+    #[inline(always)]
     pub(crate) unsafe fn move_unanchored(&self, parent: &Region) {
         self.parent.set(parent);
     }

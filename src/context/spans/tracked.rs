@@ -9,6 +9,7 @@ use crate::context::cancel;
 use crate::context::switch_hooks::{self, SwitchHook};
 
 /// False until there is a subscriber that wants any span.
+#[inline(always)]
 pub(crate) fn are_tracked() -> bool {
     LevelFilter::current() != LevelFilter::OFF
 }

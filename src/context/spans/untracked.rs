@@ -1,5 +1,6 @@
 //! The stand-ins for `tracked.rs`, which says what each is for.
 
+#[inline(always)]
 pub(crate) fn are_tracked() -> bool {
     false
 }
@@ -7,6 +8,7 @@ pub(crate) fn are_tracked() -> bool {
 pub(crate) enum Inherited {}
 
 impl Inherited {
+    #[inline(always)]
     pub(crate) fn current() -> Option<Inherited> {
         None
     }

@@ -70,11 +70,13 @@ impl LocalQueues {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn shares_work(&self) -> bool {
         self.lowest_shared.get().is_some()
     }
 
     /// Whether this worker may start jobs of this priority that others could start too.
+    #[inline(always)]
     fn takes_shared(&self, priority: Priority) -> bool {
         self.lowest_shared.get().is_some_and(|lowest| !lowest.outranks(priority))
     }
@@ -101,12 +103,14 @@ impl LocalQueues {
     }
 
     /// Puts a job in this worker's deque, and leaves it to the caller to notify thieves.
+    #[inline(always)]
     pub(super) fn push_quietly(&self, job: JobRef, priority: Priority) {
         self.deques[priority].push(job, None);
         self.note_lone_task(false);
         self.note_pushed(priority);
     }
 
+    #[inline(always)]
     fn note_lone_task(&self, is_there: bool) {
         if self.own.has_lone_task.load(Relaxed) != is_there {
             self.own.has_lone_task.store(is_there, Relaxed);
@@ -140,6 +144,7 @@ impl LocalQueues {
         }
     }
 
+    #[inline(always)]
     fn become_victim(&self) {
         if let Some(index) = self.index {
             self.shared.victims.insert(index);
@@ -165,6 +170,7 @@ impl LocalQueues {
         self.isolated.replace(jobs)
     }
 
+    #[inline(always)]
     pub(super) fn isolated(&self) -> Option<Arc<IsolatedJobs>> {
         if self.is_isolated.get() { self.isolated.borrow().clone() } else { None }
     }
@@ -186,6 +192,7 @@ impl LocalQueues {
         }
     }
 
+    #[inline]
     pub(super) fn has_inbox_jobs(&self) -> bool {
         self.find_in_inboxes(|inbox| (!inbox.is_empty()).then_some(())).is_some()
     }
@@ -204,6 +211,7 @@ impl LocalQueues {
     }
 
     /// Whether the newest job of this worker's deque may be a task that one of the kind `spawner` has spawned.
+    #[inline(always)]
     pub(super) fn may_have_partner(&self, spawner: &super::placement::Tenure) -> bool {
         let is_partner = |(child, parent)| Some(parent) == spawner.kind.get() && child != parent;
         self.deques[Priority::Normal].may_have_task() && self.placement.last_spawn.get().is_some_and(is_partner)
@@ -215,6 +223,7 @@ impl LocalQueues {
     }
 
     /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
+    #[inline(always)]
     pub(super) fn newest_goes_next(&self) -> bool {
         !self.shared.uses_priorities() && self.own.pinned.is_empty() && !self.is_isolated.get()
     }

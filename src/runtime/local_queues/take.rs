@@ -28,6 +28,7 @@ pub(crate) enum Source {
 
 impl LocalQueues {
     /// The job to start next while all are `Normal`: from the nearest queue that has one.
+    #[inline(always)]
     pub(crate) fn next_normal_job(&self, may_steal: bool) -> Option<JobRef> {
         let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Next));
         near.or_else(|| self.fetch(may_steal))
@@ -69,6 +70,7 @@ impl LocalQueues {
     }
 
     /// Takes a job to start here from the first of `sources` that has one.
+    #[inline(always)]
     pub(crate) fn take(&self, priority: Priority, sources: &[Source]) -> Option<JobRef> {
         sources.iter().find_map(|&source| self.take_from(priority, source))
     }

@@ -37,19 +37,23 @@ impl Deque {
         Deque { oldest: jobs.stealer(), jobs, base_parent, above, run, has_had_task }
     }
 
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.jobs.len()
     }
 
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.jobs.is_empty()
     }
 
+    #[inline(always)]
     pub(crate) fn may_have_task(&self) -> bool {
         self.has_had_task.get() && !self.is_empty()
     }
 
     /// Says whether the deque had no task before.
+    #[inline(always)]
     pub(crate) fn push_task(&self, job: JobRef, parent: Option<Parent>) -> bool {
         self.push(job, parent);
         !self.has_had_task.replace(true)

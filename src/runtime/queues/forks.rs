@@ -128,6 +128,7 @@ impl ForkList {
     ///
     /// # Safety
     /// The reference does not outlive the calling function.
+    #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
         // SAFETY: a list lasts while it is current, and its worker outlasts every `join` that uses it.
         unsafe { CURRENT.with(Cell::get).as_ref() }
@@ -146,6 +147,7 @@ impl ForkList {
     ///
     /// # Safety
     /// This is the current list, and the fork was made for it just now. The same fiber pops it before it ends or moves.
+    #[inline(always)]
     #[must_use]
     pub(crate) unsafe fn push(&self, fork: *const Fork) -> bool {
         self.owner.newest.store(fork.cast_mut(), Release);
@@ -157,6 +159,7 @@ impl ForkList {
     ///
     /// # Safety
     /// This is the current list, and `fork` is the last that the running fiber has pushed and not popped.
+    #[inline(always)]
     #[must_use]
     pub(crate) unsafe fn pop(&self, fork: &Fork) -> bool {
         self.owner.newest.store(fork.older.cast_mut(), Release);
@@ -164,6 +167,7 @@ impl ForkList {
     }
 
     /// The owner's attention flag.
+    #[inline(always)]
     pub(crate) fn lock(&self) -> &BiasedLock {
         self.owner.mailbox.attention()
     }
@@ -187,11 +191,13 @@ impl ForkList {
         self.mode.load(Relaxed) == PRIVATE
     }
 
-    /// Takes the forks of all `lists`, which differ, without their owners' help, and leaves the lists eager. Says whether there were
+    /// Takes the forks of all `lists` without their owners' help, and leaves the lists eager. Says whether there were
     /// any. It makes at most one fence, and none if another thread has just done the same.
     pub(crate) fn take_all<'a>(lists: impl IntoIterator<Item = &'a ForkList>, enqueue: Enqueue<'_>) -> bool {
         let mut lists: Vec<_> = lists.into_iter().filter(|list| list.may_hide_forks()).collect();
+        // Thieves lock the lists in one order, and each list once.
         lists.sort_unstable_by_key(|&list| ptr::from_ref(list));
+        lists.dedup_by_key(|list| ptr::from_ref(*list));
 
         // If the system refuses the fence, the forks stay where they are until their owner's next `join` or wait.
         let Some(_locked) = BiasedLock::lock_as_reader(lists.iter().map(|list| list.lock())) else {

@@ -90,6 +90,7 @@ impl<'r> TaskGroup<'r> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn as_ptr(&self) -> GroupPtr {
         NonNull::from(self).cast()
     }
@@ -100,6 +101,7 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// The tally, if the caller may use it.
+    #[inline(always)]
     fn tally(&self) -> Option<isize> {
         if self.owner_thread == context::thread_id() { self.tally.get() } else { None }
     }
@@ -129,6 +131,7 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// Whether the owner, who is the caller, has no child left to wait for.
+    #[inline(always)]
     pub(crate) fn is_done(&self) -> bool {
         self.tally().is_some_and(|tally| self.latch.is_done(tally))
     }

@@ -36,6 +36,7 @@ impl<T> Lanes<T> {
     }
 
     /// Calls `f` with one lane, unless all are empty.
+    #[inline(always)]
     pub(crate) fn find_in<R>(&self, lane: usize, f: impl FnOnce(&mut VecDeque<T>) -> Option<R>) -> Option<R> {
         if self.is_empty() { None } else { self.with_lanes(|lanes| f(&mut lanes[lane])) }
     }
@@ -64,6 +65,7 @@ impl Inbox {
         self.with_lanes(|lanes| lanes[priority as usize].push_back(job));
     }
 
+    #[inline(always)]
     pub(crate) fn pop(&self, priority: Priority) -> Option<JobRef> {
         self.find_in(priority as usize, VecDeque::pop_front)
     }

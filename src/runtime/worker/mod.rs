@@ -123,6 +123,7 @@ unsafe fn suspend(waiter: &Waiter, wait: &Wait<'_>) {
 
 /// Running and switching.
 impl Worker {
+    #[inline(always)]
     fn running(&self) -> &Fiber {
         // SAFETY: the record of the running stack is on that stack, or else in the worker.
         unsafe { &*self.running.get() }
@@ -199,6 +200,7 @@ impl Worker {
     }
 
     /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
+    #[inline(always)]
     fn is_piling_up(&self, wait: &Wait<'_>) -> bool {
         wait.reason == Reason::Once && self.awaiting_once.get() > MOST_AWAITING_ONCE
     }
@@ -265,6 +267,7 @@ impl Worker {
     ///
     /// # Safety
     /// The waiter has just been popped from this worker's ready queue, and its fiber is in `suspend`.
+    #[inline(always)]
     unsafe fn mark_running(&self, waiter: NonNull<Waiter>) -> &Fiber {
         // SAFETY: `park` has put its fiber in the token.
         let fiber: &Fiber = unsafe { &*waiter.as_ref().resume_token.get().cast() };
@@ -386,6 +389,7 @@ impl Worker {
         left == 0
     }
 
+    #[inline(always)]
     fn uses_priorities(&self) -> bool {
         self.queues.shared.uses_priorities() || !self.ready().has_only_normal()
     }

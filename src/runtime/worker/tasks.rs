@@ -22,6 +22,7 @@ thread_local! {
 }
 
 impl Worker {
+    #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
         // SAFETY: a worker is current only during its service, which encloses this call.
         f(unsafe { CURRENT.get().as_ref() })
@@ -29,11 +30,13 @@ impl Worker {
 
     /// # Safety
     /// The calling thread is a worker, and the reference does not outlive the calling function.
+    #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> &'a Worker {
         // SAFETY: the pointer is not null on a worker, which outlives the code that it runs.
         unsafe { &*CURRENT.get() }
     }
 
+    #[inline(always)]
     pub(crate) fn serves(&self, runtime: &Runtime) -> bool {
         ptr::eq(&*self.runtime, runtime)
     }
@@ -43,10 +46,12 @@ impl Worker {
     }
 
     /// `None` unless this is one of the pool's workers.
+    #[inline(always)]
     pub(crate) fn index(&self) -> Option<usize> {
         self.shared.role.index()
     }
 
+    #[inline(always)]
     pub(super) fn ready(&self) -> &ReadyQueue {
         &self.scheduler.ready
     }
@@ -56,11 +61,13 @@ impl Worker {
     }
 
     /// The parent region of a task from `spawn` that starts here.
+    #[inline(always)]
     pub(crate) fn cancel_root(&self) -> &Region {
         &self.shared.cancel_root
     }
 
     /// The stack size of a task that asks for none.
+    #[inline(always)]
     pub(crate) fn stack_size(&self) -> StackSize {
         self.runtime.stacks.size
     }
@@ -178,6 +185,7 @@ impl Worker {
     }
 
     /// Counts a task that is about to be queued. False if the scheduler has shut down, which only a guest can outlast.
+    #[inline(always)]
     pub(crate) fn count_spawn(&self) -> bool {
         if self.index().is_none() {
             return self.runtime.tasks.admit();
@@ -188,6 +196,7 @@ impl Worker {
 
     /// For a worker that is about to run a side of a `join`. That is no task, so it must not hold up those who are
     /// waiting for a task that this worker has ended.
+    #[inline]
     pub(crate) fn report_retired_tasks(&self) {
         let retired = self.counters().retired.get();
         if self.retired_when_reported.replace(retired) != retired {
@@ -196,6 +205,7 @@ impl Worker {
     }
 
     /// Counts a task that is about to show as finished.
+    #[inline(always)]
     pub(crate) fn count_end(&self) {
         self.counters().ended.add(1);
     }
@@ -256,6 +266,7 @@ impl Worker {
     }
 
     /// Whether a ready fiber would go before one of this priority that joined the queue now.
+    #[inline]
     pub(super) fn has_ready_rival(&self, priority: Priority) -> bool {
         let is_favoured = || self.turns.favoured().is_some_and(|favoured| self.ready().has(favoured));
         self.ready().top_priority().is_some_and(|top| !priority.outranks(top) || is_favoured())
@@ -295,6 +306,7 @@ impl Worker {
     }
 
     /// Whether another fiber of this thread could run in place of the running one. In a simulation this is false.
+    #[inline]
     pub(crate) fn has_ready_neighbour() -> bool {
         Worker::with_current(|worker| worker.is_some_and(|it| !it.ready().is_empty() && it.may_step_aside()))
     }
@@ -332,10 +344,12 @@ impl Worker {
         !context::holds_thread() && self.scheduler.simulation().is_none()
     }
 
+    #[inline]
     fn others_are_waiting(&self) -> bool {
         !self.ready().is_empty() || self.queues.has_inbox_jobs()
     }
 
+    #[inline]
     fn tasks_are_waiting(&self) -> bool {
         self.queues.has_waiting_tasks(running_priority())
     }
