@@ -2,13 +2,14 @@
 
 /// Which work a worker does first: which queued task it starts, and which ready task it resumes.
 ///
-/// Nothing is preempted, so a task keeps its thread until it waits, yields, steps aside or ends. The rules are:
+/// Nothing is preempted, but a task may lose its thread in a call that does not have to wait. The rules are:
 ///
 /// - **Order.** Each worker takes the highest priority that it has, and a ready task before a queued one of the same
 ///   priority. [`yield_now`](crate::yield_now) gives way only to work of the caller's priority or above.
-/// - **Stepping aside.** A task that is in a loop, a [`join`](crate::join), a `recv` or a `yield_now` lets a queued
-///   task of its priority or above start on its thread, within about 50 ms. If tasks of its own priority that started
-///   so are still computing there, the next waits longer: 50 ms after one, and 800 ms after more.
+/// - **Stepping aside.** A task that is in a parallel loop, a [`join`](crate::join), a `yield_now`, or a wait that is
+///   over at once such as a `recv`, lets a queued task of its priority or above start on its thread, within about 50
+///   ms. If tasks of its own priority that started so are still computing there, the next waits longer: 50 ms after
+///   one, and 800 ms after more.
 /// - **Ageing.** Work that a worker has passed over for about 50 ms gets a turn: one queued task starts, and the
 ///   ready ones come first for a millisecond. A worker checks this every 32 times that it starts or resumes a task.
 /// - **Lending.** A task that joins or awaits a queued task of its own scheduler raises that to its own priority, for

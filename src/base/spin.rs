@@ -132,6 +132,7 @@ impl<T> DerefMut for SpinGuard<'_, T> {
 }
 
 impl Drop for Held<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         self.0.store(false, Release);
     }

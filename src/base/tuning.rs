@@ -65,8 +65,8 @@ pub(crate) const MOST_AWAITING_ONCE: i32 = 2;
 /// A task that has waited for this long is not about to resume, and its worker goes back into service. A guess.
 pub(crate) const LONGEST_RESERVATION: Duration = Duration::from_millis(20);
 
-/// `block_on` lets the other tasks go first from the lowest of these scores that a call site earns by having to wait, up
-/// to the highest, where it tries without. A site that the turn does not help falls to the negative one. `server`.
+/// `block_on` lets the other tasks go first from the lowest of these scores that a call site earns by having to wait,
+/// up to the highest, where it tries without. A site that the turn does not help falls to the negative one. `server`.
 pub(crate) const FUTURE_SCORES: [i8; 3] = [8, 64, -32];
 
 // Placement.

@@ -59,19 +59,19 @@ pub(super) struct Locals {
 }
 
 /// A task-local. It is counted, since code that is suspended in a generator may borrow it after the strand has ended.
-#[derive(Clone)]
-pub(crate) struct Local {
+struct Local {
     key: Id,
-    /// Finding this through `_owner` would take a look at its vtable.
-    pub(crate) value: *const (),
+    /// From `Rc::as_ptr`. Finding it through `_owner` would take a look at the vtable.
+    address: *const (),
     _owner: Rc<dyn Any>,
 }
 
 impl Locals {
     #[inline]
-    fn get(&self, key: Id) -> Option<Local> {
+    fn get(&self, key: Id) -> Option<*const ()> {
         // SAFETY: no other code runs while the reference lasts.
-        unsafe { self.values.try_borrow_unguarded() }.ok()?.iter().find(|local| local.key == key).cloned()
+        let values = unsafe { self.values.try_borrow_unguarded() }.ok()?;
+        values.iter().find(|local| local.key == key).map(|local| local.address)
     }
 
     /// Drops all but the oldest `keep`. One at a time, since a destructor may use the others or make new ones.
@@ -97,22 +97,32 @@ pub(crate) fn serial() -> u64 {
 }
 
 /// The running strand's value for `key`, made by `make` if it has none.
+///
+/// # Safety
+/// Every call for one key has the same `T`.
 #[inline]
-pub(crate) fn local<T: Any>(key: Id, make: fn() -> T) -> Local {
+pub(crate) unsafe fn local<T: Any>(key: Id, make: fn() -> T) -> Rc<T> {
     #[inline(never)]
-    fn make_and_keep<T: Any>(key: Id, make: fn() -> T) -> Local {
-        let made = Rc::new(make());
-        let made = Local { key, value: Rc::as_ptr(&made).cast(), _owner: made };
-        // `make` may have used the same key.
-        with_locals(|locals| {
-            locals.get(key).unwrap_or_else(|| {
-                locals.values.borrow_mut().push(made.clone());
-                made
-            })
+    fn find_or_make<T: Any>(key: Id, make: fn() -> T) -> *const () {
+        with_locals(|locals| locals.get(key)).unwrap_or_else(|| {
+            let made = Rc::new(make());
+            let mut made = Some(Local { key, address: Rc::as_ptr(&made).cast(), _owner: made });
+            // `make` may have used the same key, and then that value stays.
+            with_locals(|locals| {
+                let new = made.take_if(|_| locals.get(key).is_none());
+                locals.values.borrow_mut().extend(new);
+            });
+            drop(made);
+            with_locals(|locals| locals.get(key)).expect("a task-local lasts while its strand runs")
         })
     }
     let own = Region::with_locals(false, |locals| locals?.get(key));
-    own.or_else(|| with_locals(|locals| locals.get(key))).unwrap_or_else(|| make_and_keep(key, make))
+    let value = own.unwrap_or_else(|| find_or_make(key, make)).cast::<T>();
+    // SAFETY: the strand has an `Rc` of this value, which is a `T`.
+    unsafe {
+        Rc::increment_strong_count(value);
+        Rc::from_raw(value)
+    }
 }
 
 /// Drops the task-locals of the strand whose root is `root`, newest first. It does nothing in any other strand.

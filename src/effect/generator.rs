@@ -86,7 +86,7 @@ impl<T> Emitter<T> {
     ///
     /// # Panics
     /// Where [`perform`](super::perform) could not reach the generator: in another task, a side of a `join`, a
-    /// fiber or an `isolate`, or on a stack that is unwinding.
+    /// fiber, an `isolate` or the clause of an outer handler, or on a stack that is unwinding.
     #[inline(always)]
     #[track_caller]
     pub fn emit(&self, item: T) {

@@ -10,7 +10,8 @@ use crate::sys::{self, Context};
 /// Readies the calling thread to run fibers.
 pub(crate) fn prepare_thread() -> io::Result<()> {
     sys::check_shadow_stack()?;
-    sys::watch_for_overflow(abort_if_in_guard)
+    // SAFETY: the function reads the current region and its task's name, and writes without allocating.
+    unsafe { sys::watch_for_overflow(abort_if_in_guard) }
 }
 
 /// If `address` is in the guard of the running fiber, passes the text of the report to `emit` and aborts. It runs

@@ -128,7 +128,7 @@ impl<'scope> Scope<'scope, '_> {
     /// Makes a fiber that will run `body` when something first switches to it.
     ///
     /// # Panics
-    /// If the system has no stack to give.
+    /// If the system has no stack to give, or this thread cannot run fibers.
     #[track_caller]
     pub fn spawn(&'scope self, body: impl FnOnce() + 'scope) -> Fiber<'scope> {
         let fiber = self.declare();
@@ -168,7 +168,7 @@ impl<'scope> Fiber<'scope> {
     /// Gives a fiber from [`Scope::declare`] its body.
     ///
     /// # Panics
-    /// If it has one already, or the system has no stack to give.
+    /// If it has one already, the system has no stack to give, or this thread cannot run fibers.
     #[track_caller]
     pub fn define(self, body: impl FnOnce() + 'scope) {
         let Fiber { scope, fiber, .. } = self;

@@ -11,8 +11,9 @@ use super::merge::Needs;
 use super::plumbing::{Batch, Consumer};
 use super::{IntoParallelIterator, ParallelIterator, owned};
 
-/// What [`collect`](ParallelIterator::collect) can make: a `String`, any of std's collections, or a `Result` or
-/// `Option` of one. The result is what std's `collect` would give, so of two equal keys a map has the later value.
+/// What [`collect`](ParallelIterator::collect) can make: a `String`, any of std's collections, a `Box<[T]>` or
+/// `Arc<[T]>`, or a pair, `Result` or `Option` of those. The result is what std's `collect` would give, so of two equal
+/// keys a map has the later value.
 ///
 /// ```
 /// use marline::prelude::*;

@@ -24,7 +24,7 @@ use super::merge::Needs;
 use super::ranges::Ranges;
 use crate::base::tuning::{
     BLOCKS, CHEAP_RUN, DEEPEST_ON_THREAD_STACK, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, ROUND_BLOCK_LEN,
-    RUN_GROWTH, WAKE_BRANCHES,
+    RUN_GROWTH, WAKE_BRANCHES, WAKE_TIME,
 };
 use crate::base::{Defer, impl_debug};
 use crate::context::{self, Priority, Region, cancel};
@@ -375,6 +375,10 @@ impl Runner<'_> {
         let (now, stride) = (Instant::now(), &mut self.stride);
         let Some(began) = stride.run_began.replace(now) else { return };
         let affordable = CHEAP_RUN.0.as_nanos() as u64 / ((now - began).as_nanos() as u64).max(1);
+        let expected = (now - began) * (self.shared.blocks / stride.blocks) as u32;
+        if stride.blocks > 1 && expected < WAKE_TIME && self.shared.has_crew.load(Relaxed) {
+            self.shared.runtime.queues.board.note_brief();
+        }
         let growth = (affordable as usize).clamp(1, RUN_GROWTH);
         stride.blocks = self.shared.longest_run.min(stride.blocks << growth.ilog2());
         stride.is_growing = growth == RUN_GROWTH && stride.blocks < self.shared.longest_run;

@@ -27,7 +27,8 @@
 //! [`isolate`](crate::task::isolate).
 //!
 //! Loops may nest to any depth. One moves to a new stack if under half of its own is left or, on a thread's own stack,
-//! once about sixteen have nested there. A loop has at most `usize::MAX` items.
+//! once about sixteen have nested there. A loop has at most `usize::MAX` items. It panics if the default scheduler is
+//! needed and cannot start.
 //!
 //! # Ending early
 //!

@@ -13,8 +13,8 @@ use crate::base::impl_debug;
 
 /// What can become a [`ParallelIterator`]. The items are those that a `for` loop would get.
 ///
-/// That is a range of integers; a slice, array, `Vec` or `Box<[T]>`; another collection of std's, whose items are first
-/// gathered in a `Vec`; or a reference to one of those.
+/// That is a range of integers; a slice, array, `Vec` or `Box<[T]>`; an `Option` or `Result`; another collection of
+/// std's, whose items are first gathered in a `Vec`; or a reference to one of those.
 ///
 /// ```
 /// use marline::prelude::*;

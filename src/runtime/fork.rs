@@ -14,7 +14,8 @@ use crate::sys::fork;
 pub(super) fn watch() -> u32 {
     static WATCHING: Once = Once::new();
     fork::watch();
-    WATCHING.call_once(|| fork::call_in_children(leave_inherited_scheduler));
+    // SAFETY: the handler only stores to a lock word and to thread-locals.
+    WATCHING.call_once(|| unsafe { fork::call_in_children(leave_inherited_scheduler) });
     fork::generation()
 }
 

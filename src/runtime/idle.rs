@@ -33,8 +33,8 @@ pub(crate) struct Sleepers {
 }
 
 impl Sleepers {
-    /// Sees to it that somebody will look at a job that has just been queued. `publish` is called after the fence, and must
-    /// fence again after anything that it writes.
+    /// Sees to it that somebody will look at a job that has just been queued. `publish` is called after the fence, and
+    /// must fence again after anything that it writes.
     #[inline(always)]
     pub(crate) fn notify(&self, publish: impl FnOnce()) {
         fence(SeqCst);

@@ -48,7 +48,6 @@ mod cancel_roots;
 pub(crate) mod chunks;
 mod config;
 mod current;
-
 mod fork;
 mod idle;
 pub(crate) mod isolate;
@@ -62,7 +61,6 @@ mod queues;
 mod registry;
 mod shared;
 mod shared_queues;
-
 mod stacks;
 mod sweep;
 mod task_count;
@@ -84,7 +82,6 @@ pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskG
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-
 pub use task_count::Metrics;
 pub(crate) use threads::{Call, Purpose};
 pub(crate) use worker::Worker;

@@ -55,8 +55,8 @@ pub(crate) struct ParkedWait {
     pub(crate) subject: Option<Id>,
 }
 
-/// The stack of a parked fiber. A backtrace can be taken only of the running stack, so the fiber's worker resumes it for
-/// just long enough to take its own (`worker::debugging`).
+/// The stack of a parked fiber. A backtrace can be taken only of the running stack, so the fiber's worker resumes it
+/// for just long enough to take its own (`worker::debugging`).
 #[cfg_attr(not(feature = "backtrace"), allow(dead_code))]
 pub(crate) struct TaskBacktrace {
     /// The fiber's innermost task record.
@@ -148,8 +148,8 @@ impl FiberRegistry {
     pub(super) unsafe fn fibers(
         &self,
     ) -> impl Iterator<Item = (impl Iterator<Item = &TaskRecord<'_>>, Option<Parked<'_>>)> {
-        // SAFETY: an entry that can be reached from the list is alive. A wait that shows in one has not ended, and nor has a
-        // later wait that has replaced it.
+        // SAFETY: an entry that can be reached from the list is alive. A wait that shows in one has not ended, and nor
+        // has a later wait that has replaced it.
         unsafe {
             let entries = iter::successors(self.first.load(Acquire).as_ref(), |it| it.next.load(Acquire).as_ref());
             entries.map(|it| (it.records(), it.waiter.load(Acquire).as_ref().map(|w| (w, &*it.wait.load(Relaxed)))))

@@ -28,13 +28,13 @@ pub(crate) struct SharedQueues {
     /// Jobs for the first guest.
     pub(super) main: Inbox,
     pub(super) deferred: CachePadded<PerPriority<Lanes<Deferred>>>,
-    pub(super) board: CachePadded<Board>,
+    pub(crate) board: CachePadded<Board>,
     pub(super) habits: Box<Habits>,
     pub(super) victims: Victims,
     /// How many workers are being kept free for `High` tasks.
     pub(super) reserved: CachePadded<AtomicUsize>,
-    /// Whether any queued job may have a priority other than `Normal`. While none has, workers look only at the `Normal`
-    /// queues.
+    /// Whether any queued job may have a priority other than `Normal`. While none has, workers look only at the
+    /// `Normal` queues.
     ///
     /// A producer queues its job, fences, and then stores `USED`. A worker that wants to clear it stores its thread's
     /// identity, fences, and looks at the queues. So either the worker sees the job, or the producer replaces that

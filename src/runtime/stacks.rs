@@ -51,7 +51,8 @@ impl StackSupply {
     }
 }
 
-/// What is going on in a scheduler while a worker has jobs and no stack, as a count that changes if anything comes of it.
+/// What is going on in a scheduler while a worker has jobs and no stack, as a count that changes if anything comes of
+/// it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shortage {
     /// Nothing runs, and nothing is going to wake.

@@ -23,7 +23,7 @@ pub struct Builder {
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
     /// [entered](Handle::enter), whenever its main task waits. A task never changes thread, so `enter` returns only
-    /// once every task that has started there has finished. If any other thread waits for a task, a new thread runs
+    /// once every task that has started there has finished. If any other thread waits for a task, a pooled thread runs
     /// tasks until that one, and all that it has started meanwhile, have finished.
     pub fn workers(mut self, count: usize) -> Builder {
         self.config.workers = Some(count);
@@ -164,8 +164,8 @@ impl Builder {
     /// Starts the workers. It waits for them only if there is a start hook or an affinity.
     ///
     /// # Errors
-    /// If a setting is past its limit, the affinity has no usable core, a thread cannot start, or a start hook panics.
-    /// No thread is left running.
+    /// If a setting is past its limit, the thread name holds a NUL, the affinity has no usable core, the calling thread
+    /// cannot run fibers, a thread cannot start, or a start hook panics. No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
         Ok(Scheduler { handle: Handle(runtime::start(self.config)?), was_built_in_panic: std::thread::panicking() })
     }

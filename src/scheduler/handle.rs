@@ -38,7 +38,8 @@ impl Handle {
         result.expect("the main task has returned")
     }
 
-    /// Runs `f` as a task on a worker, and waits for its result. `f` may borrow.
+    /// Runs `f` as a task on a worker, and waits for its result. `f` may borrow. A cancellation point, unless `f` is
+    /// simply called.
     ///
     /// Its joins and loops are far cheaper there than on a thread that has [entered](Self::enter). In a task that is on
     /// one of this scheduler's workers already, `f` is simply called. With zero workers this is `enter`.
@@ -134,7 +135,7 @@ impl Handle {
         standing_by(&self.0, &|| _ = self.0.tasks.wait_until_drained(&wait));
     }
 
-    /// Counts of what the scheduler is doing and has done.
+    /// Counts of what the scheduler is doing and has done. Never waits.
     pub fn metrics(&self) -> Metrics {
         self.0.refuse_if_inherited();
         self.0.tasks.metrics()
@@ -156,8 +157,8 @@ impl Handle {
 
     /// As [`dump`](Self::dump), with backtraces of parked tasks: on each thread, of up to 64 that wait at one line.
     ///
-    /// Only a task's own thread can take its backtrace. This blocks the calling thread for up to a second, and leaves
-    /// out the tasks of threads that have neither waited nor made a `join` by then.
+    /// Only a task's own thread can take its backtrace. This blocks the calling thread for up to two seconds, and
+    /// leaves out the tasks of threads that have neither waited nor made a `join` by then.
     #[cfg(feature = "backtrace")]
     pub fn dump_with_backtraces(&self) -> Dump {
         self.0.refuse_if_inherited();

@@ -4,6 +4,9 @@
 //! for other tasks; outside a task it parks the thread. Tasks of different schedulers and plain threads may share
 //! one value. No wait returns spuriously or times out early, and nothing is poisoned.
 //!
+//! A wait for an event, a wait group, a permit, a loan, a barrier, a ticket or a monitor's message may let other tasks
+//! run even if it is over at once.
+//!
 //! A timed wait gives `true` or `Some` when it succeeded. A timeout of zero polls, and one of more than a century,
 //! such as `Duration::MAX`, waits for ever.
 

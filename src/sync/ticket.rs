@@ -161,6 +161,9 @@ impl Ticket {
     ///
     /// Until its turn `f` holds no stack and is no task, so `wait_for_all` and the scheduler's drop do not wait for
     /// it. If the scheduler has shut down by then, `f` is dropped.
+    ///
+    /// # Panics
+    /// If the default scheduler is needed and cannot start.
     #[track_caller]
     pub fn on_call(self, f: impl FnOnce() + Send + 'static) {
         let (queue, number) = (Arc::clone(&self.queue), self.number);

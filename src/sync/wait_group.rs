@@ -41,7 +41,7 @@ impl WaitGroup {
         }
     }
 
-    /// Adds `n` units of work.
+    /// Adds `n` units of work. Never waits.
     ///
     /// # Panics
     /// If the count would pass `usize::MAX`. It is left as it was.

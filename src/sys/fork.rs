@@ -21,15 +21,18 @@ pub(crate) fn watch() {
     }
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.swap(true, Relaxed) {
-        call_in_children(advance);
+        // SAFETY: the handler only changes an atomic.
+        unsafe { call_in_children(advance) };
     }
 }
 
-/// Has each later child call `handler` before its `fork` returns, after the handlers of earlier calls. It must neither
-/// allocate nor wait for a lock.
+/// Has each later child call `handler` before its `fork` returns, after the handlers of earlier calls.
+///
+/// # Safety
+/// `handler` neither allocates nor waits for a lock, since the child has lost the threads that may hold one.
 #[cfg_attr(not(unix), expect(unused_variables))]
-pub(crate) fn call_in_children(handler: extern "C" fn()) {
-    // SAFETY: the handler is a safe function. The call fails only for want of memory.
+pub(crate) unsafe fn call_in_children(handler: extern "C" fn()) {
+    // SAFETY: the caller vouches for the handler. The call fails only for want of memory.
     #[cfg(unix)]
     let _ = unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }

@@ -32,7 +32,8 @@ thread_local! {
 /// ```
 ///
 /// # Panics
-/// If `f` does, if the pool has no thread and none can be started, or if the scheduler has been dropped.
+/// If `f` does, if the pool has no thread and none can be started, if the scheduler has been dropped, or if the default
+/// scheduler is needed and cannot start.
 #[track_caller]
 pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let wait = Wait::begin(Reason::Blocking);

@@ -184,7 +184,7 @@ pub fn exit() -> ! {
 /// A wait for a task that is shut out never ends, and is [reported](crate::scheduler::Builder::on_stall).
 ///
 /// # Panics
-/// A `perform` or a [`switch_to`](crate::fiber::Fiber::switch_to) that would leave `f` panics.
+/// If `f` does. A `perform` or a [`switch_to`](crate::fiber::Fiber::switch_to) that would leave `f` panics.
 pub fn isolate<R>(f: impl FnOnce() -> R) -> R {
     runtime::isolate::run(f)
 }

@@ -271,7 +271,8 @@ unsafe fn call(this: *const Header, root: &Region) -> Outcome {
 /// The job is the start of a `Second` that has been queued, and the caller is a worker.
 unsafe fn run_queued(job: NonNull<Job>) {
     let this = job.cast::<Header>().as_ptr();
-    // SAFETY: the job runs once. The `join` stays, and looks at neither the closure nor the outcome, until the latch opens.
+    // SAFETY: the job runs once. The `join` stays, and looks at neither the closure nor the outcome, until the latch
+    // opens.
     unsafe {
         let call = |root: &Region| (&raw mut (*this).outcome).write(MaybeUninit::new(call(this, root).into()));
         (*this).fork.region.mark(FORK_STARTED);

@@ -48,7 +48,7 @@ impl<T> JoinHandle<T> {
     }
 
     /// Waits for the task to finish, and gives its result. A cancellation point, unless the task has a result to give
-    /// by then; the task runs on.
+    /// by then; the task runs on. It may let other tasks run even if the task has finished.
     ///
     /// If the task is still queued, the calling task lends it its [`Priority`](super::Priority). If its scheduler has
     /// [no workers](crate::scheduler::Builder::workers), some thread runs that scheduler's tasks meanwhile.

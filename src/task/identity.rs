@@ -57,8 +57,8 @@ pub fn current() -> Option<Task> {
 
 impl Task {
     /// # Safety
-    /// The caller is part of the task, or is its spawner and has not queued it. Otherwise the runner may count on having
-    /// the only reference.
+    /// The caller is part of the task, or is its spawner and has not queued it. Otherwise the runner may count on
+    /// having the only reference.
     pub(super) unsafe fn retain(task: TaskPtr<'_>) -> Task {
         (*ManuallyDrop::new(Task(task.as_ptr().cast()))).clone()
     }

@@ -23,9 +23,9 @@ use crate::wait::Site;
 
 /// Runs `a` and `b`, in parallel if a worker is free, and gives both results. Either may wait for the other.
 ///
-/// `a` always runs, on the calling thread. Both are part of the calling task, but each has its own
-/// [`task_local!`](crate::task_local)s. If a cancellation skips `b` or stops either closure, `join` unwinds once both
-/// have ended. Outside a task it costs as much as a spawn.
+/// It may wait, and is a cancellation point. `a` always runs, on the calling thread. Both are part of the calling task,
+/// but each has its own [`task_local!`](crate::task_local)s. If a cancellation skips `b` or stops either closure,
+/// `join` unwinds once both have ended. Outside a task it costs as much as a spawn.
 ///
 /// `b` may never run: it is dropped if it has not started when `a` panics or the caller is cancelled. And `join` may
 /// run other tasks on the calling thread, even if neither closure waits. So it must not be called with a lock from
@@ -44,7 +44,8 @@ use crate::wait::Site;
 /// ```
 ///
 /// # Panics
-/// If either closure does. The other is cancelled, and has ended by then.
+/// If either closure does. The other is cancelled, and has ended by then. Also if the scheduler has been dropped, or if
+/// the default scheduler is needed and cannot start.
 #[inline(always)]
 #[track_caller]
 pub fn join<A, B, RA, RB>(a: A, b: B) -> (RA, RB)
@@ -86,7 +87,8 @@ where
     // SAFETY: the references end with this call.
     let (forks, parent) = unsafe { (ForkList::current(), context::current()) };
     let is_plain = || parent.is_known_uncancelled() && !std::thread::panicking() && !spans::are_tracked();
-    let Some(forks) = forks.filter(|_| is_plain()) else { return join_with_care(site, ops, a, b) };
+    // SAFETY: `ops` were made for these types.
+    let Some(forks) = forks.filter(|_| is_plain()) else { return unsafe { join_with_care(site, ops, a, b) } };
 
     // SAFETY: `second` stays where it is, inside `parent`, and every way out of this function ends its fork.
     let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks), None);
@@ -152,9 +154,12 @@ unsafe fn finish<B, RA, RB>(second: &Second<B, RB>, site: Site, first: Result<RA
 }
 
 /// For a thread that has no list of forks, and for a caller that may be cancelled, unwinding or inside a span.
+///
+/// # Safety
+/// `ops` are those of a `Second<B, RB>`.
 #[cold]
 #[inline(never)]
-fn join_with_care<A, B, RA, RB>(site: Site, ops: &'static ForkOps, a: A, b: B) -> (RA, RB)
+unsafe fn join_with_care<A, B, RA, RB>(site: Site, ops: &'static ForkOps, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
     B: FnOnce() -> RB + Send,

@@ -51,9 +51,8 @@ impl<T: 'static> LocalKey<T> {
     /// Calls `f` with the calling task's value. `f` may wait.
     #[inline]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        let local = strand::local(Id::of(self), self.make);
         // SAFETY: only this function makes a value for this key, and it makes a `T`.
-        f(unsafe { &*local.value.cast() })
+        f(&*unsafe { strand::local(Id::of(self), self.make) })
     }
 }
 

@@ -19,10 +19,10 @@
 //! Up to 16 siblings may start in reverse if their worker has older work queued. For a strict order, use a
 //! [`TicketQueue`](crate::sync::TicketQueue).
 //!
-//! A task that is in a [loop](crate::parallel), a [`join`], a `recv` or a [`yield_now`] may *step aside* for a queued
-//! task of its priority or above, which so starts within about 50 ms. It goes on when that task waits, steps aside or
-//! ends, so it must not hold a lock from `std` there, nor may the other block the thread to wait for it. [`Priority`]
-//! has the rules.
+//! A task that is in a [parallel loop](crate::parallel), a [`join`], a [`yield_now`], or a wait that is over at once
+//! such as a `recv`, may *step aside* for a queued task of its priority or above, which so starts within about 50 ms.
+//! It goes on when that task waits, steps aside or ends, so it must not hold a lock from `std` there, nor may the other
+//! block the thread to wait for it. [`Priority`] has the rules.
 //!
 //! # Cancellation
 //!

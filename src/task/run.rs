@@ -160,7 +160,8 @@ impl<'a> Runner<'a> {
         if let (None, Some(group)) = (&panic, self.group()) {
             group.lost_to_shutdown.store(true, Relaxed);
         }
-        // SAFETY: the closure and the variables are the runner's, and the handle, not yet given out, will take the error.
+        // SAFETY: the closure and the variables are the runner's, and the handle, not yet given out, will take the
+        // error.
         unsafe {
             cancel::run_destructors(&mut || (self.ops.drop_closure)(self.task.0));
             cancel::discard(self.task.header().vars.take());

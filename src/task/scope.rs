@@ -29,9 +29,9 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 
 /// Runs `f`, which may spawn tasks that borrow, and waits for all of them.
 ///
-/// `f` always runs, on the calling thread. The wait is never cut short: if the caller is cancelled, so are the
-/// children. If that skips or stops any of them, or came before the call, `scope` unwinds once they have all ended.
-/// Otherwise it returns as usual.
+/// `f` always runs, on the calling thread. A cancellation point, though the wait is never cut short: if the caller is
+/// cancelled, so are the children. If that skips or stops any of them, or came before the call, `scope` unwinds once
+/// they have all ended. Otherwise it returns as usual.
 ///
 /// ```
 /// let mut rows = vec![vec![0u8; 1024]; 64];
@@ -49,7 +49,7 @@ impl std::panic::RefUnwindSafe for Scope<'_, '_> {}
 ///
 /// Also if children were lost that nobody would miss otherwise: to a
 /// [`cancel_all`](crate::scheduler::Handle::cancel_all) called from outside the scope, or because the scheduler had
-/// shut down.
+/// shut down. And if the default scheduler is needed and cannot start.
 #[track_caller]
 pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
     scope_on(None, f)

@@ -51,7 +51,7 @@ fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
     stranded
 }
 
-/// Has a new thread run the scheduler's tasks until these have finished.
+/// Has a pooled thread run the scheduler's tasks until these have finished.
 fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
     let (pool, wait) = (Arc::clone(&scheduler.0.pool), Wait::uncancellable(Reason::JoinHandle));
     // The panic hook reports the deadlock of a simulation, and nobody else is there to tell.

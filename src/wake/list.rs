@@ -67,6 +67,17 @@ impl WakeList {
         won
     }
 
+    /// Out of line, so that dropping a list that is empty stays small enough to be inlined.
+    #[inline(never)]
+    fn wake(&self) {
+        if self.0.head.get() != self.0.tail.get() {
+            self.wake_several();
+        } else if let Some(only) = self.0.pop() {
+            // SAFETY: this list won the waiter's claim.
+            unsafe { Waiter::wake(only.as_ptr()) };
+        }
+    }
+
     /// Leaves the threads that are asleep until last, so that they can wake one another.
     #[inline(never)]
     fn wake_several(&self) {
@@ -88,13 +99,8 @@ impl WakeList {
 impl Drop for WakeList {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0.is_empty() {
-            return;
+        if !self.0.is_empty() {
+            self.wake();
         }
-        if self.0.head.get() != self.0.tail.get() {
-            return self.wake_several();
-        }
-        // SAFETY: this list won the waiter's claim.
-        unsafe { Waiter::wake(self.0.head.get()) };
     }
 }

@@ -181,8 +181,8 @@ impl Waiter {
     /// # Safety
     /// As for [`Waiter::wake`].
     pub(super) unsafe fn publish_wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
-        // SAFETY: the waiter, its ready queue and its mailbox last until the wake is published. Its thread may end right
-        // afterwards, so this first takes a reference of its own to what it must then unpark.
+        // SAFETY: the waiter, its ready queue and its mailbox last until the wake is published. Its thread may end
+        // right afterwards, so this first takes a reference of its own to what it must then unpark.
         unsafe {
             match &(*this).target {
                 &Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),

@@ -92,7 +92,6 @@ impl Region {
 
     /// As [`Region::cancel`], for a caller that has a lock to release before the waiters are woken.
     pub(crate) fn cancel_into(&self, wakes: &WakeList) {
-        // A loop's item may be cancelling its own loop.
         // The lock is held until the epoch has advanced, so that `observe_latest_cancellation` can wait for that.
         let locked = self.lock();
         self.state.fetch_or(CANCELLED_HERE, Release);

@@ -222,8 +222,8 @@ impl Region {
         f()
     }
 
-    /// Runs `f` in a new region below the current one, which has the flag `SHIELD`, `ISOLATES` or both. One that isolates
-    /// has no effect handlers.
+    /// Runs `f` in a new region below the current one, which has the flag `SHIELD`, `ISOLATES` or both. One that
+    /// isolates has no effect handlers.
     #[inline]
     pub(super) fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         with_current(|parent| {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::LocalQueues;
-use crate::base::tuning::{LARGEST_BATCH, LOOKS_FOR_ANSWER, TINY, VICTIMS_PER_ROUND};
+use crate::base::tuning::{LARGEST_BATCH, LOOKS_FOR_ANSWER, TINY, VICTIMS_PER_ROUND, WAKE_TIME};
 use crate::base::{PRIORITIES, Priority, spin_until};
 use crate::runtime::queues::{ForkList, JobRef, steal_with};
 use crate::runtime::workers::WorkerShared;
@@ -20,8 +20,9 @@ pub(super) struct Search {
     /// Whether it steals a task that is alone in its deque, and whether it has left one.
     takes_lone_tasks: Cell<bool>,
     has_left_task: Cell<bool>,
-    /// The serials of the last posting that it has seen on the board, and of the last that it has run.
-    posting_seen: Cell<usize>,
+    /// The serial of the last posting that it has seen on the board, and when it first saw that.
+    posting_seen: Cell<Option<(usize, Instant)>>,
+    /// The serial of the last posting that it has run.
     posting_run: Cell<usize>,
     /// How many jobs it takes from another queue at a time.
     pub(super) batch_size: Cell<usize>,
@@ -36,9 +37,9 @@ impl Search {
 
     /// How many jobs to take, for a worker whose own queue has run dry.
     ///
-    /// One, as a rule, which keeps the order of the shared queue and spreads large jobs. But each visit takes cache lines
-    /// from whoever is filling that queue, which costs both of them far more than a tiny job does. So while its jobs are
-    /// tiny a worker doubles its batch.
+    /// One, as a rule, which keeps the order of the shared queue and spreads large jobs. But each visit takes cache
+    /// lines from whoever is filling that queue, which costs both of them far more than a tiny job does. So while its
+    /// jobs are tiny a worker doubles its batch.
     pub(super) fn next_batch_size(&self, now: impl FnOnce() -> Instant) -> usize {
         if let Some((at, jobs)) = self.last_taken.take() {
             let were_tiny = now() - at < TINY * jobs as u32;
@@ -152,11 +153,19 @@ impl LocalQueues {
         is_open.then(|| self.shared.board.serial()).filter(|&serial| serial != self.search.posting_run.get())
     }
 
-    /// Takes a place on the board, for a job that was there at an earlier look too. A short loop would only have to wait
-    /// for its helpers.
-    pub(crate) fn take_posted(&self) -> Option<JobRef> {
-        self.search.posting_run.set(self.new_posting().filter(|&it| self.search.posting_seen.replace(it) == it)?);
-        self.shared.board.take_place()
+    /// Takes a place on the board, for a job that was there at an earlier look too. A short loop would only have to
+    /// wait for its helpers, so one that expects to be short is left alone until it has proved longer.
+    pub(crate) fn take_posted(&self, now: Instant) -> Option<JobRef> {
+        let (serial, board) = (self.new_posting()?, &self.shared.board);
+        let Some((_, since)) = self.search.posting_seen.get().filter(|&(seen, _)| seen == serial) else {
+            self.search.posting_seen.set(Some((serial, now)));
+            return None;
+        };
+        if board.is_brief() && now < since + WAKE_TIME {
+            return None;
+        }
+        self.search.posting_run.set(serial);
+        board.take_place()
     }
 
     /// Clears the attention flag, and queues this worker's forks if another has asked for them.

@@ -75,8 +75,8 @@ impl LocalQueues {
         sources.iter().find_map(|&source| self.take_from(priority, source))
     }
 
-    /// Takes a job that a computation of the priority `running` must let start: one that is pinned here and has no less,
-    /// or any that outranks it.
+    /// Takes a job that a computation of the priority `running` must let start: one that is pinned here and has no
+    /// less, or any that outranks it.
     pub(crate) fn take_urgent(&self, running: Priority) -> Option<JobRef> {
         let pinned =
             self.shared.priorities().filter(|&it| !running.outranks(it)).find_map(|it| self.take_from(it, Inboxes));

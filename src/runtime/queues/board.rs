@@ -21,6 +21,8 @@ pub(crate) struct Board {
     places: AtomicIsize,
     /// Tells one posting from the next. It is only a hint.
     serial: AtomicUsize,
+    /// The serial of the last job that has expected to end before help could pay. That is a hint too.
+    brief: AtomicUsize,
 }
 
 /// The use of a board, which is free again when this is dropped.
@@ -51,6 +53,15 @@ impl Board {
 
     pub(crate) fn serial(&self) -> usize {
         self.serial.load(Relaxed)
+    }
+
+    /// Tells idle workers to keep out of the posted job for a moment, since it expects to end before they could help.
+    pub(crate) fn note_brief(&self) {
+        self.brief.store(self.serial(), Relaxed);
+    }
+
+    pub(crate) fn is_brief(&self) -> bool {
+        self.brief.load(Relaxed) == self.serial()
     }
 
     pub(crate) fn take_place(&self) -> Option<JobRef> {

@@ -121,7 +121,8 @@ impl<'r> TaskGroup<'r> {
     /// Called once for each `add_child`, as the child's last act. The group may be gone before this returns.
     #[inline(always)]
     pub(crate) unsafe fn finish_child(group: GroupPtr) {
-        // SAFETY: the owner stays until this child has been counted, and cannot leave meanwhile if it is on this thread.
+        // SAFETY: the owner stays until this child has been counted, and cannot leave meanwhile if it is on this
+        // thread.
         unsafe {
             match group.as_ref().tally() {
                 Some(tally) => group.as_ref().tally.set(Some(tally - 1)),

@@ -20,7 +20,7 @@ mod inbox;
 mod job;
 mod victims;
 
-pub(super) use board::{Board, Posting};
+pub(crate) use board::{Board, Posting};
 pub(super) use deque::{Deque, Parent, steal_with};
 pub(crate) use forks::{Fork, ForkList, ForkOwner, without_fork_list};
 pub(crate) use group::{GroupFailure, GroupPtr, TaskGroup};

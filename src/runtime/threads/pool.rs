@@ -1,11 +1,9 @@
 //! Threads that are started on demand, and end when they have been idle for a second.
 
-use std::mem;
-
 use std::collections::VecDeque;
-use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
+use std::{io, mem};
 
 use super::{Roster, ThreadSpec, TimerThread, abort_child, at_ordinary_priority};
 use crate::base::IgnorePoison;

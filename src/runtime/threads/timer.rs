@@ -176,8 +176,8 @@ impl TimerThread {
         }
     }
 
-    /// Has a step of `chore` taken after `delay`, unless one is due that will see what the caller has done. If no thread
-    /// can be had, the next call tries again.
+    /// Has a step of `chore` taken after `delay`, unless one is due that will see what the caller has done. If no
+    /// thread can be had, the next call tries again.
     pub(crate) fn schedule(self: &Arc<Self>, chore: &Arc<Chore>, delay: Duration) {
         if chore.is_scheduled.load(SeqCst) || chore.is_scheduled.swap(true, SeqCst) {
             return;

@@ -21,7 +21,8 @@ use crate::{fiber::raw, runtime::JobRef};
 const MOST_FOR_ONE_SITE: usize = 64;
 
 impl Worker {
-    /// Picks a job to start, or else leaves at most one fiber in the ready queue. Every choice is a tick, which leads here.
+    /// Picks a job to start, or else leaves at most one fiber in the ready queue. Every choice is a tick, which leads
+    /// here.
     pub(super) fn pick(&self, simulation: &Simulation, stack: RunningStack) -> Option<JobRef> {
         self.until_tick.set(1);
         self.timers.fire(simulation.now());

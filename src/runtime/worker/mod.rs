@@ -16,8 +16,8 @@
 //!    whoever queues a job wakes nobody. Round after round it tries a few other workers' deques, asks one for its
 //!    forks, and looks for a loop on the board. It goes on for as long as it has earned (`idle::SpinBudget`).
 //! 5. **Sleep** ([`Worker::sleep`]). It lists itself as a sleeper, looks everywhere once more (`idle`), and
-//!    parks the thread until a job is queued, one of its fibers is woken (`wake::mailbox`) or a timer is due. If it then
-//!    finds a job, it wakes a few more sleepers.
+//!    parks the thread until a job is queued, one of its fibers is woken (`wake::mailbox`) or a timer is due. If it
+//!    then finds a job, it wakes a few more sleepers.
 //!
 //! `tasks` has what running code asks of its worker, `service` how a thread becomes one, and `debugging` what only a
 //! simulation or a dump needs.
@@ -299,8 +299,8 @@ impl Worker {
         self.prepare_switch(&me);
         self.counters().fibers.add(1);
         let env = Env { stack: Some(stack.bounds()), scheduler: Some(self.runtime.erased()), ..Env::EMPTY };
-        // SAFETY: the entry stays where it is until it is removed. The stack that runs next makes its own region current
-        // before it uses one, and this fiber leaves its own as soon as this returns.
+        // SAFETY: the entry stays where it is until it is removed. The stack that runs next makes its own region
+        // current before it uses one, and this fiber leaves its own as soon as this returns.
         let next = unsafe {
             self.registry.insert(&me.entry);
             let next = Region::run_new_stack(&env, || self.run_jobs(job));
@@ -586,7 +586,7 @@ impl Worker {
             let is_early = lone_task_seen.is_none_or(|at| *now < at + WAKE_TIME);
             let (next, has_left_task) = self.queues.taking_lone_tasks(!is_early, || self.next_in_order(InUse, true));
             if let next @ Some(_) =
-                next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted()).map(Next::Start))
+                next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted(*now)).map(Next::Start))
             {
                 return next;
             }
@@ -647,7 +647,8 @@ impl Worker {
             fiber.trim_key.set(None);
             // SAFETY: the fiber is suspended, and the bounds belong to a region that encloses its wait.
             let stack = unsafe { fiber.parked_on.get().as_ref() }.map_or(0..0, |stack| stack.limit..stack.top);
-            // Another library may have moved the code to a stack of its own, and then nothing is known of this one's use.
+            // Another library may have moved the code to a stack of its own, and then nothing is known of this one's
+            // use.
             if let Some(in_use) = fiber.context.lowest_used_address().filter(|it| stack.contains(it)) {
                 // SAFETY: the pages are part of the stack, and lie below all that its suspended code still needs.
                 unsafe { sys::discard_pages(stack.start..in_use - in_use % sys::page_size()) };

@@ -132,7 +132,8 @@ impl Worker {
             &env,
             #[inline(always)]
             |root| {
-                // SAFETY: the record is new, and `unlist` takes it off again on every way out, after any that `body` pushed.
+                // SAFETY: the record is new, and `unlist` takes it off again on every way out, after any that `body`
+                // pushed.
                 let unlist = unsafe {
                     entry.push_record(&record);
                     Defer(

@@ -52,7 +52,8 @@ struct Reentrant {
 
 /// One level of a [`Monitor`]'s lock, released when this is dropped.
 ///
-/// It belongs to the task that took it. If it outlasts that task, the lock stays taken until it is dropped.
+/// It belongs to the task that took it. If it outlasts that task, the lock stays taken until it is dropped. Its drop
+/// panics if another task makes it while the owner is waiting in [`subscribe`](Monitor::subscribe).
 #[must_use = "dropping the guard releases the lock"]
 pub struct MonitorGuard<'a> {
     lock: &'a Reentrant,
@@ -112,7 +113,7 @@ impl<M> Monitor<M> {
         Monitor { lock, queue: WaitQueue::new(VecDeque::new()) }
     }
 
-    /// Waits for the lock, unless the caller holds it already.
+    /// Waits for the lock, unless the caller holds it already. This is no cancellation point.
     #[track_caller]
     pub fn lock(&self) -> MonitorGuard<'_> {
         self.lock_timeout(Duration::MAX).expect("a wait with no deadline does not time out")

@@ -34,7 +34,10 @@ struct Watch {
 static WATCH: OnceLock<Result<Watch, c_int>> = OnceLock::new();
 
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
-pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
+///
+/// # Safety
+/// `on_fault` does only what a signal handler may: it neither allocates nor waits for a lock.
+pub(crate) unsafe fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
     stay_loaded();
     let watch = WATCH.get_or_init(|| Watch::install(on_fault)).as_ref();
     let watch = watch.map_err(|&code| io::Error::from_raw_os_error(code))?;

@@ -20,7 +20,10 @@ use crate::sys::{OnFault, stay_loaded};
 static ON_FAULT: OnceLock<Option<OnFault>> = OnceLock::new();
 
 /// Prepares the calling thread to report an overflow of any fiber that it runs.
-pub(crate) fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
+///
+/// # Safety
+/// `on_fault` does only what a signal handler may: it neither allocates nor waits for a lock.
+pub(crate) unsafe fn watch_for_overflow(on_fault: OnFault) -> io::Result<()> {
     stay_loaded();
     // It goes ahead of std's handler, which would blame the thread.
     // SAFETY: the handler has the signature that is called for.
