@@ -1,17 +1,18 @@
 //! Sharing a loop among a bounded number of runners. This knows only indices, so it is compiled once.
 //!
-//! A loop is cut into about a thousand *blocks*. A *runner* claims a *run* of one block or a few, has the items of that
-//! run one after another, and claims again. The caller is the first runner, and the idle workers join it as a crew.
-//! Each runner also offers more as the second sides of `join`s, until the loop's limit is reached, so one starts
-//! whenever a worker comes free or an item waits.
+//! A loop is cut into about a thousand *blocks*. A *runner* claims a *run* of one block or a few, processes its items
+//! in order, and claims again. The caller is the first runner. It posts the loop on the scheduler's board, and the idle
+//! workers that join from there are its *crew*. Each runner also offers more as the second sides of `join`s, until the
+//! loop's limit is reached, so one starts whenever a worker comes free or an item waits.
 //!
 //! The unclaimed blocks are ranges. The first runners, about one for each worker, own a range each: they claim from its
 //! front, and when it is empty they take over the back half of the longest. So they seldom touch the same cache line,
 //! and their outputs are few and long. The other runners start only while items wait, and claim from the front of the
 //! earliest range. A loop that is short, has a limit or may end early is all one range, so its blocks start in order.
 //!
-//! A range that is not empty has an owner, who is running an earlier block. So the earliest unfinished item is always
-//! running, which is why an item may wait for an earlier one.
+//! An item may wait for an earlier one. A range that is not empty either has an owner who is running an earlier block,
+//! or was dealt to a runner that has yet to start. A runner whose item waits queues its helpers, so the missing owners
+//! start. The earliest unfinished item is therefore running, or soon will be.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
@@ -152,7 +153,8 @@ pub(super) struct Loop<'a> {
     /// An item that waits may be holding up others of its own run.
     has_long_runs: AtomicBool,
     is_watched: AtomicBool,
-    /// The idle workers have been asked to help, so further runners are needed only for items that wait.
+    /// The loop is `Normal` and is on the board, so further runners are needed only for items that wait. This stays
+    /// false for a `High` loop even when it is posted, since its helpers must reach the busy workers too.
     has_crew: AtomicBool,
     /// The clock of a caller that is no worker.
     callers_clock: Option<CpuClock>,

@@ -1,6 +1,10 @@
 //! Putting idle workers to sleep without losing work.
 //!
-//! An idle worker is *searching* or *sleeping*. Whoever queues a job wakes one sleeper, unless somebody is searching
+//! An idle worker that could start any job is counted here, as *searching* or *sleeping*. One that is reserved,
+//! isolated or without a stack is not counted, and neither is a guest that takes no shared work. Those sleep on their
+//! mailboxes alone, so they never use up a wake that is meant for a job.
+//!
+//! Whoever queues a job wakes one sleeper, unless somebody is searching
 //! already. That leaves the searchers a duty, which each passes on:
 //!
 //! - One that goes to sleep changes the counts, fences, and looks at every queue once more.
@@ -28,13 +32,15 @@ const SLEEPING: usize = 1 << (usize::BITS / 2);
 #[derive(Default)]
 pub(crate) struct Sleepers {
     counts: AtomicUsize,
-    /// The last is woken first. It has the least load, so it may start any job, and among equals the warmest caches.
+    /// The sleepers, each with its number of residents. The last is woken first. It has the fewest, so it is the least
+    /// likely to defer the job. Among equals it went to sleep last, so its caches are the warmest.
     list: SpinLock<Vec<(u32, Arc<Mailbox>)>>,
 }
 
 impl Sleepers {
-    /// Sees to it that somebody will look at a job that has just been queued. `publish` is called after the fence, and
-    /// must fence again after anything that it writes.
+    /// Wakes a sleeper for a job that has just been queued, unless a worker is searching. `publish` runs between the
+    /// fence and the reading of the counts. A worker uses it to join the set of workers that thieves look at. It must
+    /// fence again after anything that it writes.
     #[inline(always)]
     pub(crate) fn notify(&self, publish: impl FnOnce()) {
         fence(SeqCst);

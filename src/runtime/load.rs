@@ -3,9 +3,9 @@
 //! A job's *kind* is the type of its closure. What earlier jobs of a kind have done is its *habit*, and the best guess
 //! at what the next will do. It is only a hint: a wrong one costs balance or time, never correctness.
 //!
-//! A task becomes a *resident* of its worker when it first waits for anything but its own children, and stays one until
-//! it ends. Residents are counted by kind too, which keeps two kinds that arrive in turns from each landing on their
-//! own half of the workers.
+//! A task becomes a *resident* of its worker when it first parks for anything but a time slice or the end of other
+//! tasks, and stays one until it ends. Residents are counted by kind too, which keeps two kinds that arrive in turns
+//! from each landing on their own half of the workers.
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -21,7 +21,7 @@ const HABIT_BITS: usize = 7;
 pub(super) enum Habit {
     /// No job of the kind has waited or ended yet.
     Unknown,
-    /// They end without waiting for anything but their own children.
+    /// They end without becoming residents.
     Short,
     /// Some do, and others wait.
     Mixed,

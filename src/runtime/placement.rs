@@ -1,10 +1,11 @@
 //! Spreading long-lived tasks over the workers, since they cannot move once they have started.
 //!
-//! A job is expected to become a resident unless its kind has proved short (see `load`). Such a job
-//! starts only on a worker that has the least *load*: the fewest residents of that kind and, among equals, the fewest
-//! in all. Any other worker that takes it *defers* it to a shared queue and wakes one that has less. A worker that is
-//! busy is waited for only briefly. It looks no different from one that the system has preempted, so it is waited for
-//! somewhat longer before it is left with less than half of another's share of a batch.
+//! A job is expected to become a resident unless its kind has proved short (see `load`). Such a job should start on a
+//! worker that has the least *load*: the fewest residents of that kind and, among equals, the fewest in all. A worker
+//! with no residents starts any job, and loads within a sixteenth count as equal. Any other worker that takes the job
+//! *defers* it to a shared queue and wakes one that has less. A worker that is busy is waited for only briefly. It
+//! looks no different from one that the system has preempted, so it is waited for somewhat longer before it is left
+//! with less than half of another's share of a batch.
 //!
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different workers.
 //! For a kind that queues like that, the workers take turns in a fixed order (see [`Load`]), and while there is a
@@ -293,7 +294,8 @@ impl Placement {
         }
     }
 
-    /// Notes that a job has begun a wait for something other than its children or, with a `change` of -1, ended one.
+    /// Notes that a job has begun a wait for something other than the end of other tasks or, with a `change` of -1,
+    /// ended one.
     #[inline(always)]
     pub(super) fn note_wait(&self, tenure: &Tenure, is_for_permit: bool, change: i32) {
         if is_for_permit || (change > 0 && tenure.slot.get().is_none()) {

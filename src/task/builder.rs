@@ -20,7 +20,8 @@ use crate::runtime::{self, Handle, Runtime, Worker};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Place {
-    /// Whichever worker takes it.
+    /// The scheduler chooses. The task usually starts on its spawner's worker or on an idle one. If tasks with the same
+    /// closure tend to wait, it may be left for a worker that has fewer such tasks.
     #[default]
     Any,
     /// The thread of the task that spawns it.

@@ -24,8 +24,8 @@ pub(super) struct CellOps {
     pub(super) value_needs_drop: bool,
 }
 
-/// The duty to see a task that has not started to its end, with the reference that keeps it until then. Only `submit`
-/// and `run` make one.
+/// A task's *runner*, which has nothing to do with the runners of a loop. It holds a reference to a task that has not
+/// started, and must queue that task, run it or end it. Only `submit` and `run` make one.
 struct Runner<'a> {
     task: ManuallyDrop<Task>,
     ops: &'a CellOps,

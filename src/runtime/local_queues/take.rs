@@ -14,15 +14,18 @@ use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
 pub(crate) enum Source {
     /// What has been pinned to this worker.
     Inboxes,
-    /// Its own deque: the job that is next in order, the oldest, and the oldest if there may be a task among them.
+    /// The job of its own deque that is next in order.
     Next,
+    /// The oldest job of its own deque.
     Oldest,
+    /// As `Oldest`, but only if the deque may hold a task, and not just forks.
     TowardTask,
     /// What other workers have left for one with a smaller load.
     Deferred,
     Injector,
-    /// The deques of all the other workers, or of a few.
+    /// The deques of all the workers that may have jobs.
     Steal,
+    /// The deques of a few of those. A task that is alone in its deque may be left there.
     Sample,
 }
 

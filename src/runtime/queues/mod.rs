@@ -4,13 +4,14 @@
 //! |---|---|---|
 //! | a worker's `spawn` | that worker's deque | its owner, in the order of `deque`; or a thief, oldest first |
 //! | any other thread | the scheduler's injector | any worker, oldest first |
-//! | a spawn with a `Place` | the `pinned` inbox of that thread | that thread alone |
+//! | a spawn with `Place::Here` or `Place::Worker` | the `pinned` inbox of that thread | that thread alone |
+//! | a spawn with `Place::Main` | the scheduler's `main` inbox | the first guest |
 //! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
 //! | a loop, while workers are idle | the scheduler's board | each idle worker, once |
 //! | a scope or `join` under `isolate` | that call's own queue | the isolated thread alone |
 //!
-//! The first four exist once for every priority.
+//! The first five exist once for every priority. A task with `Place::Dedicated` is sent straight to a new thread.
 
 mod board;
 mod deque;

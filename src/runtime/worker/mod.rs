@@ -52,7 +52,8 @@ use crate::wake::Waiter;
 pub(crate) struct Worker {
     pub(crate) runtime: Arc<Runtime>,
     shared: Arc<WorkerShared>,
-    /// Whether a task of each priority that it spawns goes to its own deque, which leads to the workers that start it.
+    /// For each priority, whether a task that it spawns is handed to its own `LocalQueues`. Those put the task in its
+    /// deque or, if it is a guest that has none, in the injector. Any other task goes through `Runtime::inject`.
     pub(crate) keeps: PerPriority<bool>,
     /// Whether there is an observer or a simulation, either of which must hear of every wait.
     is_instrumented: bool,
@@ -576,7 +577,8 @@ impl Worker {
         next
     }
 
-    /// Looks everywhere at least once, and again until `end`. Keeps `now` up to date.
+    /// Looks for work in rounds until `end`, and makes at least one round. Keeps `now` up to date. A round tries only a
+    /// few other workers, and so may miss a job. The complete look is the one that `LocalQueues::sleep` makes.
     fn search(&self, end: Instant, now: &mut Instant, lone_task_seen: &mut Option<Instant>) -> Option<Next> {
         for round in 0u32.. {
             self.timers.poll();
