@@ -141,7 +141,9 @@ pub(crate) fn drop_each<I: IntoIterator>(values: I) {
         return;
     }
     let mut values = values.into_iter();
-    if let Err(panic) = unwind::catch(|| values.by_ref().for_each(drop)) {
+    // The iterator is used again after a panic, so none of its calls may be under way then. `Enumerate`, for one, would
+    // lose count if a panic left its `fold`.
+    if let Err(panic) = unwind::catch(|| while values.next().is_some() {}) {
         values.for_each(discard);
         if unwind::is_unwinding() { discard(panic) } else { unwind::resume(panic) }
     }

@@ -1,18 +1,20 @@
 //! The stacks that belong to no scheduler: those of fiber scopes and computations, and of a thread that is no worker.
 //!
-//! They come from one pool. Each thread keeps the last that it used, so code that needs one at a time takes no lock.
+//! They come from one pool. Each thread keeps those that it has used as *spares*, so that it seldom takes the lock.
+//! Nothing would trim them later, so when a scope or a call ends, the thread keeps only one, of at most the default
+//! size.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io;
 
 use super::{Stack, StackPool, StackSize, raw};
-use crate::base::tuning::STACKS_KEPT_FOR_LOANS;
+use crate::base::tuning::{CACHED_STACKS, STACKS_KEPT_FOR_LOANS};
 use crate::sys::fork::{self, PerProcess};
 
 static POOL: PerProcess<StackPool> = PerProcess::new(|| StackPool::new(Some(STACKS_KEPT_FOR_LOANS)));
 
 // A thread that has a stack here has been prepared to run fibers.
-thread_local!(static SPARE: Cell<Option<Pooled>> = const { Cell::new(None) });
+thread_local!(static SPARES: RefCell<Vec<Pooled>> = const { RefCell::new(Vec::new()) });
 
 /// A stack that goes back to the pool when it is dropped.
 struct Pooled {
@@ -23,9 +25,7 @@ struct Pooled {
 
 impl Pooled {
     fn take(size: StackSize) -> io::Result<Pooled> {
-        if let Ok(Some(mut spare)) = SPARE.try_with(Cell::take)
-            && spare.stack().size() == size
-        {
+        if let Ok(Some(spare)) = SPARES.try_with(|spares| spares.borrow_mut().pop_if(|it| it.stack().size() == size)) {
             return Ok(spare);
         }
         raw::prepare_thread()?;
@@ -46,8 +46,8 @@ impl Drop for Pooled {
     }
 }
 
-/// A stack, or by default none. When this is dropped the stack becomes its thread's spare, or goes back to the pool if
-/// the thread is ending.
+/// A stack, or by default none. When this is dropped the stack becomes a spare of its thread, or goes back to the pool
+/// if the thread has enough or is ending.
 #[derive(Default)]
 pub(crate) struct Loan(Option<Pooled>);
 
@@ -68,9 +68,24 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         if let Some(pooled) = self.0.take() {
-            let _ = SPARE.try_with(|spare| spare.set(Some(pooled)));
+            let _ = SPARES.try_with(|spares| {
+                let mut spares = spares.borrow_mut();
+                if spares.len() < CACHED_STACKS {
+                    spares.push(pooled);
+                }
+            });
         }
     }
+}
+
+/// For the end of a scope or call: gives the pool all of this thread's spares but one small one.
+pub(super) fn return_spares() {
+    let _ = SPARES.try_with(|spares| {
+        let mut spares = spares.borrow_mut();
+        let kept = spares.pop_if(|newest| newest.stack().size() <= StackSize::default());
+        spares.clear();
+        spares.extend(kept);
+    });
 }
 
 /// As [`StackPool::call_on_stack`], for a thread that is no worker.
@@ -78,6 +93,7 @@ pub(crate) fn call_on_stack(size: StackSize, f: &mut dyn FnMut()) -> io::Result<
     let mut pooled = Pooled::take(size)?;
     raw::call_on(pooled.stack(), f);
     drop(Loan(Some(pooled)));
+    return_spares();
     Ok(())
 }
 
@@ -100,6 +116,18 @@ mod tests {
         let own = borrow(68);
         assert_ne!(thread::spawn(|| borrow(68)).join().unwrap(), own);
         assert_eq!(borrow(68), own);
+    }
+
+    #[test]
+    fn a_thread_keeps_many_stacks_during_a_scope_and_one_small_one_after_it() {
+        let spares = || SPARES.with_borrow(Vec::len);
+        let scope = crate::fiber::Owned::<()>::new();
+        drop(Vec::from_iter((0..2 * CACHED_STACKS).map(|_| Loan::take(StackSize::or_panic(76 << 10)))));
+        assert_eq!(spares(), CACHED_STACKS);
+        drop(scope);
+        assert_eq!(spares(), 1);
+        call_on_stack(StackSize::default().saturating_double(), &mut || ()).unwrap();
+        assert_eq!(spares(), 0);
     }
 
     #[test]

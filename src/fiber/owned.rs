@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
+use crate::base::Defer;
 use crate::context::cancel;
 use crate::context::unwind::Payload;
 
@@ -16,11 +17,14 @@ pub(crate) struct Owned<T> {
     is_closing: Cell<bool>,
     /// The first panic that nobody has seen yet.
     pub(super) panic: Cell<Option<Payload>>,
+    /// It comes last, so that the coroutines have let go of their stacks by then.
+    _return_spares: Defer<fn()>,
 }
 
 impl<T> Owned<T> {
     pub(crate) fn new() -> Owned<T> {
-        Owned { coroutines: RefCell::default(), is_closing: Cell::new(false), panic: Cell::new(None) }
+        let (coroutines, is_closing, panic) = Default::default();
+        Owned { coroutines, is_closing, panic, _return_spares: Defer(super::loan::return_spares) }
     }
 
     /// Also the index that the next coroutine will get.

@@ -77,10 +77,11 @@ struct ScopeState<'r> {
     root: FiberState,
     /// The parent of every fiber's region, and of no other.
     region: &'r Region,
-    fibers: Owned<FiberState>,
     stack_size: Cell<StackSize>,
     /// The stack of the fiber that has ended last, which was still running on it then.
     last_stack: Cell<Loan>,
+    /// It is dropped after `last_stack`, since that ends the use of spare stacks.
+    fibers: Owned<FiberState>,
 }
 
 /// Makes fibers that may borrow anything that outlives the call to [`scope`].

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::consumers::Gather;
 use super::driver::Plan;
 use super::merge::Needs;
-use super::plumbing::{Batch, Consumer};
+use super::plumbing::{Batch, Consumer, keep};
 use super::{IntoParallelIterator, ParallelIterator, owned};
 
 /// What [`collect`](ParallelIterator::collect) can make: a `String`, any of std's collections, a `Box<[T]>` or
@@ -154,11 +154,18 @@ impl<T, E: Send, C: Consumer<T>> Consumer<Result<T, E>> for Values<'_, C> {
         };
         let items = batch.items.map_while(|item| item.map_err(|first| error = Some(first)).ok());
         let output = self.0.consume(Batch { state: batch.state, run: batch.run, before, items });
-        error.map(Err).or(output.map(Ok))
+        match error {
+            Some(error) => keep(Some(Err(error)), output),
+            None => output.map(Ok),
+        }
     }
 
     fn merge(&self, left: Self::Output, right: Self::Output) -> Self::Output {
-        if <Self as Consumer<Result<T, E>>>::is_final(&left) { left } else { Ok(self.0.merge(left?, right?)) }
+        match (left, right) {
+            (left, right) if <Self as Consumer<Result<T, E>>>::is_final(&left) => keep(left, right),
+            (Ok(left), Ok(right)) => Ok(self.0.merge(left, right)),
+            (left, right) => keep(right, left),
+        }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 
 use super::merge::Needs;
-use super::plumbing::{Batch, Consumer};
+use super::plumbing::{Batch, Consumer, keep};
 
 /// Implements [`Consumer`] with no state, from what it does with a run's items and with two outputs.
 macro_rules! consumers {
@@ -64,8 +64,8 @@ consumers! {
 
     impl[T, R: Send, F: Fn(T) -> Option<R> + Sync] FindMap<F>: T => R {
         Needs { may_end_early: true, ..Needs::NONE },
-        |FindMap(f), before, mut items| before.or_else(|| items.find_map(f)),
-        |_, left, _| left,
+        |FindMap(f), before, mut items| keep(before.or_else(|| items.find_map(f)), items),
+        |_, left, right| keep(left, right),
         #[inline]
         fn is_final(_: &R) -> bool {
             true

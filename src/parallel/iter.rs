@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use super::adaptors::{Cloned, Filter, FilterMap, FlatMap, FlatMapIter, Fold, Map, MapInit, Staged, Tuning, Zip};
 use super::consumers::{Add, Count, FindMap, ForEach, Multiply, Reduce, Try};
 use super::driver::Plan;
-use super::plumbing::{Consumer, Producer};
+use super::plumbing::{Consumer, Producer, keep};
 use super::sources::Integers;
 use super::{FromParallelIterator, IntoParallelIterator, collect};
 
@@ -32,7 +32,7 @@ pub trait ParallelIterator: Sized + Send {
     #[doc(hidden)]
     const IS_INDEXED: bool = false;
 
-    /// The number of items, if `IS_INDEXED`.
+    /// The number of items, if `IS_INDEXED`. The producer is asked for every index below this.
     #[doc(hidden)]
     fn known_len(&self) -> usize {
         0
@@ -228,13 +228,16 @@ pub trait ParallelIterator: Sized + Send {
     /// As [`min`](Self::min), in the order of `compare`.
     #[track_caller]
     fn min_by<F: Fn(&Self::Item, &Self::Item) -> Ordering + Sync>(self, compare: F) -> Option<Self::Item> {
-        self.drive(Plan::new(), &Reduce::<_, false>(move |a, b| if compare(&a, &b).is_le() { a } else { b }))
+        self.drive(
+            Plan::new(),
+            &Reduce::<_, false>(move |a, b| if compare(&a, &b).is_le() { keep(a, b) } else { keep(b, a) }),
+        )
     }
 
     /// As [`min`](Self::min), in the order of the keys.
     #[track_caller]
     fn min_by_key<K: Ord + Send, F: Fn(&Self::Item) -> K + Send + Sync>(self, key: F) -> Option<Self::Item> {
-        Some(self.map(move |item| (key(&item), item)).min_by(|a, b| a.0.cmp(&b.0))?.1)
+        self.map(move |item| (key(&item), item)).min_by(|a, b| a.0.cmp(&b.0)).map(|(key, item)| keep(item, key))
     }
 
     /// The greatest item, and the last of several.
@@ -249,13 +252,16 @@ pub trait ParallelIterator: Sized + Send {
     /// As [`max`](Self::max), in the order of `compare`.
     #[track_caller]
     fn max_by<F: Fn(&Self::Item, &Self::Item) -> Ordering + Sync>(self, compare: F) -> Option<Self::Item> {
-        self.drive(Plan::new(), &Reduce::<_, false>(move |a, b| if compare(&a, &b).is_gt() { a } else { b }))
+        self.drive(
+            Plan::new(),
+            &Reduce::<_, false>(move |a, b| if compare(&a, &b).is_gt() { keep(a, b) } else { keep(b, a) }),
+        )
     }
 
     /// As [`max`](Self::max), in the order of the keys.
     #[track_caller]
     fn max_by_key<K: Ord + Send, F: Fn(&Self::Item) -> K + Send + Sync>(self, key: F) -> Option<Self::Item> {
-        Some(self.map(move |item| (key(&item), item)).max_by(|a, b| a.0.cmp(&b.0))?.1)
+        self.map(move |item| (key(&item), item)).max_by(|a, b| a.0.cmp(&b.0)).map(|(key, item)| keep(item, key))
     }
 
     /// The result of the earliest item for which `f` gives one. The items before it all run. Of those after it, the

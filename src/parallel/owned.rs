@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::ParallelIterator;
 use super::driver::Plan;
-
-use super::plumbing::{Batch, Consumer, Producer, sources};
+use super::plumbing::{Batch, Consumer, Producer, keep, sources};
 use super::sources::IterMut;
 use crate::base::impl_debug;
 use crate::context::cancel;
@@ -149,6 +148,6 @@ impl<T: Send> Consumer<T> for InPlace<'_, T> {
         if left.indices.end == right.indices.start {
             left.indices.end = std::mem::take(&mut right.indices).end;
         }
-        left
+        keep(left, right)
     }
 }

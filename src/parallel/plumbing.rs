@@ -90,7 +90,14 @@ pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
     let (len, mut output) = (items.known_len(), None);
     let pipeline = Pipeline { producer: items.into_producer(), consumer };
     pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, &pipeline));
-    output
+    keep(output, pipeline)
+}
+
+/// Drops `unwanted`, and gives `value`. Rust leaks a value that is being returned if a local's destructor then panics.
+#[inline]
+pub(super) fn keep<T>(value: T, unwanted: impl Sized) -> T {
+    drop(unwanted);
+    value
 }
 
 /// All that is compiled for each closure.

@@ -7,7 +7,7 @@ use marline::prelude::*;
 use marline::sync::Event;
 
 use crate::common::{each_pool, panic_message, with_pool};
-use crate::support::Counter;
+use crate::support::{Counter, throw};
 
 /// Checks that a parallel chain gives what a serial one does.
 macro_rules! agree {
@@ -197,5 +197,50 @@ fn a_bridge_holds_few_stacks_while_its_source_is_idle() {
             assert!(scheduler.metrics().stacks < 100);
         });
         assert_eq!(source.par_bridge().limit(usize::MAX).count(), 200);
+    });
+}
+
+#[test]
+fn every_item_is_dropped_once_whichever_destructor_panics() {
+    struct Item<'a>(usize, &'a [Counter], usize);
+    impl Drop for Item<'_> {
+        fn drop(&mut self) {
+            self.1[self.0].bump();
+            if self.0 == self.2 {
+                throw("drop");
+            }
+        }
+    }
+    fn fail_at(last: usize, item: Item<'_>) -> Result<Item<'_>, Item<'_>> {
+        if item.0 % 50 == last { Err(item) } else { Ok(item) }
+    }
+    let loops: [fn(Vec<Item<'_>>); 12] = [
+        |items| drop(items.into_par_iter()),
+        |items| _ = items.into_par_iter().any(|it| it.0 == 0),
+        |items| drop(items.into_par_iter().find_first(|it| it.0 % 5 == 4)),
+        |items| drop(items.into_par_iter().with_min_len(200).find_first(|_| true)),
+        |items| drop(items.into_par_iter().zip(0..30).collect::<Vec<_>>()),
+        |items| drop(items.into_par_iter().min_by(|a, b| a.0.cmp(&b.0))),
+        |items| drop(items.into_par_iter().max_by_key(|it| it.0)),
+        |items| drop(items.into_par_iter().filter(|it| it.0 % 2 == 1).collect::<Vec<_>>()),
+        |items| drop(items.into_par_iter().map(|it| fail_at(20, it)).collect::<Result<Vec<_>, _>>()),
+        |items| drop(items.into_par_iter().with_min_len(100).map(|it| fail_at(20, it)).collect::<Result<Vec<_>, _>>()),
+        |items| drop(items.into_par_iter().with_min_len(100).try_for_each(|it| fail_at(20, it).map(drop))),
+        |items| {
+            drop(
+                items.into_par_iter().with_min_len(100).map(|it| (it.0 < 20).then_some(it)).collect::<Option<Vec<_>>>(),
+            )
+        },
+    ];
+    each_pool(|_| {
+        for (index, run) in loops.iter().enumerate() {
+            for thrower in [0, 3, 10, 20, 40, 70, 130, 199] {
+                let drops = Vec::from_iter((0..200).map(|_| Counter::new()));
+                let items = Vec::from_iter((0..200).map(|n| Item(n, &drops, thrower)));
+                assert_eq!(panic_message(|| run(items)), "drop");
+                let wrong = drops.iter().position(|count| count.get() != 1);
+                assert_eq!(wrong, None, "loop {index}, with the panic at {thrower}");
+            }
+        }
     });
 }
