@@ -86,7 +86,8 @@ pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
             }
         }
         if let Some(Some(shut_out)) = isolation.shut_out.get() {
-            ReadyQueue::open_current(shut_out);
+            // SAFETY: a thread's isolations end innermost first, and this one ends once.
+            unsafe { ReadyQueue::open_current(shut_out) };
         }
         INNERMOST.with(|innermost| innermost.set(outer));
     });

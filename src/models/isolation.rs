@@ -401,7 +401,8 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
         passes.set(passes.get() + 1);
     }
     fn shut_and_open() {
-        ReadyQueue::open_current(&ReadyQueue::shut_current().unwrap());
+        // SAFETY: the level has just been shut.
+        unsafe { ReadyQueue::open_current(&ReadyQueue::shut_current().unwrap()) };
     }
     fn model<const IS_RETRY: bool>() -> u32 {
         as_fiber(&Arc::new(Mailbox::new()), || {

@@ -232,7 +232,8 @@ impl<'a> Loop<'a> {
         };
         // A feed's runners come one by one, as there is demand.
         let places = if self.plan.feed.is_some() { 0 } else { self.runners - 1 };
-        with_crew(self.runtime, self.plan.site, places, &own, &|| self.help());
+        // SAFETY: `own` has its items inside a `join`, which no effect and no `switch_to` can leave.
+        unsafe { with_crew(self.runtime, self.plan.site, places, &own, &|| self.help()) };
     }
 
     /// Becomes a runner, unless the loop has enough, and offers more.

@@ -34,7 +34,8 @@ extern "C" fn leave_inherited_scheduler() {
     unsafe { context::Region::release_move_lock() };
     Worker::with_current(|worker| {
         if let Some(worker) = worker {
-            worker.leave_to_parent();
+            // SAFETY: this handler runs only in a child, on its one thread.
+            unsafe { worker.leave_to_parent() };
         }
     });
 }

@@ -27,8 +27,12 @@ pub(crate) struct Observer(pub(crate) Arc<Callback>);
 
 impl Observer {
     /// The callback is user code in the midst of a switch, so it is allowed neither to switch nor to unwind.
+    ///
+    /// # Safety
+    /// The caller is the task's runner, its spawner before it is queued, or a side of a `join` that the runner waits
+    /// for. The callback takes a reference to the task, and a runner may count on nobody else doing so.
     #[cold]
-    pub(crate) fn tell(&self, task: Option<TaskPtr<'_>>, is_side: bool, worker: Option<usize>, moment: Moment) {
+    pub(crate) unsafe fn tell(&self, task: Option<TaskPtr<'_>>, is_side: bool, worker: Option<usize>, moment: Moment) {
         thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
         // An observer that spawns would otherwise call itself without end, or wait for its own lock.
         if !IS_OBSERVING.replace(true) {

@@ -173,11 +173,12 @@ impl Runtime {
 
     /// Whether there is a job that any worker could start.
     pub(crate) fn has_queued_jobs(&self) -> bool {
-        // Some entries may be for jobs that have started. Moving the rest would make a simulation unrepeatable.
-        if !self.is_simulated() {
-            self.queues.sift(JobRef::is_claimed).into_iter().for_each(JobRef::release);
-        }
-        PRIORITIES.into_iter().any(|priority| self.queues.has_stealable(priority))
+        // Moving a job would make a simulation unrepeatable. Under a limit on stacks, it could take a child from the
+        // only stack that is left to run it on, which is its parent's.
+        let may_move = !self.is_simulated() && self.stacks.limit.is_none();
+        PRIORITIES
+            .into_iter()
+            .any(|it| if may_move { self.queues.has_unclaimed_job(it) } else { self.queues.has_stealable(it) })
     }
 }
 

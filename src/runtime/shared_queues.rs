@@ -1,5 +1,6 @@
 //! The queues that belong to a whole scheduler, and its list of every worker's queues.
 
+use std::iter;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
@@ -201,6 +202,21 @@ impl SharedQueues {
         self.has_unowned(priority) || self.with_thieves(|all| all.iter().any(|it| !it.stealers[priority].is_empty()))
     }
 
+    /// As [`SharedQueues::has_stealable`], without the entries of jobs that have started. An entry can be read only by
+    /// taking it, so this gives up the useless ones that it meets, and may move one job from a deque to the injector.
+    pub(super) fn has_unclaimed_job(&self, priority: Priority) -> bool {
+        let keep = |job: JobRef| job.unless_claimed().map(|job| self.inject(job, priority));
+        let (injector, deferred) = (&self.injectors[priority], &self.deferred[priority]);
+        deferred.remove_all(|it| it.job.is_claimed()).into_iter().for_each(|it| it.job.release());
+        // The injector keeps its order only if all of it goes round.
+        let injected = (0..injector.len()).map_while(|_| steal_with(|| injector.steal()));
+        let in_deque =
+            |it: &Arc<WorkerShared>| iter::from_fn(|| steal_with(|| it.stealers[priority].steal())).find_map(keep);
+        // A copy of the list of guests, since `inject` reads that list too.
+        let thieves = self.with_thieves(<[_]>::to_vec);
+        !deferred.is_empty() || injected.filter_map(keep).count() > 0 || thieves.iter().find_map(in_deque).is_some()
+    }
+
     pub(super) fn has_deferred_jobs(&self) -> bool {
         PRIORITIES.into_iter().any(|priority| !self.deferred[priority].is_empty())
     }
@@ -208,7 +224,7 @@ impl SharedQueues {
     /// Takes out the `unwanted` jobs of those that any worker could take. A deque can be read only by emptying it, so
     /// the rest of each go to the injector. The deques of guests are left alone, since the injector may have no thread
     /// to serve it.
-    pub(super) fn sift(&self, unwanted: fn(&JobRef) -> bool) -> Vec<JobRef> {
+    fn sift(&self, unwanted: fn(&JobRef) -> bool) -> Vec<JobRef> {
         let mut removed = Vec::new();
         for priority in PRIORITIES {
             removed.extend(self.deferred[priority].remove_all(|it| unwanted(&it.job)).into_iter().map(|it| it.job));

@@ -134,6 +134,8 @@ impl Bank {
             // The helper cannot start while its creator holds the lock of the loader.
             let patience = PATIENCE_WITH_THREADS.checked_sub(start.elapsed())?;
             stock = self.is_restocked.wait_timeout(stock, patience).ignore_poison().0;
+            // This thread is no user yet, so the helper may have started, found none, and ended again.
+            self.start_helper(&mut stock).ok()?;
         }
         if stock.helper == Helper::FailedItsTest {
             return None;

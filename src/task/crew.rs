@@ -26,8 +26,17 @@ struct Crew<'a> {
 /// Runs `own`, and `helper` on up to `places` idle workers. `own` is told whether they have been asked.
 ///
 /// The current region is the parent of them all. If one fails it must cancel that, and this then unwinds once all have
-/// ended. `own` must not be suspended other than by a wait, and the caller must not be unwinding.
-pub(crate) fn with_crew(runtime: &Runtime, site: Site, places: usize, own: &dyn Fn(bool), helper: &(dyn Fn() + Sync)) {
+/// ended. The caller must not be unwinding.
+///
+/// # Safety
+/// `own` is not suspended other than by a wait while it has been told that the workers were asked.
+pub(crate) unsafe fn with_crew(
+    runtime: &Runtime,
+    site: Site,
+    places: usize,
+    own: &dyn Fn(bool),
+    helper: &(dyn Fn() + Sync),
+) {
     context::with_current(|parent| {
         // Isolated code keeps its children to its thread, and `Low` work may belong to the background workers.
         let is_allowed = || !context::is_isolated() && parent.env().priority != Priority::Low;

@@ -109,8 +109,10 @@ impl Header {
         self.region_id().filter(|_| !self.state.is_claimed())
     }
 
+    /// # Safety
+    /// The task has not started. From then on this word is the pointer that a canceller follows.
     #[inline(always)]
-    pub(super) fn set_home(&self, home: Option<Id>) {
+    pub(super) unsafe fn set_home(&self, home: Option<Id>) {
         self.region.store(ptr::without_provenance_mut(Id::to_word(home)), Relaxed);
     }
 

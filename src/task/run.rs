@@ -48,7 +48,7 @@ pub(super) unsafe fn submit(task: ManuallyDrop<Task>, ops: &CellOps, runtime: &R
         match worker.filter(|worker| is_plain && worker.keeps[priority]) {
             Some(worker) => {
                 let is_ordered = group.is_none_or(|group| group.is_ordered.load(Relaxed));
-                runner.task.header().set_home(Some(Id::of(runtime)));
+                runner.set_home(Id::of(runtime));
                 worker.push(runner.into_job(), priority, is_ordered);
             }
             None => runner.route(place, runtime, worker),
@@ -94,6 +94,12 @@ impl<'a> Runner<'a> {
         unsafe { TaskPtr::new(self.task.0) }
     }
 
+    #[inline(always)]
+    fn set_home(&self, home: Id) {
+        // SAFETY: a task starts only when its runner is used up.
+        unsafe { self.task.header().set_home(Some(home)) };
+    }
+
     /// A task that has not been given a [home](Header::home) by now gets no further entry.
     #[inline(always)]
     fn into_job(self) -> JobRef {
@@ -109,10 +115,12 @@ impl<'a> Runner<'a> {
             return None;
         }
         if let Some(group) = self.group() {
-            group.add_child();
+            // SAFETY: a spawner has borrowed the scope, which is lent only to its body and its children.
+            unsafe { group.add_child() };
         }
         if let Some(observer) = &runtime.config.observer {
-            observer.tell(Some(self.task_ptr()), false, worker.and_then(Worker::index), Moment::Spawn);
+            // SAFETY: this is the spawner, and the task is not queued yet.
+            unsafe { observer.tell(Some(self.task_ptr()), false, worker.and_then(Worker::index), Moment::Spawn) };
         }
         Some(self)
     }
@@ -139,7 +147,7 @@ impl<'a> Runner<'a> {
     fn route(self, place: Place, runtime: &Runtime, worker: Option<&Worker>) {
         let (priority, isolated) = (self.task.header().state.priority(), self.group().and_then(|group| group.isolated));
         let home = queued::home_of(place, runtime, worker);
-        self.task.header().set_home(Some(home));
+        self.set_home(home);
         let job = match isolated {
             Some(isolated) if home == Id::of(runtime) => {
                 let Err(refused) = isolated.push(self.into_job()) else { return };

@@ -82,7 +82,10 @@ impl ReadyQueue {
     }
 
     /// Goes back to the level around the isolation that is ending, and adds the waiters that were woken meanwhile.
-    pub(crate) fn open_current(level: &Level) {
+    ///
+    /// # Safety
+    /// `level` is from the calling thread's latest [`ReadyQueue::shut_current`] that has not been opened yet.
+    pub(crate) unsafe fn open_current(level: &Level) {
         ReadyQueue::if_current(|queue| {
             queue.level.swap(level);
             queue.mailbox.pending.isolation.store(queue.isolation(), Relaxed);

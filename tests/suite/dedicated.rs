@@ -297,3 +297,18 @@ fn past_the_limit_it_fails_with_a_message() {
         });
     });
 }
+
+#[test]
+fn with_no_workers_and_nobody_entered_its_children_still_run() {
+    let waits: [fn() -> u8; 3] = [
+        || marline::spawn(|| 7).join().unwrap(),
+        || marline::scope(|scope| scope.spawn(|| 7).join().unwrap()),
+        || marline::join(|| 0, || 7).1,
+    ];
+    watchdog(|| {
+        let scheduler = marline::Scheduler::builder().workers(0).build().unwrap();
+        for wait in waits {
+            assert_eq!(at(Place::Dedicated).spawn_on(&scheduler, wait).join().unwrap(), 7);
+        }
+    });
+}

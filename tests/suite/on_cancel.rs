@@ -1,6 +1,7 @@
 //! A hook that runs when a cancellation comes, whatever the cancelled code is doing.
 
 use std::panic::catch_unwind;
+use std::sync::Arc;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -241,4 +242,46 @@ fn a_cancellation_is_told_from_a_panic_through_the_box_too() {
     assert!(timeout(Duration::ZERO, caught).is_err());
     let payload = catch_unwind(|| throw(7)).unwrap_err();
     assert!(!is_cancellation(&*payload) && !is_cancellation(&payload));
+}
+
+#[test]
+fn a_simulated_call_outlasts_the_wake_of_a_slow_canceller() {
+    /// Holds up the canceller, which spawns the first hook, before it has woken the waiter of the second.
+    struct Slow(Arc<Flag>);
+    impl marline::diagnostics::Observer for Slow {
+        fn on_spawn(&self, _: &marline::diagnostics::TaskEvent<'_>) {
+            if self.0.is_set() {
+                spin_for(BRIEF);
+            }
+        }
+    }
+    #[inline(never)]
+    fn overwrite_stack() {
+        std::hint::black_box(&mut [0x41u8; 64 << 10]);
+    }
+    watchdog(|| {
+        let (is_inside, hooks) = (Arc::new(Flag::default()), Arc::new(Counter::new()));
+        let observer = Arc::new(Slow(Arc::clone(&is_inside)));
+        let scheduler = marline::Scheduler::builder().simulate(1).observer(observer).build().unwrap();
+        let (entered, count) = (Arc::clone(&is_inside), Arc::clone(&hooks));
+        let handle = scheduler.spawn(move || {
+            let hook = || _ = count.bump();
+            let body = || {
+                entered.set();
+                hold_thread_until(task::is_cancelled);
+            };
+            task::isolate(|| task::on_cancel(hook, || task::on_cancel(hook, body)));
+            overwrite_stack();
+            spin_for(2 * BRIEF);
+        });
+        let target = handle.task();
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                until(|| is_inside.is_set());
+                target.cancel();
+            });
+            handle.join().unwrap();
+        });
+        assert_eq!(hooks.get(), 2);
+    });
 }

@@ -253,3 +253,28 @@ fn the_last_owner_may_go_on_a_thread_of_the_blocking_pool() {
         });
     }
 }
+
+#[test]
+fn a_drop_does_not_wait_for_a_stand_in_that_runs_part_of_a_main_task() {
+    watchdog(|| {
+        let scheduler = Scheduler::builder().workers(0).build().unwrap();
+        let (handle, go_on) = (scheduler.handle(), Event::manual());
+        let (is_forked, is_stolen) = (Flag::default(), Arc::new(Event::manual()));
+        std::thread::scope(|threads| {
+            let first = || {
+                is_forked.set();
+                hold_thread_until(|| is_stolen.is_signalled());
+            };
+            let second = || {
+                is_stolen.signal();
+                go_on.wait();
+            };
+            threads.spawn(move || handle.enter(|| marline::join(first, second)));
+            until(|| is_forked.is_set());
+            let awaited = Arc::clone(&is_stolen);
+            scheduler.spawn(move || awaited.wait()).join().unwrap();
+            drop(scheduler);
+            go_on.signal();
+        });
+    });
+}

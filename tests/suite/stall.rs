@@ -178,3 +178,55 @@ fn healthy_programs_are_not_reported() {
         }
     });
 }
+
+#[test]
+fn a_report_leaves_the_newest_children_with_their_parent() {
+    watchdog(|| {
+        let (scheduler, reports) = watched(1, BRIEF);
+        let (reports, order) = (sync::Mutex::new(reports), sync::Mutex::new(Vec::new()));
+        let note = |name| order.lock().unwrap().push(name);
+        let inner = || {
+            marline::scope(|inner| {
+                inner.spawn(|| note("inner"));
+                reports.lock().unwrap().recv().unwrap();
+            })
+        };
+        scheduler.run(|| {
+            marline::scope(|outer| {
+                outer.spawn(inner);
+                // Each look may move one job, and there are far more than there can be looks under the watchdog.
+                (0..50_000).for_each(|_| _ = outer.spawn(|| note("outer")));
+            })
+        });
+        let order = order.into_inner().unwrap();
+        assert_ne!(order.last(), Some(&"inner"));
+    });
+}
+
+#[test]
+fn a_report_takes_no_child_from_the_only_stack() {
+    watchdog(|| {
+        let (sender, reports) = mpsc::channel();
+        let builder = Scheduler::builder().workers(1).max_stacks(1).on_stall(BRIEF, move |_| _ = sender.send(()));
+        let ran = Counter::new();
+        builder.build().unwrap().run(|| {
+            let reports = reports;
+            marline::scope(|scope| {
+                (0..4).for_each(|_| _ = scope.spawn(|| ran.bump()));
+                reports.recv().unwrap();
+            })
+        });
+        assert_eq!(ran.get(), 4);
+    });
+}
+
+#[test]
+fn the_entry_that_a_lent_priority_leaves_behind_is_no_queued_task() {
+    watchdog(|| {
+        let (scheduler, reports) = watched(0, AFTER);
+        scheduler.enter(|| {
+            with_priority(Priority::Low).spawn(|| ()).join().unwrap();
+            assert_eq!(reports.recv_timeout(3 * AFTER).ok(), None);
+        });
+    });
+}

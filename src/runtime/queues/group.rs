@@ -107,8 +107,11 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// Counts a child that is about to be queued.
+    ///
+    /// # Safety
+    /// The owner has not begun to wait, or some child is unfinished until this has returned.
     #[inline(always)]
-    pub(crate) fn add_child(&self) {
+    pub(crate) unsafe fn add_child(&self) {
         match self.tally() {
             Some(tally) => self.tally.set(Some(tally + 1)),
             None => self.latch.add(),

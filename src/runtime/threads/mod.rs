@@ -23,7 +23,7 @@ use std::{io, mem};
 pub(crate) use pool::{Call, Purpose, ThreadPool};
 pub(super) use timer::{Alarm, AlarmKey, Chore, TimerThread};
 
-use crate::base::{Id, IgnorePoison, fatal};
+use crate::base::{Id, IgnorePoison, SpinLock, fatal};
 use crate::sys::panic_count::{HelperLease, keep_helper};
 use crate::sys::{self, fork::generation};
 
@@ -117,14 +117,15 @@ pub(super) fn lower_priority(timer: &Arc<TimerThread>) {
 fn at_ordinary_priority<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     let starter = STARTER.try_with(|it| it.get().filter(|it| it.1 == generation()).map(|it| Arc::clone(&it.0)));
     let Ok(Some(timer)) = starter else { return f() };
-    let (mut call, (reply, replies)) = (Some(f), mpsc::channel());
-    let lent = &mut call;
-    let run: Box<dyn FnOnce() + Send + '_> = Box::new(move || _ = reply.send(lent.take().map(|f| f())));
+    // The closure owns all that it has, since it may still be ending when this call returns.
+    let (call, (reply, replies)) = (Arc::new(SpinLock::new(Some(f))), mpsc::channel());
+    let (lent, take) = (Arc::clone(&call), |call: &SpinLock<Option<_>>| call.lock().take());
+    let run: Box<dyn FnOnce() + Send + '_> = Box::new(move || _ = reply.send(take(&lent).map(|f| f())));
     // SAFETY: only the lifetime changes, and this function goes on only once the closure has run or been dropped.
     let run = unsafe { mem::transmute::<Box<dyn FnOnce() + Send + '_>, Box<dyn FnOnce() + Send>>(run) };
     // The timer refuses after the shutdown, when the caller is a destructor on a thread that is ending.
     let _ = timer.set(Instant::now(), Alarm::Awaited(run));
-    replies.recv().unwrap_or_else(|_| call.map(|f| f())).expect("the timer thread has panicked")
+    replies.recv().unwrap_or_else(|_| take(&call).map(|f| f())).expect("the timer thread has panicked")
 }
 
 /// Ends a child process that is about to go on with its parent's work, or to wait for that.

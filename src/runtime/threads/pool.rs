@@ -16,6 +16,8 @@ use crate::wait::{Deadline, Reason, Wait, WaitQueue};
 /// A call may wait for a task that makes another. With threads of its own for each level of that, a full pool cannot
 /// wait for itself. Deeper calls share the last.
 const LEVELS: usize = 8;
+/// The last section of a pool.
+const STANDBY: usize = 2 * LEVELS + 1;
 
 /// What a pooled thread is for. Each has its own threads and its own cap, so that none queues behind another.
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ pub(crate) struct ThreadPool {
     max_blocking_threads: usize,
     /// The default scheduler never shuts down, so nobody would join its threads.
     is_permanent: bool,
-    sections: [Section; 2 * LEVELS + 2],
+    sections: [Section; STANDBY + 1],
     /// How many `blocking` calls and hooks are being waited for.
     awaited: AtomicUsize,
 }
@@ -88,7 +90,7 @@ impl ThreadPool {
             Purpose::Blocking(level) => (level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
             Purpose::Hook(level) => (LEVELS + level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
             Purpose::Spare => (2 * LEVELS, "spare", MOST_SPARE_THREADS),
-            Purpose::Standby => (2 * LEVELS + 1, "drain", usize::MAX),
+            Purpose::Standby => (STANDBY, "drain", usize::MAX),
         };
         // This may start a thread under the lock, which is just when a thread of low priority would be preempted.
         at_ordinary_priority(|| {
@@ -116,7 +118,8 @@ impl ThreadPool {
         let _ = self.timer.start();
         let pool = Arc::clone(self);
         let spawn = |_| self.spec.named(name).spawn(move || pool.sections[index].serve());
-        if self.is_permanent { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
+        // A thread that stands by may be running part of a main task, which can outlast the scheduler.
+        if self.is_permanent || index == STANDBY { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
     }
 
     /// Queues the hook of an `on_cancel`. A main task may outlast the pool, so the hook may get a thread of its own
@@ -164,7 +167,7 @@ impl ThreadPool {
         self.awaited.load(Relaxed) != 0
     }
 
-    /// Refuses further work, and ends and joins every thread.
+    /// Refuses further work, and ends every thread. It joins all but those that stand by.
     pub(in crate::runtime) fn close(&self) {
         for section in &self.sections {
             let mut state = section.state.lock().ignore_poison();

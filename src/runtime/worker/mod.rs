@@ -57,6 +57,8 @@ pub(crate) struct Worker {
     pub(crate) keeps: PerPriority<bool>,
     /// Whether there is an observer or a simulation, either of which must hear of every wait.
     is_instrumented: bool,
+    /// It is a dedicated thread of a scheduler that has no workers to run its children.
+    may_need_standby: bool,
     scheduler: LocalScheduler,
     pub(crate) queues: LocalQueues,
     /// How many choices are left until the next tick.
@@ -173,7 +175,11 @@ impl Worker {
         let may_have_partner = first.is_none() && me.has_job_never_parked.get();
         self.count_parked(me, wait.reason, 1);
         self.scheduler.note_switch();
-        if waiter.priority == Priority::High || std::thread::panicking() || self.is_piling_up(wait) {
+        if waiter.priority == Priority::High
+            || std::thread::panicking()
+            || self.is_piling_up(wait)
+            || self.may_need_standby
+        {
             self.run_others_with_care(me, waiter, wait, first);
         } else {
             self.run_others(me, if may_have_partner { self.take_partner() } else { first });
@@ -206,13 +212,14 @@ impl Worker {
         wait.reason == Reason::Once && self.awaiting_once.get() > MOST_AWAITING_ONCE
     }
 
-    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, or one of a pile.
+    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, for one of a pile, or on a
+    /// thread that may need another to run its children.
     #[cold]
     #[inline(never)]
     fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority == Priority::High && wait.reason.is_wait_for_own_work();
         let _reservation = (is_due_back || self.is_piling_up(wait)).then(|| self.queues.reserve(Instant::now()));
-        let _hidden = unwind::hide_panics();
+        let (_standby, _hidden) = (self.call_standby(wait.reason), unwind::hide_panics());
         self.run_others(me, first);
     }
 
@@ -259,7 +266,7 @@ impl Worker {
         if change > 0 {
             fiber.parked_on.set(context::with_current(|region| region.env().stack.map_or(ptr::null(), ptr::from_ref)));
             if fiber.has_job_never_parked.replace(false) {
-                self.trim_later(fiber);
+                self.trim_later();
             }
         }
     }
@@ -631,9 +638,10 @@ impl Worker {
 /// listed when its job first parks. If it is still there a period later, its worker discards the pages below the stack
 /// pointer. Only that worker can do it, since it alone knows that the fiber will not resume meanwhile.
 impl Worker {
+    /// Lists the running fiber, which takes itself off the list when it ends.
     #[inline(never)]
-    fn trim_later(&self, fiber: &Fiber) {
-        let (list, now) = &self.untrimmed;
+    fn trim_later(&self) {
+        let ((list, now), fiber) = (&self.untrimmed, self.running());
         fiber.trim_key.update(|key| key.or_else(|| Some(list.borrow_mut().insert(now.get() + IDLE_PERIOD, fiber))));
     }
 

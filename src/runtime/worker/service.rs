@@ -11,9 +11,9 @@ use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
 use crate::base::{Defer, PerPriority, Priority, fatal};
 use crate::fiber::raw;
 use crate::runtime::workers::WorkerParts;
-use crate::runtime::{ForkList, GuestKind, JobRef, Role, Runtime};
+use crate::runtime::{ForkList, GuestKind, JobRef, Purpose, Role, Runtime};
 use crate::runtime::{local_queues::Access, threads::lower_priority};
-use crate::wait::{self, LocalScheduler, Reason};
+use crate::wait::{self, LocalScheduler, Reason, WaitQueue};
 use crate::{context, sys::CpuClock, wake::ReadyQueue};
 
 impl Worker {
@@ -41,6 +41,7 @@ impl Worker {
                 Role::Pool(_) | Role::Guest(_) => priority != Priority::Low || runtime.background.is_none(),
                 _ => priority == Priority::Low && role == Role::Background,
             }),
+            may_need_standby: matches!(role, Role::Dedicated { .. }) && runtime.workers.len() == 0,
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
             scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone()).with_turns(offer_turn),
             queues: LocalQueues::new((Arc::clone(&shared), deques, forks), queues, access),
@@ -98,16 +99,38 @@ impl Worker {
         // no report.
         let (_, parts) = (raw::prepare_thread(), WorkerParts::new(role, runtime.config.observer.is_some()));
         // A spare thread starts the next job when one waits, if it can get a stack.
-        let run = |worker: &Worker, job| match worker.stacks.reserve_for(|| (role == Role::Spare).then_some(())) {
-            Some(()) => worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job)),
-            None => worker.run_job(job),
+        let run = |worker: &Worker, job| {
+            if role == Role::Spare && worker.stacks.reserve_for(|| Some(())).is_some() {
+                worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job));
+            } else {
+                worker.run_job(job);
+            }
         };
         runtime
             .run_own_thread(|| _ = Worker::serve(runtime, parts, |it| jobs.into_iter().for_each(|job| run(it, job))));
     }
 
-    /// For the thread that has called `fork`, in the child: stops being a worker.
-    pub(in crate::runtime) fn leave_to_parent(&self) {
+    /// Has a pooled thread run the scheduler's jobs until the result is dropped, if this wait is for some and no guest
+    /// is there to run them.
+    pub(super) fn call_standby(&self, reason: Reason) -> Option<impl Sized> {
+        let has_guest = || self.runtime.workers.all().iter().any(|it| it.role == Role::Guest(GuestKind::Entered));
+        if !self.may_need_standby || !matches!(reason, Reason::JoinHandle | Reason::Scope | Reason::Join) || has_guest()
+        {
+            return None;
+        }
+        let (runtime, is_over) = (Arc::clone(&self.runtime), Arc::new(WaitQueue::new(false)));
+        let (awaited, wait) = (Arc::clone(&is_over), wait::Wait::uncancellable(reason));
+        let serve = move || _ = Worker::serve_as_guest(&runtime, GuestKind::Standby, |_| awaited.wait_until_set(&wait));
+        // With no thread to be had, the jobs wait for one that enters.
+        self.runtime.pool.execute(Purpose::Standby, serve).ok()?;
+        Some(Defer(move || is_over.set()))
+    }
+
+    /// Stops being a worker.
+    ///
+    /// # Safety
+    /// The caller is the thread that has called `fork`, in the child.
+    pub(in crate::runtime) unsafe fn leave_to_parent(&self) {
         // SAFETY: the child must exit or exec before it goes back to any wait or `join` of its parent's.
         unsafe { Worker::set_current(None) };
         // The code around the running task still has this worker at hand, and would go on to the parent's jobs.

@@ -181,7 +181,8 @@ impl Worker {
     #[inline(never)]
     fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
         if let Some(observer) = &self.runtime.config.observer {
-            observer.tell(record.task, record.join.is_some(), self.index(), moment);
+            // SAFETY: a record is on the stack of the code that runs its task or side, which is the caller.
+            unsafe { observer.tell(record.task, record.join.is_some(), self.index(), moment) };
         }
     }
 
