@@ -320,6 +320,22 @@ mod tests {
     }
 
     #[test]
+    fn a_helper_that_ends_before_its_first_user_looks_is_started_again() {
+        static OWN: std::sync::LazyLock<Bank> = std::sync::LazyLock::new(Bank::default);
+        OWN.stock().helper = Helper::StartingSince(Instant::now());
+        let end_helper = || {
+            OWN.stock().helper = Helper::Absent;
+            OWN.is_restocked.notify_all();
+        };
+        thread::scope(|threads| {
+            threads.spawn(end_helper);
+            assert_eq!(OWN.take_panics(), Some(0));
+        });
+        assert!(OWN.stock().helper != Helper::Absent);
+        OWN.return_panics(0);
+    }
+
+    #[test]
     fn nested_panics_are_counted_hidden_and_put_back() {
         fn nest(depth: usize, seen: &mut Vec<(Option<usize>, bool, bool)>) {
             while_unwinding(|| {
