@@ -10,7 +10,8 @@ pub(crate) const FREE_SEARCH: Duration = Duration::from_micros(2);
 /// The most search that it can save up by working. `curve-loops` and `curve-barrier` want more, `curve-serial` less.
 pub(crate) const MOST_SAVED_SEARCH: Duration = Duration::from_micros(60);
 /// About what it takes to get work going on another core. Thieves leave a likely partner to its spawner for this long
-/// (`curve-pairs`), and stay out of a loop that expects to be shorter (`short-100`).
+/// (`curve-pairs`), stay out of a loop that expects to be shorter (`short-10000`), and let tiny jobs gather
+/// (`spawn-outside`).
 pub(crate) const WAKE_TIME: Duration = Duration::from_micros(10);
 /// How many sleepers one thread wakes, when there are many to wake. `curve-serial`.
 pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };

@@ -28,7 +28,7 @@ impl Crew {
             assert_eq!(crew.input.get(), 1);
             crew.runs.fetch_add(1, Relaxed);
             // SAFETY: this place is counted once.
-            unsafe { Latch::count_down(&raw const crew.latch) };
+            unsafe { Latch::count_down(&raw const crew.latch, 1) };
         });
         Crew {
             job: Job { ops: &OPS, group: None },

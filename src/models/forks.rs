@@ -51,7 +51,7 @@ impl Second {
         // SAFETY: the `join` stays until the latch is counted down, and this is the latch's one child.
         unsafe {
             (*this).call();
-            Latch::count_down((*this).fork.latch());
+            Latch::count_down((*this).fork.latch(), 1);
         }
     }
 }

@@ -34,7 +34,7 @@ impl Scope {
     fn run_child(&self, index: usize) {
         self.results[index].set(1);
         // SAFETY: each child is counted, by `add` or in the tally, and run once.
-        unsafe { Latch::count_down(self.latch()) };
+        unsafe { Latch::count_down(self.latch(), 1) };
     }
 
     fn end(&self, tally: isize) {

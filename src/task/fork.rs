@@ -296,7 +296,7 @@ pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side:
         run();
     }
     // SAFETY: this is the child's last act.
-    unsafe { Latch::count_down(latch) };
+    unsafe { Latch::count_down(latch, 1) };
 }
 
 /// # Safety

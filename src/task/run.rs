@@ -226,7 +226,7 @@ impl<'a> Runner<'a> {
             );
             worker.count_retired();
             if let Some(group) = group {
-                TaskGroup::finish_child(group);
+                worker.finished_children.add(group);
             }
         }
     }

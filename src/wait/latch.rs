@@ -43,15 +43,15 @@ impl Latch {
         self.count.fetch_add(1, Relaxed);
     }
 
-    /// Counts a child as finished.
+    /// Counts this many `children` as finished.
     ///
     /// # Safety
     /// Each child is counted once. The latch may be gone before this returns, which is why `this` is no reference.
     #[inline(always)]
-    pub(crate) unsafe fn count_down(this: *const Latch) {
-        // SAFETY: the owner stays until this child has been counted and, if it is the last, until it is open.
+    pub(crate) unsafe fn count_down(this: *const Latch, children: usize) {
+        // SAFETY: the owner stays until these have been counted and, if they are the last, until it is open.
         unsafe {
-            if (*this).count.fetch_sub(1, AcqRel) == 1 {
+            if (*this).count.fetch_sub(children, AcqRel) == children {
                 Latch::open(this);
             }
         }

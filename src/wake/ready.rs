@@ -22,6 +22,7 @@ pub(crate) struct ReadyQueue {
     pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
     last_isolation: Cell<u64>,
+    has_woken_other: Cell<bool>,
 }
 
 /// The part of a ready queue that each isolation has for itself. It sets aside that of the code around it.
@@ -48,7 +49,7 @@ impl ReadyQueue {
     /// Makes the calling thread the one that `mailbox` wakes.
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> ReadyQueue {
         *mailbox.thread.lock() = Some(shim::current());
-        ReadyQueue { mailbox, level: Level::default(), last_isolation: Cell::new(0) }
+        ReadyQueue { mailbox, level: Level::default(), last_isolation: Cell::new(0), has_woken_other: Cell::new(false) }
     }
 
     /// Sets the thread's queue, so that wakes made on this thread go straight into it.
@@ -67,6 +68,15 @@ impl ReadyQueue {
     fn if_current<R>(f: impl FnOnce(&ReadyQueue) -> R) -> Option<R> {
         // SAFETY: a queue stays while it is current, and no caller of this function waits.
         unsafe { ReadyQueue::current().as_ref() }.map(f)
+    }
+
+    pub(super) fn note_wake_of_other() {
+        ReadyQueue::if_current(|queue| queue.has_woken_other.set(true));
+    }
+
+    /// Whether the calling thread has woken a waiter of another thread since this was last asked.
+    pub(crate) fn take_has_woken_other() -> bool {
+        ReadyQueue::if_current(|queue| queue.has_woken_other.take()) == Some(true)
     }
 
     /// Shuts out the calling thread's waiters, if it has a queue, until the result goes to

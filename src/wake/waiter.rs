@@ -187,12 +187,14 @@ impl Waiter {
             match &(*this).target {
                 &Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
                 &Target::Fiber { mailbox, .. } => {
+                    ReadyQueue::note_wake_of_other();
                     Arc::increment_strong_count(mailbox);
                     let mailbox = Arc::from_raw(mailbox);
                     mailbox.post(this);
                     return Some(mailbox);
                 }
                 Target::Thread { thread, woken } => {
+                    ReadyQueue::note_wake_of_other();
                     let thread = thread.clone();
                     woken.store(true, Release);
                     thread.unpark();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::LocalQueues;
-use crate::base::tuning::{LARGEST_BATCH, LOOKS_FOR_ANSWER, TINY, VICTIMS_PER_ROUND, WAKE_TIME};
+use crate::base::tuning::{FEW_JOBS, LARGEST_BATCH, LOOKS_FOR_ANSWER, TINY, VICTIMS_PER_ROUND, WAKE_TIME};
 use crate::base::{PRIORITIES, Priority, spin_until};
 use crate::runtime::queues::{ForkList, JobRef, steal_with};
 use crate::runtime::workers::WorkerShared;
@@ -35,17 +35,18 @@ impl Search {
         Search { next_victim: Cell::new(victim), batch_size: Cell::new(1), ..Search::default() }
     }
 
-    /// How many jobs to take, for a worker whose own queue has run dry.
+    /// How many jobs to take, for a worker whose own queue has run dry, and until when to leave the other queues alone.
     ///
     /// One, as a rule, which keeps the order of the shared queue and spreads large jobs. But each visit takes cache
     /// lines from whoever is filling that queue, which costs both of them far more than a tiny job does. So while its
-    /// jobs are tiny a worker doubles its batch.
-    pub(super) fn next_batch_size(&self, now: impl FnOnce() -> Instant) -> usize {
-        if let Some((at, jobs)) = self.last_taken.take() {
-            let were_tiny = now() - at < TINY * jobs as u32;
-            self.batch_size.update(|size| if were_tiny { LARGEST_BATCH.min(2 * size) } else { 1 });
-        }
-        self.batch_size.get()
+    /// jobs are tiny a worker doubles its batch. If it still gets only a few at a time, it pauses for more to gather,
+    /// unless another thread `was_waiting` for the last ones and may queue no more until then.
+    pub(super) fn next_batch(&self, now: impl FnOnce() -> Instant, was_waiting: bool) -> (usize, Option<Instant>) {
+        let Some((at, jobs)) = self.last_taken.take() else { return (self.batch_size.get(), None) };
+        let most = if was_waiting { FEW_JOBS } else { LARGEST_BATCH };
+        let size = if now() - at < TINY * jobs as u32 { 2 * self.batch_size.get() } else { 1 };
+        self.batch_size.set(size.min(most));
+        (size.min(most), (size > LARGEST_BATCH && jobs < FEW_JOBS && !was_waiting).then(|| at + WAKE_TIME))
     }
 }
 
@@ -232,9 +233,24 @@ mod tests {
         let (search, now) = (Search::starting_at(0), Instant::now());
         let after = |time| {
             search.last_taken.set(Some((now, 16)));
-            search.next_batch_size(|| now + time)
+            search.next_batch(|| now + time, false).0
         };
         assert_eq!([TINY; 10].map(after), [2, 4, 8, 16, 32, 64, 128, 256, 256, 256]);
         assert_eq!(after(TINY * 16), 1);
+    }
+
+    #[test]
+    fn a_thief_pauses_only_for_a_trickle_of_tiny_jobs_that_nobody_waits_for() {
+        let (search, now) = (Search::starting_at(0), Instant::now());
+        let pause = |size, jobs, was_waiting| {
+            search.batch_size.set(size);
+            search.last_taken.set(Some((now, jobs)));
+            search.next_batch(|| now, was_waiting).1
+        };
+        assert_eq!(pause(LARGEST_BATCH, 2, false), Some(now + WAKE_TIME));
+        assert_eq!(
+            [pause(LARGEST_BATCH, 2, true), pause(LARGEST_BATCH, FEW_JOBS, false), pause(8, 2, false)],
+            [None; 3]
+        );
     }
 }

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::LocalQueues;
-use crate::base::{Priority, tuning::VICTIMS_PER_ROUND};
+use crate::base::{Priority, spin_until, tuning::VICTIMS_PER_ROUND};
 use crate::runtime::queues::{JobRef, steal_with};
+use crate::wake::ReadyQueue;
 
 use Source::{Deferred, Inboxes, Injector, Next, Sample, Steal};
 
@@ -136,7 +137,10 @@ impl LocalQueues {
         if !self.takes_shared(NORMAL) || (!may_steal && self.shared.injectors[NORMAL].is_empty()) {
             return None;
         }
-        let size = self.search.next_batch_size(Instant::now);
+        let (size, pause_end) = self.search.next_batch(Instant::now, ReadyQueue::take_has_woken_other());
+        if let Some(end) = pause_end.filter(|_| self.access.takes_batches) {
+            spin_until(std::iter::repeat(4), || self.own.mailbox.has_mail() || Instant::now() >= end);
+        }
         if size > 1 && self.access.takes_batches && self.fetch_batch(size, may_steal) {
             self.search.last_taken.set(Some((Instant::now(), self.deques[NORMAL].len())));
             self.notify_thieves();

@@ -53,6 +53,41 @@ unsafe impl Sync for TaskGroup<'_> {}
 // SAFETY: as above, wherever the group is.
 unsafe impl Send for TaskGroup<'_> {}
 
+/// The children of one scope that a worker has finished, and has yet to tell the scope of.
+///
+/// A thief usually runs many siblings in a row. The scope cannot end while the next of them runs, so the thief counts
+/// them up and tells the scope once, which saves a write to a shared cache line for each.
+#[derive(Default)]
+pub(crate) struct FinishedChildren(Cell<Option<(GroupPtr, usize)>>);
+
+impl FinishedChildren {
+    /// Counts a child as finished: at once in its owner's tally, and otherwise at a later `report_unless`.
+    ///
+    /// # Safety
+    /// Called once for each `add_child`, as the child's last act.
+    #[inline(always)]
+    pub(crate) unsafe fn add(&self, group: GroupPtr) {
+        // SAFETY: the owner stays until this child has been counted, and cannot leave meanwhile if it is on this
+        // thread.
+        let scope = unsafe { group.as_ref() };
+        if let Some(tally) = scope.tally() {
+            return scope.tally.set(Some(tally - 1));
+        }
+        self.report_unless(Some(group));
+        self.0.set(Some((group, self.0.get().map_or(0, |(_, count)| count) + 1)));
+    }
+
+    /// Tells the scope, unless the job that runs next is another child of it.
+    #[inline(always)]
+    pub(crate) fn report_unless(&self, group_of_next_job: Option<GroupPtr>) {
+        if let Some((group, count)) = self.0.get().filter(|&(group, _)| Some(group) != group_of_next_job) {
+            self.0.set(None);
+            // SAFETY: the owner stays until these children have been counted.
+            unsafe { Latch::count_down(&raw const (*group.as_ptr()).latch, count) };
+        }
+    }
+}
+
 /// Why a scope cannot return as if all had gone well.
 pub(crate) enum GroupFailure {
     Panic(Payload),
@@ -115,22 +150,6 @@ impl<'r> TaskGroup<'r> {
         match self.tally() {
             Some(tally) => self.tally.set(Some(tally + 1)),
             None => self.latch.add(),
-        }
-    }
-
-    /// Counts a child as finished.
-    ///
-    /// # Safety
-    /// Called once for each `add_child`, as the child's last act. The group may be gone before this returns.
-    #[inline(always)]
-    pub(crate) unsafe fn finish_child(group: GroupPtr) {
-        // SAFETY: the owner stays until this child has been counted, and cannot leave meanwhile if it is on this
-        // thread.
-        unsafe {
-            match group.as_ref().tally() {
-                Some(tally) => group.as_ref().tally.set(Some(tally - 1)),
-                None => Latch::count_down(&raw const (*group.as_ptr()).latch),
-            }
         }
     }
 

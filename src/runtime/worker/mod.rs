@@ -37,6 +37,7 @@ pub(super) use service::Service;
 use self::{RunningStack::*, tasks::running_priority};
 use super::local_queues::LocalQueues;
 use super::local_queues::Source::{self, Deferred, Inboxes, Injector, Next as Own};
+use super::queues::FinishedChildren;
 use super::registry::{FiberEntry, RegistryOwner, TaskBacktrace};
 use super::stacks::{Shortage, WorkerStacks};
 use super::workers::{Counters, WorkerShared};
@@ -73,6 +74,7 @@ pub(crate) struct Worker {
     /// How many of its fibers are waiting for a `Once`.
     awaiting_once: Cell<i32>,
     has_started_partner: Cell<bool>,
+    pub(crate) finished_children: FinishedChildren,
     stacks: WorkerStacks,
     /// The fibers whose stacks are to be trimmed, and a recent time, which spares a park the clock.
     untrimmed: (RefCell<TimerMap<*const Fiber>>, Cell<Instant>),
@@ -327,12 +329,18 @@ impl Worker {
     #[inline(always)]
     fn run_jobs(&self, mut job: JobRef) -> &Fiber {
         loop {
-            self.run_job(job);
+            self.run_job_without_report(job);
+            // The search for a job from elsewhere may pause, and the scope must not wait for that.
+            if !self.queues.has_own_jobs() {
+                self.finished_children.report_unless(None);
+            }
             if self.leaving.get().is_some() && self.counters().fibers.get() == 1 {
                 self.wake_leaver();
             }
             self.timers.poll();
-            match self.next_work(Free) {
+            let next = self.next_work(Free);
+            self.finished_children.report_unless(if let Some(Next::Start(job)) = &next { job.group() } else { None });
+            match next {
                 Some(Next::Start(another)) => job = another,
                 // SAFETY: this fiber is in no wait, and every other is in `suspend`.
                 Some(Next::Resume(waiter)) => return unsafe { self.mark_running(waiter) },
@@ -344,6 +352,13 @@ impl Worker {
     /// Runs a job on the running stack.
     #[inline(always)]
     fn run_job(&self, job: JobRef) {
+        self.run_job_without_report(job);
+        self.finished_children.report_unless(None);
+    }
+
+    /// As [`Worker::run_job`], but if the job is a child of a scope, the caller has to tell the scope of its end.
+    #[inline(always)]
+    fn run_job_without_report(&self, job: JobRef) {
         let Fiber { tenure: Tenure { kind, slot }, has_job_never_parked, .. } = self.running();
         let outer = (kind.replace(Some(job.kind())), slot.take());
         has_job_never_parked.set(true);

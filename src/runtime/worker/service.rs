@@ -34,7 +34,7 @@ impl Worker {
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
         let ready = ReadyQueue::new(Arc::clone(&shared.mailbox));
         let (retired_when_reported, awaiting_once, has_started_partner, thread_fiber) = Default::default();
-        let (running, leaving, simulated, backtrace) = Default::default();
+        let (running, leaving, simulated, backtrace, finished_children) = Default::default();
         Worker {
             runtime: runtime.handle().0,
             keeps: PerPriority::from_fn(|priority| match role {
@@ -55,6 +55,7 @@ impl Worker {
             retired_when_reported,
             awaiting_once,
             has_started_partner,
+            finished_children,
             thread_fiber,
             running,
             leaving,
