@@ -312,3 +312,13 @@ fn with_no_workers_and_nobody_entered_its_children_still_run() {
         }
     });
 }
+
+/// That thread may leave without ever waiting, and so without running them.
+#[test]
+fn with_no_workers_its_children_do_not_rely_on_the_entered_thread() {
+    with_pool(0, |_| {
+        let task = dedicated().spawn(|| scope(|s| _ = s.spawn(|| ())));
+        hold_thread_until(|| task.is_finished());
+        task.join().unwrap();
+    });
+}

@@ -180,3 +180,28 @@ fn jobs_that_wait_for_their_own_children_do_not_all_start() {
         });
     }
 }
+
+/// The child ends while its owner is parked on the same thread, and an unrelated job is in that thread's deque.
+#[test]
+fn the_owner_of_a_finished_scope_goes_on_before_a_less_urgent_job_starts() {
+    for workers in [0, 1] {
+        with_pool(workers, |_| {
+            let owner = || {
+                let (has_gone_on, mut other) = (Arc::new(Flag::default()), None);
+                let (seen, has_body_ended) = (has_gone_on.clone(), Flag::default());
+                marline::scope(|s| {
+                    s.spawn(|| {
+                        until(|| has_body_ended.is_set());
+                        other = Some(with_priority(Priority::Low).spawn(move || seen.is_set()));
+                    });
+                    marline::yield_now();
+                    has_body_ended.set();
+                });
+                has_gone_on.set();
+                other
+            };
+            let other = result_of(with_priority(Priority::High).spawn(owner));
+            assert!(result_of(other.unwrap()));
+        });
+    }
+}

@@ -61,7 +61,7 @@ unsafe impl Send for TaskGroup<'_> {}
 pub(crate) struct FinishedChildren(Cell<Option<(GroupPtr, usize)>>);
 
 impl FinishedChildren {
-    /// Counts a child as finished: at once in its owner's tally, and otherwise at a later `report_unless`.
+    /// Counts a child as finished: at once on its owner's thread, and otherwise at a later `report_unless`.
     ///
     /// # Safety
     /// Called once for each `add_child`, as the child's last act.
@@ -75,6 +75,10 @@ impl FinishedChildren {
         }
         self.report_unless(Some(group));
         self.0.set(Some((group, self.0.get().map_or(0, |(_, count)| count) + 1)));
+        // An owner on this thread must be ready before the worker chooses what to run next, since it cannot move.
+        if scope.owner_thread == context::thread_id() {
+            self.report_unless(None);
+        }
     }
 
     /// Tells the scope, unless the job that runs next is another child of it.

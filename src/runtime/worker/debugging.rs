@@ -88,6 +88,8 @@ impl Worker {
     pub(super) fn skip_to_work(&self, simulation: &Simulation) -> Next {
         let runtime = &self.runtime;
         loop {
+            // This is read before the look for work, since another thread may wake a fiber here and then leave.
+            let has_company = runtime.workers.all().len() > 1;
             runtime.tasks.notify_if_drained();
             if let Some(next) =
                 self.pick(simulation, InUse).map(Next::Start).or_else(|| self.ready().pop().map(Next::Resume))
@@ -96,9 +98,7 @@ impl Worker {
             }
             if simulation.advance(self.timers.next_deadline()) {
                 self.simulated.yields_in_a_row.set(0);
-            } else if runtime.workers.all().len() > 1
-                || runtime.tasks.keep_open().is_none() && runtime.pool.is_awaited()
-            {
+            } else if has_company || runtime.tasks.keep_open().is_none() && runtime.pool.is_awaited() {
                 // Another thread has entered, or is running the hook of a main task that has outlasted its scheduler.
                 std::thread::sleep(TIME_SLICE);
             } else {

@@ -111,12 +111,10 @@ impl Worker {
             .run_own_thread(|| _ = Worker::serve(runtime, parts, |it| jobs.into_iter().for_each(|job| run(it, job))));
     }
 
-    /// Has a pooled thread run the scheduler's jobs until the result is dropped, if this wait is for some and no guest
-    /// is there to run them.
+    /// Has a pooled thread run the scheduler's jobs until the result is dropped, if this wait is for some. A thread
+    /// that has entered cannot be relied on, since it may leave without running them.
     pub(super) fn call_standby(&self, reason: Reason) -> Option<impl Sized> {
-        let has_guest = || self.runtime.workers.all().iter().any(|it| it.role == Role::Guest(GuestKind::Entered));
-        if !self.may_need_standby || !matches!(reason, Reason::JoinHandle | Reason::Scope | Reason::Join) || has_guest()
-        {
+        if !self.may_need_standby || !matches!(reason, Reason::JoinHandle | Reason::Scope | Reason::Join) {
             return None;
         }
         let (runtime, is_over) = (Arc::clone(&self.runtime), Arc::new(WaitQueue::new(false)));
