@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::affinity::{Affinity, UsableCores, count_allowed_cores};
 use super::config::{Config, ThreadHook};
 use super::threads::{Chore, Purpose, ThreadPool, ThreadSpec, TimerThread};
-use super::workers::{Role, WorkerList, WorkerParts};
+use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
 use super::{JobRef, Runtime, Worker, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
 use crate::base::{Priority, tuning::SYSTEM_SLICES};
 use crate::context::unwind;
@@ -171,7 +171,7 @@ impl Runtime {
         self.is_stopping.set();
         self.worker_threads.join_all();
         self.dedicated_threads.join_all();
-        self.pool.close();
+        self.pool.close(self.workers.all().iter().any(|it| it.role == Role::Guest(GuestKind::Entered)));
         self.timer.stop();
         self.stacks.release_all();
     }

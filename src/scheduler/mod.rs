@@ -39,7 +39,7 @@ use crate::wait::{Reason, Wait};
 /// [`Builder::cancel_on_drop`] makes every drop cancel them.
 ///
 /// A main task can outlast the drop. A `spawn` there joins as cancelled, and a `join`, a `scope` or a `blocking` call
-/// that needs the scheduler's threads panics.
+/// that needs the scheduler's threads panics. A pooled thread that may be running part of one is not joined.
 ///
 /// ```
 /// let scheduler = marline::Scheduler::builder().workers(2).build()?;

@@ -278,3 +278,16 @@ fn a_drop_does_not_wait_for_a_stand_in_that_runs_part_of_a_main_task() {
         });
     });
 }
+
+#[test]
+fn a_drop_joins_a_thread_that_has_stood_in_for_the_workers() {
+    thread_local!(static KEPT: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
+    let has_ended = Arc::new(Flag::default());
+    let flag = Arc::clone(&has_ended);
+    let slow_to_drop = OnDrop::new(move || {
+        thread::sleep(BRIEF);
+        flag.set();
+    });
+    with_scheduler(0, |scheduler| scheduler.spawn(|| KEPT.set(Some(Box::new(slow_to_drop)))).join().unwrap());
+    assert!(has_ended.is_set());
+}

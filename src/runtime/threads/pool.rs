@@ -118,8 +118,7 @@ impl ThreadPool {
         let _ = self.timer.start();
         let pool = Arc::clone(self);
         let spawn = |_| self.spec.named(name).spawn(move || pool.sections[index].serve());
-        // A thread that stands by may be running part of a main task, which can outlast the scheduler.
-        if self.is_permanent || index == STANDBY { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
+        if self.is_permanent { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
     }
 
     /// Queues the hook of an `on_cancel`. A main task may outlast the pool, so the hook may get a thread of its own
@@ -167,16 +166,19 @@ impl ThreadPool {
         self.awaited.load(Relaxed) != 0
     }
 
-    /// Refuses further work, and ends every thread. It joins all but those that stand by.
-    pub(in crate::runtime) fn close(&self) {
-        for section in &self.sections {
+    /// Refuses further work, and ends and joins every thread. If the scheduler `has_main_task`, those that stand by are
+    /// not joined, since they may be running part of it, and it can outlast the scheduler.
+    pub(in crate::runtime) fn close(&self, has_main_task: bool) {
+        for (index, section) in self.sections.iter().enumerate() {
             let mut state = section.state.lock().ignore_poison();
             state.is_closed = true;
             if state.serving > 0 {
                 section.has_news.notify_all();
             }
             drop(state);
-            section.roster.join_all();
+            if index != STANDBY || !has_main_task {
+                section.roster.join_all();
+            }
         }
     }
 }
