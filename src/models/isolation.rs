@@ -404,10 +404,18 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
         // SAFETY: the level has just been shut.
         unsafe { ReadyQueue::open_current(&ReadyQueue::shut_current().unwrap()) };
     }
-    fn model<const IS_RETRY: bool>() -> u32 {
+    /// With `IS_BEHIND`, an earlier wake is recorded for a fiber that does not resume.
+    fn model<const IS_RETRY: bool, const IS_BEHIND: bool>() -> u32 {
         as_fiber(&Arc::new(Mailbox::new()), || {
-            let (waiter, passes) = (fiber_waiter(), Data::new(0));
+            let (waiter, earlier, passes) = (fiber_waiter(), fiber_waiter(), Data::new(0));
             let notifier = || {
+                if IS_BEHIND {
+                    let (primitive, payload) = (ptr::null(), ptr::null_mut());
+                    let wake = PendingWake { waiter: &earlier, pass_on: |_, _, _| (), primitive, list: 0, payload };
+                    assert!(earlier.claim(Outcome(0)));
+                    // SAFETY: this thread has claimed the waiter, which outlasts the race.
+                    _ = unsafe { earlier.note_pending(wake) };
+                }
                 let primitive = ptr::from_ref(&passes).cast();
                 let wake =
                     PendingWake { waiter: &waiter, pass_on: count, primitive, list: 0, payload: ptr::null_mut() };
@@ -431,6 +439,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
             race(worker, &[&notifier])
         })
     }
-    check_outcomes(3, [0, 1], model::<false>);
-    check_outcomes(3, [0, 1], model::<true>);
+    check_outcomes(3, [0, 1], model::<false, false>);
+    check_outcomes(3, [0, 1], model::<false, true>);
+    check_outcomes(3, [0, 1], model::<true, false>);
 }

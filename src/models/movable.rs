@@ -66,6 +66,19 @@ fn a_wait_that_links_itself_during_a_move_is_reached_from_the_new_parent() {
 }
 
 #[test]
+fn a_wait_is_ended_by_a_move_under_a_cancelled_step() {
+    check(2, || {
+        skip_stale_values();
+        with_next_step(|stepper, root, scope| {
+            stepper.cancel();
+            // SAFETY: the stepper is in the root's strand, and outlives it.
+            let step = || unsafe { root.move_under(stepper) };
+            race(|| assert_eq!(task(scope, sleep_for_ever), None), &[&step]);
+        });
+    });
+}
+
+#[test]
 fn a_walk_during_a_move_never_caches_a_cancelled_step_as_clean() {
     check(3, || {
         skip_stale_values();
