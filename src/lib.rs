@@ -29,6 +29,7 @@
 //! `OnceLock` held over a wait, a [`join`] or a loop can stall its worker for good, so use those in [`sync`].
 //! `docs/safety.md` has the whole list.
 #![deny(unsafe_code)]
+#![allow(deprecated, reason = "the oldest Rust that we support has `try_update` only under the name `fetch_update`")]
 // Under loom, `src/models/main.rs` is the root, and takes in the layers that it checks.
 #![cfg(not(marline_loom))]
 

@@ -52,11 +52,9 @@ macro_rules! const_fn {
     ($(#[$meta:meta])* $vis:vis fn $($rest:tt)*) => { $(#[$meta])* $vis const fn $($rest)* };
 }
 
-/// A static that loom makes afresh for each execution.
+/// Statics that loom makes afresh for each execution. Each begins as the default of its type.
 macro_rules! global {
-    ($(#[$meta:meta])* static $name:ident: $ty:ty = $value:expr;) => {
-        $(#[$meta])* static $name: $ty = $value;
-    };
+    ($($item:item)*) => { $($item)* };
 }
 
 /// Thread-locals that loom keeps for each of its threads.

@@ -5,7 +5,6 @@ mod priority;
 mod spin;
 mod timer_map;
 pub(crate) mod tuning;
-mod update;
 
 use std::io::Write;
 use std::num::NonZero;
@@ -16,7 +15,6 @@ pub use priority::Priority;
 pub(crate) use priority::{PRIORITIES, PerPriority};
 pub(crate) use spin::{Held, SpinGuard, SpinLock, back_off_until, spin_until};
 pub(crate) use timer_map::{TimerKey, TimerMap};
-pub(crate) use update::UpdateIf;
 
 /// The identity of a value, taken from its address. It can be compared, but never followed.
 ///

@@ -23,7 +23,7 @@ use super::gate::Gate;
 use super::values::Value;
 use super::{Dag, Index, Inputs, Outputs, RunError};
 use crate::base::tuning::FAN_LEN;
-use crate::base::{Defer, IgnorePoison, UpdateIf};
+use crate::base::{Defer, IgnorePoison};
 use crate::context::unwind::{self, Cancellation};
 use crate::context::{self, cancel};
 use crate::task::{self, Scope};
@@ -243,14 +243,14 @@ impl<'run> Fan<'run> {
     #[inline]
     fn claim_if(&self, wanted: impl Fn(Index) -> bool) -> Option<Index> {
         let is_wanted = |(start, end)| start < end && wanted(self.nodes[start as usize]);
-        let left = self.left.update_if(Relaxed, Relaxed, |left| is_wanted(unpack(left)).then_some(left + 1)).ok()?;
+        let left = self.left.fetch_update(Relaxed, Relaxed, |left| is_wanted(unpack(left)).then_some(left + 1)).ok()?;
         Some(self.nodes[unpack(left).0 as usize])
     }
 
     /// Takes the later half of what is left, so that two threads need not share one count.
     fn split(&self) -> Option<Fan<'run>> {
         let earlier_half = |(start, end): (u32, u32)| (start < end).then(|| pack(start, start.midpoint(end)));
-        let (start, end) = unpack(self.left.update_if(Relaxed, Relaxed, |left| earlier_half(unpack(left))).ok()?);
+        let (start, end) = unpack(self.left.fetch_update(Relaxed, Relaxed, |left| earlier_half(unpack(left))).ok()?);
         Some(Fan::new(&self.nodes[start.midpoint(end) as usize..end as usize]))
     }
 }

@@ -67,7 +67,7 @@ impl Dump {
     #[cfg(feature = "backtrace")]
     pub(crate) fn with_backtraces(runtime: &Runtime) -> Dump {
         use crate::runtime::Worker;
-        let answer_own = || Worker::with_current(|worker| worker.map_or((), Worker::answer_backtrace_requests));
+        let answer_own = || _ = Worker::if_current(Worker::answer_backtrace_requests);
         let captured = runtime.workers.backtraces(answer_own);
         let captured: HashMap<_, _> = captured.into_iter().map(|it| ((it.record, it.site), it.backtrace)).collect();
         let dump = Dump::of(runtime);

@@ -88,7 +88,7 @@ fn two_cancellers_wake_a_fiber_once() {
         let root = Region::cancel_root();
         task(&root, || {
             context::with_current(|scope| {
-                let fiber = || as_fiber(&Arc::new(Mailbox::new()), || task(scope, sleep_for_ever));
+                let fiber = || as_fiber(&Arc::new(Mailbox::new(false)), || task(scope, sleep_for_ever));
                 assert_eq!(race(fiber, &[&|| root.cancel(), &|| scope.cancel()]), None);
             });
         });

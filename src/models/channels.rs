@@ -8,7 +8,7 @@ use crate::wake::Mailbox;
 
 /// A fiber is only woken to try again, where a plain thread is handed its message.
 fn in_fiber<R>(f: impl FnOnce() -> R) -> R {
-    as_fiber(&Arc::new(Mailbox::new()), f)
+    as_fiber(&Arc::new(Mailbox::new(false)), f)
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl Owner {
     /// A worker that has just started, whose list is eager.
     fn eager() -> Owner {
         // SAFETY: the mailbox is new.
-        let forks = unsafe { ForkOwner::new(Arc::new(Mailbox::new())) };
+        let forks = unsafe { ForkOwner::new(Arc::new(Mailbox::new(false))) };
         Owner { forks, deque: SpinLock::default(), region: Region::cancel_root(), ended: RefCell::default() }
     }
 

@@ -133,14 +133,14 @@ pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f:
             WOKEN.with(|woken| woken.borrow_mut().insert(next));
         }
     }
-    let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), suspend, None);
+    let scheduler = LocalScheduler::new(ReadyQueue::new(Arc::clone(mailbox)), (suspend, || u8::MAX), None);
     // SAFETY: they are taken out again below, and loom never resumes a thread after a panic.
     OTHERS.with(|cell| cell.set(unsafe { std::mem::transmute::<Others<'_>, Others<'static>>(others) }));
     // SAFETY: `suspend` returns only once its wait has ended, and may be called at any time.
     let result = unsafe {
-        LocalScheduler::set_current(Some(&scheduler));
+        ReadyQueue::set_current(ptr::from_ref(&scheduler).cast());
         let result = f();
-        LocalScheduler::set_current(None);
+        ReadyQueue::set_current(ptr::null());
         result
     };
     assert!(OTHERS.with(Cell::take).is_empty(), "the fiber did not wait as often as the model expects");
@@ -150,7 +150,7 @@ pub(crate) fn as_fiber_among<R>(mailbox: &Arc<Mailbox>, others: &[&dyn Fn()], f:
 
 /// Calls `f` with the ready queue of the enclosing [`as_fiber`].
 pub(crate) fn with_ready_queue<R>(f: impl FnOnce(&ReadyQueue) -> R) -> R {
-    LocalScheduler::with_current(|scheduler| f(&scheduler.unwrap().ready))
+    LocalScheduler::if_current(|scheduler| f(&scheduler.ready)).unwrap()
 }
 
 /// A waiter for a fiber of the enclosing [`as_fiber`].

@@ -208,7 +208,7 @@ fn beside_a_waiting_fiber<R: Resource>(meanwhile: impl Fn(&R)) {
         shim::park_timeout(SOON);
     };
     let others: [&dyn Fn(); 2] = [&overtake, &|| meanwhile(&resource)];
-    as_fiber_among(&Arc::new(Mailbox::new()), &others[usize::from(!R::STARVES)..], || {
+    as_fiber_among(&Arc::new(Mailbox::new(false)), &others[usize::from(!R::STARVES)..], || {
         resource.take();
         resource.free();
     });
@@ -234,7 +234,7 @@ fn check_queued_waiter<R: Resource>(preemptions: usize) {
                 resource.free();
                 now.set(When::After);
             };
-            let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
+            let other = || as_fiber_among(&Arc::new(Mailbox::new(false)), &[&notify], || resource.use_as_other());
             let shut = || {
                 shut_out_others();
                 shut_at.set(Some(now.get()));
@@ -332,7 +332,7 @@ fn race_busy_thread<R: Resource>(turn_busy: fn(), prepare_other: fn()) -> When {
             resource.free();
             now.set(When::After);
         };
-        let other = || as_fiber_among(&Arc::new(Mailbox::new()), &[&notify], || resource.use_as_other());
+        let other = || as_fiber_among(&Arc::new(Mailbox::new(false)), &[&notify], || resource.use_as_other());
         let worker = || {
             turn_busy();
             busy_at.set(Some(now.get()));
@@ -385,7 +385,7 @@ fn readers_overtake_the_writers_of_a_busy_thread() {
             lock.free();
             race(|| (), &[&|| lock.use_as_other(), &|| lock.use_as_other()]);
         };
-        as_fiber_among(&Arc::new(Mailbox::new()), &[&write, &job], write);
+        as_fiber_among(&Arc::new(Mailbox::new(false)), &[&write, &job], write);
         lock.assert_free();
     });
 }
@@ -406,7 +406,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
     }
     /// With `IS_BEHIND`, an earlier wake is recorded for a fiber that does not resume.
     fn model<const IS_RETRY: bool, const IS_BEHIND: bool>() -> u32 {
-        as_fiber(&Arc::new(Mailbox::new()), || {
+        as_fiber(&Arc::new(Mailbox::new(false)), || {
             let (waiter, earlier, passes) = (fiber_waiter(), fiber_waiter(), Data::new(0));
             let notifier = || {
                 if IS_BEHIND {
@@ -423,7 +423,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
                 // SAFETY: this thread has claimed the waiter, and both it and the count outlast the race.
                 unsafe {
                     _ = if IS_RETRY { waiter.note_retry(wake) } else { waiter.note_pending(wake) };
-                    Waiter::wake(&waiter);
+                    _ = Waiter::wake(&waiter).map(|mailbox| mailbox.unpark());
                 }
             };
             let worker = || {

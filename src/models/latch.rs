@@ -67,7 +67,7 @@ fn a_fiber_waits_for_a_tallied_child_and_an_added_one() {
     check(3, || {
         let scope = Scope::new();
         scope.add();
-        let owner = || as_fiber(&Arc::new(Mailbox::new()), || scope.end(1));
+        let owner = || as_fiber(&Arc::new(Mailbox::new(false)), || scope.end(1));
         race(owner, &[&|| scope.run_child(0), &|| scope.run_child(1)]);
     });
 }
@@ -113,7 +113,7 @@ fn a_cancellation_races_with_the_last_child() {
         was_called.get()
     }
     check_outcomes(2, [false, true], model);
-    check_outcomes(2, [false, true], || as_fiber(&Arc::new(Mailbox::new()), model));
+    check_outcomes(2, [false, true], || as_fiber(&Arc::new(Mailbox::new(false)), model));
 }
 
 /// One child stays queued until the closure has it swept, so a cancellation that is missed shows as a deadlock.

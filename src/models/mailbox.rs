@@ -15,7 +15,7 @@ use crate::wake::{Mailbox, Outcome, Waiter, WakeList};
 #[test]
 fn a_fiber_is_woken_from_outside_twice() {
     check(4, || {
-        let (mailbox, steps) = (Arc::new(Mailbox::new()), [(); 2].map(|()| (Event::auto(), Data::new(0))));
+        let (mailbox, steps) = (Arc::new(Mailbox::new(false)), [(); 2].map(|()| (Event::auto(), Data::new(0))));
         let fiber = || {
             for (event, data) in &steps {
                 event.wait();
@@ -35,11 +35,11 @@ fn a_fiber_is_woken_from_outside_twice() {
 #[test]
 fn two_threads_post_at_once() {
     check(2, || {
-        as_fiber(&Arc::new(Mailbox::new()), || {
+        as_fiber(&Arc::new(Mailbox::new(false)), || {
             let waiters = [(); 2].map(|()| fiber_waiter());
             let worker = || [(); 2].map(|()| with_ready_queue(next_ready));
             // SAFETY: nobody else can end these waits.
-            let wake = |index: usize| unsafe { Waiter::wake(&waiters[index]) };
+            let wake = |index: usize| unsafe { _ = Waiter::wake(&waiters[index]).map(|mailbox| mailbox.unpark()) };
             let mut woken = race(worker, &[&|| wake(0), &|| wake(1)]);
             woken.sort();
             assert_eq!(woken, waiters.each_ref().map(ptr::from_ref));
@@ -56,8 +56,8 @@ fn notify_all_reaches_every_fiber_of_two_workers() {
             event.wait();
             assert_eq!(data.get(), 1);
         };
-        let first = || as_fiber_among(&Arc::new(Mailbox::new()), &[&wait, &|| has_queued.signal()], wait);
-        let second = || as_fiber(&Arc::new(Mailbox::new()), wait);
+        let first = || as_fiber_among(&Arc::new(Mailbox::new(false)), &[&wait, &|| has_queued.signal()], wait);
+        let second = || as_fiber(&Arc::new(Mailbox::new(false)), wait);
         let notifier = || {
             has_queued.wait();
             data.set(1);
@@ -71,8 +71,8 @@ fn notify_all_reaches_every_fiber_of_two_workers() {
 /// one calls `before_sleep` first.
 fn wake_two_workers(before_sleep: fn(&Mailbox)) {
     let resume = |waiter: &Waiter| assert!(ptr::eq(with_ready_queue(next_ready), waiter));
-    as_fiber(&Arc::new(Mailbox::new()), || {
-        let (leaf, mailbox) = (fiber_waiter(), Arc::new(Mailbox::new()));
+    as_fiber(&Arc::new(Mailbox::new(false)), || {
+        let (leaf, mailbox) = (fiber_waiter(), Arc::new(Mailbox::new(false)));
         let relay_worker = || {
             let relay = fiber_waiter();
             let notifier = || {
@@ -105,7 +105,7 @@ fn a_relay_that_wakes_by_itself_loses_nobody() {
 #[test]
 fn two_waiters_are_posted_beside_a_single_one() {
     check_outcomes(2, [[0, 1, 2], [0, 2, 1], [2, 0, 1]], || {
-        as_fiber(&Arc::new(Mailbox::new()), || {
+        as_fiber(&Arc::new(Mailbox::new(false)), || {
             let waiters = [(); 3].map(|()| fiber_waiter());
             let wake = |waiters: &[Waiter]| {
                 let wakes = WakeList::default();
@@ -125,7 +125,7 @@ fn a_worker_may_end_while_it_is_being_woken() {
     check(5, || {
         let event = Event::auto();
         let worker = || {
-            let mailbox = Arc::new(Mailbox::new());
+            let mailbox = Arc::new(Mailbox::new(false));
             as_fiber(&mailbox, || {
                 event.wait();
                 // Loom reorders a clone with the next look at the count, but not with a drop.
@@ -139,7 +139,7 @@ fn a_worker_may_end_while_it_is_being_woken() {
 #[test]
 fn an_alert_ends_a_sleep_that_follows_a_timed_one() {
     check(5, || {
-        let (mailbox, work) = (Arc::new(Mailbox::new()), AtomicBool::new(false));
+        let (mailbox, work) = (Arc::new(Mailbox::new(false)), AtomicBool::new(false));
         let worker = || {
             let mut deadline = Some(shim::now() + SOON);
             while !work.load(Relaxed) {
@@ -157,9 +157,9 @@ fn an_alert_ends_a_sleep_that_follows_a_timed_one() {
 #[test]
 fn a_busy_worker_sees_the_work_or_is_still_asked_to_look() {
     check(5, || {
-        let (mailbox, work, seen) = (Mailbox::new(), AtomicBool::new(false), SharedCell::new(false));
+        let (mailbox, work, seen) = (Mailbox::new(false), AtomicBool::new(false), SharedCell::new(false));
         // SAFETY: only this thread acts as the owner.
-        let clear_request = || unsafe { mailbox.attention().lock_as_owner() }.clear_request();
+        let clear_request = || unsafe { mailbox.attention.lock_as_owner() }.clear_request();
         clear_request();
         let worker = || {
             clear_request();
@@ -170,6 +170,6 @@ fn a_busy_worker_sees_the_work_or_is_still_asked_to_look() {
             mailbox.alert();
         };
         race(worker, &[&producer]);
-        assert!(seen.get() || mailbox.attention().is_requested());
+        assert!(seen.get() || mailbox.attention.is_requested());
     });
 }

@@ -110,7 +110,10 @@ fn a_writer_admits_three_readers_together() {
             unsafe { counter.lock.release(WRITER) };
         };
         let read = || assert_eq!(counter.read(), 1);
-        race(|| as_fiber_among(&Arc::new(Mailbox::new()), &[&read, &read, &|| have_queued.signal()], read), &[&write]);
+        race(
+            || as_fiber_among(&Arc::new(Mailbox::new(false)), &[&read, &read, &|| have_queued.signal()], read),
+            &[&write],
+        );
         counter.assert_free_at(1);
     });
 }

@@ -50,7 +50,7 @@ pub(crate) mod atomic {
                 }
 
                 #[track_caller]
-                pub(crate) fn update_if(
+                pub(crate) fn fetch_update(
                     &self,
                     success: Ordering,
                     failure: Ordering,
@@ -255,8 +255,8 @@ macro_rules! const_fn {
 }
 
 macro_rules! global {
-    ($(#[$meta:meta])* static $name:ident: $ty:ty = $value:expr;) => {
-        loom::lazy_static! { static ref $name: $ty = $value; }
+    ($($(#[$meta:meta])* static $name:ident: $ty:ty = $value:expr;)*) => {
+        $(loom::lazy_static! { static ref $name: $ty = Default::default(); })*
     };
 }
 

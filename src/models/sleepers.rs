@@ -39,12 +39,12 @@ impl Pool {
     }
 
     fn try_take_job(&self) -> bool {
-        self.is_visible() && self.jobs.update_if(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok()
+        self.is_visible() && self.jobs.fetch_update(Relaxed, Relaxed, |jobs| jobs.checked_sub(1)).is_ok()
     }
 
     /// The calls of `Worker::wait_for_work`. Only the first sleep has the deadline.
     fn take_job(&self, load: u32, mut deadline: Option<Instant>) {
-        let mailbox = Arc::new(Mailbox::new());
+        let mailbox = Arc::new(Mailbox::new(false));
 
         as_fiber(&mailbox, || {
             self.sleepers.start_search();

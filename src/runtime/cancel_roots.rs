@@ -4,29 +4,19 @@
 //! region of the worker that it started on. A scope that is opened outside any ordinary task has one of its own, above
 //! its children. Cancelling the roots cancels all that runs, and all that starts until the request is withdrawn.
 
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::{collections::HashSet, ops::ControlFlow, ptr::NonNull};
+use std::ptr;
+use std::sync::{Arc, Mutex};
 
 use super::workers::{WorkerList, WorkerShared};
 use crate::base::{Defer, Id, IgnorePoison};
-use crate::context::{self, Region};
-
-struct ScopeRoot {
-    root: NonNull<Region>,
-    /// The region of the scope's own closure.
-    body: Id,
-    /// Whether `cancel_all` was called from inside the scope, whose code therefore knows that children were lost.
-    has_cancelled_itself: bool,
-}
-
-// SAFETY: regions may be shared between threads.
-unsafe impl Send for ScopeRoot {}
+use crate::context::{self, Region, region::CANCELLED_FROM_INSIDE};
 
 #[derive(Default)]
 struct State {
     /// How many calls of `cancel_all` are under way.
     cancelling: usize,
-    scopes: Vec<ScopeRoot>,
+    /// The root of each scope that has one, and the region of its own closure. A root is used only under the lock.
+    scopes: Vec<(&'static Region, Id)>,
 }
 
 pub(crate) struct CancelRoots {
@@ -39,24 +29,16 @@ impl CancelRoots {
         CancelRoots { workers, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().ignore_poison()
-    }
-
     /// Cancels every task, and those spawned later, until the result is dropped.
     pub(crate) fn cancel_all(&self) -> impl Sized + use<'_> {
-        let mut around_caller = HashSet::new();
-        context::with_current(|caller| {
-            caller.walk_up(|it| ControlFlow::<()>::Continue(_ = around_caller.insert(Id::of(it))))
-        });
-        let mut state = self.state();
+        let mut state = self.state.lock().ignore_poison();
         state.cancelling += 1;
-        for scope in &mut state.scopes {
-            scope.has_cancelled_itself |= around_caller.contains(&scope.body);
+        for (root, _) in state.scopes.iter().filter(|(_, body)| context::with_current(|it| it.is_within(*body))) {
+            root.mark(CANCELLED_FROM_INSIDE);
         }
         self.for_each_root(&state, Region::cancel);
         Defer(|| {
-            let mut state = self.state();
+            let mut state = self.state.lock().ignore_poison();
             state.cancelling -= 1;
             if state.cancelling == 0 {
                 self.for_each_root(&state, Region::withdraw_cancellation);
@@ -65,42 +47,33 @@ impl CancelRoots {
     }
 
     fn for_each_root(&self, state: &State, f: fn(&Region)) {
-        for worker in self.workers.all() {
-            f(&worker.cancel_root);
-        }
-        for scope in &state.scopes {
-            // SAFETY: `with_scope_root` takes a root off the list, under this lock, before it lets go of it.
-            f(unsafe { scope.root.as_ref() });
-        }
+        self.workers.all().iter().map(|it| &*it.cancel_root).chain(state.scopes.iter().map(|it| it.0)).for_each(f);
     }
 
     /// Adds a guest to the list of workers. That happens under this lock so that no `cancel_all` can miss it.
     pub(super) fn add_guest(&self, guest: Arc<WorkerShared>) {
-        let state = self.state();
+        let state = self.state.lock().ignore_poison();
         if state.cancelling > 0 {
             guest.cancel_root.cancel();
         }
         self.workers.add(guest);
     }
 
-    /// Calls `f` with a cancel root below `body`. Also says whether code inside `body` called `cancel_all` meanwhile.
-    pub(crate) fn with_scope_root<R>(&self, body: &Region, f: impl FnOnce(&Region) -> R) -> (R, bool) {
+    /// Calls `f` with a cancel root below `body`.
+    pub(crate) fn with_scope_root<R>(&self, body: &Region, f: impl FnOnce(&Region) -> R) -> R {
         body.with_child(|root| {
-            let mut state = self.state();
+            let mut state = self.state.lock().ignore_poison();
             if state.cancelling > 0 {
                 root.cancel();
             }
-            state.scopes.push(ScopeRoot { root: root.into(), body: Id::of(body), has_cancelled_itself: false });
+            // SAFETY: only the lifetime changes, and the root is taken off the list before it ends.
+            state.scopes.push((unsafe { &*ptr::from_ref(root) }, Id::of(body)));
             drop(state);
-            let mut has_cancelled_itself = false;
-            let unlist = Defer(|| {
-                let scopes = &mut self.state().scopes;
-                let index = scopes.iter().rposition(|scope| scope.root == NonNull::from(root));
-                has_cancelled_itself = scopes.swap_remove(index.expect("the root is listed")).has_cancelled_itself;
+            let _unlist = Defer(|| {
+                let scopes = &mut self.state.lock().ignore_poison().scopes;
+                scopes.swap_remove(scopes.iter().rposition(|it| ptr::eq(it.0, root)).expect("the root is listed"));
             });
-            let result = f(root);
-            drop(unlist);
-            (result, has_cancelled_itself)
+            f(root)
         })
     }
 }
@@ -113,15 +86,14 @@ mod tests {
     fn a_scope_is_cancelled_for_as_long_as_any_cancel_all_lasts() {
         let roots = CancelRoots::new(Arc::new(WorkerList::new([].into())));
         let earlier = roots.cancel_all();
-        let ((), has_cancelled_itself) = context::nest(|body| {
+        context::nest(|body| {
             roots.with_scope_root(body, |root| {
-                assert!(root.is_cancelled() && !body.is_cancelled());
+                assert!(root.is_cancelled() && !body.is_cancelled() && !root.has(CANCELLED_FROM_INSIDE));
                 drop(roots.cancel_all());
-                assert!(root.is_cancelled());
+                assert!(root.is_cancelled() && root.has(CANCELLED_FROM_INSIDE));
                 drop(earlier);
                 assert!(!root.is_cancelled());
             })
         });
-        assert!(has_cancelled_itself);
     }
 }

@@ -32,12 +32,8 @@ pub(crate) fn refuse_foreign_origin(origin: u8) {
 extern "C" fn leave_inherited_scheduler() {
     // SAFETY: the child has no other thread, and `fork` is never called under this lock.
     unsafe { context::Region::release_move_lock() };
-    Worker::with_current(|worker| {
-        if let Some(worker) = worker {
-            // SAFETY: this handler runs only in a child, on its one thread.
-            unsafe { worker.leave_to_parent() };
-        }
-    });
+    // SAFETY: this handler runs only in a child, on its one thread.
+    Worker::if_current(|worker| unsafe { worker.leave_to_parent() });
 }
 
 /// For code that has no current scheduler, and would use the default one.

@@ -1,7 +1,6 @@
 //! The parallel loops that may be holding items back, for the report of a stall.
 
 use std::collections::BTreeMap;
-use std::ptr::NonNull;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -23,22 +22,15 @@ pub(crate) trait WatchedLoop: Sync {
 }
 
 #[derive(Default)]
-pub(crate) struct WatchedLoops(Mutex<BTreeMap<Id, Entry>>);
-
-struct Entry(NonNull<dyn WatchedLoop>);
-
-// SAFETY: it stands for a reference to something `Sync`.
-unsafe impl Send for Entry {}
+pub(crate) struct WatchedLoops(Mutex<BTreeMap<Id, &'static dyn WatchedLoop>>);
 
 impl WatchedLoops {
     /// # Safety
     /// The loop stays where it is until it has been removed.
     pub(crate) unsafe fn add(&self, watched: &impl WatchedLoop) {
         // SAFETY: this changes only a lifetime, which the caller vouches for.
-        let entry = unsafe {
-            std::mem::transmute::<NonNull<dyn WatchedLoop + '_>, NonNull<dyn WatchedLoop>>(NonNull::from(watched))
-        };
-        self.0.lock().ignore_poison().insert(Id::of(watched), Entry(entry));
+        let entry = unsafe { std::mem::transmute::<&dyn WatchedLoop, &'static dyn WatchedLoop>(watched) };
+        self.0.lock().ignore_poison().insert(Id::of(watched), entry);
     }
 
     pub(crate) fn remove(&self, watched: &impl WatchedLoop) {
@@ -46,7 +38,6 @@ impl WatchedLoops {
     }
 
     pub(crate) fn held(&self) -> Vec<HeldLoop> {
-        // SAFETY: a loop takes the lock before it ends.
-        self.0.lock().ignore_poison().values().filter_map(|entry| unsafe { entry.0.as_ref() }.held()).collect()
+        self.0.lock().ignore_poison().values().filter_map(|entry| entry.held()).collect()
     }
 }

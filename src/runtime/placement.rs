@@ -257,7 +257,7 @@ impl Placement {
         let takers = self.others().filter(|other| load.exceeds(other, job.kind) && other.is_free_for(job.priority));
         if job.kind.1 == Habit::Queues {
             let next_in_turn = takers.min_by_key(|worker| Load::of(worker, job.kind));
-            return next_in_turn.inspect(|worker| worker.mailbox.unpark()).is_some();
+            return next_in_turn.inspect(|worker| _ = worker.mailbox.unpark()).is_some();
         }
         let wanted = self.shared.deferred[job.priority].len().min(WAKE_BRANCHES);
         takers.take(wanted).map(|worker| worker.mailbox.unpark()).count() > 0

@@ -12,7 +12,7 @@ use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
 use super::{Config, JobRef, affinity::UsableCores, cancel_roots::CancelRoots, loops::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
-use crate::context::{self, Env, Region, SchedulerRef};
+use crate::context::{self, Env, Region};
 use crate::sys::fork::{self, PerProcess};
 use crate::wait::{LocalScheduler, Simulation, WaitQueue};
 
@@ -74,17 +74,10 @@ impl Runtime {
         Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
     }
 
-    #[inline(always)]
-    pub(crate) fn erased(&self) -> SchedulerRef<'_> {
-        // SAFETY: this is the type of a scheduler.
-        unsafe { SchedulerRef::new(self) }
-    }
-
     /// The scheduler of the code in `region`, unless that uses the default one.
     #[inline(always)]
-    pub(super) fn of(region: &Region) -> Option<&Runtime> {
-        // SAFETY: this is the type of a scheduler.
-        region.env().scheduler.map(|scheduler| unsafe { scheduler.get() })
+    pub(crate) fn of(region: &Region) -> Option<&Runtime> {
+        (region.env().scheduler? as &dyn std::any::Any).downcast_ref()
     }
 
     /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a
@@ -102,7 +95,7 @@ impl Runtime {
 
     /// Runs the whole of one of this scheduler's own threads.
     pub(crate) fn run_own_thread(&self, f: impl FnOnce()) {
-        Region::enter_new_base(&Env { scheduler: Some(self.erased()), ..Env::EMPTY }, f);
+        Region::enter_new_base(&Env { scheduler: Some(self), ..Env::EMPTY }, f);
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
@@ -187,10 +180,8 @@ pub(crate) fn cancelling_at<R>(deadline: Instant, region: &Region, f: impl FnOnc
     // A plain thread's timeout is no reason to start the default scheduler's workers.
     static UNSCHEDULED: PerProcess<Arc<TimerThread>> =
         PerProcess::new(|| TimerThread::new(ThreadSpec { name: "marline-timer".into(), ..Default::default() }));
-    LocalScheduler::with_current(|local| match local.and_then(LocalScheduler::simulation) {
-        Some(simulation) => Ok(simulation.cancelling_at(deadline, region, f)),
-        None => Runtime::with_explicit(|runtime| {
-            runtime.map_or_else(|| UNSCHEDULED.get(), |runtime| &runtime.timer).cancelling_at(deadline, region, f)
-        }),
-    })
+    if let Some(simulation) = LocalScheduler::if_current(|local| local.simulation.clone()).flatten() {
+        return Ok(simulation.cancelling_at(deadline, region, f));
+    }
+    Runtime::with_explicit(|it| it.map_or_else(|| UNSCHEDULED.get(), |it| &it.timer).cancelling_at(deadline, region, f))
 }

@@ -90,7 +90,7 @@ impl SharedQueues {
     /// Has the workers that are computing look for queued tasks, unless one is idle.
     fn alert_if_all_are_busy(&self) {
         if self.sleepers.idle() == 0 {
-            self.with_thieves(|all| all.iter().for_each(|worker| worker.mailbox.attention().request()));
+            self.with_thieves(|all| all.iter().for_each(|worker| worker.mailbox.attention.request()));
         }
     }
 

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::UpdateIf;
 use crate::base::tuning::{IN_USE_PER_FETCHED, STALL};
 use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 
@@ -82,7 +81,7 @@ impl WorkerStacks {
     #[inline(always)]
     pub(super) fn reserve_for<T>(&self, find: impl FnOnce() -> Option<T>) -> Option<T> {
         let supply = &*self.supply;
-        let reserve = |limit| supply.reserved.update_if(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)).is_ok();
+        let reserve = |limit| supply.reserved.fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)).is_ok();
         if (self.cache.is_empty() && !self.refill()) || !supply.limit.is_none_or(reserve) {
             return None;
         }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 use crossbeam_utils::CachePadded;
 
 use super::workers::WorkerList;
-use crate::base::{Defer, UpdateIf};
+use crate::base::Defer;
 use crate::wait::{Wait, WaitQueue};
 
 /// What a scheduler is doing and has done. Main tasks and the closures of `join` do not count as tasks.
@@ -73,7 +73,7 @@ impl TaskCount {
 
     /// Counts a task from a thread that is no pool worker. False after the shutdown.
     pub(crate) fn admit(&self) -> bool {
-        self.admitted.update_if(AcqRel, Acquire, |count| (count & CLOSED == 0).then_some(count + 1)).is_ok()
+        self.admitted.fetch_update(AcqRel, Acquire, |count| (count & CLOSED == 0).then_some(count + 1)).is_ok()
     }
 
     /// Holds off the shutdown until the result is dropped, for work that is no task. `None` after the shutdown.

@@ -39,7 +39,7 @@ impl Timers {
     /// The waiter lasts until [`Timers::remove`] is called, and until it is woken if the timer claims it.
     pub(super) unsafe fn add(&self, deadline: Instant, waiter: &Waiter) -> TimerKey {
         // A computation that runs meanwhile has to learn of the timer.
-        self.own.mailbox.attention().request();
+        self.own.mailbox.attention.request();
         self.own.counters.timers.add(1);
         self.waits.borrow_mut().insert(deadline, waiter)
     }
@@ -92,10 +92,10 @@ impl Timers {
         }
         self.withdraw_alarm();
         let mailbox = Arc::clone(&self.own.mailbox);
-        match self.thread.set(due, Alarm::Run(Box::new(move || mailbox.attention().request()))) {
+        match self.thread.set(due, Alarm::Run(Box::new(move || mailbox.attention.request()))) {
             Ok(alarm) => self.alarm.set(Some(alarm)),
             // With no thread to watch the clock, the worker has to look at every `join`.
-            Err(_) => self.own.mailbox.attention().request(),
+            Err(_) => self.own.mailbox.attention.request(),
         }
     }
 

@@ -159,7 +159,7 @@ pub(super) struct WorkerParts {
 
 impl WorkerParts {
     pub(super) fn new(role: Role, is_observed: bool) -> WorkerParts {
-        let (mailbox, deques) = (Arc::new(Mailbox::new()), PerPriority::from_fn(|_| Deque::new()));
+        let (mailbox, deques) = (Arc::new(Mailbox::new(role.is_low())), PerPriority::from_fn(|_| Deque::new()));
         // SAFETY: the mailbox is new.
         let (forks, registry) = (unsafe { ForkOwner::new(Arc::clone(&mailbox)) }, RegistryOwner::new(is_observed));
         let shared = Arc::new(WorkerShared {

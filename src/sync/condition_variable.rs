@@ -77,7 +77,9 @@ impl ConditionVariable {
     pub(crate) fn wait_on(&self, mutex: &Hold<'_>, wait: &Wait) -> Result<(), Miss> {
         let waiters = self.waiters.lock();
         self.may_have_waiters.store(true, Relaxed);
-        let result = waiters.wait_releasing(mutex, 0, wait, ()).map_err(|missed| missed.why);
+        // SAFETY: releasing a mutex only notifies.
+        let result =
+            unsafe { waiters.wait_releasing(|| mutex.release(false), 0, wait, ()) }.map_err(|missed| missed.why);
         mutex.retake();
         result
     }

@@ -12,13 +12,11 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use crate::base::tuning::LOCK_PAUSES;
-use crate::base::{UpdateIf, impl_debug, spin_until};
+use crate::base::{impl_debug, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{
-    Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Unlock, Wait, WaitQueue,
-};
+use crate::wait::{Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
 
 /// A lock that may be held over a wait, and that parks the task, not the thread, while it is taken.
 ///
@@ -95,7 +93,7 @@ impl RawMutex {
     #[inline]
     pub(crate) fn try_acquire(&self) -> bool {
         let take = |state| (state & LOCKED == 0).then_some(state | LOCKED);
-        let acquired = self.state.update_if(Acquire, Relaxed, take).is_ok();
+        let acquired = self.state.fetch_update(Acquire, Relaxed, take).is_ok();
         if acquired {
             self.holder.set();
         }
@@ -112,7 +110,7 @@ impl RawMutex {
             let starving = self.fairness.note_loss(&mut contender);
             let mut queue = self.queue.lock();
             let queued =
-                self.state.update_if(Relaxed, Relaxed, |state| (state & LOCKED != 0).then_some(state | QUEUED));
+                self.state.fetch_update(Relaxed, Relaxed, |state| (state & LOCKED != 0).then_some(state | QUEUED));
             if queued.is_err() {
                 continue;
             }
@@ -207,13 +205,6 @@ impl Hold<'_> {
     #[track_caller]
     pub(crate) fn retake(&self) {
         self.1.set(self.0.acquire(|| Deadline::Never));
-    }
-}
-
-// SAFETY: releasing only notifies.
-unsafe impl Unlock for Hold<'_> {
-    fn unlock(&self) {
-        self.release(false);
     }
 }
 

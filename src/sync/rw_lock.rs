@@ -13,7 +13,7 @@
 use std::time::{Duration, Instant};
 
 use super::mutex::spin_for_lock;
-use crate::base::{UpdateIf, fatal, impl_debug};
+use crate::base::{fatal, impl_debug};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::const_fn;
@@ -103,7 +103,7 @@ impl RawRwLock {
     #[inline]
     pub(crate) fn try_acquire(&self, share: usize, has_queued: bool) -> bool {
         let take = |state| (state & obstacles(share, has_queued) == 0).then(|| with_share(state, share));
-        let acquired = self.state.update_if(Acquire, Relaxed, take).is_ok();
+        let acquired = self.state.fetch_update(Acquire, Relaxed, take).is_ok();
         if acquired && share == WRITER {
             self.writer.set();
         }
@@ -129,7 +129,7 @@ impl RawRwLock {
             let flags = QUEUED | if starving { STARVING } else { 0 };
             let is_kept_out = |state| state & obstacles(share, has_queued) != 0 && state != QUEUED;
             let enqueue = |state| is_kept_out(state).then_some(state | flags);
-            if self.state.update_if(Relaxed, Relaxed, enqueue).is_err() {
+            if self.state.fetch_update(Relaxed, Relaxed, enqueue).is_err() {
                 continue;
             }
             *queue += usize::from(starving);
@@ -158,7 +158,7 @@ impl RawRwLock {
         }
         let obstacles = if queue.has_runnable_waiter(0) { HOLDERS | STARVING } else { rivals(share) };
         let take = |state| (state & obstacles == 0).then(|| with_share(state, share));
-        self.state.update_if(Acquire, Relaxed, take).is_ok()
+        self.state.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
     /// The models' way to unlock, since they have no guards.

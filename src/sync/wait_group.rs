@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::base::{UpdateIf, impl_debug};
+use crate::base::impl_debug;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::shim::const_fn;
@@ -48,7 +48,7 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn add(&self, n: usize) {
-        let added = self.count.update_if(Relaxed, Relaxed, |count| count.checked_add(n));
+        let added = self.count.fetch_update(Relaxed, Relaxed, |count| count.checked_add(n));
         assert!(added.is_ok(), "a WaitGroup's count would overflow the limit of usize::MAX");
     }
 
@@ -59,13 +59,13 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn done(&self) {
-        let leaves_more = self.count.update_if(AcqRel, Relaxed, |count| (count > 1).then(|| count - 1)).is_ok();
+        let leaves_more = self.count.fetch_update(AcqRel, Relaxed, |count| (count > 1).then(|| count - 1)).is_ok();
         assert!(leaves_more || self.finish_last(), "`WaitGroup::done` was called too often: the count is already zero");
     }
 
     fn finish_last(&self) -> bool {
         let mut waiters = self.waiters.lock();
-        let before = self.count.update_if(AcqRel, Relaxed, |count| count.checked_sub(1));
+        let before = self.count.fetch_update(AcqRel, Relaxed, |count| count.checked_sub(1));
         if before == Ok(1) {
             waiters.notify_all();
         }

@@ -63,7 +63,7 @@ pub(super) fn level() -> usize {
 pub(super) fn run_pooled<T>(runtime: &Runtime, caller: &Region, level: usize, f: impl FnOnce() -> T) -> Caught<T> {
     // A worker leaves the flag alone, since its fibers would not put it back in the right order.
     let was_pooled = IS_POOLED.replace(IS_POOLED.get() || Worker::with_current(|worker| worker.is_none()));
-    let result = strand::run_for(caller, runtime.erased(), || LEVEL.bind(level.saturating_add(1), f));
+    let result = strand::run_for(caller, runtime, || LEVEL.bind(level.saturating_add(1), f));
     IS_POOLED.set(was_pooled);
     result
 }
@@ -85,10 +85,7 @@ fn call<T: Send>(runtime: &Runtime, wait: &Wait<'_>, f: impl FnOnce() -> T + Sen
         }
         // A simulation has one thread, so the call is made in place. The seed first gets the choice that it would have
         // had if the caller had parked.
-        Worker::with_current(|worker| match worker {
-            Some(worker) if !context::holds_thread() => worker.yield_now(wait.site),
-            _ => {}
-        });
+        Worker::yield_now(wait.site);
         Ok(Some(run()))
     })
 }

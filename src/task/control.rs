@@ -14,12 +14,8 @@ use crate::wait::{self, Deadline, Reason, Wait};
 /// they have aged. Outside a task it yields the thread. A cancellation point.
 #[track_caller]
 pub fn yield_now() {
-    let site = std::panic::Location::caller();
     cancel::checkpoint();
-    Worker::with_current(|worker| match worker {
-        Some(worker) if !context::holds_thread() => worker.yield_now(site),
-        _ => std::thread::yield_now(),
-    });
+    Worker::yield_now(std::panic::Location::caller());
     cancel::checkpoint();
 }
 

@@ -54,7 +54,7 @@ pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
     context::with_current(|caller| {
         let (mut kind, strand) = (CallerKind::Outsider, Id::of(caller.strand_root()));
         caller.walk_up(|region| {
-            if region.env().scheduler == Some(runtime.erased()) {
+            if Runtime::of(region).is_some_and(|it| std::ptr::eq(it, runtime)) {
                 kind = kind.max(match region.env().task.map(Header::of) {
                     Some(task) if !task.state.is_main() => CallerKind::Task,
                     Some(main) if main.region_id() == Some(strand) => CallerKind::MainTask,

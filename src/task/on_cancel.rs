@@ -14,7 +14,7 @@ use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel, spans, vars::Vars};
 use crate::runtime::{self, Call, Handle, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
-use crate::wake::{Outcome, Waiter};
+use crate::wake::{Outcome, Waiter, WakeList};
 
 /// Runs `body`, and calls `hook` once if a [cancellation](super#cancellation) reaches it, even while `body` blocks its
 /// thread. That is how to kill a child process or shut a socket.
@@ -96,8 +96,8 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
     // SAFETY: the region is new, and the body waits only in others. A waiter that somebody else has claimed has been
     // woken by the time that the call is over.
     let is_started = unsafe {
-        if region.register_waiter(&waiter) && waiter.claim(Outcome::CANCELLED) {
-            Waiter::wake(&waiter);
+        if region.register_waiter(&waiter) {
+            WakeList::default().claim(&waiter, Outcome::CANCELLED);
         }
         body();
         region.unregister_waiter();

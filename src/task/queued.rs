@@ -120,8 +120,7 @@ pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
 /// queues, so they would pile up.
 #[inline(always)]
 pub(super) fn tidy_if_isolated() {
-    Worker::with_current(|worker| match worker {
-        Some(worker) if context::is_isolated() => worker.queues.drop_claimed_jobs(),
-        _ => {}
-    });
+    if context::is_isolated() {
+        Worker::if_current(|worker| worker.queues.drop_claimed_jobs());
+    }
 }

@@ -85,13 +85,9 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
         let was_cancelled = !body.is_known_uncancelled() && body.is_cancelled();
         body.will_spawn();
         // The cancel root above a task of another scheduler is not this one's.
-        let is_foreign = chosen.is_some() && body.env().scheduler.is_some_and(|it| it != runtime.erased());
+        let is_foreign = chosen.is_some() && Runtime::of(body).is_some_and(|it| !std::ptr::eq(it, runtime));
         let failures = if body.env().needs_cancel_root || is_foreign {
-            match runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f)) {
-                // Code that has called `cancel_all` itself knows that it has lost children.
-                ((own, Some(GroupFailure::CancelAll)), true) => (own, None),
-                (failures, _) => failures,
-            }
+            runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f))
         } else {
             run_and_wait(runtime, body, None, site, f)
         };
@@ -113,11 +109,7 @@ fn run_and_wait(runtime: &Runtime, body: &Region, root: Option<&Region>, site: S
         if thrown.is_some() {
             children.cancel();
         }
-        Worker::with_current(|worker| {
-            if let Some(worker) = worker {
-                worker.run_children(&scope.group);
-            }
-        });
+        Worker::if_current(|worker| worker.run_children(&scope.group));
         if !scope.group.is_done() {
             runtime.abort_if_inherited();
         }

@@ -74,7 +74,7 @@ pub(crate) fn standing_by(runtime: &Runtime, wait: &(dyn Fn() + Sync)) {
         Some(true) if !context::is_isolated() => None,
         None if !context::is_isolated() => as_guest(),
         _ => context::with_current(|caller| {
-            let for_caller = || strand::run_for(caller, runtime.erased(), as_guest).ok()?;
+            let for_caller = || strand::run_for(caller, runtime, as_guest).ok()?;
             runtime.pool.call(Purpose::Standby, &parked, for_caller).ok()??.ok()?
         }),
     });

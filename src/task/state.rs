@@ -6,7 +6,7 @@
 //!
 //! Model: `models::task_state`.
 
-use crate::base::{PRIORITIES, Priority, UpdateIf, back_off_until, fatal};
+use crate::base::{PRIORITIES, Priority, back_off_until, fatal};
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -99,7 +99,7 @@ impl TaskState {
     pub(crate) fn raise_priority(&self, to: Priority) -> bool {
         let (mask, raised) = (3 << PRIORITY_SHIFT, (to as u64) << PRIORITY_SHIFT);
         let raise = |state| (state & CLAIMED == 0 && state & mask > raised).then_some(state & !mask | raised);
-        self.0.update_if(AcqRel, Acquire, raise).is_ok()
+        self.0.fetch_update(AcqRel, Acquire, raise).is_ok()
     }
 
     #[inline(always)]
@@ -133,7 +133,9 @@ impl TaskState {
     #[inline(always)]
     #[must_use]
     pub(crate) fn detach(&self) -> bool {
-        self.0.update_if(AcqRel, Acquire, |state| (state & FINISHED == 0).then(|| state - HANDLE - REFERENCE)).is_ok()
+        self.0
+            .fetch_update(AcqRel, Acquire, |state| (state & FINISHED == 0).then(|| state - HANDLE - REFERENCE))
+            .is_ok()
     }
 
     #[inline(always)]
@@ -163,7 +165,7 @@ impl TaskState {
     /// cannot finish during that call.
     pub(crate) fn is_cancelled_unclaimed(&self, is_scope_cancelled: impl FnOnce() -> bool) -> bool {
         let inspect = |state| (state & (CLAIMED | INSPECTING) == 0).then_some(state | INSPECTING);
-        let Ok(state) = self.0.update_if(AcqRel, Acquire, inspect) else { return false };
+        let Ok(state) = self.0.fetch_update(AcqRel, Acquire, inspect) else { return false };
         let is_cancelled = is_scope_cancelled() || state & CANCELLED != 0;
         self.0.fetch_and(!INSPECTING, Release);
         is_cancelled
@@ -211,7 +213,7 @@ impl TaskState {
             let cancelling = if state & RUNNING == 0 { 0 } else { CANCELLING };
             (state & CANCELLED == 0).then_some(state | CANCELLED | cancelling)
         };
-        match self.0.update_if(AcqRel, Acquire, request) {
+        match self.0.fetch_update(AcqRel, Acquire, request) {
             Ok(before) if before & RUNNING != 0 => {
                 cancel_region();
                 self.0.fetch_and(!CANCELLING, Release);

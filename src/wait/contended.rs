@@ -123,7 +123,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
                     return true;
                 }
                 let is_idle = || entry.thread_state() == ThreadState::Idle;
-                if is_alone || (is_idle() && waiter.note_retry(pending_wake(primitive, list, entry))) {
+                if is_alone || (is_idle() && waiter.note_pending(pending_wake(primitive, list, entry), true)) {
                     break;
                 }
                 (fairness, on_busy_thread) = (None, Some(waiter));
@@ -160,7 +160,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             unsafe {
                 let entry = &*ptr::from_ref(entry);
                 if self.notify_entry(list, entry, C::on_notify)
-                    && (!is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry)))
+                    && (!is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry), false))
                 {
                     return Some((self, &mut *entry.payload.get()));
                 }

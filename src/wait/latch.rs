@@ -5,36 +5,23 @@
 //!
 //! Model: `models::latch`.
 
-use std::ptr::NonNull;
-
-use super::park::{new_waiter, park_in};
-use super::{Reason, Site, Subject, Wait};
-use crate::base::{Id, SpinLock};
+use super::{Reason, Site, Subject, Wait, WaitQueue};
+use crate::base::Id;
 use crate::context::Region;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::wake::{Outcome, Waiter, WakeList};
 
 const OWNER_SHARE: usize = usize::MAX / 2;
 
-enum Gate {
-    Closed,
-    Awaited(NonNull<Waiter>),
-    Open,
-}
-
-// SAFETY: any thread may claim and wake a waiter.
-unsafe impl Send for Gate {}
-
 pub(crate) struct Latch {
     count: AtomicUsize,
-    gate: SpinLock<Gate>,
+    is_open: WaitQueue<bool>,
 }
 
 impl Latch {
     #[inline(always)]
     pub(crate) fn new() -> Latch {
-        Latch { count: AtomicUsize::new(OWNER_SHARE), gate: SpinLock::new(Gate::Closed) }
+        Latch { count: AtomicUsize::new(OWNER_SHARE), is_open: WaitQueue::new(false) }
     }
 
     /// Counts a child. Only the owner, before it waits, or an unfinished child may call this.
@@ -52,21 +39,8 @@ impl Latch {
         // SAFETY: the owner stays until these have been counted and, if they are the last, until it is open.
         unsafe {
             if (*this).count.fetch_sub(children, AcqRel) == children {
-                Latch::open(this);
+                (*this).is_open.set();
             }
-        }
-    }
-
-    /// # Safety
-    /// The caller has brought the count to zero.
-    #[inline(never)]
-    unsafe fn open(this: *const Latch) {
-        let wakes = WakeList::default();
-        // SAFETY: the owner stays until it has been woken, or has seen the gate open under this lock.
-        let mut gate = unsafe { (*this).gate.lock() };
-        if let Gate::Awaited(waiter) = std::mem::replace(&mut *gate, Gate::Open) {
-            // SAFETY: a waiter that somebody else has claimed takes this lock before it ends.
-            unsafe { wakes.claim(waiter.as_ref(), Outcome(0)) };
         }
     }
 
@@ -94,26 +68,10 @@ impl Latch {
             return;
         }
         let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
-        let replace_unless_open = |new| match &mut *self.gate.lock() {
-            Gate::Open => true,
-            gate => {
-                *gate = new;
-                false
-            }
-        };
-        let ((mut region, mut on_cancel), mut _kept) = (on_cancel.unzip(), None);
-        // Only the first round can be cancelled.
-        loop {
-            let waiter = new_waiter();
-            if replace_unless_open(Gate::Awaited(NonNull::from(&waiter))) {
-                return;
-            }
-            // SAFETY: the waiter is new, and nothing else waits in the region.
-            unsafe { park_in(region.take(), &waiter, &wait) };
-            if waiter.outcome() != Outcome::CANCELLED || replace_unless_open(Gate::Closed) {
-                return;
-            }
-            _kept = on_cancel.take().map(|f| f());
+        let ((watched, on_cancel), is_open) = (on_cancel.unzip(), self.is_open.lock());
+        if !*is_open && is_open.wait_in(0, &Wait { watched, ..wait }, ()).is_err() {
+            let _kept = on_cancel.map(|f| f());
+            self.is_open.wait_until_set(&wait);
         }
     }
 }

@@ -253,7 +253,7 @@ mod tests {
 
     #[test]
     fn the_first_of_each_thread_is_found_after_any_pushes_and_removals() {
-        let threads = [(); 3].map(|()| ReadyQueue::new(Arc::new(Mailbox::new())));
+        let threads = [(); 3].map(|()| ReadyQueue::new(Arc::new(Mailbox::new(false))));
         // SAFETY: the queues outlast the waiters.
         let waiters: Vec<_> =
             (0..12).map(|index| unsafe { Waiter::for_fiber(&threads[index % 3], Default::default()) }).collect();

@@ -1,9 +1,9 @@
 //! What a wait needs to know of the worker whose thread it is on.
 
 use std::cell::Cell;
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{iter, ptr};
 
 use super::Wait;
 use super::simulation::{Simulation, next_below};
@@ -22,30 +22,25 @@ pub(crate) type Suspend = unsafe fn(&Waiter, &Wait<'_>);
 pub(crate) type OfferTurn = fn() -> u8;
 
 per_thread! {
-    static CURRENT: Cell<*const LocalScheduler> = Cell::new(ptr::null());
     static RANDOM_STATE: Cell<u64> = Cell::new(0);
 }
 
 /// A thread that runs other fibers while one waits.
+#[repr(C)]
 pub(crate) struct LocalScheduler {
     pub(crate) ready: ReadyQueue,
     pub(super) suspend: Suspend,
     offer_turn: OfferTurn,
     calls_until_offer: Cell<u8>,
-    simulation: Option<Arc<Simulation>>,
+    pub(crate) simulation: Option<Arc<Simulation>>,
     /// How many more waits may begin by polling.
     polls_left: Cell<u8>,
 }
 
 impl LocalScheduler {
-    pub(crate) fn new(ready: ReadyQueue, suspend: Suspend, simulation: Option<Arc<Simulation>>) -> LocalScheduler {
-        let (offer_turn, calls_until_offer) = (|| u8::MAX, Cell::new(CALLS_BEFORE_FIRST_LOOK));
+    pub(crate) fn new(ready: ReadyQueue, calls: (Suspend, OfferTurn), simulation: Option<Arc<Simulation>>) -> Self {
+        let ((suspend, offer_turn), calls_until_offer) = (calls, Cell::new(CALLS_BEFORE_FIRST_LOOK));
         LocalScheduler { ready, suspend, offer_turn, calls_until_offer, simulation, polls_left: Cell::new(0) }
-    }
-
-    /// Makes [`share_thread`] call `offer_turn`.
-    pub(crate) fn with_turns(self, offer_turn: OfferTurn) -> LocalScheduler {
-        LocalScheduler { offer_turn, ..self }
     }
 
     /// Notes that the thread is going to another fiber.
@@ -54,26 +49,10 @@ impl LocalScheduler {
         self.calls_until_offer.set(CALLS_BEFORE_FIRST_LOOK);
     }
 
-    /// Has the waits of this thread go to `scheduler`, or with none, park the thread.
-    ///
-    /// # Safety
-    /// The scheduler stays where it is until another call replaces it. Its `suspend` may be called until then, and no
-    /// wait that has begun under it goes on afterwards.
-    pub(crate) unsafe fn set_current(scheduler: Option<&LocalScheduler>) {
-        CURRENT.with(|current| current.set(scheduler.map_or(ptr::null(), ptr::from_ref)));
-        // SAFETY: the queue is a field of the scheduler.
-        unsafe { ReadyQueue::set_current(scheduler.map(|scheduler| &scheduler.ready)) };
-    }
-
     #[inline(always)]
-    pub(crate) fn with_current<R>(f: impl FnOnce(Option<&LocalScheduler>) -> R) -> R {
-        // SAFETY: a scheduler stays while it is current, which it is until every wait under it has ended.
-        f(unsafe { CURRENT.with(Cell::get).as_ref() })
-    }
-
-    #[inline(always)]
-    pub(crate) fn simulation(&self) -> Option<&Simulation> {
-        self.simulation.as_deref()
+    pub(crate) fn if_current<R>(f: impl FnOnce(&LocalScheduler) -> R) -> Option<R> {
+        // SAFETY: the current queue is the start of a scheduler, which stays until every wait under it has ended.
+        unsafe { ReadyQueue::current().cast::<LocalScheduler>().as_ref() }.map(f)
     }
 
     /// Says whether the thread's last idle spell was ended almost at once by a wake from another thread.
@@ -93,31 +72,24 @@ impl LocalScheduler {
 /// another. A wait that ends this way moves a third of the cache lines that a park and a wake would.
 #[inline(always)]
 pub(crate) fn poll_briefly(is_over: impl Fn() -> bool) {
-    LocalScheduler::with_current(|scheduler| {
-        if let Some(scheduler) = scheduler.filter(|scheduler| scheduler.polls_left.get() != 0) {
-            scheduler.poll(&is_over);
-        }
-    });
+    LocalScheduler::if_current(|scheduler| (scheduler.polls_left.get() != 0).then(|| scheduler.poll(&is_over)));
 }
 
 /// Begins a call that may wait for up to `timeout`. If such calls never have to, as when a channel is never empty, the
 /// other fibers of the thread would starve. So now and then this lets them have a turn first.
 #[inline(always)]
 pub(crate) fn share_thread(timeout: Duration) {
-    LocalScheduler::with_current(|scheduler| {
-        let Some(scheduler) = scheduler.filter(|_| !timeout.is_zero()) else { return };
-        let left = scheduler.calls_until_offer.get() - 1;
-        scheduler.calls_until_offer.set(if left == 0 { 1 } else { left });
-        if left == 0 {
-            scheduler.calls_until_offer.set((scheduler.offer_turn)());
-        }
+    LocalScheduler::if_current(|scheduler| match scheduler.calls_until_offer.get() {
+        _ if timeout.is_zero() => {}
+        1 => scheduler.calls_until_offer.set((scheduler.offer_turn)()),
+        left => scheduler.calls_until_offer.set(left - 1),
     });
 }
 
 /// Calls `f` if this thread runs a simulation.
 #[inline]
 pub(super) fn with_simulation<R>(f: impl FnOnce(&Simulation) -> R) -> Option<R> {
-    LocalScheduler::with_current(|scheduler| scheduler?.simulation().map(f))
+    LocalScheduler::if_current(|scheduler| scheduler.simulation.as_deref().map(f))?
 }
 
 /// The time by the clock that this thread's timers follow.

@@ -27,6 +27,6 @@ pub(crate) use latch::Latch;
 pub(crate) use list::Entry;
 pub(crate) use local_scheduler::{LocalScheduler, now, poll_briefly, random_below, share_thread};
 pub(crate) use park::{parks_thread, sleep};
-pub(crate) use queue::{QueueGuard, Unlock, WaitQueue};
+pub(crate) use queue::{QueueGuard, WaitQueue};
 pub(crate) use request::{Deadline, LockHolder, Miss, Reason, Site, Subject, Wait};
 pub(crate) use simulation::Simulation;

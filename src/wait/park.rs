@@ -7,26 +7,24 @@ use super::local_scheduler::with_simulation;
 use super::{Deadline, LocalScheduler, Miss, Reason, Simulation, Wait, now};
 use crate::base::tuning::{LOOKS_BEFORE_PARKING, PATIENCE_WITH_THREADS, YIELDS_BEFORE_PARKING};
 use crate::base::{fatal, spin_until};
-use crate::context::{self, Region, cancel};
+use crate::context::{self, cancel};
 use crate::shim;
-use crate::wake::{Outcome, Waiter};
+use crate::wake::{Outcome, ReadyQueue, Waiter};
 
 /// A waiter for the calling code: for its fiber if the thread may run others meanwhile, and otherwise for the thread.
 #[inline(always)]
 pub(super) fn new_waiter() -> Waiter {
-    LocalScheduler::with_current(|scheduler| match scheduler {
-        Some(scheduler) if !context::holds_thread() => {
-            // SAFETY: a scheduler stays until every wait that has begun under it has ended.
-            unsafe { Waiter::for_fiber(&scheduler.ready, context::with_current(|region| region.env().priority)) }
-        }
-        _ => Waiter::for_thread(),
-    })
+    if parks_thread() {
+        return Waiter::for_thread();
+    }
+    // SAFETY: there is a current queue, which stays until every wait that has begun under it has ended.
+    unsafe { Waiter::for_fiber(&*ReadyQueue::current(), context::with_current(|region| region.env().priority)) }
 }
 
 /// Whether a wait of the calling code would park its thread, and not a fiber.
 #[inline]
 pub(crate) fn parks_thread() -> bool {
-    LocalScheduler::with_current(|scheduler| scheduler.is_none()) || context::holds_thread()
+    ReadyQueue::current().is_null() || context::holds_thread()
 }
 
 /// Waits until the wait is decided and its winner has let go of the waiter. Gives the arm that was notified. It never
@@ -36,30 +34,13 @@ pub(crate) fn parks_thread() -> bool {
 /// The caller has made the waiter with [`new_waiter`], and has not parked on it before.
 #[inline(always)]
 pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
-    // SAFETY: the waiter is new, and only the running code waits in the current region.
-    context::with_current(|region| unsafe {
-        let is_cancellable = wait.cancellable && region.is_cancellable() && cancel::may_throw();
-        park_in(is_cancellable.then_some(region), waiter, wait);
-        waiter.note_resumed();
-    });
-    match waiter.outcome() {
-        Outcome::TIMED_OUT => Err(Miss::TimedOut),
-        Outcome::CANCELLED => Err(Miss::Cancelled),
-        Outcome(arm) => Ok(arm),
-    }
-}
-
-/// Waits for the waiter's wake, or until it can claim itself as timed out. Cancelling `region` ends the wait too.
-///
-/// # Safety
-/// As for [`park`], and nothing else waits directly in the region meanwhile.
-#[inline(always)]
-pub(super) unsafe fn park_in(region: Option<&Region>, waiter: &Waiter, wait: &Wait<'_>) {
-    // SAFETY: the waiter is awaited unless this claims it, and is then unregistered. If it is a fiber's, `new_waiter`
-    // made it for the current scheduler.
+    // SAFETY: only this wait is made directly in the current region, or in one that it watches. The waiter is awaited
+    // unless this claims it, and is then unregistered. If it is a fiber's, it was made for the current scheduler.
     unsafe {
+        let own = Some(context::current()).filter(|it| wait.cancellable && it.is_cancellable() && cancel::may_throw());
+        let region = own.or(wait.watched);
         if !region.is_some_and(|region| region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
-            match LocalScheduler::with_current(|scheduler| Some(scheduler?.suspend)) {
+            match LocalScheduler::if_current(|scheduler| scheduler.suspend) {
                 Some(suspend) if waiter.is_fiber() => suspend(waiter, wait),
                 _ => park_thread(waiter, wait),
             }
@@ -67,6 +48,12 @@ pub(super) unsafe fn park_in(region: Option<&Region>, waiter: &Waiter, wait: &Wa
         if let Some(region) = region {
             region.unregister_waiter();
         }
+        waiter.note_resumed();
+    }
+    match waiter.outcome() {
+        Outcome::TIMED_OUT => Err(Miss::TimedOut),
+        Outcome::CANCELLED => Err(Miss::Cancelled),
+        Outcome(arm) => Ok(arm),
     }
 }
 

@@ -33,27 +33,6 @@ pub(crate) struct Missed<'a, S, T, const LISTS: usize> {
     pub(crate) why: Miss,
 }
 
-/// A lock that a waiter releases once it is in the queue, as for a condition variable.
-///
-/// # Safety
-/// `unlock` neither waits nor unwinds, since the waiter may be woken while it runs.
-pub(crate) unsafe trait Unlock {
-    fn unlock(&self);
-}
-
-// SAFETY: this does nothing.
-unsafe impl Unlock for () {
-    #[inline(always)]
-    fn unlock(&self) {}
-}
-
-// SAFETY: the lock's own `unlock` neither waits nor unwinds.
-unsafe impl<L: Unlock> Unlock for Option<&L> {
-    fn unlock(&self) {
-        self.inspect(|lock| lock.unlock());
-    }
-}
-
 impl<S, T, const LISTS: usize> Missed<'_, S, T, LISTS> {
     /// Unlocks, and then unwinds after a cancellation or gives the payload back after a timeout.
     #[inline(always)]
@@ -93,14 +72,18 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     /// Joins a list, unlocks and waits. A notified wait gives the payload as the notifier left it.
     #[inline(always)]
     pub(crate) fn wait_in(self, list: usize, wait: &Wait<'_>, payload: T) -> Result<T, Missed<'a, S, T, LISTS>> {
-        self.wait_releasing(&(), list, wait, payload)
+        // SAFETY: the closure does nothing.
+        unsafe { self.wait_releasing(|| (), list, wait, payload) }
     }
 
-    /// As [`QueueGuard::wait_in`], and it releases `other` once no notification can be missed.
+    /// As [`QueueGuard::wait_in`], and it calls `unlock` once no notification can be missed.
+    ///
+    /// # Safety
+    /// `unlock` neither waits nor unwinds, since the waiter may be woken while it runs.
     #[inline(always)]
-    pub(crate) fn wait_releasing(
+    pub(crate) unsafe fn wait_releasing(
         mut self,
-        other: &impl Unlock,
+        unlock: impl FnOnce(),
         list: usize,
         wait: &Wait<'_>,
         payload: T,
@@ -108,7 +91,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         let queue = self.queue;
         if wait.deadline.has_passed() {
             drop(self);
-            other.unlock();
+            unlock();
             return Err(Missed { locked: queue.lock(), payload, why: Miss::TimedOut });
         }
         let waiter = new_waiter();
@@ -116,7 +99,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         // SAFETY: nothing below unwinds, and the entry is removed by its notifier or else by this function.
         unsafe { self.inner.lists[list].push(&entry, &waiter, 0) };
         drop(self);
-        other.unlock();
+        unlock();
         // SAFETY: the waiter is new.
         let Err(why) = (unsafe { park(&waiter, wait) }) else { return Ok(entry.into_payload()) };
         let mut locked = queue.lock();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{now, share_thread};
 use crate::base::Id;
-use crate::context::{self, cancel};
+use crate::context::{self, Region, cancel};
 
 /// The line of the user's program that made a call.
 pub(crate) type Site = &'static Location<'static>;
@@ -146,6 +146,8 @@ pub(crate) struct Wait<'a> {
     pub(crate) site: Site,
     pub(crate) deadline: Deadline,
     pub(crate) cancellable: bool,
+    /// A region whose cancellation ends a wait that the caller's does not. Nothing else may wait directly in it.
+    pub(super) watched: Option<&'a Region>,
     pub(crate) subject: Subject<'a>,
 }
 
@@ -177,8 +179,8 @@ impl<'a> Wait<'a> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn uncancellable(reason: Reason) -> Self {
-        let site = Location::caller();
-        Wait { reason, site, deadline: Deadline::Never, cancellable: false, subject: Subject::Unknown }
+        let (site, deadline) = (Location::caller(), Deadline::Never);
+        Wait { reason, site, deadline, cancellable: false, watched: None, subject: Subject::Unknown }
     }
 
     #[inline(always)]

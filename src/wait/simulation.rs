@@ -16,12 +16,9 @@ pub(crate) struct Simulation {
 struct State {
     now: Instant,
     random: Cell<u64>,
-    /// The regions of the `timeout`s that are under way.
-    timeouts: TimerMap<*const Region>,
+    /// The regions of the `timeout`s that are under way. They are used only under the lock.
+    timeouts: TimerMap<&'static Region>,
 }
-
-// SAFETY: regions may be shared between threads.
-unsafe impl Send for State {}
 
 /// A number below `bound`, by SplitMix64.
 pub(super) fn next_below(state: &Cell<u64>, bound: usize) -> usize {
@@ -47,7 +44,8 @@ impl Simulation {
 
     /// Runs `f`, and cancels `region` if the clock reaches `deadline` meanwhile.
     pub(crate) fn cancelling_at<R>(&self, deadline: Instant, region: &Region, f: impl FnOnce() -> R) -> R {
-        let key = self.state.lock().timeouts.insert(deadline, region);
+        // SAFETY: only the lifetime changes, and the region is taken out before this returns.
+        let key = self.state.lock().timeouts.insert(deadline, unsafe { &*std::ptr::from_ref(region) });
         let _withdraw = Defer(|| _ = self.state.lock().timeouts.remove(key));
         f()
     }
@@ -59,8 +57,7 @@ impl Simulation {
         let Some(to) = limit.into_iter().chain(state.timeouts.next_deadline()).min() else { return false };
         state.now = state.now.max(to);
         while let Some(region) = state.timeouts.pop_due(to) {
-            // SAFETY: `cancelling_at` takes this lock before it lets go of the region.
-            unsafe { &*region }.cancel_into(&wakes);
+            region.cancel_into(&wakes);
         }
         true
     }

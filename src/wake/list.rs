@@ -67,31 +67,21 @@ impl WakeList {
         won
     }
 
-    /// Out of line, so that dropping a list that is empty stays small enough to be inlined.
+    /// Leaves the threads that are asleep until last, so that they can wake one another. This is out of line, so that
+    /// dropping a list that is empty stays small enough to be inlined.
     #[inline(never)]
     fn wake(&self) {
-        if self.0.head.get() != self.0.tail.get() {
-            self.wake_several();
-        } else if let Some(only) = self.0.pop() {
-            // SAFETY: this list won the waiter's claim.
-            unsafe { Waiter::wake(only.as_ptr()) };
-        }
-    }
-
-    /// Leaves the threads that are asleep until last, so that they can wake one another.
-    #[inline(never)]
-    fn wake_several(&self) {
-        while !self.0.is_empty() {
-            let mut sleepers = Vec::new();
-            for waiter in std::iter::from_fn(|| self.0.pop()).take(WAKES_PER_BATCH) {
-                // SAFETY: this list won the claim.
-                match unsafe { Waiter::publish_wake(waiter.as_ptr()) } {
-                    Some(mailbox) if !mailbox.is_asleep() => mailbox.unpark(),
-                    Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
-                    _ => {}
-                }
+        let mut sleepers = Vec::new();
+        for (waiter, count) in std::iter::from_fn(|| self.0.pop()).zip(1..) {
+            // SAFETY: this list won the claim.
+            match unsafe { Waiter::wake(waiter.as_ptr()) } {
+                Some(mailbox) if !mailbox.is_asleep() => _ = mailbox.unpark(),
+                Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
+                _ => {}
             }
-            Mailbox::unpark_all(sleepers);
+            if !sleepers.is_empty() && (self.0.is_empty() || count % WAKES_PER_BATCH == 0) {
+                Mailbox::unpark_all(std::mem::take(&mut sleepers));
+            }
         }
     }
 }

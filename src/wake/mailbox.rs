@@ -25,7 +25,8 @@ pub(crate) struct Mailbox {
     posted: AtomicPtr<Waiter>,
     asleep: AtomicBool,
     idle: AtomicBool,
-    low_priority: AtomicBool,
+    /// The system runs the owner only when a core is spare.
+    is_low: bool,
     /// Whether the owner is in a list of sleepers. It is written under the lock of that list.
     pub(crate) is_listed: AtomicBool,
     /// The owner.
@@ -33,12 +34,14 @@ pub(crate) struct Mailbox {
     /// The sleepers that the owner wakes in its turn, once it has been woken.
     relay: SpinLock<Vec<Arc<Mailbox>>>,
     pub(super) pending: PendingWakes,
-    attention: CachePadded<BiasedLock>,
+    /// The one flag that every `join` tests. Requesting it makes a task that is computing stop at its next `join` to
+    /// see what is wanted: its forks, which this lock guards, or a turn for the other fibers of its thread.
+    pub(crate) attention: CachePadded<BiasedLock>,
 }
 
 impl Mailbox {
-    pub(crate) fn new() -> Mailbox {
-        Mailbox { idle: AtomicBool::new(true), ..Mailbox::default() }
+    pub(crate) fn new(is_low: bool) -> Mailbox {
+        Mailbox { idle: AtomicBool::new(true), is_low, ..Mailbox::default() }
     }
 
     /// Posts a waiter. The caller then unparks the owner.
@@ -46,15 +49,11 @@ impl Mailbox {
     /// # Safety
     /// As for [`Waiter::wake`], and it belongs to this mailbox's owner.
     pub(super) unsafe fn post(&self, waiter: *const Waiter) {
-        let mut before = self.posted.load(Relaxed);
-        loop {
+        let _ = self.posted.fetch_update(Release, Relaxed, |before| {
             // SAFETY: the waiter is alive, and its link ours, until the exchange succeeds.
             unsafe { (*waiter).next.set(before) };
-            match self.posted.compare_exchange_weak(before, waiter.cast_mut(), Release, Relaxed) {
-                Ok(_) => break,
-                Err(now) => before = now,
-            }
-        }
+            Some(waiter.cast_mut())
+        });
         self.attention.request();
     }
 
@@ -64,12 +63,8 @@ impl Mailbox {
         self.unpark();
     }
 
-    /// Ends the owner's sleep, or its attempt to begin one.
-    pub(crate) fn unpark(&self) {
-        self.unpark_if_asleep();
-    }
-
-    fn unpark_if_asleep(&self) -> bool {
+    /// Ends the owner's sleep, or its attempt to begin one. Says whether there was either.
+    pub(crate) fn unpark(&self) -> bool {
         let was_asleep = self.asleep.swap(false, AcqRel);
         if let Some(thread) = was_asleep.then(|| self.thread.lock().clone()).flatten() {
             thread.unpark();
@@ -82,9 +77,9 @@ impl Mailbox {
         let mut branches = WAKE_BRANCHES;
         while let Some(first) = sleepers.pop() {
             // A thread of low priority may be long in getting a core.
-            let share = if first.low_priority.load(Relaxed) { 0 } else { sleepers.len() / branches };
+            let share = if first.is_low { 0 } else { sleepers.len() / branches };
             first.relay.lock().extend(sleepers.drain(sleepers.len() - share..));
-            if first.unpark_if_asleep() {
+            if first.unpark() {
                 branches = (branches - 1).max(1);
             } else {
                 sleepers.append(&mut first.relay.lock());
@@ -114,22 +109,18 @@ impl Mailbox {
         !self.posted.load(Relaxed).is_null()
     }
 
-    /// Takes the woken waiters, and gives the earliest, which links to the rest in order.
-    pub(super) fn take_mail(&self) -> *const Waiter {
-        let (mut latest, mut earliest) = (self.posted.swap(ptr::null_mut(), Acquire).cast_const(), ptr::null());
+    /// Takes the woken waiters, and shows them to `queue`, earliest first.
+    pub(super) fn take_mail(&self, queue: &dyn Fn(&Waiter)) {
+        let (mut latest, mut earliest) = (self.posted.swap(ptr::null_mut(), Acquire).cast_const(), None);
         // SAFETY: a posted waiter is alive until its owner resumes it.
-        while let Some(waiter) = unsafe { latest.as_ref() } {
-            latest = waiter.next.replace(earliest);
-            earliest = waiter;
+        let at = |waiter: *const Waiter| unsafe { waiter.as_ref() };
+        while let Some(waiter) = at(latest) {
+            latest = waiter.next.replace(earliest.replace(waiter).map_or(ptr::null(), ptr::from_ref));
         }
-        earliest
-    }
-
-    /// The one flag that every `join` tests. Requesting it makes a task that is computing stop at its next `join` to
-    /// see what is wanted: its forks, which this lock guards, or a turn for the other fibers of its thread.
-    #[inline(always)]
-    pub(crate) fn attention(&self) -> &BiasedLock {
-        &self.attention
+        while let Some(waiter) = earliest {
+            earliest = at(waiter.next.get());
+            queue(waiter);
+        }
     }
 
     /// A hint that the owner is asleep, and that nobody has unparked it.
@@ -149,12 +140,7 @@ impl Mailbox {
 
     /// A hint that a fiber which is woken now would run at once. A thread of low priority may wait long for a core.
     pub(super) fn is_prompt(&self) -> bool {
-        self.is_idle() && !self.low_priority.load(Relaxed)
-    }
-
-    /// Notes that the system runs the owner only when a core is spare.
-    pub(crate) fn note_low_priority(&self) {
-        self.low_priority.store(true, Relaxed);
+        self.is_idle() && !self.is_low
     }
 
     pub(crate) fn set_idle(&self, idle: bool) {

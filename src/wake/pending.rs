@@ -47,84 +47,54 @@ impl PendingWake {
 }
 
 #[derive(Default)]
-struct Wakes {
-    retry: Option<PendingWake>,
-    /// Oldest first, which is the order in which the fibers mostly resume.
-    others: VecDeque<PendingWake>,
-}
-
-#[derive(Default)]
 pub(crate) struct PendingWakes {
-    wakes: SpinLock<Wakes>,
-    /// A hint that the thread is about to resume a fiber that will try again. It is set under the lock.
+    /// The wake to try again, if there is one, and then the others. Those are oldest first, which is the order in
+    /// which the fibers mostly resume.
+    wakes: SpinLock<VecDeque<PendingWake>>,
+    /// Whether there is a wake to try again. It is written under the lock, and is only a hint without it.
     pub(super) has_retry: AtomicBool,
     /// The number of the thread's innermost isolation, or zero. It is raised under the lock.
     pub(super) isolation: AtomicU64,
 }
 
 impl PendingWakes {
-    fn take_retry(&self, wakes: &mut Wakes) -> Option<PendingWake> {
-        let wake = wakes.retry.take()?;
-        self.has_retry.store(false, Relaxed);
-        Some(wake)
-    }
-
     /// Whether `waiter` cannot run until an `isolate` has ended. Without the lock this is only a hint.
     #[inline]
     pub(super) fn shuts_out(&self, waiter: &Waiter) -> bool {
         waiter.isolation < self.isolation.load(Relaxed)
     }
 
-    /// For a waiter that has resumed.
-    fn remove(&self, waiter: &Waiter) {
+    /// Takes out the first wake that is `wanted`.
+    fn remove(&self, wanted: impl Fn(&PendingWake) -> bool) -> Option<PendingWake> {
         let mut wakes = self.wakes.lock();
-        let is_its = |wake: &PendingWake| ptr::eq(wake.waiter, waiter);
-        if wakes.others.front().is_some_and(is_its) {
-            // Fibers mostly resume in the order of their wakes.
-            wakes.others.pop_front();
-        } else if wakes.retry.as_ref().is_some_and(is_its) {
-            self.take_retry(&mut wakes);
-        } else if let Some(index) = wakes.others.iter().position(is_its) {
-            wakes.others.remove(index);
-        }
+        let index = wakes.iter().position(wanted)?;
+        self.has_retry.store(index > 0 && self.has_retry.load(Relaxed), Relaxed);
+        wakes.remove(index)
     }
 }
 
 impl Waiter {
-    /// Records that others depend on this waiter's `wake`. False means that its thread is shut already, so the caller
-    /// must find another waiter itself.
+    /// Records that others depend on this waiter's `wake`. False means that the caller must find another waiter itself:
+    /// the thread is shut or, if the wake `is_retry`, it is busy or has such a wake already.
     ///
     /// # Safety
     /// `wake` is this waiter's, and the caller has claimed the waiter and not woken it. The wake may be passed on, on
     /// the waiter's thread, until the waiter has called [`Waiter::note_resumed`].
-    pub(crate) unsafe fn note_pending(&self, wake: PendingWake) -> bool {
+    pub(crate) unsafe fn note_pending(&self, wake: PendingWake, is_retry: bool) -> bool {
         // SAFETY: the wait is under way.
         let Some(mailbox) = (unsafe { self.mailbox() }) else { return true };
-        let mut wakes = mailbox.pending.wakes.lock();
-        if mailbox.pending.shuts_out(self) {
+        let (pending, mut wakes) = (&mailbox.pending, mailbox.pending.wakes.lock());
+        if pending.shuts_out(self) || (is_retry && (pending.has_retry.load(Relaxed) || !mailbox.is_prompt())) {
             return false;
         }
         self.has_pending_wake.set(true);
-        wakes.others.push_back(wake);
-        true
-    }
-
-    /// As [`Waiter::note_pending`], for a wake that only means "try again". False unless the waiter's thread is idle
-    /// and has no other such wake.
-    ///
-    /// # Safety
-    /// As for [`Waiter::note_pending`].
-    pub(crate) unsafe fn note_retry(&self, wake: PendingWake) -> bool {
-        // SAFETY: the wait is under way.
-        let Some(mailbox) = (unsafe { self.mailbox() }) else { return true };
-        let mut wakes = mailbox.pending.wakes.lock();
-        let is_free = wakes.retry.is_none() && !mailbox.pending.shuts_out(self) && mailbox.is_prompt();
-        if is_free {
-            self.has_pending_wake.set(true);
-            wakes.retry = Some(wake);
-            mailbox.pending.has_retry.store(true, Relaxed);
+        pending.has_retry.store(is_retry || pending.has_retry.load(Relaxed), Relaxed);
+        if is_retry {
+            wakes.push_front(wake)
+        } else {
+            wakes.push_back(wake)
         }
-        is_free
+        true
     }
 
     /// # Safety
@@ -135,7 +105,7 @@ impl Waiter {
             // SAFETY: the caller is the waiter.
             && let Some(mailbox) = unsafe { self.mailbox() }
         {
-            mailbox.pending.remove(self);
+            mailbox.pending.remove(|wake| ptr::eq(wake.waiter, self));
         }
     }
 }
@@ -145,15 +115,11 @@ impl ReadyQueue {
     /// been relied on for any other wake to try again, it passes that on.
     pub(crate) fn leave_idle(&self, resumed: Option<NonNull<Waiter>>) {
         self.mailbox.set_idle(false);
-        let pending = &self.mailbox.pending;
-        let Some(wake) = pending.take_retry(&mut pending.wakes.lock()) else { return };
+        let (pending, is_resumed) = (&self.mailbox.pending, |it| resumed.is_some_and(|own| ptr::eq(own.as_ptr(), it)));
+        let is_put_off = |wake: &mut PendingWake| !is_resumed(wake.waiter) && pending.has_retry.swap(false, Relaxed);
+        let Some(wake) = pending.wakes.lock().pop_front_if(is_put_off) else { return };
         // SAFETY: only the waiter's own thread uses its ready queue, and there the waiter has yet to resume.
-        unsafe {
-            match resumed {
-                Some(resumed) if ptr::eq(resumed.as_ptr(), wake.waiter) => resumed.as_ref().has_pending_wake.set(false),
-                _ => wake.pass_on(),
-            }
-        }
+        unsafe { wake.pass_on() };
     }
 
     /// Tells notifiers of the isolation that has just begun, and passes on every wake.
@@ -161,7 +127,8 @@ impl ReadyQueue {
         let pending = &self.mailbox.pending;
         let mut locked = pending.wakes.lock();
         pending.isolation.store(self.isolation(), Relaxed);
-        let wakes = pending.take_retry(&mut locked).into_iter().chain(mem::take(&mut locked.others));
+        pending.has_retry.store(false, Relaxed);
+        let wakes = mem::take(&mut *locked);
         drop(locked);
         for wake in wakes {
             // SAFETY: only the waiters' own thread uses their ready queue, and the wakes have been taken out.

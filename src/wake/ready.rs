@@ -22,7 +22,7 @@ pub(crate) struct ReadyQueue {
     pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
     last_isolation: Cell<u64>,
-    has_woken_other: Cell<bool>,
+    pub(super) has_woken_other: Cell<bool>,
 }
 
 /// The part of a ready queue that each isolation has for itself. It sets aside that of the code around it.
@@ -52,26 +52,24 @@ impl ReadyQueue {
         ReadyQueue { mailbox, level: Level::default(), last_isolation: Cell::new(0), has_woken_other: Cell::new(false) }
     }
 
-    /// Sets the thread's queue, so that wakes made on this thread go straight into it.
+    /// Sets the thread's queue, so that wakes made on this thread go straight into it. This pointer is also how the
+    /// layers above find the worker, of which the queue is the first field.
     ///
     /// # Safety
-    /// The queue stays where it is until another call replaces it.
-    pub(crate) unsafe fn set_current(queue: Option<&ReadyQueue>) {
-        CURRENT.with(|current| current.set(queue.map_or(ptr::null(), ptr::from_ref)));
+    /// The pointer is null, or to the whole of a `wait::LocalScheduler` and, outside the models, of a worker. That stays
+    /// where it is until another call replaces it, and no wait that has begun under it goes on afterwards.
+    pub(crate) unsafe fn set_current(queue: *const ReadyQueue) {
+        CURRENT.with(|current| current.set(queue));
     }
 
     #[inline(always)]
-    pub(super) fn current() -> *const ReadyQueue {
+    pub(crate) fn current() -> *const ReadyQueue {
         CURRENT.with(Cell::get)
     }
 
-    fn if_current<R>(f: impl FnOnce(&ReadyQueue) -> R) -> Option<R> {
+    pub(super) fn if_current<R>(f: impl FnOnce(&ReadyQueue) -> R) -> Option<R> {
         // SAFETY: a queue stays while it is current, and no caller of this function waits.
         unsafe { ReadyQueue::current().as_ref() }.map(f)
-    }
-
-    pub(super) fn note_wake_of_other() {
-        ReadyQueue::if_current(|queue| queue.has_woken_other.set(true));
     }
 
     /// Whether the calling thread has woken a waiter of another thread since this was last asked.
@@ -106,7 +104,7 @@ impl ReadyQueue {
                 }
             }
             if !queue.is_empty() {
-                queue.mailbox.attention().request();
+                queue.mailbox.attention.request();
             }
         });
     }
@@ -127,7 +125,7 @@ impl ReadyQueue {
     pub(crate) unsafe fn push(&self, waiter: *const Waiter) {
         // SAFETY: a claimed waiter is in no other list, and stays until it has been popped and resumed.
         unsafe { self.list_for(&*waiter).push(waiter) };
-        self.mailbox.attention().request();
+        self.mailbox.attention.request();
     }
 
     #[inline(always)]
@@ -167,18 +165,8 @@ impl ReadyQueue {
     #[inline(always)]
     pub(crate) fn collect_mail(&self) {
         if self.mailbox.has_mail() {
-            self.queue_mail();
-        }
-    }
-
-    fn queue_mail(&self) {
-        let mut next = self.mailbox.take_mail();
-        // SAFETY: posted waiters are in no other list, and stay until they are resumed.
-        unsafe {
-            while let Some(waiter) = next.as_ref() {
-                next = waiter.next.get();
-                self.list_for(waiter).push(waiter);
-            }
+            // SAFETY: posted waiters are in no other list, and stay until they are resumed.
+            self.mailbox.take_mail(&|waiter| unsafe { self.list_for(waiter).push(waiter) });
         }
     }
 }

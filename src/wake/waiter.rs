@@ -158,43 +158,27 @@ impl Waiter {
         matches!(self.target, Target::Fiber { queue, .. } if queue != ReadyQueue::current())
     }
 
+    /// Ends the wait. For a fiber of another thread this gives the mailbox, which the caller must unpark.
+    ///
     /// # Safety
     /// The caller has won the claim, or is otherwise the only one who can end this wait, and the waiter stays until it
     /// is woken. It may be gone before this returns, which is why `this` is no reference.
     #[inline(always)]
-    pub(crate) unsafe fn wake(this: *const Waiter) {
-        // SAFETY: the waiter, and so the ready queue of its thread, last until the wake is published.
-        unsafe {
-            match (*this).target {
-                Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
-                _ => {
-                    if let Some(mailbox) = Waiter::publish_wake(this) {
-                        mailbox.unpark();
-                    }
-                }
-            }
-        }
-    }
-
-    /// As [`Waiter::wake`], but it leaves the caller to unpark the mailbox of a fiber on another thread.
-    ///
-    /// # Safety
-    /// As for [`Waiter::wake`].
-    pub(super) unsafe fn publish_wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
+    pub(super) unsafe fn wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
         // SAFETY: the waiter, its ready queue and its mailbox last until the wake is published. Its thread may end
         // right afterwards, so this first takes a reference of its own to what it must then unpark.
         unsafe {
             match &(*this).target {
                 &Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
                 &Target::Fiber { mailbox, .. } => {
-                    ReadyQueue::note_wake_of_other();
+                    ReadyQueue::if_current(|own| own.has_woken_other.set(true));
                     Arc::increment_strong_count(mailbox);
                     let mailbox = Arc::from_raw(mailbox);
                     mailbox.post(this);
                     return Some(mailbox);
                 }
                 Target::Thread { thread, woken } => {
-                    ReadyQueue::note_wake_of_other();
+                    ReadyQueue::if_current(|own| own.has_woken_other.set(true));
                     let thread = thread.clone();
                     woken.store(true, Release);
                     thread.unpark();

@@ -19,7 +19,6 @@ use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD, TOLD};
-use crate::base::UpdateIf;
 use crate::shim::atomic::AtomicU64;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::global;
@@ -29,60 +28,45 @@ use crate::wake::WakeList;
 const LONGEST_WALK: usize = 32;
 
 const EPOCH_COUNT: u64 = if cfg!(marline_loom) { 2 } else { 128 };
-/// The values of neighbouring epochs are as far apart as their addresses, which spares every check a shift.
+/// A region remembers the value of its epoch plus that epoch's offset in bytes, which spares every check a shift.
 const SPACING: u64 = 128;
-/// An epoch advances in steps of this, so that the remainder of any of its values says which epoch it is.
+/// An epoch advances in steps of this, so that the remainder of what a region remembers says which epoch it uses.
 const STEP: u64 = EPOCH_COUNT * SPACING;
-/// Values that no epoch ever has: of the one that every cancellation advances, and of the one for plain threads.
-pub(super) const STALE_FOR_ANY_TREE: u64 = 0;
-pub(super) const STALE_FOR_PLAIN_THREADS: u64 = SPACING;
+/// A *stale* word is an offset plus one, which is never current. These are those of the epoch that every cancellation
+/// advances, and of the one for plain threads.
+pub(super) const STALE_FOR_ANY_TREE: u64 = 1;
+pub(super) const STALE_FOR_PLAIN_THREADS: u64 = SPACING + 1;
 
 global! {
-    static EPOCHS: [CachePadded<AtomicU64>; EPOCH_COUNT as usize] = first_epochs();
-}
-global! {
+    static EPOCHS: [CachePadded<AtomicU64>; EPOCH_COUNT as usize] = [const { CachePadded::new(AtomicU64::new(0)) }; _];
     static CANCEL_ROOTS_MADE: AtomicU64 = AtomicU64::new(0);
 }
 
-#[cfg(not(marline_loom))]
-const fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
-    let (mut epochs, mut index) = ([const { CachePadded::new(AtomicU64::new(0)) }; _], 0);
-    while index < epochs.len() {
-        epochs[index] = CachePadded::new(AtomicU64::new(STEP + index as u64 * SPACING));
-        index += 1;
-    }
-    epochs
-}
-
-#[cfg(marline_loom)]
-fn first_epochs() -> [CachePadded<AtomicU64>; EPOCH_COUNT as usize] {
-    std::array::from_fn(|index| CachePadded::new(AtomicU64::new(STEP + index as u64 * SPACING)))
-}
-
-/// The epoch that has had this value.
+/// What a region that has remembered `word` would remember now.
 #[inline(always)]
-fn epoch_of(value: u64) -> &'static AtomicU64 {
-    &EPOCHS[(value % STEP / SPACING) as usize]
+fn current_for(word: u64) -> u64 {
+    let index = word % STEP / SPACING;
+    EPOCHS[index as usize].load(Acquire) + index * SPACING
 }
 
-/// A value that is never current, of the next epoch in turn.
+/// The stale word of the next epoch in turn.
 pub(super) fn stale_for_new_tree() -> u64 {
-    (1 + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1)) * SPACING
+    STALE_FOR_PLAIN_THREADS + CANCEL_ROOTS_MADE.fetch_add(1, Relaxed) % (EPOCH_COUNT - 1) * SPACING
 }
 
 impl Region {
-    /// A value of this region's epoch that is never current.
+    /// The stale word of this region's epoch.
     #[inline(always)]
     pub(super) fn stale_epoch(&self) -> u64 {
-        self.uncancelled_at.load(Relaxed) % STEP
+        self.uncancelled_at.load(Relaxed) % STEP | 1
     }
 
     /// Makes this region, and every one below it, check again whether it is cancelled.
     pub(super) fn advance_epoch(&self) {
         if self.stale_epoch() != STALE_FOR_ANY_TREE {
-            epoch_of(self.stale_epoch()).fetch_add(STEP, AcqRel);
+            EPOCHS[(self.stale_epoch() / SPACING) as usize].fetch_add(STEP, AcqRel);
         }
-        epoch_of(STALE_FOR_ANY_TREE).fetch_add(STEP, AcqRel);
+        EPOCHS[0].fetch_add(STEP, AcqRel);
     }
 
     /// Cancels this region, and ends the cancellable waits at or below it.
@@ -123,7 +107,7 @@ impl Region {
     #[inline(always)]
     pub(crate) fn is_known_uncancelled(&self) -> bool {
         let uncancelled_at = self.uncancelled_at.load(Relaxed);
-        uncancelled_at == epoch_of(uncancelled_at).load(Acquire)
+        uncancelled_at == current_for(uncancelled_at)
     }
 
     /// Whether a cancellation reaches this region. This is for the library's own use, and leaves no trace.
@@ -141,7 +125,7 @@ impl Region {
 
     #[cold]
     fn find_cancellation(&self) -> bool {
-        let (epoch, mut unlinked, mut is_cancelled) = (epoch_of(self.stale_epoch()).load(Acquire), 0, false);
+        let (epoch, mut unlinked, mut is_cancelled) = (current_for(self.stale_epoch()), 0, false);
         for region in MoveLock::default().path(self) {
             let state = region.state.load(Acquire);
             if state & (REACHED | LINKED | SHIELD) != 0 || region.uncancelled_at.load(Relaxed) == epoch {
@@ -153,24 +137,16 @@ impl Region {
         if unlinked > LONGEST_WALK {
             self.link_path();
         }
-        if !is_cancelled {
-            self.remember_uncancelled(epoch, unlinked);
-        }
-        is_cancelled
-    }
-
-    /// Notes in this region, and in as many `ancestors`, that they were not cancelled in `epoch`.
-    fn remember_uncancelled(&self, epoch: u64, ancestors: usize) {
         // Above an effect computation the regions use another epoch.
-        for region in
-            MoveLock::default().path(self).take(ancestors + 1).take_while(|it| it.stale_epoch() == epoch % STEP)
-        {
+        let may_remember = |region: &&Region| !is_cancelled && region.stale_epoch() == epoch % STEP | 1;
+        for region in MoveLock::default().path(self).take(unlinked + 1).take_while(may_remember) {
             region.uncancelled_at.store(epoch, Relaxed);
             // A shared region may have moved since the check, and then the regions above it have not been checked.
             if region.has(SHARED) {
                 break;
             }
         }
+        is_cancelled
     }
 
     /// As [`Region::observe_cancellation`], but it also sees a cancellation that has yet to advance the epoch.
@@ -186,7 +162,7 @@ impl Region {
                 let flags = TOLD | seen | if state & CANCELLED_HERE == 0 { 0 } else { OWN_CANCEL_SEEN };
                 (state & flags != flags).then_some(state | flags)
             };
-            let (Ok(state) | Err(state)) = region.state.update_if(Release, Relaxed, tell);
+            let (Ok(state) | Err(state)) = region.state.fetch_update(Release, Relaxed, tell);
             // Whoever cancelled this region does not want its work, so the regions above have lost nothing.
             if state & CANCELLED_HERE != 0 {
                 break;

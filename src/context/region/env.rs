@@ -1,5 +1,6 @@
 //! What code inherits from the regions around it.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -41,30 +42,6 @@ impl<'a> TaskPtr<'a> {
     }
 }
 
-/// A borrowed scheduler, whose type only the layers above know.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct SchedulerRef<'a>(NonNull<()>, PhantomData<&'a ()>);
-
-// SAFETY: this is a shared borrow of a `Sync` value.
-unsafe impl Sync for SchedulerRef<'_> {}
-
-impl<'a> SchedulerRef<'a> {
-    /// # Safety
-    /// `T` is the type of a scheduler.
-    #[inline(always)]
-    pub(crate) unsafe fn new<T: Sync>(scheduler: &'a T) -> SchedulerRef<'a> {
-        SchedulerRef(NonNull::from(scheduler).cast(), PhantomData)
-    }
-
-    /// # Safety
-    /// `T` is the type of a scheduler.
-    #[inline(always)]
-    pub(crate) unsafe fn get<T>(self) -> &'a T {
-        // SAFETY: `new` was given a borrow of this type.
-        unsafe { self.0.cast().as_ref() }
-    }
-}
-
 /// Where to look for the value of a task variable.
 pub(crate) enum VarScope<'a> {
     /// Every binding is in this table.
@@ -87,8 +64,8 @@ pub(crate) struct Env<'a> {
     pub(crate) task: Option<TaskPtr<'a>>,
     /// The record by which a dump lists this code, and names it as the holder of a lock.
     pub(crate) record: Option<Id>,
-    /// The scheduler that `spawn` uses. `None` stands for the default one.
-    pub(crate) scheduler: Option<SchedulerRef<'a>>,
+    /// The scheduler that `spawn` uses, whose type only the layers above know. `None` stands for the default one.
+    pub(crate) scheduler: Option<&'a (dyn Any + Sync)>,
     pub(crate) vars: Option<&'a VarScope<'a>>,
     /// The region of the innermost `on_cancel`, whose hook may cut this code's work short without its knowing.
     pub(crate) interruptible: Option<&'a Region>,

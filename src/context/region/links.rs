@@ -13,7 +13,7 @@ use std::ptr::{self, NonNull};
 
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, LOCKED, REACHED, Region, SEEN};
-use crate::base::{UpdateIf, back_off_until};
+use crate::base::back_off_until;
 use crate::shim::SharedCell;
 use crate::shim::atomic::AtomicPtr;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -140,7 +140,7 @@ impl Region {
     fn set_reached(&self, is_reached: bool) -> bool {
         let flag = if is_reached { REACHED } else { 0 };
         let change = |state| (state & REACHED != flag).then_some(state & !(REACHED | SEEN) | flag);
-        self.state.update_if(AcqRel, Acquire, change).is_ok()
+        self.state.fetch_update(AcqRel, Acquire, change).is_ok()
     }
 
     fn links(&self) -> Option<&CancelLinks> {

@@ -14,7 +14,8 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::ptr;
 
-pub(crate) use env::{Env, SchedulerRef, TaskInfo, TaskPtr, VarScope};
+use cancellation::STALE_FOR_PLAIN_THREADS;
+pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
 
@@ -62,6 +63,8 @@ pub(super) const TOLD: u32 = 1 << 15;
 pub(crate) const TIMED: u32 = 1 << 16;
 /// It is the region of a fiber of the user's, whose code may switch to another.
 pub(crate) const SWITCHES: u32 = 1 << 17;
+/// The cancel root of a scope whose own code has called `cancel_all`, and so knows that children were lost.
+pub(crate) const CANCELLED_FROM_INSIDE: u32 = 1 << 18;
 
 per_thread! {
     static CURRENT: Cell<*const Region> = Cell::new(Region::outermost());
@@ -140,20 +143,13 @@ impl Region {
     /// The region of a thread that has entered no other. All such threads share it, and never write to it.
     #[cfg(not(marline_loom))]
     const fn outermost() -> *const Region {
-        static OUTERMOST: Region = Region::parentless(&Env::EMPTY, SHIELD);
+        static OUTERMOST: Region = Region::new(ptr::null(), &Env::EMPTY, SHIELD, STALE_FOR_PLAIN_THREADS);
         &raw const OUTERMOST
     }
 
     #[cfg(marline_loom)]
     fn outermost() -> *const Region {
-        Box::into_raw(Box::new(Region::parentless(&Env::EMPTY, SHIELD)))
-    }
-
-    const_fn! {
-        #[inline(always)]
-        fn parentless(env: &Env<'_>, state: u32) -> Region {
-            Region::new(ptr::null(), env, state, cancellation::STALE_FOR_PLAIN_THREADS)
-        }
+        Box::into_raw(Box::new(Region::new(ptr::null(), &Env::EMPTY, SHIELD, STALE_FOR_PLAIN_THREADS)))
     }
 
     const_fn! {
@@ -207,19 +203,7 @@ impl Region {
     #[inline(always)]
     pub(crate) fn enter_new_base<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         // SAFETY: `env` outlasts this call, and the region is used for nothing else.
-        unsafe { Region::parentless(env, SHIELD).enter_and_end(|_| f()) }
-    }
-
-    /// As [`Region::enter_new_base`], for the first code on a new stack. There is no region for it to go back to.
-    ///
-    /// # Safety
-    /// Once this has returned, the thread makes another region current before it uses the current one.
-    #[inline(always)]
-    pub(crate) unsafe fn run_new_stack<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
-        let base = Region::parentless(env, SHIELD);
-        // SAFETY: the region lasts for the call, and is not used afterwards.
-        unsafe { set_current(&base) };
-        f()
+        unsafe { Region::new(ptr::null(), env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
     }
 
     /// Runs `f` in a new region below the current one, which has the flag `SHIELD`, `ISOLATES` or both. One that
@@ -363,7 +347,7 @@ impl Region {
     /// Sets one of the flags on which no unsafe code relies.
     #[inline]
     pub(crate) fn mark(&self, flag: u32) {
-        assert!(matches!(flag, TIMED | SWITCHES | FORK_STARTED));
+        assert!(matches!(flag, TIMED | SWITCHES | FORK_STARTED | CANCELLED_FROM_INSIDE));
         self.state.fetch_or(flag, Relaxed);
     }
 

@@ -95,7 +95,7 @@ impl LocalQueues {
         let kind = job.kind();
         if self.deques[priority].push_task(job, parent) {
             // If the spawner goes on to compute, it has to find out that a task is waiting.
-            self.own.mailbox.attention().request();
+            self.own.mailbox.attention.request();
             self.note_lone_task(self.shared.habits.find(kind).1 == Habit::Waits);
         }
         self.note_pushed(priority);
@@ -334,7 +334,7 @@ impl LocalQueues {
         self.shared.sleepers.stop_search(|| self.may_have_work_for_others());
         // Whoever queued a task while this worker was idle has left it to this one.
         if self.has_waiting_tasks(Priority::Low) {
-            self.own.mailbox.attention().request();
+            self.own.mailbox.attention.request();
         }
     }
 

@@ -29,8 +29,8 @@ use crate::context::{Priority, Region, region::FORK_QUEUED};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
 use crate::shim::{Arc, per_thread};
-use crate::wait::{Latch, LocalScheduler};
-use crate::wake::Mailbox;
+use crate::wait::Latch;
+use crate::wake::{Mailbox, ReadyQueue};
 
 // The modes of a list.
 /// There may be forks that are in no queue.
@@ -169,7 +169,7 @@ impl ForkList {
     /// The owner's attention flag.
     #[inline(always)]
     pub(crate) fn lock(&self) -> &BiasedLock {
-        self.owner.mailbox.attention()
+        &self.owner.mailbox.attention
     }
 
     /// Whether the owner may have forks that no other worker can see.
@@ -236,7 +236,7 @@ pub(crate) fn without_fork_list<R>(f: impl FnOnce() -> R) -> R {
     let list = CURRENT.with(|current| current.replace(ptr::null()));
     let _restore = Defer(|| {
         // A child process has left its parent's worker for good.
-        if LocalScheduler::with_current(|worker| worker.is_some()) {
+        if !ReadyQueue::current().is_null() {
             CURRENT.with(|current| current.set(list));
         }
     });

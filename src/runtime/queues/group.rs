@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::IsolatedJobs;
 use crate::base::{Id, SpinLock};
+use crate::context::region::{CANCELLED_FROM_INSIDE, OWN_CANCEL_SEEN};
 use crate::context::unwind::Payload;
-use crate::context::{self, Region, cancel, region::OWN_CANCEL_SEEN};
+use crate::context::{self, Region, cancel};
 use crate::wait::{Latch, Reason, Site};
 
 /// A group, as its children know it. It is valid until the last of them has been counted as finished.
@@ -211,10 +212,9 @@ impl<'r> TaskGroup<'r> {
             Some(GroupFailure::ForgottenPanic)
         } else if self.lost_to_shutdown.load(Relaxed) {
             Some(GroupFailure::Shutdown)
-        } else if self.lost_to_cancel_all.load(Relaxed) {
-            Some(GroupFailure::CancelAll)
         } else {
-            None
+            let is_news = |root: &Region| self.lost_to_cancel_all.load(Relaxed) && !root.has(CANCELLED_FROM_INSIDE);
+            self.cancel_root.is_some_and(is_news).then_some(GroupFailure::CancelAll)
         }
     }
 }

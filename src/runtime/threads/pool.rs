@@ -11,7 +11,7 @@ use crate::base::tuning::{KEEP_ALIVE, MOST_SPARE_THREADS};
 use crate::context::unwind::{self, Payload};
 use crate::runtime::Config;
 use crate::sys::fork::generation;
-use crate::wait::{Deadline, Reason, Wait, WaitQueue};
+use crate::wait::{Reason, Wait, WaitQueue};
 
 /// A call may wait for a task that makes another. With threads of its own for each level of that, a full pool cannot
 /// wait for itself. Deeper calls share the last.
@@ -139,7 +139,7 @@ impl ThreadPool {
             && missed.locked.queued.take().is_none()
             && !missed.locked.is_over
         {
-            missed.locked.wait(&Wait { cancellable: false, deadline: Deadline::Never, ..*wait });
+            missed.locked.wait(&Wait::uncancellable(wait.reason).at(wait.site));
         }
         self.awaited.fetch_sub(count, Relaxed);
     }

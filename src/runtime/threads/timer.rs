@@ -8,7 +8,6 @@
 //! A `timeout` elsewhere in the process, whose own timer is then refused a thread, borrows one that is running.
 
 use std::io;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
@@ -18,7 +17,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::{ThreadSpec, at_ordinary_priority};
-use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap, back_off_until};
+use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap};
 use crate::context::Region;
 use crate::shim;
 use crate::sys::fork::PerProcess;
@@ -33,18 +32,13 @@ static STARTED: PerProcess<Mutex<Vec<Weak<TimerThread>>>> = PerProcess::new(Mute
 
 /// Every other alarm waits while one goes off, so none may take long or run user code.
 pub(crate) enum Alarm {
-    Cancel(TimedRegion),
+    /// The region of a `timeout`, which withdraws the alarm before it ends. It is used only under the shard's lock.
+    Cancel(&'static Region),
     /// A call that another thread is waiting for.
     Awaited(Box<dyn FnOnce() + Send>),
     /// One that does not keep the thread from ending.
     Run(Box<dyn FnOnce() + Send>),
 }
-
-/// The region of a `timeout`, which withdraws the alarm before it ends.
-pub(crate) struct TimedRegion(NonNull<Region>);
-
-// SAFETY: regions may be shared between threads.
-unsafe impl Send for TimedRegion {}
 
 /// Housekeeping that the timer thread repeats for as long as there is some to do.
 pub(crate) struct Chore<F: ?Sized = dyn Fn(Instant) -> Option<Duration> + Send + Sync> {
@@ -62,15 +56,8 @@ impl Chore {
 /// The index of an alarm's shard, and its key there.
 pub(crate) type AlarmKey = (usize, TimerKey);
 
-#[derive(Default)]
-struct Shard {
-    pending: TimerMap<Alarm>,
-    /// The alarm that is going off, with no lock held.
-    ringing: Option<TimerKey>,
-}
-
 pub(crate) struct TimerThread {
-    shards: Box<[CachePadded<SpinLock<Shard>>]>,
+    shards: Box<[CachePadded<SpinLock<TimerMap<Alarm>>>]>,
     origin: Instant,
     /// When the thread will next look at the alarms.
     looks_at: AtomicU64,
@@ -125,7 +112,7 @@ impl TimerThread {
         if self.is_stopping.load(SeqCst) {
             return Err(io::Error::other("the scheduler has shut down"));
         }
-        let (key, at) = (shard.pending.insert(at, alarm), self.nanos(at));
+        let (key, at) = (shard.insert(at, alarm), self.nanos(at));
         drop(shard);
         if at < self.looks_at.load(SeqCst) && at < self.looks_at.fetch_min(at, SeqCst) {
             self.unpark();
@@ -139,12 +126,9 @@ impl TimerThread {
         }
     }
 
-    /// Once this has returned, the alarm has either gone off or never will.
+    /// Once this has returned, a cancellation has either been made or never will be.
     pub(crate) fn withdraw(&self, (index, key): AlarmKey) {
-        back_off_until(|| {
-            let mut shard = self.shards[index].lock();
-            shard.pending.remove(key).is_some() || shard.ringing != Some(key)
-        });
+        self.shards[index].lock().remove(key);
         if self.is_stopping.load(SeqCst) {
             self.unpark();
         }
@@ -157,7 +141,8 @@ impl TimerThread {
         region: &Region,
         f: impl FnOnce() -> R,
     ) -> io::Result<R> {
-        match self.set(deadline, Alarm::Cancel(TimedRegion(region.into()))) {
+        // SAFETY: only the lifetime changes, and the alarm is withdrawn before this returns.
+        match self.set(deadline, Alarm::Cancel(unsafe { &*std::ptr::from_ref(region) })) {
             Ok(key) => {
                 let _withdraw = Defer(|| self.withdraw(key));
                 Ok(f())
@@ -213,30 +198,25 @@ impl TimerThread {
     }
 
     /// Sets off the alarms of a shard that are due by `now`, and gives the time of its next.
-    fn ring(&self, shard: &SpinLock<Shard>, now: Instant) -> Option<Instant> {
+    fn ring(&self, shard: &SpinLock<TimerMap<Alarm>>, now: Instant) -> Option<Instant> {
         loop {
             // The wakes come last, or a woken task would spin while it waits to be allowed to end its region.
             let (wakes, mut locked) = (WakeList::default(), shard.lock());
-            let key = locked.pending.first()?;
-            if key.deadline > now {
-                return Some(key.deadline);
+            match locked.pop_due(now) {
+                None => return locked.next_deadline(),
+                Some(Alarm::Cancel(region)) => region.cancel_into(&wakes),
+                Some(Alarm::Awaited(f) | Alarm::Run(f)) => {
+                    drop(locked);
+                    f();
+                }
             }
-            let alarm = locked.pending.remove(key)?;
-            locked.ringing = Some(key);
-            drop(locked);
-            match alarm {
-                // SAFETY: the region does not end while its alarm is ringing.
-                Alarm::Cancel(TimedRegion(region)) => unsafe { region.as_ref() }.cancel_into(&wakes),
-                Alarm::Awaited(f) | Alarm::Run(f) => f(),
-            }
-            shard.lock().ringing = None;
         }
     }
 
     /// Whether some code is relying on an alarm in order to go on.
     pub(crate) fn is_awaited(&self) -> bool {
         let is_awaited = |alarm: &Alarm| matches!(alarm, Alarm::Cancel(_) | Alarm::Awaited(_));
-        self.shards.iter().any(|shard| shard.lock().pending.values().any(is_awaited))
+        self.shards.iter().any(|shard| shard.lock().values().any(is_awaited))
     }
 
     /// Ends the thread: now, or after the last `timeout` of a main task that has outlived its scheduler.

@@ -79,7 +79,7 @@ impl Worker {
     pub(super) fn note_simulated_wait(&self, reason: Reason) {
         let yields = &self.simulated.yields_in_a_row;
         yields.set(if reason == Reason::Yield { yields.get().saturating_add(1) } else { 0 });
-        if let Some(simulation) = self.scheduler.simulation().filter(|_| yields.get() > FREE_YIELDS) {
+        if let Some(simulation) = self.scheduler.simulation.as_ref().filter(|_| yields.get() > FREE_YIELDS) {
             simulation.advance(self.timers.next_deadline().into_iter().chain([simulation.now() + TIME_SLICE]).min());
         }
     }

@@ -50,7 +50,10 @@ use crate::sys::{self, Context, StackBounds};
 use crate::wait::{self, LocalScheduler, Reason, Site, Wait};
 use crate::wake::Waiter;
 
+#[repr(C)]
 pub(crate) struct Worker {
+    /// It comes first, so that the thread's pointer to its ready queue leads here too.
+    scheduler: LocalScheduler,
     pub(crate) runtime: Arc<Runtime>,
     shared: Arc<WorkerShared>,
     /// For each priority, whether a task that it spawns is handed to its own `LocalQueues`. Those put the task in its
@@ -60,7 +63,6 @@ pub(crate) struct Worker {
     is_instrumented: bool,
     /// It is a dedicated thread of a scheduler that has no workers to run its children.
     may_need_standby: bool,
-    scheduler: LocalScheduler,
     pub(crate) queues: LocalQueues,
     /// How many choices are left until the next tick.
     until_tick: Cell<u8>,
@@ -308,12 +310,12 @@ impl Worker {
         let me = Fiber::default();
         self.prepare_switch(&me);
         self.counters().fibers.add(1);
-        let env = Env { stack: Some(stack.bounds()), scheduler: Some(self.runtime.erased()), ..Env::EMPTY };
-        // SAFETY: the entry stays where it is until it is removed. The stack that runs next makes its own region
-        // current before it uses one, and this fiber leaves its own as soon as this returns.
+        let env = Env { stack: Some(stack.bounds()), scheduler: Some(&*self.runtime), ..Env::EMPTY };
+        // SAFETY: the entry stays where it is until it is removed. The region that is current afterwards may have
+        // ended, but nothing uses it: the stack that runs next makes its own current.
         let next = unsafe {
             self.registry.insert(&me.entry);
-            let next = Region::run_new_stack(&env, || self.run_jobs(job));
+            let next = Region::enter_new_base(&env, || self.run_jobs(job));
             self.registry.remove(&me.entry);
             self.stacks.put(stack);
             next
@@ -470,7 +472,7 @@ impl Worker {
     #[inline(never)]
     fn tick(&self, stack: RunningStack, running: Priority) -> Option<JobRef> {
         self.runtime.abort_if_inherited();
-        if let Some(simulation) = self.scheduler.simulation() {
+        if let Some(simulation) = &self.scheduler.simulation {
             return self.pick(simulation, stack);
         }
         let now = wait::now();
@@ -554,7 +556,7 @@ impl Worker {
     #[cold]
     #[inline(never)]
     fn wait_for_work(&self) -> Next {
-        if let Some(simulation) = self.scheduler.simulation() {
+        if let Some(simulation) = &self.scheduler.simulation {
             return self.skip_to_work(simulation);
         }
         self.shared.mailbox.set_idle(true);

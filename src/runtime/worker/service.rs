@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, ptr};
 
-use super::tasks::{CURRENT, offer_turn};
+use super::tasks::offer_turn;
 use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
 use crate::base::{Defer, PerPriority, Priority, fatal};
 use crate::fiber::raw;
@@ -43,7 +43,7 @@ impl Worker {
             }),
             may_need_standby: matches!(role, Role::Dedicated { .. }) && runtime.workers.len() == 0,
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
-            scheduler: LocalScheduler::new(ready, super::suspend, runtime.simulation.clone()).with_turns(offer_turn),
+            scheduler: LocalScheduler::new(ready, (super::suspend, offer_turn), runtime.simulation.clone()),
             queues: LocalQueues::new((Arc::clone(&shared), deques, forks), queues, access),
             until_tick: Cell::new(if is_simulated { 1 } else { crate::base::tuning::DISPATCHES_PER_TICK }),
             turns: Turns::new(now),
@@ -139,13 +139,11 @@ impl Worker {
     /// # Safety
     /// The worker stays where it is until another call replaces it, and none of its fibers runs afterwards.
     unsafe fn set_current(worker: Option<&Worker>) {
-        CURRENT.set(worker.map_or(ptr::null(), ptr::from_ref));
-        // SAFETY: both are parts of the worker, which is all that its `suspend` needs.
+        let forks = worker.filter(|_| !context::is_isolated()).map_or(ptr::null(), |it| it.queues.fork_list());
+        // SAFETY: a worker begins with its ready queue, and owns the list.
         unsafe {
-            LocalScheduler::set_current(worker.map(|worker| &worker.scheduler));
-            ForkList::set_current(
-                worker.filter(|_| !context::is_isolated()).map_or(ptr::null(), |it| it.queues.fork_list()),
-            );
+            ReadyQueue::set_current(worker.map_or(ptr::null(), ptr::from_ref).cast());
+            ForkList::set_current(forks);
         }
     }
 }
@@ -159,7 +157,7 @@ impl Service {
     /// # Safety
     /// The result is dropped on the stack that this is called on, outside any wait or `join` that began in between.
     pub(in crate::runtime) unsafe fn begin(runtime: &Runtime, parts: WorkerParts) -> Service {
-        assert!(CURRENT.get().is_null(), "a thread serves as one worker at a time");
+        assert!(ReadyQueue::current().is_null(), "a thread serves as one worker at a time");
         let worker = Rc::new(Worker::new(runtime, parts));
         let own = &worker.shared;
         if worker.index().is_none() {
@@ -173,7 +171,6 @@ impl Service {
             runtime.watch_for_stalls();
         }
         if own.role.is_low() {
-            own.mailbox.note_low_priority();
             lower_priority(&runtime.timer);
         }
         worker.running.set(&worker.thread_fiber);

@@ -1,7 +1,6 @@
 //! What running code asks of its worker: to queue a job, to enter and count a task, and to step aside for other work,
 //! because it has asked to or because its time slice is over.
 
-use std::cell::Cell;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,15 +16,17 @@ use crate::runtime::{ForkList, JobRef, Moment, Role, Runtime, TaskRecord};
 use crate::wait::{self, Reason, Site};
 use crate::wake::ReadyQueue;
 
-thread_local! {
-    pub(super) static CURRENT: Cell<*const Worker> = const { Cell::new(ptr::null()) };
-}
-
 impl Worker {
     #[inline(always)]
     pub(crate) fn with_current<R>(f: impl FnOnce(Option<&Worker>) -> R) -> R {
-        // SAFETY: a worker is current only during its service, which encloses this call.
-        f(unsafe { CURRENT.get().as_ref() })
+        // SAFETY: the current queue is the start of a worker, whose service encloses this call.
+        f(unsafe { ReadyQueue::current().cast::<Worker>().as_ref() })
+    }
+
+    /// Calls `f` if the calling thread is a worker.
+    #[inline(always)]
+    pub(crate) fn if_current<R>(f: impl FnOnce(&Worker) -> R) -> Option<R> {
+        Worker::with_current(|worker| worker.map(f))
     }
 
     /// # Safety
@@ -33,7 +34,7 @@ impl Worker {
     #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> &'a Worker {
         // SAFETY: the pointer is not null on a worker, which outlives the code that it runs.
-        unsafe { &*CURRENT.get() }
+        unsafe { &*ReadyQueue::current().cast() }
     }
 
     #[inline(always)]
@@ -94,15 +95,11 @@ impl Worker {
     pub(in crate::runtime) fn isolate(&self) -> impl Sized + use<> {
         self.put_back_unpicked();
         let mut outer = self.queues.set_isolated(Some(IsolatedJobs::new(Arc::clone(&self.shared.mailbox))));
-        Defer(move || {
-            Worker::with_current(|worker| {
-                let Some((worker, jobs)) = worker.and_then(|it| Some((it, it.queues.set_isolated(outer.take())?)))
-                else {
-                    return;
-                };
-                jobs.close().into_iter().for_each(|child| worker.runtime.inject(child, Priority::Normal));
-            })
-        })
+        let mut end = move |worker: &Worker| {
+            let left = worker.queues.set_isolated(outer.take()).into_iter().flat_map(|jobs| jobs.close());
+            left.for_each(|child| worker.runtime.inject(child, Priority::Normal));
+        };
+        Defer(move || _ = Worker::if_current(&mut end))
     }
 }
 
@@ -126,7 +123,7 @@ impl Worker {
         let record = self.registry.new_record(entry, env.task, join);
         // SAFETY: the reference ends with this call.
         let stack = unsafe { context::current() }.env().stack;
-        let env = Env { stack, record: Some(record.id), scheduler: Some(self.runtime.erased()), ..env };
+        let env = Env { stack, record: Some(record.id), scheduler: Some(&*self.runtime), ..env };
         strand::run(
             parent,
             &env,
@@ -244,27 +241,30 @@ pub(super) fn offer_turn() -> u8 {
 /// Stepping aside.
 impl Worker {
     /// Lets the ready fibers run or, with none, one job start. Those of a lower priority go first only if they have
-    /// aged.
-    pub(crate) fn yield_now(&self, site: Site) {
-        self.timers.poll();
-        let priority = running_priority();
-        if self.has_ready_rival(priority) || self.scheduler.simulation().is_some() {
-            // Yields may be far apart, so a queued task cannot wait for a number of them. A task's first
-            // yield does not count, or a chain of new tasks would starve the ready ones.
-            if !self.running().has_job_never_parked.get() && self.queues.has_waiting_tasks(priority) {
-                self.until_tick.set(1);
+    /// aged. A thread that runs no other fibers yields its core.
+    pub(crate) fn yield_now(site: Site) {
+        Worker::with_current(|worker| {
+            let Some(worker) = worker.filter(|_| !context::holds_thread()) else { return std::thread::yield_now() };
+            worker.timers.poll();
+            let priority = running_priority();
+            if worker.has_ready_rival(priority) || worker.scheduler.simulation.is_some() {
+                // Yields may be far apart, so a queued task cannot wait for a number of them. A task's first
+                // yield does not count, or a chain of new tasks would starve the ready ones.
+                if !worker.running().has_job_never_parked.get() && worker.queues.has_waiting_tasks(priority) {
+                    worker.until_tick.set(1);
+                }
+                return worker.requeue_and_suspend(Reason::Yield, site, None);
             }
-            return self.requeue_and_suspend(Reason::Yield, site, None);
-        }
-        self.queues.flush_forks();
-        let is_tick = self.count_choice();
-        let out_of_order = if is_tick { self.tick(InUse, priority) } else { None };
-        match out_of_order.or_else(|| self.next_job(InUse, priority, true)) {
-            Some(job) => self.requeue_and_suspend(Reason::Yield, site, Some(job)),
-            // What the caller is waiting for must be on another thread, which may need this core.
-            None if is_tick => std::thread::yield_now(),
-            None => {}
-        }
+            worker.queues.flush_forks();
+            let is_tick = worker.count_choice();
+            let out_of_order = if is_tick { worker.tick(InUse, priority) } else { None };
+            match out_of_order.or_else(|| worker.next_job(InUse, priority, true)) {
+                Some(job) => worker.requeue_and_suspend(Reason::Yield, site, Some(job)),
+                // What the caller is waiting for must be on another thread, which may need this core.
+                None if is_tick => std::thread::yield_now(),
+                None => {}
+            }
+        });
     }
 
     /// Whether a ready fiber would go before one of this priority that joined the queue now.
@@ -279,8 +279,7 @@ impl Worker {
     #[cold]
     #[inline(never)]
     pub(crate) fn answer_attention(may_hide_forks: bool) {
-        Worker::with_current(|worker| {
-            let Some(worker) = worker else { return };
+        Worker::if_current(|worker| {
             // The flag stays set while forks are queued at once, and then there is no need to take its lock.
             if may_hide_forks {
                 worker.queues.answer_fork_request();
@@ -302,9 +301,7 @@ impl Worker {
 
     /// Whether the running fiber holds up no other by going on.
     pub(crate) fn is_alone() -> bool {
-        Worker::with_current(|it| {
-            it.is_some_and(|it| !it.others_are_waiting() && it.timers.is_empty() && it.may_step_aside())
-        })
+        Worker::if_current(|it| !it.others_are_waiting() && it.timers.is_empty() && it.may_step_aside()) == Some(true)
     }
 
     /// Whether another fiber of this thread could run in place of the running one. In a simulation this is false.
@@ -335,15 +332,14 @@ impl Worker {
             self.tasks_are_waiting().then(|| end.max(self.turn_for_equals(wait::now())))
         };
         // While other fibers are waiting, a timer can only add one more to them.
-        if let Some(due) =
-            due.into_iter().chain(self.timers.next_deadline().filter(|_| !self.others_are_waiting())).min()
-        {
+        let timer = self.timers.next_deadline().filter(|_| !self.others_are_waiting());
+        if let Some(due) = due.into_iter().chain(timer).min() {
             self.timers.request_attention_by(due, wait::now());
         }
     }
 
     pub(super) fn may_step_aside(&self) -> bool {
-        !context::holds_thread() && self.scheduler.simulation().is_none()
+        !context::holds_thread() && self.scheduler.simulation.is_none()
     }
 
     #[inline]

@@ -238,8 +238,9 @@ impl<M> Monitor<M> {
             if levels > 0 {
                 self.lock.assign(NOBODY, 0);
             }
-            let held = (levels > 0).then(|| Hold(&self.lock.mutex, true.into()));
-            let received = queue.wait_releasing(&held.as_ref(), 0, wait, None).map_err(|missed| missed.why);
+            let mutex = Hold(&self.lock.mutex, (levels > 0).into());
+            // SAFETY: releasing a mutex only notifies.
+            let received = unsafe { queue.wait_releasing(|| mutex.release(false), 0, wait, None) }.map_err(|it| it.why);
             if levels > 0 {
                 self.lock.mutex.acquire(|| Deadline::Never);
                 self.lock.assign(strand, levels);
