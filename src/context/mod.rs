@@ -27,5 +27,6 @@ pub use crate::base::Priority;
 pub(crate) use handler::{HandlerLink, Seal};
 pub(crate) use isolation::{admit_children, holds_thread, is_isolated, isolate, shut_out_others};
 pub(crate) use region::{
-    Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id, with_current,
+    AnyScheduler, Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id,
+    with_current,
 };

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::region::HAS_LOCALS;
 use super::unwind::{self, Payload};
-use super::{Env, Region, cancel, with_current};
+use super::{AnyScheduler, Env, Region, cancel, with_current};
 use crate::base::{Defer, Id};
 
 /// A task-local's destructor may make another task-local, whose destructor makes another. The chain is cut, by leaking
@@ -34,7 +34,7 @@ pub(crate) fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> 
 
 /// Runs `f` on this thread for code in `parent` that is waiting on another. It has that code's cancellation and
 /// variables, but is in no task. Its own tasks go to `scheduler`.
-pub(crate) fn run_for<R>(parent: &Region, scheduler: &(dyn Any + Sync), f: impl FnOnce() -> R) -> Result<R, Payload> {
+pub(crate) fn run_for<R>(parent: &Region, scheduler: &dyn AnyScheduler, f: impl FnOnce() -> R) -> Result<R, Payload> {
     with_current(|here| {
         let Env { stack, hooks, panics_outside, .. } = *here.env();
         let env = Env { stack, hooks, panics_outside, task: None, scheduler: Some(scheduler), ..*parent.env() };

@@ -69,6 +69,9 @@ pub(crate) struct Runtime {
     pub(super) simulation: Option<Arc<Simulation>>,
 }
 
+// SAFETY: no other type implements it.
+unsafe impl context::AnyScheduler for Runtime {}
+
 impl Runtime {
     pub(crate) fn handle(&self) -> Handle {
         Handle(self.this.upgrade().expect("a borrowed runtime is alive"))
@@ -77,7 +80,8 @@ impl Runtime {
     /// The scheduler of the code in `region`, unless that uses the default one.
     #[inline(always)]
     pub(crate) fn of(region: &Region) -> Option<&Runtime> {
-        (region.env().scheduler? as &dyn std::any::Any).downcast_ref()
+        // SAFETY: this is the one type of scheduler.
+        region.env().scheduler.map(|scheduler| unsafe { &*std::ptr::from_ref(scheduler).cast() })
     }
 
     /// Calls `f` with the scheduler of the running code, unless that uses the default one or has lost its own to a

@@ -2,7 +2,7 @@
 //! their results through pointers.
 
 use std::cell::{Cell, UnsafeCell};
-use std::mem::{ManuallyDrop, MaybeUninit, offset_of};
+use std::mem::{self, MaybeUninit};
 use std::ptr::{self, NonNull};
 
 use crate::base::Id;
@@ -13,57 +13,25 @@ use crate::fiber::StackSize;
 use crate::runtime::{self, Fork, ForkList, Job, JobOps, JobRef, Worker, isolate};
 use crate::wait::{Latch, Reason, Site};
 
-/// One closure of a `join`, whose result takes its place. Dropping this drops neither.
-#[repr(C)]
-pub(super) union Side<F, R> {
-    pub(super) closure: ManuallyDrop<UnsafeCell<F>>,
-    pub(super) result: ManuallyDrop<UnsafeCell<R>>,
+/// One closure of a `join`, whose result takes its place.
+pub(super) enum Side<F, R> {
+    Closure(F),
+    Done(R),
+    Empty,
 }
 
-/// What can be done to a [`Side`], given its address.
-pub(super) struct SideOps {
-    /// Uses up the closure, and stores its result unless it unwinds.
-    call: unsafe fn(*mut ()),
-    drop_closure: unsafe fn(*mut ()),
-    drop_result: unsafe fn(*mut ()),
-}
-
-/// # Safety
-/// There is a `T` at that address, which is not used again.
-unsafe fn drop_at<T>(address: *mut ()) {
-    // SAFETY: the caller's contract.
-    unsafe { address.cast::<T>().drop_in_place() }
-}
+/// Calls the closure of a [`Side`] or, given false, drops whatever the side holds.
+pub(super) type Step<'a> = &'a mut dyn FnMut(bool);
 
 impl<F: FnOnce() -> R, R> Side<F, R> {
-    pub(super) const OPS: SideOps = SideOps {
-        // SAFETY: the side holds its closure, and has room for the result.
-        call: |side| unsafe { side.cast::<R>().write(side.cast::<F>().read()()) },
-        drop_closure: drop_at::<F>,
-        drop_result: drop_at::<R>,
-    };
-
-    #[inline(always)]
-    pub(super) fn new(closure: F) -> Self {
-        Side { closure: ManuallyDrop::new(UnsafeCell::new(closure)) }
+    pub(super) fn step(&mut self, is_call: bool) {
+        if let (Side::Closure(closure), true) = (mem::replace(self, Side::Empty), is_call) {
+            *self = Side::Done(closure());
+        }
     }
-}
 
-/// Owns a closure or a result that is on the stack of a `join`, with its type erased.
-pub(super) struct Value(*mut (), unsafe fn(*mut ()));
-
-impl Value {
-    /// # Safety
-    /// There is a `T` at that address, which is the result's to drop.
-    pub(super) unsafe fn at<T>(address: *mut T) -> Value {
-        Value(address.cast(), drop_at::<T>)
-    }
-}
-
-impl Drop for Value {
-    fn drop(&mut self) {
-        // SAFETY: this owns what is at the address.
-        cancel::run_destructors(&mut || unsafe { self.1(self.0) });
+    pub(super) fn into_result(self) -> R {
+        if let Side::Done(result) = self { result } else { unreachable!("a `join` that returns has both results") }
     }
 }
 
@@ -84,84 +52,61 @@ pub(super) struct Header {
 /// its header having been made with its own [`Second::ops`].
 #[repr(C)]
 pub(super) struct Second<B, R> {
-    header: UnsafeCell<MaybeUninit<Header>>,
-    pub(super) side: Side<B, R>,
+    pub(super) header: UnsafeCell<MaybeUninit<Header>>,
+    pub(super) side: UnsafeCell<Side<B, R>>,
 }
 
 /// The operations of a fork's job come first, so that they lead to the rest.
 #[repr(C)]
 pub(super) struct ForkOps {
     job: JobOps,
-    side: SideOps,
-    side_offset: usize,
+    /// The [`Step`] of the side that is behind this header.
+    step: unsafe fn(*const Header, bool),
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
     pub(super) const fn ops(is_helper: bool) -> ForkOps {
         let job = JobOps { settle_if_cancelled, is_optional: is_helper, ..JobOps::new(run_queued) };
-        ForkOps { job, side: Side::<B, R>::OPS, side_offset: offset_of!(Self, side) }
-    }
-
-    /// With no `header`, this is for [`run`], which makes one.
-    #[inline(always)]
-    pub(super) fn new(header: MaybeUninit<Header>, closure: B) -> Self {
-        Second { header: UnsafeCell::new(header), side: Side::new(closure) }
+        // SAFETY: the header is the start of such a value, whose side the caller has to itself.
+        ForkOps { job, step: |this, is_call| unsafe { (*(*this.cast::<Self>()).side.get()).step(is_call) } }
     }
 }
 
 impl Header {
     /// `region` is the fork's, which [`end`] ends.
     #[inline(always)]
-    pub(super) fn new(
-        ops: &'static ForkOps,
-        region: Region,
-        list: Option<&ForkList>,
-        span: Option<&Inherited>,
-    ) -> Header {
+    pub(super) fn new(ops: &'static ForkOps, region: Region, list: Option<&ForkList>) -> Header {
         ptr::from_ref(ops).expose_provenance();
-        Header {
-            fork: Fork::new(&ops.job, region, list),
-            span: span.map(NonNull::from),
-            outcome: MaybeUninit::uninit(),
-        }
+        Header { fork: Fork::new(&ops.job, region, list), span: None, outcome: MaybeUninit::uninit() }
     }
 
-    /// The address of the second side, and its operations.
-    ///
     /// # Safety
-    /// This points to the whole of a [`Second`].
-    unsafe fn side(this: *const Header) -> (*mut (), &'static ForkOps) {
+    /// This points to the whole of a [`Second`], whose side no other thread is using.
+    unsafe fn step(this: *const Header, is_call: bool) {
         // SAFETY: a fork's job has the operations of a `ForkOps`, whose provenance `new` has exposed.
         unsafe {
-            let ops: &ForkOps = &*ptr::with_exposed_provenance(ptr::from_ref((*this).fork.job.ops).addr());
-            (this.byte_add(ops.side_offset).cast_mut().cast(), ops)
+            ((*ptr::with_exposed_provenance::<ForkOps>(ptr::from_ref((*this).fork.job.ops).addr())).step)(this, is_call)
         }
     }
 }
 
-/// A whole `join`, for any thread and any caller. If it returns, both sides hold their results. If it unwinds, neither
-/// holds anything.
+/// A whole `join`, for any thread and any caller. If it returns, both sides hold their results.
 ///
 /// # Safety
-/// `first` is a [`Side`] with its operations, and `second` is a headless [`Second`] with its own. Both hold closures.
-pub(super) unsafe fn run(site: Site, first: (*const (), &SideOps), second: *const Header, ops: &'static ForkOps) {
-    let (first, first_ops) = (first.0.cast_mut(), first.1);
-    // These are dropped unless the `join` gets as far as forking.
-    let side = second.wrapping_byte_add(ops.side_offset).cast_mut().cast();
-    let closures = Cell::new(Some([Value(first, first_ops.drop_closure), Value(side, ops.side.drop_closure)]));
+/// `second` is a [`Second`] that has no header yet, and `ops` are its own.
+pub(super) unsafe fn run(site: Site, first: Step<'_>, second: *const Header, ops: &'static ForkOps) {
     let span = Inherited::current();
-    let run_with = |list: Option<&ForkList>, offer: &dyn Fn()| {
-        std::mem::forget(closures.take());
+    let mut run_with = |list: Option<&ForkList>, offer: &dyn Fn()| {
         // SAFETY: the header is not in use yet, and the current region outlasts it. Nothing unwinds before `finish`,
         // and `offer` has pushed the fork on the list, if there is one.
         unsafe {
-            let parent = context::current();
-            second.cast_mut().write(Header::new(ops, Region::strand(parent, parent.env()), list, span.as_ref()));
+            let header = Header::new(ops, Region::strand(context::current(), context::current().env()), list);
+            second.cast_mut().write(Header { span: span.as_ref().map(NonNull::from), ..header });
             context::set_current(&(*second).fork.region);
             offer();
-            let outcome = unwind::catch(|| (first_ops.call)(first));
+            let failure = unwind::catch(|| first(true)).err();
             answer_if(list.is_some_and(|list| list.pop(&(*second).fork)));
-            finish(second, site, outcome.map(|()| Value(first, first_ops.drop_result)));
+            finish(second, site, failure, first);
         }
     };
     // SAFETY: the list outlasts this call. The fork is pushed, or else queued, once.
@@ -209,24 +154,23 @@ pub(super) unsafe fn end(fork: &Fork, parent: &Region) {
     }
 }
 
-/// Sees to the second side once the `first` has ended, and ends the `join`. If this returns, both results are in place.
-/// If it unwinds, it has dropped them.
+/// Sees to the second side once the `first` has ended, perhaps with a `failure`, and ends the `join`. If this returns,
+/// both results are in place. If it unwinds, it has dropped them.
 ///
 /// # Safety
 /// This points to the whole of a [`Second`], whose fork's region is current. The fork is in no list of forks.
 #[inline(never)]
-pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value, Payload>) {
+pub(super) unsafe fn finish(this: *const Header, site: Site, failure: Option<Payload>, first: Step<'_>) {
     // SAFETY: the caller's contract. A fork's region has a parent, and never moves.
-    let (fork, parent, (side, ops)) =
-        unsafe { (&(*this).fork, (*this).fork.region.parent().unwrap_unchecked(), Header::side(this)) };
-    if first.is_err() {
+    let (fork, parent) = unsafe { (&(*this).fork, (*this).fork.region.parent().unwrap_unchecked()) };
+    if failure.is_some() {
         fork.region.cancel();
     }
     strand::drop_locals_of(&fork.region);
     let take_entry = |job: &Job| Worker::with_current(|worker| worker?.queues.take_back(job, parent.env().priority));
     // SAFETY: the closure is called here only if its job was never queued, or has been taken back. Otherwise the thief
-    // writes the outcome before it opens the latch. Either way nothing refers to the region afterwards.
-    let second = unsafe {
+    // writes the outcome before it opens the latch. Either way nobody else refers to the fork afterwards.
+    unsafe {
         let second = if !fork.region.has(FORK_QUEUED) || fork.take_back(take_entry) {
             strand::run(&fork.region, parent.env(), |root| call(this, root))
         } else {
@@ -234,14 +178,13 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
             (*this).outcome.assume_init_read().into_inner()
         };
         end(fork, parent);
-        second
-    };
-    let is_cut_short = || cancel::is_cut_short(&fork.region) && parent.is_cancelled() && cancel::may_throw();
-    if first.is_ok() && second.is_ok() && !is_cut_short() {
-        return std::mem::forget(first);
+        let is_cut_short = || cancel::is_cut_short(&fork.region) && parent.is_cancelled() && cancel::may_throw();
+        if failure.is_some() || second.is_err() || is_cut_short() {
+            cancel::run_destructors(&mut || first(false));
+            cancel::run_destructors(&mut || Header::step(this, false));
+            rethrow([failure, second.err().flatten()]);
+        }
     }
-    let first = first.map(drop).err();
-    rethrow([first, second.map(|()| drop(Value(side, ops.side.drop_result))).err().flatten()])
 }
 
 /// Calls the second closure in the strand whose root is `root`, unless it is cancelled. A failure cancels the first.
@@ -250,19 +193,15 @@ pub(super) unsafe fn finish(this: *const Header, site: Site, first: Result<Value
 /// This points to the whole of a [`Second`], whose closure is not otherwise used.
 unsafe fn call(this: *const Header, root: &Region) -> Outcome {
     // SAFETY: the caller's contract. The span is on the stack of the `join`.
-    let ((side, ops), span, region) =
-        unsafe { (Header::side(this), (*this).span.map(|it| it.as_ref()), &(*this).fork.region) };
-    let outcome = if !ops.job.is_optional && root.is_cancelled() && cancel::may_throw() && root.observe_cancellation() {
-        drop(Value(side, ops.side.drop_closure));
+    let (fork, span, step) =
+        unsafe { (&(*this).fork, (*this).span.map(|it| it.as_ref()), |it| Header::step(this, it)) };
+    let outcome = if !fork.job.ops.is_optional && cancel::may_throw() && root.observe_cancellation() {
+        cancel::run_destructors(&mut || step(false));
         Err(None)
     } else {
-        // SAFETY: this is the closure's only use.
-        unwind::catch(|| Inherited::run_in(span, &mut || unsafe { (ops.side.call)(side) })).map_err(Some)
+        unwind::catch(|| Inherited::run_in(span, &mut || step(true))).map_err(Some)
     };
-    if outcome.is_err() {
-        region.cancel();
-    }
-    outcome
+    outcome.inspect_err(|_| fork.region.cancel())
 }
 
 /// The `JobOps::run` of a fork.

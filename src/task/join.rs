@@ -10,16 +10,17 @@
 //!
 //! Only the first case is compiled for each call. The rest is in `fork`, which reaches the closures through pointers.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::Location;
 use std::ptr;
 
 use super::fork::{self, ForkOps, Header, Second, Side, answer_if};
 use crate::base::Defer;
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::{self, Caught};
 use crate::context::{self, Region, cancel, spans};
 use crate::runtime::{Fork, ForkList};
 use crate::wait::Site;
+use std::hint::unreachable_unchecked;
 
 /// Runs `a` and `b`, in parallel if a worker is free, and gives both results. Either may wait for the other.
 ///
@@ -91,8 +92,8 @@ where
     let Some(forks) = forks.filter(|_| is_plain()) else { return unsafe { join_with_care(site, ops, a, b) } };
 
     // SAFETY: `second` stays where it is, inside `parent`, and every way out of this function ends its fork.
-    let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks), None);
-    let second = Second::new(MaybeUninit::new(header), b);
+    let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks));
+    let second = ManuallyDrop::new(Second { header: MaybeUninit::new(header).into(), side: Side::Closure(b).into() });
     // SAFETY: the fork is new, comes first in `second`, and is changed only through its cells. Nothing unwinds before
     // it is popped, and `a` cannot leave a later fork on the list.
     let fork = unsafe {
@@ -114,7 +115,10 @@ where
                 // SAFETY: the fork is in no list and no queue.
                 let end = Defer(|| unsafe { fork::end(fork, parent) });
                 // SAFETY: nobody else has the closure, and this is its only use.
-                let results = (first, unsafe { second.side.closure.get().read() }());
+                let Side::Closure(b) = (unsafe { second.side.get().read() }) else {
+                    unsafe { unreachable_unchecked() }
+                };
+                let results = (first, b());
                 if fork.region.is_untouched() && parent.env().interruptible.is_none() {
                     // Nothing is left to clean up, and nothing can have cut either closure short.
                     std::mem::forget(end);
@@ -143,13 +147,12 @@ where
 /// As for [`fork::finish`].
 #[cold]
 #[inline(never)]
-unsafe fn finish<B, RA, RB>(second: &Second<B, RB>, site: Site, first: Result<RA, Payload>) -> (RA, RB) {
-    let mut value = MaybeUninit::uninit();
-
-    // SAFETY: the caller's contract. If `finish` returns, both values are there, and are ours.
+unsafe fn finish<B: FnOnce() -> RB, RA, RB>(second: &Second<B, RB>, site: Site, first: Caught<RA>) -> (RA, RB) {
+    let (mut first, failure) = first.map_or_else(|failure| (None, Some(failure)), |result| (Some(result), None));
+    // SAFETY: the caller's contract. If `finish` returns, both results are there, and are ours.
     unsafe {
-        fork::finish(ptr::from_ref(second).cast(), site, first.map(|first| fork::Value::at(value.write(first))));
-        (value.assume_init(), second.side.result.get().read())
+        fork::finish(ptr::from_ref(second).cast(), site, failure, &mut |_| drop(first.take()));
+        (first.unwrap_unchecked(), second.side.get().read().into_result())
     }
 }
 
@@ -165,10 +168,9 @@ where
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
-    let (first, second) = (Side::new(a), Second::new(MaybeUninit::uninit(), b));
-    // SAFETY: both are new, and stay where they are. If `run` returns, both results are there.
-    unsafe {
-        fork::run(site, (ptr::from_ref(&first).cast(), &Side::<A, RA>::OPS), (&raw const second).cast(), ops);
-        (first.result.get().read(), second.side.result.get().read())
-    }
+    let (mut first, second) = (Side::Closure(a), Side::Closure(b));
+    let second = Second { header: MaybeUninit::uninit().into(), side: second.into() };
+    // SAFETY: the second is new, and stays where it is.
+    unsafe { fork::run(site, &mut |is_call| first.step(is_call), (&raw const second).cast(), ops) };
+    (first.into_result(), second.side.into_inner().into_result())
 }

@@ -64,12 +64,14 @@ impl PendingWakes {
         waiter.isolation < self.isolation.load(Relaxed)
     }
 
-    /// Takes out the first wake that is `wanted`.
-    fn remove(&self, wanted: impl Fn(&PendingWake) -> bool) -> Option<PendingWake> {
+    /// For a waiter that has resumed.
+    fn remove(&self, waiter: &Waiter) {
         let mut wakes = self.wakes.lock();
-        let index = wakes.iter().position(wanted)?;
-        self.has_retry.store(index > 0 && self.has_retry.load(Relaxed), Relaxed);
-        wakes.remove(index)
+        if wakes.pop_front_if(|first| ptr::eq(first.waiter, waiter)).is_some() {
+            self.has_retry.store(false, Relaxed);
+        } else if let Some(index) = wakes.iter().position(|wake| ptr::eq(wake.waiter, waiter)) {
+            wakes.remove(index);
+        }
     }
 }
 
@@ -105,7 +107,7 @@ impl Waiter {
             // SAFETY: the caller is the waiter.
             && let Some(mailbox) = unsafe { self.mailbox() }
         {
-            mailbox.pending.remove(|wake| ptr::eq(wake.waiter, self));
+            mailbox.pending.remove(self);
         }
     }
 }

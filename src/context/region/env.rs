@@ -1,6 +1,5 @@
 //! What code inherits from the regions around it.
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -42,6 +41,12 @@ impl<'a> TaskPtr<'a> {
     }
 }
 
+/// A scheduler, whose type only the layers above know.
+///
+/// # Safety
+/// Only one type implements this, so that those layers may cast to it.
+pub(crate) unsafe trait AnyScheduler: Sync {}
+
 /// Where to look for the value of a task variable.
 pub(crate) enum VarScope<'a> {
     /// Every binding is in this table.
@@ -64,8 +69,8 @@ pub(crate) struct Env<'a> {
     pub(crate) task: Option<TaskPtr<'a>>,
     /// The record by which a dump lists this code, and names it as the holder of a lock.
     pub(crate) record: Option<Id>,
-    /// The scheduler that `spawn` uses, whose type only the layers above know. `None` stands for the default one.
-    pub(crate) scheduler: Option<&'a (dyn Any + Sync)>,
+    /// The scheduler that `spawn` uses. `None` stands for the default one.
+    pub(crate) scheduler: Option<&'a dyn AnyScheduler>,
     pub(crate) vars: Option<&'a VarScope<'a>>,
     /// The region of the innermost `on_cancel`, whose hook may cut this code's work short without its knowing.
     pub(crate) interruptible: Option<&'a Region>,

@@ -15,7 +15,7 @@ use std::ops::ControlFlow;
 use std::ptr;
 
 use cancellation::STALE_FOR_PLAIN_THREADS;
-pub(crate) use env::{Env, TaskInfo, TaskPtr, VarScope};
+pub(crate) use env::{AnyScheduler, Env, TaskInfo, TaskPtr, VarScope};
 use links::CancelLinks;
 use movable::MoveLock;
 
