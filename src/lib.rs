@@ -58,12 +58,9 @@ pub use task::{JoinError, JoinHandle, block_on, blocking, join, scope, sleep, yi
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/coming-from.md")]
-struct Guide;
+struct Manual;
 
 // The recipes that need the feature come first on this page. Without it they lie in a comment, which the page closes.
 #[cfg(doctest)]

@@ -62,7 +62,7 @@ pub(crate) const QUICK_CALLS: Duration = Duration::from_micros(50);
 /// leave parked, and the tickets ahead of a holder that polls. The docs of `parallel` give it.
 pub(crate) const IN_FLIGHT_PER_WORKER: usize = 4;
 /// A worker that has more tasks than this waiting for initialisers leaves new jobs to the others. A guess.
-pub(crate) const MOST_AWAITING_ONCE: i32 = 2;
+pub(crate) const MOST_AWAITING_ONCE: u64 = 2;
 /// A task that has waited for this long is not about to resume, and its worker goes back into service. A guess.
 pub(crate) const LONGEST_RESERVATION: Duration = Duration::from_millis(20);
 
@@ -87,8 +87,6 @@ pub(crate) const TOLERANCE: u32 = 16;
 /// Stop taking turns once a worker has this many tasks waiting for permits. Each turn costs a wake, and so long a queue
 /// means that the holders are not using the CPU. `scaling`.
 pub(crate) const MOST_QUEUED_IN_TURNS: u32 = 64;
-/// A kind with mixed habits counts as short again once this many jobs in a row have ended without a wait. A guess.
-pub(crate) const SHORT_STREAK: u32 = 1024;
 
 // Loops and graphs.
 

@@ -26,10 +26,10 @@ per_thread! {
 
 /// Calls `f` with the thread's innermost isolation.
 #[inline(always)]
-fn with_isolation<R>(f: impl FnOnce(Option<&Isolation>) -> R) -> R {
+fn if_isolated<R>(f: impl FnOnce(&Isolation) -> R) -> Option<R> {
     // SAFETY: an isolation is innermost only while `isolate` borrows it. No caller of this function waits, so the
     // isolation cannot end meanwhile.
-    f(unsafe { INNERMOST.with(Cell::get).as_ref() })
+    unsafe { INNERMOST.with(Cell::get).as_ref() }.map(f)
 }
 
 #[inline(always)]
@@ -40,22 +40,18 @@ pub(crate) fn is_isolated() -> bool {
 /// Whether a wait must park the thread, because the isolated code has no children and nothing else may run.
 #[inline(always)]
 pub(crate) fn holds_thread() -> bool {
-    with_isolation(|isolation| isolation.is_some_and(|it| it.children.get().is_none()))
+    if_isolated(|isolation| isolation.children.get().is_none()) == Some(true)
 }
 
 /// Tells notifiers that the other fibers of an isolated thread cannot run.
 pub(crate) fn shut_out_others() {
-    with_isolation(|isolation| {
-        if let Some(isolation) = isolation {
-            isolation.shut_out.get_or_init(ReadyQueue::shut_current);
-        }
-    });
+    if_isolated(|isolation| _ = isolation.shut_out.get_or_init(ReadyQueue::shut_current));
 }
 
 /// From now on the waits of the innermost isolation run its children. When it ends, `set_up` passes to the isolation
 /// around it if that has none, and is otherwise dropped.
 pub(crate) fn admit_children(set_up: Box<dyn Any>) {
-    with_isolation(|isolation| _ = isolation.expect("the thread is isolated").children.set(Cell::new(Some(set_up))));
+    if_isolated(|isolation| _ = isolation.children.set(Cell::new(Some(set_up)))).expect("the thread is isolated");
 }
 
 /// Runs `f` with the thread kept to itself. The effect handlers around it are hidden, since a `perform` that reached
@@ -76,8 +72,7 @@ pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
             // What has started here and not ended is not shut out by the isolation around this one, whose waits must
             // therefore run it.
             INNERMOST.with(|innermost| innermost.set(outer));
-            let is_heir = |outer: &Isolation| outer.shut_out.get().is_some() && outer.children.get().is_none();
-            if with_isolation(|outer| outer.is_some_and(is_heir)) {
+            if if_isolated(|outer| outer.shut_out.get().is_some() && outer.children.get().is_none()) == Some(true) {
                 admit_children(children);
             } else {
                 // Taking down what the children needed may have to wait for the last of them.

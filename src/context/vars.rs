@@ -38,12 +38,17 @@ impl Vars {
     pub(crate) fn capture() -> Vars {
         with_current(|region| match region.env().vars {
             None => Vars::default(),
-            Some(VarScope::Table(vars)) => Vars(vars.table().cloned().into()),
+            Some(VarScope::Table(vars)) => vars.share(),
             Some(VarScope::Link(Link { length: Some(_), table, .. })) => {
-                Vars(table.get_or_init(|| Vars::flatten(None)).table().cloned().into())
+                table.get_or_init(|| Vars::flatten(None)).share()
             }
             Some(_) => Vars::flatten(None),
         })
+    }
+
+    /// The same snapshot, for one more task.
+    pub(crate) fn share(&self) -> Vars {
+        Vars(self.table().cloned().into())
     }
 
     /// The innermost binding of each key, with `innermost` ahead of them all.

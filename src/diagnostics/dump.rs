@@ -68,8 +68,7 @@ impl Dump {
     pub(crate) fn with_backtraces(runtime: &Runtime) -> Dump {
         use crate::runtime::Worker;
         let answer_own = || _ = Worker::if_current(Worker::answer_backtrace_requests);
-        let captured = runtime.workers.backtraces(answer_own);
-        let captured: HashMap<_, _> = captured.into_iter().map(|it| ((it.record, it.site), it.backtrace)).collect();
+        let captured: HashMap<_, _> = runtime.workers.backtraces(answer_own).into_iter().collect();
         let dump = Dump::of(runtime);
         let text = |entry: &Entry| Some(captured.get(&(entry.record, entry.wait()?.site))?.to_string());
         let backtraces = dump.entries.iter().enumerate().filter_map(|(index, it)| Some((index, text(it)?))).collect();

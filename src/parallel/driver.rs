@@ -247,7 +247,8 @@ impl<'a> Loop<'a> {
         }
         if self.owners > 1 {
             // The caller and the first helper have a part each, and so has every worker that is about to come.
-            let parts = || self.owners.min(1 + self.helpers_started.load(Relaxed) + self.runtime.idle_workers());
+            let parts =
+                || self.owners.min(1 + self.helpers_started.load(Relaxed) + self.runtime.queues.sleepers.idle());
             self.ranges.deal(self.owners, (index == 1).then(parts));
         }
         self.plan.feed.inspect(|feed| feed.wait_for_demand());

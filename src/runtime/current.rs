@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Config, GuestKind, Runtime, Worker, fork, start, worker::Service};
+use super::{Config, GuestKind, Runtime, Worker, shared::INHERITED, start, worker::Service};
 use crate::base::IgnorePoison;
 use crate::context;
 use crate::sys::fork::PerProcess;
@@ -14,13 +14,7 @@ use crate::sys::fork::PerProcess;
 /// If the default scheduler is needed and cannot start.
 #[inline(always)]
 pub(crate) fn with_current<R>(f: impl FnOnce(&Runtime) -> R) -> R {
-    with_chosen(None, f)
-}
-
-/// As [`with_current`], unless a scheduler has been `chosen`.
-#[inline(always)]
-pub(crate) fn with_chosen<R>(chosen: Option<&Runtime>, f: impl FnOnce(&Runtime) -> R) -> R {
-    Runtime::with_explicit(|current| f(chosen.or(current).unwrap_or_else(|| Runtime::default_instance())))
+    Runtime::with_explicit(|current| f(current.unwrap_or_else(|| default_scheduler())))
 }
 
 /// As [`with_current`], but it gives `None` rather than start the default scheduler.
@@ -38,34 +32,29 @@ static DEFAULT: PerProcess<DefaultScheduler> = PerProcess::new(DefaultScheduler:
 /// The settings of the first default scheduler, with which that of a child process starts too.
 static DEFAULT_CONFIG: OnceLock<Config> = OnceLock::new();
 
-/// Makes what `start` gives the default scheduler, unless there is one. A failure leaves the place free.
-pub(crate) fn install_default(start: impl FnOnce() -> io::Result<Arc<Runtime>>) -> io::Result<&'static Runtime> {
+/// Starts the default scheduler, unless there is one. A failure leaves the place free.
+pub(crate) fn install_default(config: Config) -> io::Result<&'static Runtime> {
     let default = DEFAULT.get();
     let _alone = default.starting.lock().ignore_poison();
     if default.runtime.get().is_some() {
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, "the default scheduler has already started"));
     }
-    let runtime = start()?;
+    let runtime = start(Config { is_permanent: true, ..config })?;
     DEFAULT_CONFIG.get_or_init(|| runtime.config.clone());
     Ok(default.runtime.get_or_init(|| runtime))
 }
 
-impl Runtime {
-    /// The scheduler of programs that make none. It runs until the process ends.
-    ///
-    /// # Panics
-    /// If it cannot start.
-    pub(crate) fn default_instance() -> &'static Runtime {
-        #[cold]
-        fn start_default() -> &'static Runtime {
-            let config = DEFAULT_CONFIG.get().cloned().unwrap_or_default();
-            install_default(|| start(Config { is_permanent: true, ..config })).unwrap_or_else(|error| {
-                DEFAULT.get().runtime.get().unwrap_or_else(|| panic!("the default scheduler cannot start: {error}"))
-            })
-        }
-        fork::refuse_if_inside_inherited();
-        DEFAULT.get().runtime.get().map_or_else(start_default, Arc::as_ref)
-    }
+/// The scheduler of programs that make none. It runs until the process ends.
+///
+/// # Panics
+/// If it cannot start, or if the running code has lost a scheduler of its own to a `fork`.
+fn default_scheduler() -> &'static Runtime {
+    assert!(context::with_current(|it| Runtime::of(it).is_none_or(|own| own.config.is_permanent)), "{INHERITED}");
+    let started = || DEFAULT.get().runtime.get().map(Arc::as_ref);
+    started().unwrap_or_else(|| {
+        let installed = install_default(DEFAULT_CONFIG.get().cloned().unwrap_or_default());
+        installed.unwrap_or_else(|it| started().unwrap_or_else(|| panic!("the default scheduler cannot start: {it}")))
+    })
 }
 
 /// Runs `f` where tasks of the current scheduler can be pinned to the calling thread, and run while `f` waits. A thread
@@ -78,7 +67,7 @@ pub(crate) unsafe fn with_fibers<R>(f: impl FnOnce() -> R) -> R {
         let is_plain = Worker::with_current(|worker| worker.is_none()) && !context::is_isolated();
         let kind = if runtime.workers.len() == 0 { GuestKind::Standby } else { GuestKind::Apart };
         // SAFETY: the guest leaves with this call.
-        let _guest = is_plain.then(|| runtime.parts_for_guest(kind).map(|it| unsafe { Service::begin(runtime, it) }));
+        let _guest = is_plain.then(|| unsafe { Service::begin_as_guest(runtime, kind) });
         f()
     })
 }

@@ -5,8 +5,7 @@
 
 use std::sync::Once;
 
-use super::shared::INHERITED;
-use super::{Runtime, Worker};
+use super::{Worker, shared::INHERITED};
 use crate::context;
 use crate::sys::fork;
 
@@ -34,14 +33,4 @@ extern "C" fn leave_inherited_scheduler() {
     unsafe { context::Region::release_move_lock() };
     // SAFETY: this handler runs only in a child, on its one thread.
     Worker::if_current(|worker| unsafe { worker.leave_to_parent() });
-}
-
-/// For code that has no current scheduler, and would use the default one.
-///
-/// # Panics
-/// If it has lost a scheduler of its own to a `fork`.
-#[inline]
-pub(super) fn refuse_if_inside_inherited() {
-    let has_own = context::with_current(|region| Runtime::of(region).is_some_and(|it| !it.config.is_permanent));
-    assert!(!has_own, "{INHERITED}");
 }

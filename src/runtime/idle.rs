@@ -128,7 +128,7 @@ impl Sleepers {
 /// is busy, a whole search is free, since those that were asleep at the next broadcast would be late for the one after.
 pub(super) struct SpinBudget {
     saved: Cell<Duration>,
-    busy_since: Cell<Instant>,
+    pub(super) busy_since: Cell<Instant>,
 }
 
 impl SpinBudget {
@@ -139,10 +139,6 @@ impl SpinBudget {
     /// Adds a quarter of the time for which the worker has been busy.
     pub(super) fn note_idle(&self, now: Instant) {
         self.saved.set(MOST_SAVED_SEARCH.min(self.saved.get() + (now - self.busy_since.get()) / 4));
-    }
-
-    pub(super) fn note_busy(&self, now: Instant) {
-        self.busy_since.set(now);
     }
 
     /// How long to search, given how many other workers are `busy` and how many are `sleeping`.
@@ -170,7 +166,7 @@ mod tests {
             let search = budget.allowance(others_are_busy.into(), 8).min(gap);
             budget.spend(search);
             (searched, now) = (searched + search, now + gap);
-            budget.note_busy(now);
+            budget.busy_since.set(now);
         }
         searched.div_duration_f64(now - start)
     }

@@ -8,15 +8,16 @@ use std::time::Instant;
 use super::affinity::{Affinity, UsableCores, count_allowed_cores};
 use super::config::{Config, ThreadHook};
 use super::threads::{Chore, Purpose, ThreadPool, ThreadSpec, TimerThread};
+use super::worker::{Service, Worker};
 use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
-use super::{JobRef, Runtime, Worker, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
+use super::{JobRef, Runtime, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
 use crate::base::{Priority, tuning::SYSTEM_SLICES};
 use crate::context::unwind;
 use crate::diagnostics::StallWatcher;
 use crate::fiber::{StackSize, raw};
 use crate::shim::Backoff;
 use crate::sys::fence;
-use crate::wait::{Simulation, WaitQueue};
+use crate::wait::{Reason, Simulation, Wait, WaitQueue};
 
 /// A pooled thread has at least what std gives a thread.
 const LEAST_STACK: usize = 2 << 20;
@@ -47,6 +48,7 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
     let role = |index| if index < count { Role::Pool(index) } else { Role::Background };
     let parts: Vec<_> = (0..threads.len()).map(|it| WorkerParts::new(role(it), config.observer.is_some())).collect();
     let runtime = assemble(config, cores, spec, stack_size, parts.split_at(count));
+    workerless::list(&runtime, true);
     // Background workers have the timer thread start other threads for them.
     if let Some(Err(error)) = runtime.background.as_ref().map(|_| runtime.timer.start()) {
         give_back(threads);
@@ -74,16 +76,16 @@ fn assemble(
     (ordinary, background): (&[WorkerParts], &[WorkerParts]),
 ) -> Arc<Runtime> {
     let spec = ThreadSpec { cores: cores.as_ref().map(|cores| Arc::clone(&cores.allowed)), ..spec };
-    let (timer, queues) = (TimerThread::new(spec.named("timer")), SharedQueues::new(ordinary));
+    let (timer, queues) = (TimerThread::new(spec.named("timer")), SharedQueues::new(ordinary, &config));
     let pooled = ThreadSpec { stack_size: Some(stack_size.bytes().max(LEAST_STACK)), ..spec.clone() };
     let workers = Arc::new(WorkerList::new(queues.workers.clone()));
-    let runtime = Arc::new_cyclic(|this: &Weak<Runtime>| {
+    Arc::new_cyclic(|this: &Weak<Runtime>| {
         let (trimmed, swept) = (this.clone(), this.clone());
         Runtime {
             this: this.clone(),
             generation: fork::watch(),
             is_oversubscribed: workers.len() > count_allowed_cores(cores.as_ref()),
-            background: (!background.is_empty()).then(|| SharedQueues::new(background)),
+            background: (!background.is_empty()).then(|| SharedQueues::new(background, &config)),
             tasks: super::task_count::TaskCount::new(Arc::clone(&workers)),
             cancel_roots: super::cancel_roots::CancelRoots::new(Arc::clone(&workers)).into(),
             pool: ThreadPool::new(pooled, Arc::clone(&timer), &config),
@@ -107,11 +109,7 @@ fn assemble(
             spec,
             config,
         }
-    });
-    if runtime.workers.len() == 0 {
-        workerless::add(Arc::downgrade(&runtime));
-    }
-    runtime
+    })
 }
 
 /// Has a spare thread discard the cancelled jobs, if `sweep` says so. Says when to ask again.
@@ -165,9 +163,7 @@ impl Runtime {
 
     /// Ends and joins every thread. No task may be left.
     pub(crate) fn stop_threads(&self) {
-        if self.workers.len() == 0 {
-            workerless::remove(self);
-        }
+        workerless::list(self, false);
         self.is_stopping.set();
         self.worker_threads.join_all();
         self.dedicated_threads.join_all();
@@ -229,7 +225,10 @@ fn run_worker((runtime, parts, report): Assignment) {
                 return;
             }
         }
-        Worker::serve_until_stop(&runtime, parts);
+        // SAFETY: the service ends here, after the one wait of this stack.
+        let service = unsafe { Service::begin(&runtime, parts) };
+        runtime.is_stopping.wait_until_set(&Wait::uncancellable(Reason::Shutdown));
+        drop(service);
         // The panic hook has reported a failure, and nobody is left to tell.
         let _ = call(&config.on_thread_stop);
     });

@@ -73,12 +73,12 @@ mod workers;
 
 pub use affinity::Affinity;
 pub(crate) use config::Config;
-pub(crate) use current::{install_default, with_chosen, with_current, with_fibers, with_started};
+pub(crate) use current::{install_default, with_current, with_fibers, with_started};
 pub(crate) use fork::refuse_foreign_origin;
 pub(crate) use launch::start;
 pub(crate) use loops::{HeldLoop, WatchedLoop};
 pub(crate) use observer::{Moment, Observer};
-pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup, without_fork_list};
+pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup};
 pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};

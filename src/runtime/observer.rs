@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use crate::context::{self, TaskPtr, strand};
-use crate::runtime::queues::without_fork_list;
 use crate::wait::Site;
 
 /// A turn in the life of a task.
@@ -36,7 +35,7 @@ impl Observer {
         thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
         // An observer that spawns would otherwise call itself without end, or wait for its own lock.
         if !IS_OBSERVING.replace(true) {
-            context::isolate(|| without_fork_list(|| strand::call_back(|| self.0(task, is_side, worker, moment))));
+            context::isolate(|| strand::call_back(|| self.0(task, is_side, worker, moment)));
             IS_OBSERVING.set(false);
         }
     }

@@ -25,9 +25,7 @@ use std::time::{Duration, Instant};
 use super::load::{Deferred, Habit, SLOW, STUCK, Slot};
 use super::queues::{JobRef, Kind};
 use super::{shared_queues::SharedQueues, workers::WorkerShared};
-use crate::base::tuning::{
-    LONG_PATIENCE, MOST_QUEUED_IN_TURNS, PATIENCE, SHORT_STREAK, SYSTEM_SLICES, TOLERANCE, WAKE_BRANCHES,
-};
+use crate::base::tuning::{LONG_PATIENCE, MOST_QUEUED_IN_TURNS, PATIENCE, SYSTEM_SLICES, TOLERANCE, WAKE_BRANCHES};
 use crate::base::{PRIORITIES, Priority};
 
 /// What placement knows of the job that a fiber is running.
@@ -106,7 +104,8 @@ pub(super) struct Placement {
     shared: Arc<SharedQueues>,
     /// The kind of the last job that was placed by load. If a job of that kind ends here, the table learns of it.
     watched: Cell<Option<Kind>>,
-    short_streak: Cell<u32>,
+    /// The last task to wait for the first time had its child started before the ready fibers.
+    pub(super) has_started_partner: Cell<bool>,
     /// The kinds of the task that has last been spawned here, and of its spawner.
     pub(super) last_spawn: Cell<Option<(Kind, Kind)>>,
     /// When this worker first kept itself free for a task that holds a permit, since a resident last ended here.
@@ -116,8 +115,8 @@ pub(super) struct Placement {
 /// Choosing where a job starts.
 impl Placement {
     pub(super) fn new(own: Arc<WorkerShared>, shared: Arc<SharedQueues>) -> Placement {
-        let (watched, short_streak, last_spawn, expecting_since) = Default::default();
-        Placement { own, shared, watched, short_streak, last_spawn, expecting_since }
+        let (watched, has_started_partner, last_spawn, expecting_since) = Default::default();
+        Placement { own, shared, watched, has_started_partner, last_spawn, expecting_since }
     }
 
     /// Gives back a job that this worker has just taken, unless it defers it. `is_own` says that it was in its deque.
@@ -319,7 +318,6 @@ impl Placement {
             let slot = self.shared.habits.update(kind, learn);
             tenure.slot.set(Some(slot));
             self.count_resident(slot, 1);
-            self.short_streak.set(0);
         }
     }
 
@@ -341,10 +339,8 @@ impl Placement {
             self.count_resident(slot, -1);
             self.expecting_since.set(None);
         } else if let Some(kind) = self.watched.take() {
-            self.short_streak.set((self.short_streak.get() + 1) % SHORT_STREAK);
             self.shared.habits.update(kind, |habit| match habit {
                 Habit::Unknown | Habit::Short => Habit::Short,
-                _ if self.short_streak.get() == 0 => Habit::Short,
                 // Such a job has only found a permit free, as it should while the turns work.
                 Habit::Queues => Habit::Queues,
                 _ => Habit::Mixed,

@@ -55,15 +55,9 @@ pub(crate) struct ParkedWait {
     pub(crate) subject: Option<Id>,
 }
 
-/// The stack of a parked fiber. A backtrace can be taken only of the running stack, so the fiber's worker resumes it
-/// for just long enough to take its own (`worker::debugging`).
-#[cfg_attr(not(feature = "backtrace"), allow(dead_code))]
-pub(crate) struct TaskBacktrace {
-    /// The fiber's innermost task record.
-    pub(crate) record: Id,
-    pub(crate) site: Site,
-    pub(crate) backtrace: std::backtrace::Backtrace,
-}
+/// The stack of a parked fiber, with its innermost task record and the line of its wait. A backtrace can be taken only
+/// of the running stack, so the fiber's worker resumes it for just long enough to take its own (`worker::debugging`).
+pub(crate) type TaskBacktrace = ((Id, Site), std::backtrace::Backtrace);
 
 /// What the task of a record is doing.
 pub(crate) enum Activity<'a> {

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::task_count::TaskCount;
-use super::threads::{Chore, Roster, ThreadPool, ThreadSpec, TimerThread, abort_child};
-use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
+use super::threads::{Chore, Roster, ThreadPool, ThreadSpec, TimerThread, UNSCHEDULED, abort_child};
+use super::workers::WorkerList;
 use super::{Config, JobRef, affinity::UsableCores, cancel_roots::CancelRoots, loops::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
 use crate::context::{self, Env, Region};
-use crate::sys::fork::{self, PerProcess};
+use crate::sys::fork;
 use crate::wait::{LocalScheduler, Simulation, WaitQueue};
 
 pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the parent process; \
@@ -31,6 +31,17 @@ pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`,
 /// ```
 #[derive(Clone)]
 pub struct Handle(pub(crate) Arc<Runtime>);
+
+impl Handle {
+    /// # Panics
+    /// If the scheduler is inherited.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn runtime(&self) -> &Runtime {
+        assert!(!self.0.is_inherited(), "{INHERITED}");
+        &self.0
+    }
+}
 
 impl_debug!([] Handle, |it| { workers: it.0.workers.len() } ..);
 
@@ -91,12 +102,6 @@ impl Runtime {
         context::with_current(|region| f(Runtime::of(region).filter(|runtime| !runtime.is_inherited())))
     }
 
-    /// Prepares the calling thread to become a guest.
-    pub(super) fn parts_for_guest(&self, kind: GuestKind) -> io::Result<WorkerParts> {
-        crate::fiber::raw::prepare_thread()
-            .map(|()| WorkerParts::new(Role::Guest(kind), self.config.observer.is_some()))
-    }
-
     /// Runs the whole of one of this scheduler's own threads.
     pub(crate) fn run_own_thread(&self, f: impl FnOnce()) {
         Region::enter_new_base(&Env { scheduler: Some(self), ..Env::EMPTY }, f);
@@ -104,10 +109,6 @@ impl Runtime {
 
     pub(crate) fn is_simulated(&self) -> bool {
         self.simulation.is_some()
-    }
-
-    pub(crate) fn idle_workers(&self) -> usize {
-        self.queues.sleepers.idle()
     }
 
     /// Whether every thread is idle, and no timer, timeout or blocking call is going to wake anything.
@@ -144,14 +145,6 @@ impl Runtime {
         self.generation != fork::generation()
     }
 
-    /// # Panics
-    /// If it is inherited.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn refuse_if_inherited(&self) {
-        assert!(!self.is_inherited(), "{INHERITED}");
-    }
-
     /// For code that can neither unwind nor go on without the scheduler's threads.
     #[inline]
     pub(crate) fn abort_if_inherited(&self) {
@@ -173,17 +166,13 @@ impl Runtime {
         // Moving a job would make a simulation unrepeatable. Under a limit on stacks, it could take a child from the
         // only stack that is left to run it on, which is its parent's.
         let may_move = !self.is_simulated() && self.stacks.limit.is_none();
-        PRIORITIES
-            .into_iter()
-            .any(|it| if may_move { self.queues.has_unclaimed_job(it) } else { self.queues.has_stealable(it) })
+        let has_job = if may_move { SharedQueues::has_unclaimed_job } else { SharedQueues::has_stealable };
+        PRIORITIES.into_iter().any(|priority| has_job(&self.queues, priority))
     }
 }
 
 /// Runs `f`, and cancels `region` if that is still going on at `deadline`. An error means that `f` has not run.
 pub(crate) fn cancelling_at<R>(deadline: Instant, region: &Region, f: impl FnOnce() -> R) -> io::Result<R> {
-    // A plain thread's timeout is no reason to start the default scheduler's workers.
-    static UNSCHEDULED: PerProcess<Arc<TimerThread>> =
-        PerProcess::new(|| TimerThread::new(ThreadSpec { name: "marline-timer".into(), ..Default::default() }));
     if let Some(simulation) = LocalScheduler::if_current(|local| local.simulation.clone()).flatten() {
         return Ok(simulation.cancelling_at(deadline, region, f));
     }

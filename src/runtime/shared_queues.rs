@@ -9,10 +9,10 @@ use std::sync::{Arc, RwLock, RwLockReadGuard};
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
-use super::idle::Sleepers;
 use super::load::{Deferred, Habits};
 use super::queues::{Board, Inbox, Job, JobRef, Lanes, Posting, Victims, steal_with};
 use super::workers::{GuestKind, Role, WorkerParts, WorkerShared};
+use super::{Config, idle::Sleepers};
 use crate::base::{Id, IgnorePoison, PRIORITIES, PerPriority, Priority};
 use crate::context;
 
@@ -22,12 +22,16 @@ const USED: usize = 1;
 
 #[derive(Default)]
 pub(crate) struct SharedQueues {
-    pub(super) workers: Box<[Arc<WorkerShared>]>,
+    pub(crate) workers: Box<[Arc<WorkerShared>]>,
     guests: RwLock<Vec<Arc<WorkerShared>>>,
+    /// Whether anybody could steal from a thread that uses these queues.
+    pub(super) has_thieves: bool,
+    /// Under a limit on stacks, only the order of spawning may let every task finish, and batches disturb it.
+    pub(super) takes_batches: bool,
     /// Jobs from threads that have no deque.
     pub(super) injectors: PerPriority<Injector<JobRef>>,
     /// Jobs for the first guest.
-    pub(super) main: Inbox,
+    pub(crate) main: Inbox,
     pub(super) deferred: CachePadded<PerPriority<Lanes<Deferred>>>,
     pub(crate) board: CachePadded<Board>,
     pub(super) habits: Box<Habits>,
@@ -55,10 +59,12 @@ impl Drop for SharedQueues {
 }
 
 impl SharedQueues {
-    pub(super) fn new(workers: &[WorkerParts]) -> Arc<SharedQueues> {
+    pub(super) fn new(workers: &[WorkerParts], config: &Config) -> Arc<SharedQueues> {
         let mut queues = SharedQueues::default();
         queues.workers = workers.iter().map(|parts| Arc::clone(&parts.shared)).collect();
         queues.victims = Victims::new(workers.len());
+        queues.has_thieves = workers.len() != 1 && config.simulate.is_none();
+        queues.takes_batches = config.max_stacks.is_none();
         Arc::new(queues)
     }
 
@@ -94,18 +100,8 @@ impl SharedQueues {
         }
     }
 
-    /// The inbox of the worker with this index or, with none, that of the first guest.
-    pub(crate) fn inbox(&self, index: Option<usize>) -> &Inbox {
-        index.map_or(&self.main, |index| &self.workers[index].pinned)
-    }
-
-    /// Queues a job in that inbox.
-    pub(crate) fn pin_to(&self, index: Option<usize>, job: JobRef, priority: Priority) {
-        self.pin(index.map(|index| &*self.workers[index]), job, priority);
-    }
-
     /// Queues a job that must run on this worker or, with none, on the first guest, present or future.
-    pub(super) fn pin(&self, worker: Option<&WorkerShared>, job: JobRef, priority: Priority) {
+    pub(crate) fn pin(&self, worker: Option<&WorkerShared>, job: JobRef, priority: Priority) {
         worker.map_or(&self.main, |worker| &worker.pinned).push(job, priority);
         if priority != Priority::Normal {
             self.note_priority_use();
@@ -276,7 +272,7 @@ mod tests {
     impl SharedQueues {
         pub(in crate::runtime) fn with_workers<const N: usize>() -> ([WorkerParts; N], Arc<SharedQueues>) {
             let parts = std::array::from_fn(|index| WorkerParts::new(Role::Pool(index), false));
-            let shared = SharedQueues::new(&parts);
+            let shared = SharedQueues::new(&parts, &Config { max_stacks: Some(1), ..Config::default() });
             (parts, shared)
         }
     }

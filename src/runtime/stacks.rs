@@ -50,15 +50,9 @@ impl StackSupply {
     }
 }
 
-/// What is going on in a scheduler while a worker has jobs and no stack, as a count that changes if anything comes of
-/// it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shortage {
-    /// Nothing runs, and nothing is going to wake.
-    Standstill { events: u64 },
-    /// A timer or a running task might yet free a stack.
-    MayPass { tasks_ended: u64 },
-}
+/// For a worker that has jobs and no stack: whether nothing runs or is going to wake, and a count that changes if
+/// anything comes of what is going on.
+type Shortage = (bool, u64);
 
 /// One worker's access to a [`StackSupply`].
 pub(super) struct WorkerStacks {
@@ -142,8 +136,7 @@ impl WorkerStacks {
                 "the system gives no more ({error}); raise its limit (address space, vm.max_map_count), lower stack_size"
             ),
         };
-        let what =
-            if matches!(shortage, Shortage::Standstill { .. }) { "nothing has run" } else { "no task has ended" };
+        let what = if shortage.0 { "nothing has run" } else { "no task has ended" };
         Some(format!("{what} for {} s: {cause}, or let fewer tasks wait at once", STALL.as_secs()))
     }
 }
@@ -171,7 +164,7 @@ mod tests {
     fn a_shortage_is_diagnosed_only_if_nothing_happens_throughout() {
         let (stacks, start) = (limited_to(1), Instant::now());
         let after = |stalls, shortage| stacks.diagnose(start + STALL * stalls, shortage).unwrap_or_default();
-        let (still, passing) = (|events| Some(Shortage::Standstill { events }), Shortage::MayPass { tasks_ended: 8 });
+        let (still, passing) = (|events| Some((true, events)), (false, 8));
         assert_eq!([after(0, still(7)), after(1, still(8))], ["", ""]);
         assert!(after(2, still(8)).starts_with("nothing has run for 10 s: the limit of max_stacks(1)"));
         assert_eq!([after(3, Some(passing)), after(4, None), after(5, Some(passing))], ["", "", ""]);

@@ -99,18 +99,12 @@ impl TaskCount {
         (retired == self.workers.sum(|it| &it.spawned) + (admitted & !CLOSED)).then_some(admitted)
     }
 
-    /// A hint that somebody is waiting for all tasks.
-    #[inline(always)]
-    pub(super) fn is_awaited(&self) -> bool {
-        self.waiters.load(Relaxed) != 0
-    }
-
     /// Wakes those who wait for all tasks, if none is left.
-    pub(super) fn notify_if_drained(&self) {
+    pub(crate) fn notify_if_drained(&self) {
         // Of this fence and a waiter's, one comes first. So either this sees the waiter, or it sees the caller's
         // counts.
         fence(SeqCst);
-        if self.is_awaited() && self.drained_at().is_some() {
+        if self.waiters.load(Relaxed) != 0 && self.drained_at().is_some() {
             self.drained.lock().notify_all();
         }
     }

@@ -20,7 +20,12 @@ use crate::base::{PRIORITIES, PerPriority, Priority};
 use crate::wake::ReadyQueue;
 
 pub(super) struct Turns {
-    next: Cell<Instant>,
+    /// How many choices are left until the next tick.
+    pub(super) until_tick: Cell<u8>,
+    /// When the running computation has had its share of the thread.
+    pub(super) slice_end: Cell<Instant>,
+    /// When the next turn is due.
+    pub(super) next: Cell<Instant>,
     count: Cell<usize>,
     /// When the last job to start out of order and go on computing did so.
     last_start: Cell<Instant>,
@@ -37,10 +42,11 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub(super) fn new(now: Instant) -> Turns {
+    pub(super) fn new(now: Instant, until_tick: u8) -> Turns {
         let (count, last_look, added, outranked_since, favoured) = Default::default();
-        let (next, last_start, progress) = (Cell::new(now), Cell::new(now), Cell::new((0, now)));
-        Turns { next, count, last_start, last_look, added, progress, outranked_since, favoured }
+        let [next, last_start, slice_end] = [now; 3].map(Cell::new);
+        let (until_tick, progress) = (Cell::new(until_tick), Cell::new((0, now)));
+        Turns { until_tick, slice_end, next, count, last_start, last_look, added, progress, outranked_since, favoured }
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
@@ -156,7 +162,7 @@ mod tests {
     #[test]
     fn only_jobs_that_go_on_computing_delay_the_next() {
         let start = Instant::now();
-        let turns = Turns::new(start);
+        let turns = Turns::new(start, 1);
         let delay_after_start = |before, after| {
             turns.room_at(before);
             turns.note_start(start, before);
@@ -172,7 +178,7 @@ mod tests {
     fn a_low_job_gets_a_turn_once_it_has_aged() {
         let ([queues], start) = (LocalQueues::of_workers(), Instant::now());
         let ready = ReadyQueue::new(queues.own.mailbox.clone());
-        let (turns, (low, is_low)) = (Turns::new(start), JobRef::dummy(0));
+        let (turns, (low, is_low)) = (Turns::new(start, 1), JobRef::dummy(0));
         queues.push(low, Priority::Low, None);
         (1..3).for_each(|number| queues.push(JobRef::dummy(number).0, Priority::High, None));
         let turn = |now| turns.take(&queues, turns.age((&queues, &ready), Priority::Low, now), Priority::Low).unwrap();

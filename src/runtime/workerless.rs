@@ -4,44 +4,33 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{Handle, Role, Runtime, Worker};
-use crate::base::{Id, IgnorePoison};
+use crate::base::IgnorePoison;
 use crate::sys::fork::PerProcess;
 
 static LIST: PerProcess<Mutex<Vec<Weak<Runtime>>>> = PerProcess::new(Mutex::default);
 /// Spares the programs that have no such scheduler a look at the list.
 static LEN: AtomicUsize = AtomicUsize::new(0);
 
-fn list() -> MutexGuard<'static, Vec<Weak<Runtime>>> {
-    LIST.get().lock().ignore_poison()
-}
-
-pub(super) fn add(runtime: Weak<Runtime>) {
-    list().push(runtime);
-    LEN.fetch_add(1, Relaxed);
-}
-
-pub(super) fn remove(runtime: &Runtime) {
-    let mut list = list();
-    LEN.fetch_sub(list.extract_if(.., |listed| std::ptr::eq(listed.as_ptr(), runtime)).count(), Relaxed);
-}
-
-#[inline]
-pub(crate) fn may_exist() -> bool {
-    LEN.load(Relaxed) != 0
-}
-
-/// The scheduler that has the queue `home`, if the calling thread has to see to it that the queue is served.
-pub(crate) fn needing_guest(home: Id) -> Option<Handle> {
-    let has_queue = |runtime: &Runtime| home == Id::of(runtime) || home == Id::of(runtime.queues.inbox(None));
-    if Worker::with_current(|worker| worker.is_some_and(|worker| has_queue(&worker.runtime))) {
-        return None;
+/// Lists a scheduler that has no workers while it `is_running`.
+pub(super) fn list(runtime: &Runtime, is_running: bool) {
+    if runtime.workers.len() == 0 {
+        let mut list = LIST.get().lock().ignore_poison();
+        list.retain(|listed| !listed.ptr_eq(&runtime.this));
+        list.extend(is_running.then(|| runtime.this.clone()));
+        LEN.store(list.len(), Relaxed);
     }
-    let listed = list().clone();
-    let runtime = listed.iter().filter_map(Weak::upgrade).find(|runtime| has_queue(runtime))?;
+}
+
+/// Those for which the calling thread has to find a guest, if it waits for one of their tasks.
+pub(crate) fn needing_guest() -> impl Iterator<Item = Handle> {
+    let listed = if LEN.load(Relaxed) == 0 { Vec::new() } else { LIST.get().lock().ignore_poison().clone() };
+    let is_served = |runtime: &Arc<Runtime>| Worker::if_current(|worker| worker.serves(runtime)) == Some(true);
     // A second thread would make a simulation unrepeatable.
-    let has_guest = || runtime.workers.all().iter().any(|worker| matches!(worker.role, Role::Guest(_)));
-    (!(runtime.is_simulated() && has_guest())).then_some(Handle(runtime))
+    let has_guest = |runtime: &Runtime| runtime.workers.all().iter().any(|it| matches!(it.role, Role::Guest(_)));
+    let is_in_need =
+        move |runtime: &Arc<Runtime>| !(is_served(runtime) || runtime.is_simulated() && has_guest(runtime));
+    listed.into_iter().filter_map(|listed| listed.upgrade()).filter(is_in_need).map(Handle)
 }

@@ -74,7 +74,7 @@ pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
     #[inline(always)]
-    pub(super) fn add(&self, change: i64) {
+    pub(crate) fn add(&self, change: i64) {
         self.0.store(self.0.load(Relaxed).wrapping_add_signed(change), Release);
     }
 
@@ -90,7 +90,7 @@ impl Counter {
 pub(crate) struct Counters {
     pub(super) spawned: Counter,
     /// Tasks counted just before they show as finished, so that the metrics never lag `JoinHandle::join`.
-    pub(super) ended: Counter,
+    pub(crate) ended: Counter,
     /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
     pub(super) retired: Counter,
     pub(super) steals: Counter,
@@ -106,20 +106,22 @@ pub(crate) struct Counters {
     pub(super) parked_mid_computation: Counter,
     /// The stacks, the thread's own among them, that are waiting for a lock or for a task.
     pub(super) parked_for_others: Counter,
+    /// Those of them that are waiting for a `Once`.
+    pub(super) awaiting_once: Counter,
     /// The parked fibers that have a deadline.
     pub(super) timers: Counter,
 }
 
 /// The parts of a worker that any thread may use.
-pub(super) struct WorkerShared {
-    pub(super) role: Role,
+pub(crate) struct WorkerShared {
+    pub(crate) role: Role,
     pub(super) mailbox: Arc<Mailbox>,
 
-    pub(super) counters: Counters,
+    pub(crate) counters: Counters,
     pub(super) stealers: PerPriority<Stealer<JobRef>>,
     pub(super) forks: Arc<ForkList>,
     /// Jobs that must run on this thread.
-    pub(super) pinned: Inbox,
+    pub(crate) pinned: Inbox,
     pub(super) residents: CachePadded<Residents>,
     /// The job that it last queued in an empty deque was a task of a kind that waits, perhaps its spawner's partner.
     pub(super) has_lone_task: AtomicBool,
@@ -149,11 +151,13 @@ impl WorkerShared {
     }
 }
 
+/// The owner's ends of a worker's queues.
+pub(super) type OwnQueues = (PerPriority<Deque>, ForkOwner);
+
 /// What a worker is made of, which other threads must know of before it starts. It can be sent to its thread.
 pub(super) struct WorkerParts {
     pub(super) shared: Arc<WorkerShared>,
-    pub(super) deques: PerPriority<Deque>,
-    pub(super) forks: ForkOwner,
+    pub(super) queues: OwnQueues,
     pub(super) registry: RegistryOwner,
 }
 
@@ -179,7 +183,7 @@ impl WorkerParts {
             registry: Arc::clone(&registry.registry),
             backtrace_requests: SpinLock::default(),
         });
-        WorkerParts { shared, deques, forks, registry }
+        WorkerParts { shared, queues: (deques, forks), registry }
     }
 }
 

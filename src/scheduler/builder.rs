@@ -16,18 +16,15 @@ use crate::runtime::{self, Config, Runtime};
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Builder {
-    config: Config,
-}
+pub struct Builder(Config);
 
 impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
     /// [entered](Handle::enter), whenever its main task waits. A task never changes thread, so `enter` returns only
     /// once every task that has started there has finished. If any other thread waits for a task, a pooled thread runs
     /// tasks until that one, and all that it has started meanwhile, have finished.
-    pub fn workers(mut self, count: usize) -> Builder {
-        self.config.workers = Some(count);
-        self
+    pub fn workers(self, count: usize) -> Builder {
+        Builder(Config { workers: Some(count), ..self.0 })
     }
 
     /// How many further threads to start for [`Low`](crate::task::Priority::Low) tasks, at most 4,096. The default is
@@ -49,17 +46,15 @@ impl Builder {
     /// assert_eq!(loader.join().unwrap().name(), Some("marline-background-0"));
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    pub fn background_workers(mut self, count: usize) -> Builder {
-        self.config.background_workers = count;
-        self
+    pub fn background_workers(self, count: usize) -> Builder {
+        Builder(Config { background_workers: count, ..self.0 })
     }
 
     /// How much stack every task may use, at most 1 GiB. Less than 64 KiB is raised to that. The default is that of
     /// a thread: 2 MiB, or what the environment variable `RUST_MIN_STACK` says. A 32-bit target has 1 MiB. Only the
     /// pages that a task touches take memory.
-    pub fn stack_size(mut self, bytes: usize) -> Builder {
-        self.config.stack_size = Some(bytes);
-        self
+    pub fn stack_size(self, bytes: usize) -> Builder {
+        Builder(Config { stack_size: Some(bytes), ..self.0 })
     }
 
     /// How many stacks of that size may be in use at once; at least one. Each task that is running or parked has one,
@@ -68,9 +63,8 @@ impl Builder {
     /// At the limit no more tasks start until one ends. If none can, the process aborts after ten seconds with a
     /// message that says why. If a timer or a running task might yet free a stack, that message is printed once, and
     /// the scheduler goes on waiting.
-    pub fn max_stacks(mut self, count: usize) -> Builder {
-        self.config.max_stacks = Some(count);
-        self
+    pub fn max_stacks(self, count: usize) -> Builder {
+        Builder(Config { max_stacks: Some(count), ..self.0 })
     }
 
     /// How many threads [`blocking`](crate::blocking) may use at once; at least one, and 512 by default. Further calls
@@ -78,9 +72,8 @@ impl Builder {
     ///
     /// So that nesting cannot deadlock, calls from tasks that a blocking closure has spawned have a pool of their own
     /// with the same cap, and so on for eight levels.
-    pub fn max_blocking_threads(mut self, count: usize) -> Builder {
-        self.config.max_blocking_threads = Some(count);
-        self
+    pub fn max_blocking_threads(self, count: usize) -> Builder {
+        Builder(Config { max_blocking_threads: Some(count), ..self.0 })
     }
 
     /// Whether dropping the [`Scheduler`] cancels every task before it waits for them, as
@@ -93,41 +86,35 @@ impl Builder {
     /// assert!(ticker.join().unwrap_err().is_cancelled());
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    pub fn cancel_on_drop(mut self, yes: bool) -> Builder {
-        self.config.cancels_on_drop = yes;
-        self
+    pub fn cancel_on_drop(self, yes: bool) -> Builder {
+        Builder(Config { cancels_on_drop: yes, ..self.0 })
     }
 
     /// The cores that workers may run on. The default number of workers is then the number of those that are usable.
     ///
     /// macOS cannot confine threads, so there [`build`](Self::build) fails with [`io::ErrorKind::Unsupported`].
-    pub fn affinity(mut self, affinity: Affinity) -> Builder {
-        self.config.affinity = Some(affinity);
-        self
+    pub fn affinity(self, affinity: Affinity) -> Builder {
+        Builder(Config { affinity: Some(affinity), ..self.0 })
     }
 
     /// Workers are named `{prefix}-{index}`. The default is `marline`.
-    pub fn thread_name(mut self, prefix: impl Into<String>) -> Builder {
-        self.config.thread_name = Some(prefix.into());
-        self
+    pub fn thread_name(self, prefix: impl Into<String>) -> Builder {
+        Builder(Config { thread_name: Some(prefix.into()), ..self.0 })
     }
 
     /// Called on each worker, with its index, before [`build`](Self::build) returns and before its first task.
-    pub fn on_thread_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Builder {
-        self.config.on_thread_start = Some(Arc::new(hook));
-        self
+    pub fn on_thread_start(self, hook: impl Fn(usize) + Send + Sync + 'static) -> Builder {
+        Builder(Config { on_thread_start: Some(Arc::new(hook)), ..self.0 })
     }
 
     /// Called on each worker, with its index, after its last task.
-    pub fn on_thread_stop(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Builder {
-        self.config.on_thread_stop = Some(Arc::new(hook));
-        self
+    pub fn on_thread_stop(self, hook: impl Fn(usize) + Send + Sync + 'static) -> Builder {
+        Builder(Config { on_thread_stop: Some(Arc::new(hook)), ..self.0 })
     }
 
     /// Tells `observer` of each turn in the life of each task. It replaces an earlier one.
-    pub fn observer(mut self, observer: Arc<dyn Observer>) -> Builder {
-        self.config.observer = Some(diagnostics::adapt(observer));
-        self
+    pub fn observer(self, observer: Arc<dyn Observer>) -> Builder {
+        Builder(Config { observer: Some(diagnostics::adapt(observer)), ..self.0 })
     }
 
     /// Calls `report`, on a spare thread, once for each of these that lasts for `after`:
@@ -143,9 +130,8 @@ impl Builder {
     ///
     /// Without it, a stall that cannot be ordinary is reported on standard error after about ten seconds. That leaves
     /// out the last kind, and a thread that is computing.
-    pub fn on_stall(mut self, after: Duration, report: impl Fn(&Dump) + Send + Sync + 'static) -> Builder {
-        self.config.on_stall = Some((after, Arc::new(report)));
-        self
+    pub fn on_stall(self, after: Duration, report: impl Fn(&Dump) + Send + Sync + 'static) -> Builder {
+        Builder(Config { on_stall: Some((after, Arc::new(report))), ..self.0 })
     }
 
     /// Makes runs repeatable, for tests. There are no workers, whatever [`workers`](Self::workers) says. At each wait
@@ -156,9 +142,8 @@ impl Builder {
     /// If every task waits with no timer pending, the seed and a dump are printed, the tasks are cancelled, and
     /// [`enter`](Handle::enter) panics. If they cannot be unwound, as in a wait for a lock or under
     /// [`isolate`](crate::task::isolate), the process aborts.
-    pub fn simulate(mut self, seed: u64) -> Builder {
-        self.config.simulate = Some((seed, diagnostics::describe_deadlock));
-        self
+    pub fn simulate(self, seed: u64) -> Builder {
+        Builder(Config { simulate: Some((seed, diagnostics::describe_deadlock)), ..self.0 })
     }
 
     /// Starts the workers. It waits for them only if there is a start hook or an affinity.
@@ -167,7 +152,7 @@ impl Builder {
     /// If a setting is past its limit, the thread name holds a NUL, the affinity has no usable core, the calling thread
     /// cannot run fibers, a thread cannot start, or a start hook panics. No thread is left running.
     pub fn build(self) -> io::Result<Scheduler> {
-        Ok(Scheduler { handle: Handle(runtime::start(self.config)?), was_built_in_panic: std::thread::panicking() })
+        Ok(Scheduler { handle: Handle(runtime::start(self.0)?), was_built_in_panic: std::thread::panicking() })
     }
 
     /// Starts the workers as the default scheduler: the one that [`spawn`](crate::spawn) and the rest use outside any
@@ -184,10 +169,9 @@ impl Builder {
     /// # Errors
     /// As for [`build`](Self::build), and then it may be tried again. Also if there would be no workers, or if the
     /// default scheduler has already started, as it does on first use.
-    pub fn build_default(mut self) -> io::Result<Handle> {
-        self.config.is_permanent = true;
-        runtime::install_default(|| runtime::start(self.config)).map(Runtime::handle)
+    pub fn build_default(self) -> io::Result<Handle> {
+        runtime::install_default(self.0).map(Runtime::handle)
     }
 }
 
-impl_debug!([] Builder, |it| { workers: it.config.workers, stack_size: it.config.stack_size } ..);
+impl_debug!([] Builder, |it| { workers: it.0.workers, stack_size: it.0.stack_size } ..);

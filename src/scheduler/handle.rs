@@ -19,8 +19,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.0.refuse_if_inherited();
-        task::spawn_detached(&self.0, Place::Any, SpawnOptions::inherited(), f)
+        task::spawn_detached(self.runtime(), Place::Any, SpawnOptions::inherited(), f)
     }
 
     /// Runs `f` on the calling thread as a *main task*, with this scheduler [current](super::current).
@@ -61,25 +60,22 @@ impl Handle {
     /// `enter` does.
     #[track_caller]
     pub fn run<R: Send>(&self, f: impl FnOnce() -> R + Send) -> R {
-        self.0.refuse_if_inherited();
-        let is_at_home = |it: &Worker| it.serves(&self.0) && (it.index().is_some() || self.workers() == 0);
-        if Worker::with_current(|worker| worker.is_some_and(is_at_home)) {
+        let (runtime, mut result) = (self.runtime(), None);
+        if Worker::if_current(|it| it.serves(runtime) && (it.index().is_some() || self.workers() == 0)) == Some(true) {
             return f();
         }
         if self.workers() == 0 {
             return self.enter(f);
         }
-        let mut result = None;
-        task::scope_on(Some(&self.0), |scope| _ = scope.spawn(|| result = Some(f())));
+        task::scope_on(Some(runtime), |scope| _ = scope.spawn(|| result = Some(f())));
         result.expect("the closure of `run` was cancelled or has exited, so it has no result")
     }
 
     #[track_caller]
     fn run_main(&self, f: &mut dyn FnMut()) {
-        self.0.refuse_if_inherited();
+        let (runtime, wait) = (self.runtime(), Wait::uncancellable(Reason::AllTasks));
         assert!(Worker::with_current(|worker| worker.is_none()), "`enter` was called inside a task");
         assert!(!context::is_isolated(), "`enter` was called inside `isolate`, where no other task may run");
-        let wait = Wait::uncancellable(Reason::AllTasks);
         let body = |guest: &Worker| {
             let mut is_cancelled = false;
             let result = main_task::run(guest, wait.site, &mut || {
@@ -90,15 +86,15 @@ impl Handle {
                 });
             });
             is_cancelled |= result.as_ref().is_err_and(Cancellation::is);
-            if is_cancelled && caller_kind(&self.0) != CallerKind::Task {
-                let _cancelling = self.0.cancel_roots.cancel_all();
-                self.0.tasks.wait_until_drained(&wait);
+            if is_cancelled && caller_kind(runtime) != CallerKind::Task {
+                let _cancelling = runtime.cancel_roots.cancel_all();
+                runtime.tasks.wait_until_drained(&wait);
             } else if is_cancelled || result.is_err() {
                 guest.cancel_root().cancel();
             }
             result
         };
-        match cancel::apart_from_panics(|| Worker::serve_as_guest(&self.0, GuestKind::Entered, body)) {
+        match cancel::apart_from_panics(|| Worker::serve_as_guest(runtime, GuestKind::Entered, body)) {
             Ok(outcome) => conclude(outcome),
             Err(error) => panic!("this thread cannot enter a scheduler: {error}"),
         }
@@ -137,8 +133,7 @@ impl Handle {
 
     /// Counts of what the scheduler is doing and has done. Never waits.
     pub fn metrics(&self) -> Metrics {
-        self.0.refuse_if_inherited();
-        self.0.tasks.metrics()
+        self.runtime().tasks.metrics()
     }
 
     /// How often one worker has looked at another for something to take. This is for the project's benchmarks, and
@@ -151,8 +146,7 @@ impl Handle {
     /// Every started task, and what it waits for. The workers are held up while they are listed, but need not
     /// cooperate, so it returns even if one is stuck. It may be called from any task or thread.
     pub fn dump(&self) -> Dump {
-        self.0.refuse_if_inherited();
-        Dump::of(&self.0)
+        Dump::of(self.runtime())
     }
 
     /// As [`dump`](Self::dump), with backtraces of parked tasks: on each thread, of up to 64 that wait at one line.
@@ -161,14 +155,12 @@ impl Handle {
     /// leaves out the tasks of threads that have neither waited nor made a `join` by then.
     #[cfg(feature = "backtrace")]
     pub fn dump_with_backtraces(&self) -> Dump {
-        self.0.refuse_if_inherited();
-        Dump::with_backtraces(&self.0)
+        Dump::with_backtraces(self.runtime())
     }
 
     #[track_caller]
     fn refuse_own_task(&self, call: &str) {
-        self.0.refuse_if_inherited();
-        let is_own = caller_kind(&self.0) == CallerKind::Task;
+        let is_own = caller_kind(self.runtime()) == CallerKind::Task;
         assert!(!is_own, "`{call}` was called from a task of the same scheduler, which would wait for itself");
     }
 }

@@ -1,6 +1,5 @@
 //! Calls that hold their thread.
 
-use std::cell::Cell;
 use std::io;
 
 use crate::context::unwind::{self, Caught};
@@ -9,10 +8,6 @@ use crate::runtime::{self, Purpose, Runtime, Worker, isolate};
 use crate::wait::{Reason, Wait};
 
 crate::task_var!(static LEVEL: usize);
-
-thread_local! {
-    static IS_POOLED: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Runs `f` on a pooled thread and waits for it, so that a call that blocks in the system does not hold a worker.
 ///
@@ -44,7 +39,8 @@ pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
             value
         })
     };
-    if IS_POOLED.get() && Worker::with_current(|worker| worker.is_none()) {
+    // Tasks inherit the level, but they run on workers.
+    if Worker::with_current(|worker| worker.is_none()) && level() > 0 {
         return f();
     }
     match cancel::shield_if_unwinding(|| runtime::with_current(|runtime| call(runtime, &wait, spans::inherit(f)))) {
@@ -61,11 +57,7 @@ pub(super) fn level() -> usize {
 
 /// Runs `f` as a pooled thread does, for code in `caller` that has this `level`.
 pub(super) fn run_pooled<T>(runtime: &Runtime, caller: &Region, level: usize, f: impl FnOnce() -> T) -> Caught<T> {
-    // A worker leaves the flag alone, since its fibers would not put it back in the right order.
-    let was_pooled = IS_POOLED.replace(IS_POOLED.get() || Worker::with_current(|worker| worker.is_none()));
-    let result = strand::run_for(caller, runtime, || LEVEL.bind(level.saturating_add(1), f));
-    IS_POOLED.set(was_pooled);
-    result
+    strand::run_for(caller, runtime, || LEVEL.bind(level.saturating_add(1), f))
 }
 
 /// Gives `None` if a cancellation ends `wait` before a thread is free.

@@ -164,8 +164,8 @@ impl Builder {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        scheduler.0.refuse_if_inherited();
-        cell::spawn_detached(&scheduler.0, self.place.check(&scheduler.0), self.apply_to(SpawnOptions::inherited()), f)
+        let runtime = scheduler.runtime();
+        cell::spawn_detached(runtime, self.place.check(runtime), self.apply_to(SpawnOptions::inherited()), f)
     }
 
     /// As [`Scope::spawn`].
@@ -189,7 +189,7 @@ impl Builder {
         // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
         let cold = unsafe { ColdSlot::borrowing(name) };
         let inherited =
-            SpawnOptions { cold, priority: parent.priority, vars: parent.copy_vars(), site: scope.group.site };
+            SpawnOptions { cold, priority: parent.priority, vars: parent.vars.share(), site: scope.group.site };
         scope.spawn_at(self.place.check(scope.runtime), self.clone().apply_to(inherited), f);
     }
 

@@ -40,7 +40,7 @@ pub(crate) unsafe fn with_crew(
     context::with_current(|parent| {
         // Isolated code keeps its children to its thread, and `Low` work may belong to the background workers.
         let is_allowed = || !context::is_isolated() && parent.env().priority != Priority::Low;
-        if places == 0 || runtime.idle_workers() == 0 || runtime.workers.len() == 0 || !is_allowed() {
+        if places == 0 || runtime.queues.sleepers.idle() == 0 || runtime.workers.len() == 0 || !is_allowed() {
             return own(false);
         }
         let job = Job { ops: const { &JobOps::new(run_helper) }, group: None };

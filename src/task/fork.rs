@@ -226,7 +226,10 @@ unsafe fn run_queued(job: NonNull<Job>) {
 pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side: &dyn Fn(&Region)) {
     // SAFETY: the caller's contract.
     let (worker, parent) = unsafe { (Worker::current(), &*parent) };
-    worker.report_retired_tasks();
+    // A side is no task, so it must not hold up those who are waiting for one that this worker has ended.
+    if worker.has_retired_task.take() {
+        worker.runtime.tasks.notify_if_drained();
+    }
     let env = Env { hooks: None, panics_outside: 0, ..*parent.env() };
     let mut run = || worker.run_strand(parent, (env, Id::from_word(latch.addr())), side, |_, ()| ());
     // Part of a task that asked for a larger stack gets one too, if the system has one to give.

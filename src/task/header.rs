@@ -11,7 +11,7 @@ use super::state::{Finish, TaskState};
 use super::{Task, TaskId, queued};
 use crate::base::Id;
 use crate::context::vars::Vars;
-use crate::context::{self, Env, Priority, Region, TaskInfo, TaskPtr, strand};
+use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand};
 use crate::fiber::StackSize;
 use crate::runtime::{Job, TaskGroup, chunks, refuse_foreign_origin};
 use crate::wait::{Readiness, Site, Subject, Wait, WaitQueue};
@@ -36,14 +36,6 @@ impl SpawnOptions {
             vars: Vars::capture(),
             site: Location::caller(),
         }
-    }
-
-    /// A snapshot of the variables for one more task.
-    pub(super) fn copy_vars(&self) -> Vars {
-        let Some(vars) = self.vars.scope() else { return Vars::default() };
-        context::with_current(|region| {
-            context::nest_with(&Env { vars: Some(&vars), ..*region.env() }, |_| Vars::capture())
-        })
     }
 }
 
@@ -112,8 +104,8 @@ impl Header {
     /// # Safety
     /// The task has not started. From then on this word is the pointer that a canceller follows.
     #[inline(always)]
-    pub(super) unsafe fn set_home(&self, home: Option<Id>) {
-        self.region.store(ptr::without_provenance_mut(Id::to_word(home)), Relaxed);
+    pub(super) unsafe fn set_home(&self, home: Id) {
+        self.region.store(ptr::without_provenance_mut(Id::to_word(Some(home))), Relaxed);
     }
 
     pub(super) fn id(&self) -> TaskId {

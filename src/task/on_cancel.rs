@@ -5,11 +5,9 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::{Place, blocking, cell, header::SpawnOptions};
-use crate::base::{Defer, back_off_until};
+use crate::base::Defer;
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, cancel, spans, vars::Vars};
 use crate::runtime::{self, Call, Handle, Runtime, Worker, isolate};
@@ -82,33 +80,27 @@ fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body:
         let shielded = || cancel::shield(|| if is_task { hook() } else { isolate::run(&mut *hook) });
         panic = blocking::run_pooled(&scheduler.0, region, level, shielded).err();
     };
+    // A simulation has no other thread for the hook, and this one may start no task.
+    if scheduler.0.is_simulated() && context::is_isolated() {
+        body();
+        region.is_cancelled_by_now().then(run_hook);
+        return panic;
+    }
     // SAFETY: the closure catches all that the hook throws. Nothing below unwinds, and the call is waited for unless
     // the waiter has claimed itself, in which case nobody starts it.
     let call = unsafe { Call::new(&mut run_hook) };
-    let is_woken = Arc::new(AtomicBool::new(false));
-    let waiter = Waiter::calling(Arc::new({
-        let (scheduler, call, is_woken) = (scheduler.clone(), Arc::clone(&call), Arc::clone(&is_woken));
-        move || {
-            is_woken.store(true, Release);
-            start(&scheduler, level, &call);
-        }
-    }));
+    let (handle, started) = (scheduler.clone(), Arc::clone(&call));
+    let waiter = Waiter::calling(Arc::new(move || start(&handle, level, &started)));
     // SAFETY: the region is new, and the body waits only in others. A waiter that somebody else has claimed has been
     // woken by the time that the call is over.
-    let is_started = unsafe {
+    unsafe {
         if region.register_waiter(&waiter) {
             WakeList::default().claim(&waiter, Outcome::CANCELLED);
         }
         body();
         region.unregister_waiter();
-        !waiter.claim(Outcome::WITHDRAWN)
-    };
-    if is_started {
-        if scheduler.0.is_simulated() && context::is_isolated() {
-            // Here the call does not follow from the wake, and a canceller on another thread may still hold the waiter.
-            back_off_until(|| is_woken.load(Acquire));
-            call.run(|| ());
-        }
+    }
+    if !waiter.claim(Outcome::WITHDRAWN) {
         scheduler.0.pool.wait_for(&call, wait);
     }
     panic

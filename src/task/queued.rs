@@ -35,46 +35,48 @@ fn settle_if_cancelled(header: &Header) -> bool {
     is_cancelled
 }
 
+/// A task's place and its scheduler, and the caller's worker.
+type Destination<'a> = (Place, &'a Runtime, Option<&'a Worker>);
+
 /// The identity of the queues that a new task with this place goes to. `worker` is the caller's.
 pub(super) fn home_of(place: Place, runtime: &Runtime, worker: Option<&Worker>) -> Id {
-    match (place, worker.and_then(|worker| worker.queues.own_inboxes().next())) {
-        (Place::Here, Some(own)) => Id::of(own),
-        (Place::Worker(index), _) => Id::of(runtime.queues.inbox(Some(index))),
-        (Place::Main, _) => Id::of(runtime.queues.inbox(None)),
+    match (place, worker) {
+        (Place::Here, Some(worker)) => Id::of(&worker.shared.pinned),
+        (Place::Worker(index), _) => Id::of(&runtime.queues.workers[index].pinned),
+        (Place::Main, _) => Id::of(&runtime.queues.main),
         _ => Id::of(runtime),
     }
 }
 
 /// Puts an entry in those queues.
-pub(super) fn enqueue(job: JobRef, priority: Priority, place: Place, runtime: &Runtime, worker: Option<&Worker>) {
+#[inline(always)]
+pub(super) fn enqueue(job: JobRef, priority: Priority, to: Destination<'_>, is_ordered: bool) {
+    let (place, runtime, worker) = to;
     match (place, worker) {
-        (Place::Here, Some(worker)) => worker.pin(job, priority),
-        (Place::Worker(index), _) => runtime.queues.pin_to(Some(index), job, priority),
-        (Place::Main, _) => runtime.queues.pin_to(None, job, priority),
-        (_, Some(worker)) if worker.keeps[priority] => worker.push(job, priority, true),
+        (Place::Here, Some(worker)) => worker.queues.shared.pin(Some(&worker.shared), job, priority),
+        (Place::Worker(index), _) => runtime.queues.pin(Some(&runtime.queues.workers[index]), job, priority),
+        (Place::Main, _) => runtime.queues.pin(None, job, priority),
+        (_, Some(worker)) if worker.keeps[priority] => worker.push(job, priority, is_ordered),
         _ => runtime.inject(job, priority),
     }
 }
 
 /// Gives a task that is still queued the priority of the task that is about to wait for it, if that is higher.
-#[inline(always)]
 pub(super) fn lend_priority(task: &Task) {
-    #[cold]
-    fn lend(task: &Task, priority: Priority, runtime: &Runtime, worker: Option<&Worker>) {
-        let mut places =
-            [Place::Any, Place::Here, Place::Main].into_iter().chain((0..runtime.workers.len()).map(Place::Worker));
-        if let Some(home) = task.header().home()
-            && let Some(place) = places.find(|&it| home_of(it, runtime, worker) == home)
+    let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
+    let lend = |runtime: &Runtime, worker: Option<&Worker>| {
+        let (home, workers) = (task.header().home(), (0..runtime.workers.len()).map(Place::Worker));
+        let mut places = [Place::Any, Place::Here, Place::Main].into_iter().chain(workers);
+        if let Some(place) = places.find(|&it| Some(home_of(it, runtime, worker)) == home)
             && task.header().state.raise_priority(priority)
             && let Some(job) = task.retain_job()
         {
             // SAFETY: the new reference goes with the entry, which goes to the queues that the first is in.
-            enqueue(unsafe { JobRef::new(job) }, priority, place, runtime, worker);
+            enqueue(unsafe { JobRef::new(job) }, priority, (place, runtime, worker), true);
         }
-    }
-    let (priority, is_task) = context::with_current(|region| (region.env().priority, region.env().task.is_some()));
+    };
     if priority.outranks(task.header().state.priority()) && is_task {
-        runtime::with_current(|runtime| Worker::with_current(|worker| lend(task, priority, runtime, worker)));
+        runtime::with_current(|runtime| Worker::with_current(|worker| lend(runtime, worker)));
     }
 }
 
@@ -91,34 +93,27 @@ pub(super) fn has_moved_to_workers(task: &Header) -> bool {
 ///
 /// A thread of the user's cannot leave a task that has started on it, and the task may be waiting for what that thread
 /// does next. So it leaves the task to the workers if it `may_give_up` its wait, or a `timeout` may end that.
-#[inline(always)]
 pub(super) fn run_here_if_isolated(task: &Task, may_give_up: bool) {
-    #[cold]
-    fn take(task: &Task, runtime: &Runtime, may_give_up: bool) -> Option<()> {
-        let home = task.header().home()?;
-        let takes_any =
-            |it: &Worker| matches!(it.role(), Role::Pool(_) | Role::Background) || it.runtime.workers.len() == 0;
-        let may_take = Worker::with_current(|worker| match home == Id::of(runtime) {
-            true => worker.is_some_and(takes_any) || !(may_give_up || context::with_current(Region::is_under_timeout)),
-            false => worker.is_some_and(|it| it.queues.own_inboxes().any(|own| Id::of(own) == home)),
-        });
-        if may_take {
-            // SAFETY: the new reference goes with the entry. The task is queued for this thread, or for any of the
-            // scheduler that this thread serves.
-            isolate::queue_for_children(runtime)?
-                .inbox
-                .push(unsafe { JobRef::new(task.retain_job()?) }, Priority::High);
-        }
-        Some(())
-    }
-    if context::is_isolated() {
-        runtime::with_started(|runtime| take(task, runtime?, may_give_up));
+    let Some(home) = task.header().home().filter(|_| context::is_isolated()) else { return };
+    let takes_any =
+        |it: &Worker| matches!(it.shared.role, Role::Pool(_) | Role::Background) || it.runtime.workers.len() == 0;
+    let is_endless = !may_give_up && !context::with_current(Region::is_under_timeout);
+    let is_pinned_here = |it: &Worker| it.queues.own_inboxes().any(|own| Id::of(own) == home);
+    let may_take = |runtime: &&Runtime| match home == Id::of(*runtime) {
+        true => is_endless || Worker::if_current(takes_any) == Some(true),
+        false => Worker::if_current(is_pinned_here) == Some(true),
+    };
+    if let Some(isolated) = runtime::with_started(|runtime| isolate::queue_for_children(runtime.filter(may_take)?))
+        && let Some(job) = task.retain_job()
+    {
+        // SAFETY: the new reference goes with the entry. The task is queued for this thread, or for any of the
+        // scheduler that this thread serves.
+        isolated.inbox.push(unsafe { JobRef::new(job) }, Priority::High);
     }
 }
 
 /// For the end of a wait for a task. An isolated thread does not reach the entries that it has left behind in its own
 /// queues, so they would pile up.
-#[inline(always)]
 pub(super) fn tidy_if_isolated() {
     if context::is_isolated() {
         Worker::if_current(|worker| worker.queues.drop_claimed_jobs());

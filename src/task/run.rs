@@ -43,15 +43,24 @@ pub(super) unsafe fn submit(task: ManuallyDrop<Task>, ops: &CellOps, runtime: &R
             return runner.start_thread(runtime, worker);
         }
         let Some(runner) = runner.admit(runtime, worker) else { return };
-        let (group, priority) = (runner.group(), runner.task.header().state.priority());
-        let is_plain = place == Place::Any && group.is_none_or(|group| group.isolated.is_none());
-        match worker.filter(|worker| is_plain && worker.keeps[priority]) {
-            Some(worker) => {
-                let is_ordered = group.is_none_or(|group| group.is_ordered.load(Relaxed));
-                runner.set_home(Id::of(runtime));
-                worker.push(runner.into_job(), priority, is_ordered);
-            }
-            None => runner.route(place, runtime, worker),
+        let (group, home) = (runner.group(), queued::home_of(place, runtime, worker));
+        let (priority, isolated) = (runner.task.header().state.priority(), group.and_then(|group| group.isolated));
+        // SAFETY: a task starts only when its runner is used up.
+        unsafe { runner.task.header().set_home(home) };
+        if isolated.is_some() && home != Id::of(runtime) {
+            queued::run_here_if_isolated(&runner.task, false);
+        }
+        let job = match isolated.filter(|_| home == Id::of(runtime)) {
+            Some(isolated) => isolated.push(runner.into_job()).err(),
+            None => Some(runner.into_job()),
+        };
+        if let Some(job) = job {
+            queued::enqueue(
+                job,
+                priority,
+                (place, runtime, worker),
+                group.is_none_or(|it| it.is_ordered.load(Relaxed)),
+            );
         }
     });
 }
@@ -65,13 +74,13 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     // SAFETY: the caller is a worker, and the entry's reference keeps the header.
     let (worker, task) = unsafe { (Worker::current(), Task::borrow(task)) };
     let header = task.header();
-    if (worker.role() == Role::Background && queued::has_moved_to_workers(header)) || !header.state.claim() {
+    if (worker.shared.role == Role::Background && queued::has_moved_to_workers(header)) || !header.state.claim() {
         // The entry's reference is the caller's to give up.
         return drop(ManuallyDrop::into_inner(task));
     }
     // A dedicated thread's own stack has been made to the size that its task asks for.
     let is_dedicated = |it: &Region| {
-        matches!(worker.role(), Role::Dedicated { .. }) && it.env().task.is_none() && it.env().stack.is_none()
+        matches!(worker.shared.role, Role::Dedicated { .. }) && it.env().task.is_none() && it.env().stack.is_none()
     };
     match header.cold.if_made().and_then(|cold| cold.stack_size) {
         Some(size) if size != worker.stack_size() && !context::with_current(is_dedicated) => {
@@ -92,12 +101,6 @@ impl<'a> Runner<'a> {
     fn task_ptr(&self) -> TaskPtr<'_> {
         // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
         unsafe { TaskPtr::new(self.task.0) }
-    }
-
-    #[inline(always)]
-    fn set_home(&self, home: Id) {
-        // SAFETY: a task starts only when its runner is used up.
-        unsafe { self.task.header().set_home(Some(home)) };
     }
 
     /// A task that has not been given a [home](Header::home) by now gets no further entry.
@@ -141,25 +144,6 @@ impl<'a> Runner<'a> {
             }
             Err(error) => self.refuse(fail(error)),
         }
-    }
-
-    /// Queues a task that does not simply go to its spawner's deque.
-    fn route(self, place: Place, runtime: &Runtime, worker: Option<&Worker>) {
-        let (priority, isolated) = (self.task.header().state.priority(), self.group().and_then(|group| group.isolated));
-        let home = queued::home_of(place, runtime, worker);
-        self.set_home(home);
-        let job = match isolated {
-            Some(isolated) if home == Id::of(runtime) => {
-                let Err(refused) = isolated.push(self.into_job()) else { return };
-                refused
-            }
-            Some(_) => {
-                queued::run_here_if_isolated(&self.task, false);
-                self.into_job()
-            }
-            None => self.into_job(),
-        };
-        queued::enqueue(job, priority, place, runtime, worker);
     }
 
     /// Ends a new task that cannot be started, with this `panic` or because the scheduler has shut down.
@@ -272,7 +256,7 @@ impl<'a> Runner<'a> {
     /// Called once, with what `execute` gave. The runner has no reference afterwards.
     #[inline(always)]
     unsafe fn finish(&self, worker: &Worker, root: &Region, has_result: bool) {
-        worker.count_end();
+        worker.shared.counters.ended.add(1);
         // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
         unsafe {
             if !Header::finish(self.task.0, has_result) {

@@ -95,7 +95,8 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
         let check = || if was_cancelled { cancel::checkpoint() } else { cancel::checkpoint_if_cut_short(body) };
         (unwind::catch(check).err(), None)
     };
-    runtime::with_chosen(chosen, |runtime| cancel::shield_if_unwinding(|| context::nest(|it| run_in(runtime, it))))
+    let mut run_on = |runtime: &Runtime| cancel::shield_if_unwinding(|| context::nest(|body| run_in(runtime, body)));
+    if let Some(chosen) = chosen { run_on(chosen) } else { runtime::with_current(run_on) }
 }
 
 /// Nothing here unwinds, so every child has ended when this returns.
@@ -171,10 +172,8 @@ impl<'scope> Scope<'scope, '_> {
     pub(crate) unsafe fn spawn_here(&'scope self, f: impl FnOnce() + Copy) -> Option<ScopedJoinHandle<'scope, ()>> {
         let options = SpawnOptions { site: self.group.site, ..SpawnOptions::inherited() };
         let is_worker = Worker::with_current(|worker| worker.is_some_and(|worker| worker.serves(self.runtime)));
-        let span = spans::Inherited::current();
-        let f = move || spans::Inherited::run_in(span.as_ref(), &mut move || f());
         // SAFETY: the closure runs on this thread or not at all, and the caller vouches for its lifetime.
-        let spawn = || unsafe { cell::spawn(self.runtime, Some(&self.group), Place::Here, options, f) };
+        let spawn = || unsafe { cell::spawn(self.runtime, Some(&self.group), Place::Here, options, spans::inherit(f)) };
         is_worker.then(|| ScopedJoinHandle(spawn(), PhantomData))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Task;
+use super::{Place, Task, queued};
 use crate::context::{self, Region, cancel, strand, unwind};
 use crate::runtime::{GuestKind, Handle, Purpose, Runtime, Worker, workerless};
 use crate::wait::{Deadline, Reason, Wait};
@@ -12,7 +12,7 @@ use crate::wait::{Deadline, Reason, Wait};
 #[inline]
 #[track_caller]
 pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {
-    let mut stranded = if workerless::may_exist() { stranded(tasks) } else { Vec::new() };
+    let mut stranded = stranded(tasks);
     // A task that starts on this thread keeps it until the task ends, which may be long after the wait. Only a
     // simulation takes that risk, since it has to stay on one thread, and reports the deadlock.
     let may_serve = |(scheduler, _): &mut (Handle, _)| {
@@ -32,23 +32,17 @@ pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) 
 
 /// For a poll of a task's handle, after which the executor may sleep until the task has finished.
 pub(super) fn for_polled_task(task: &Task) {
-    if workerless::may_exist() {
-        stranded(std::slice::from_ref(task)).into_iter().for_each(start_standby_thread);
-    }
+    stranded(std::slice::from_ref(task)).into_iter().for_each(start_standby_thread);
 }
 
 /// Those of `tasks` that no thread may ever start, by their scheduler.
-#[cold]
 fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
-    let mut stranded: Vec<(Handle, Vec<Task>)> = Vec::new();
-    for task in tasks {
-        let Some(scheduler) = task.header().home().and_then(workerless::needing_guest) else { continue };
-        match stranded.iter_mut().find(|(known, _)| Arc::ptr_eq(&known.0, &scheduler.0)) {
-            Some((_, its_tasks)) => its_tasks.push(task.clone()),
-            None => stranded.push((scheduler, vec![task.clone()])),
-        }
-    }
-    stranded
+    let queued_on = |scheduler: Handle| {
+        let homes = [Place::Any, Place::Main].map(|place| Some(queued::home_of(place, &scheduler.0, None)));
+        let queued: Vec<_> = tasks.iter().filter(|task| homes.contains(&task.header().home())).cloned().collect();
+        (!queued.is_empty()).then_some((scheduler, queued))
+    };
+    workerless::needing_guest().filter_map(queued_on).collect()
 }
 
 /// Has a pooled thread run the scheduler's tasks until these have finished.

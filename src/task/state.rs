@@ -193,7 +193,7 @@ impl TaskState {
                 if state & AWAITED == 0 { (REFERENCE, Finish::Released) } else { (0, Finish::WakeJoiners) };
             let finished = (state & !RUNNING | FINISHED) - released;
             if state & (CANCELLING | INSPECTING) != 0 {
-                self.wait_until_clear(CANCELLING | INSPECTING);
+                back_off_until(|| !self.has(CANCELLING | INSPECTING));
             } else if self.0.compare_exchange_weak(state, finished, AcqRel, Relaxed).is_ok() {
                 return next;
             }
@@ -219,12 +219,7 @@ impl TaskState {
                 self.0.fetch_and(!CANCELLING, Release);
             }
             Ok(_) => {}
-            Err(_) => self.wait_until_clear(CANCELLING),
+            Err(_) => back_off_until(|| !self.has(CANCELLING)),
         }
-    }
-
-    #[cold]
-    fn wait_until_clear(&self, flags: u64) {
-        back_off_until(|| !self.has(flags));
     }
 }

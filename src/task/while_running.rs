@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use crate::context::switch_hooks::{self, SwitchHook, undisturbed};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel};
-use crate::runtime::without_fork_list;
 
 /// Runs `body`, and holds the guard that `enter` gives for exactly as long as `body` is on its thread.
 ///
@@ -63,7 +62,7 @@ struct Holder<'a, F, G> {
 
 impl<F, G> Holder<'_, F, G> {
     fn attempt(&self, f: impl FnOnce()) {
-        match without_fork_list(|| unwind::catch(f)) {
+        match unwind::catch(f) {
             Ok(()) => {}
             Err(later) if self.panic.borrow().is_some() => cancel::discard(later),
             Err(first) => *self.panic.borrow_mut() = Some(first),

@@ -1,6 +1,6 @@
 //! One wait by one stack, from the race that decides it to the wake that ends it.
 
-use std::cell::Cell;
+use std::cell::UnsafeCell;
 use std::ptr;
 
 use super::{Mailbox, ReadyQueue};
@@ -61,7 +61,7 @@ pub(crate) struct Waiter {
     /// Whether its wake is among its thread's pending wakes.
     pub(super) has_pending_wake: SharedCell<bool>,
     /// A word in which the scheduler notes how to resume the fiber. Only the fiber's own thread uses it.
-    pub(crate) resume_token: Cell<*const ()>,
+    pub(crate) resume_token: UnsafeCell<*const ()>,
 }
 
 impl Waiter {
@@ -93,7 +93,7 @@ impl Waiter {
             target,
             next: SharedCell::new(ptr::null()),
             has_pending_wake: SharedCell::new(false),
-            resume_token: Cell::new(ptr::null()),
+            resume_token: UnsafeCell::new(ptr::null()),
         }
     }
 

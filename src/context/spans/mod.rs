@@ -17,7 +17,7 @@ impl Inherited {
 
 /// A closure that runs `f` in the span that is current now, wherever it is called.
 #[inline(always)]
-pub(crate) fn inherit<R>(f: impl FnOnce() -> R + Send) -> impl FnOnce() -> R + Send {
+pub(crate) fn inherit<R>(f: impl FnOnce() -> R) -> impl FnOnce() -> R {
     #[cold]
     #[inline(never)]
     fn run_in<R>(span: Inherited, f: impl FnOnce() -> R) -> R {

@@ -12,59 +12,47 @@ use std::time::Instant;
 pub(super) use take::Source;
 
 use super::queues::{Deque, ForkOwner, Inbox, IsolatedJobs, JobRef, Parent};
-use super::{load::Habit, placement::Placement, shared_queues::SharedQueues, workers::WorkerShared};
+use super::workers::{OwnQueues, Role, WorkerShared};
+use super::{load::Habit, placement::Placement, shared_queues::SharedQueues};
 use crate::base::tuning::{LONGEST_RESERVATION, WAKE_BRANCHES};
 use crate::base::{PRIORITIES, PerPriority, Priority};
 
 pub(crate) struct LocalQueues {
     pub(super) own: Arc<WorkerShared>,
-    pub(super) shared: Arc<SharedQueues>,
+    pub(crate) shared: Arc<SharedQueues>,
     pub(super) placement: Placement,
     deques: PerPriority<Deque>,
     forks: ForkOwner,
     /// Its place among the workers of `shared`. A guest has none.
     index: Option<usize>,
-    access: Access,
+    /// Only such a thread keeps what it spawns, steals, and takes from the injector.
+    pub(super) has_deque: bool,
     /// The lowest priority of which it starts jobs that others could start too. `None` if it does not share work.
     lowest_shared: Cell<Option<Priority>>,
     /// The only jobs that it may start, while it runs the children of an `isolate`.
     isolated: RefCell<Option<Arc<IsolatedJobs>>>,
-    is_isolated: Cell<bool>,
     reservation: Reservation,
     /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
     extra_wakes: Cell<usize>,
     search: steal::Search,
 }
 
-/// How far a worker takes part in sharing jobs.
-pub(super) struct Access {
-    /// Only such a thread keeps what it spawns, steals, and takes from the injector.
-    pub(super) has_deque: bool,
-    /// Whether anybody else could steal from it.
-    pub(super) has_thieves: bool,
-    /// Under a limit on stacks, only the order of spawning may let every task finish, and batches disturb it.
-    pub(super) takes_batches: bool,
-}
-
 impl LocalQueues {
-    pub(super) fn new(
-        (own, deques, forks): (Arc<WorkerShared>, PerPriority<Deque>, ForkOwner),
-        shared: Arc<SharedQueues>,
-        access: Access,
-    ) -> LocalQueues {
-        let (placement, index) = (Placement::new(Arc::clone(&own), Arc::clone(&shared)), shared.index_of(&own));
+    pub(super) fn new(own: Arc<WorkerShared>, (deques, forks): OwnQueues, shared: Arc<SharedQueues>) -> LocalQueues {
+        let is_beside_pool = matches!(own.role, Role::Guest(_)) && !shared.workers.is_empty();
+        let has_deque = !is_beside_pool && !matches!(own.role, Role::Dedicated { .. });
+        let (isolated, reservation, extra_wakes, search) = Default::default();
         LocalQueues {
-            lowest_shared: Cell::new(access.has_deque.then_some(Priority::Low)),
-            isolated: RefCell::new(None),
-            is_isolated: Cell::new(false),
-            reservation: Reservation::default(),
-            extra_wakes: Cell::new(0),
-            search: steal::Search::starting_at(index.unwrap_or(0)),
-            placement,
+            lowest_shared: Cell::new(has_deque.then_some(Priority::Low)),
+            placement: Placement::new(Arc::clone(&own), Arc::clone(&shared)),
+            index: shared.index_of(&own),
+            isolated,
+            reservation,
+            extra_wakes,
+            search,
             deques,
             forks,
-            index,
-            access,
+            has_deque,
             own,
             shared,
         }
@@ -81,15 +69,10 @@ impl LocalQueues {
         self.lowest_shared.get().is_some_and(|lowest| !lowest.outranks(priority))
     }
 
-    /// The list for this thread's `join`s. Null if it has no deque for their forks to go to.
-    pub(super) fn fork_list(&self) -> *const super::ForkList {
-        if self.access.has_deque { &*self.own.forks } else { std::ptr::null() }
-    }
-
     /// Queues a job for any worker, this one first.
     #[inline(always)]
     pub(super) fn push(&self, job: JobRef, priority: Priority, parent: Option<Parent>) {
-        if !self.access.has_deque {
+        if !self.has_deque {
             return self.shared.inject(job, priority);
         }
         let kind = job.kind();
@@ -128,7 +111,7 @@ impl LocalQueues {
 
     #[inline(always)]
     fn notify_thieves(&self) {
-        if self.access.has_thieves {
+        if self.shared.has_thieves {
             self.shared.sleepers.notify(|| self.become_victim());
             if self.extra_wakes.get() > 0 {
                 self.wake_for(self.deques[Priority::Normal].len());
@@ -165,20 +148,19 @@ impl LocalQueues {
     /// Has this worker start only these jobs from now on or, with none, any. Gives those that it had before.
     pub(super) fn set_isolated(&self, jobs: Option<Arc<IsolatedJobs>>) -> Option<Arc<IsolatedJobs>> {
         self.end_reservation();
-        self.is_isolated.set(jobs.is_some());
-        self.lowest_shared.set((self.access.has_deque && jobs.is_none()).then_some(Priority::Low));
+        self.lowest_shared.set((self.has_deque && jobs.is_none()).then_some(Priority::Low));
         self.isolated.replace(jobs)
     }
 
     #[inline(always)]
     pub(super) fn isolated(&self) -> Option<Arc<IsolatedJobs>> {
-        if self.is_isolated.get() { self.isolated.borrow().clone() } else { None }
+        self.isolated.borrow().clone()
     }
 }
 
 /// Seeing what is queued.
 impl LocalQueues {
-    /// The inboxes that only this worker takes from. The first is that for `Place::Here`.
+    /// The inboxes that only this worker takes from.
     pub(crate) fn own_inboxes(&self) -> impl Iterator<Item = &Inbox> {
         std::iter::once(&self.own.pinned).chain(self.own.serves_main.load(Relaxed).then_some(&self.shared.main))
     }
@@ -225,7 +207,7 @@ impl LocalQueues {
     /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
     #[inline(always)]
     pub(super) fn newest_goes_next(&self) -> bool {
-        !self.shared.uses_priorities() && self.own.pinned.is_empty() && !self.is_isolated.get()
+        !self.shared.uses_priorities() && self.own.pinned.is_empty() && self.isolated.borrow().is_none()
     }
 
     /// The highest priority of which this worker may have a job without stealing.
@@ -327,6 +309,7 @@ impl LocalQueues {
     /// For a searcher that has found something to do. If it `was_needed`, having been woken and found a job, more
     /// workers probably are: it wakes a few, for the jobs that it sees now or queues soon.
     pub(super) fn stop_search(&self, was_needed: bool) {
+        self.search.lone_task_seen.set(None);
         self.extra_wakes.set(if was_needed && self.shared.sleepers.sleeping() > 0 { WAKE_BRANCHES } else { 0 });
         if self.extra_wakes.get() > 0 {
             self.wake_for(self.count_jobs_for_others(WAKE_BRANCHES));

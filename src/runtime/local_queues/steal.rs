@@ -17,9 +17,8 @@ use crate::wait::random_below;
 pub(super) struct Search {
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
-    /// Whether it steals a task that is alone in its deque, and whether it has left one.
-    takes_lone_tasks: Cell<bool>,
-    has_left_task: Cell<bool>,
+    /// Since when it has been leaving a task that is alone in its deque.
+    pub(super) lone_task_seen: Cell<Option<Instant>>,
     /// The serial of the last posting that it has seen on the board, and when it first saw that.
     posting_seen: Cell<Option<(usize, Instant)>>,
     /// The serial of the last posting that it has run.
@@ -31,10 +30,6 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub(super) fn starting_at(victim: usize) -> Search {
-        Search { next_victim: Cell::new(victim), batch_size: Cell::new(1), ..Search::default() }
-    }
-
     /// How many jobs to take, for a worker whose own queue has run dry, and until when to leave the other queues alone.
     ///
     /// One, as a rule, which keeps the order of the shared queue and spreads large jobs. But each visit takes cache
@@ -44,7 +39,7 @@ impl Search {
     pub(super) fn next_batch(&self, now: impl FnOnce() -> Instant, was_waiting: bool) -> (usize, Option<Instant>) {
         let Some((at, jobs)) = self.last_taken.take() else { return (self.batch_size.get(), None) };
         let most = if was_waiting { FEW_JOBS } else { LARGEST_BATCH };
-        let size = if now() - at < TINY * jobs as u32 { 2 * self.batch_size.get() } else { 1 };
+        let size = if now() - at < TINY * jobs as u32 { 2 * self.batch_size.get().max(1) } else { 1 };
         self.batch_size.set(size.min(most));
         (size.min(most), (size > LARGEST_BATCH && jobs < FEW_JOBS && !was_waiting).then(|| at + WAKE_TIME))
     }
@@ -53,7 +48,7 @@ impl Search {
 impl LocalQueues {
     /// Tries up to `limit` of the other threads that could have jobs. The next search begins where this one ends.
     fn find_in_others<T>(&self, limit: usize, mut find: impl FnMut(&WorkerShared) -> Option<T>) -> Option<T> {
-        if !self.access.has_thieves {
+        if !self.shared.has_thieves {
             return None;
         }
         if self.shared.workers.is_empty() {
@@ -87,24 +82,16 @@ impl LocalQueues {
         self.search.next_victim.set(random_below(self.shared.workers.len()));
     }
 
-    /// Runs a `search` that `does` or does not steal a task which is alone in its deque, and says whether it has left
-    /// one. A worker leaves such a task for a moment, since it may be the partner of its spawner.
-    pub(crate) fn taking_lone_tasks<R>(&self, does: bool, search: impl FnOnce() -> R) -> (R, bool) {
-        self.search.takes_lone_tasks.set(does);
-        self.search.has_left_task.set(false);
-        let found = search();
-        self.search.takes_lone_tasks.set(false);
-        (found, self.search.has_left_task.get())
-    }
-
     pub(super) fn steal_one(&self, priority: Priority, victims: usize) -> Option<JobRef> {
-        let leaves_lone = victims != usize::MAX && !self.search.takes_lone_tasks.get();
+        // A task that is alone in its deque is left for a moment, since it may be the partner of its spawner.
+        let (seen, is_sample) = (&self.search.lone_task_seen, victims != usize::MAX);
+        let is_early = |now| {
+            seen.set(Some(seen.get().unwrap_or(now)).filter(|&since| now < since + WAKE_TIME));
+            seen.get().is_some()
+        };
         let job = self.find_in_others(victims, |victim| match victim.stealers[priority].len() {
             0 => None,
-            1 if leaves_lone && victim.has_lone_task.load(Relaxed) => {
-                self.search.has_left_task.set(true);
-                None
-            }
+            1 if is_sample && victim.has_lone_task.load(Relaxed) && is_early(Instant::now()) => None,
             _ => steal_with(|| victim.stealers[priority].steal()),
         })?;
         self.own.counters.steals.add(1);
@@ -171,7 +158,7 @@ impl LocalQueues {
 
     /// Clears the attention flag, and queues this worker's forks if another has asked for them.
     pub(crate) fn answer_fork_request(&self) {
-        if self.forks.answer(self.access.has_thieves, &|fork, priority| self.push_quietly(fork, priority)) {
+        if self.forks.answer(self.shared.has_thieves, &|fork, priority| self.push_quietly(fork, priority)) {
             self.notify_thieves();
         }
     }
@@ -186,7 +173,7 @@ impl LocalQueues {
 
     /// Tells thieves that this worker, which is going idle or leaving, has no forks.
     pub(crate) fn note_no_forks(&self) {
-        if self.access.has_thieves {
+        if self.shared.has_thieves {
             self.forks.become_eager();
         }
     }
@@ -230,7 +217,7 @@ mod tests {
 
     #[test]
     fn batches_double_while_jobs_are_tiny_and_fall_to_one_when_they_are_not() {
-        let (search, now) = (Search::starting_at(0), Instant::now());
+        let (search, now) = (Search::default(), Instant::now());
         let after = |time| {
             search.last_taken.set(Some((now, 16)));
             search.next_batch(|| now + time, false).0
@@ -241,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_thief_pauses_only_for_a_trickle_of_tiny_jobs_that_nobody_waits_for() {
-        let (search, now) = (Search::starting_at(0), Instant::now());
+        let (search, now) = (Search::default(), Instant::now());
         let pause = |size, jobs, was_waiting| {
             search.batch_size.set(size);
             search.last_taken.set(Some((now, jobs)));

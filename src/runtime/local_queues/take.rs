@@ -34,8 +34,8 @@ impl LocalQueues {
     /// The job to start next while all are `Normal`: from the nearest queue that has one.
     #[inline(always)]
     pub(crate) fn next_normal_job(&self, may_steal: bool) -> Option<JobRef> {
-        let near = self.take_from(Priority::Normal, Inboxes).or_else(|| self.take_from(Priority::Normal, Next));
-        near.or_else(|| self.fetch(may_steal))
+        let pinned = self.take_from(Priority::Normal, Inboxes);
+        if pinned.is_some() { pinned } else { self.take_from(Priority::Normal, Next).or_else(|| self.fetch(may_steal)) }
     }
 
     /// The job to start next, if one has at least the priority `lowest`: the highest priority first, and within one
@@ -118,13 +118,11 @@ impl LocalQueues {
 
     #[inline(always)]
     fn pop_inboxes(&self, priority: Priority) -> Option<JobRef> {
-        if self.is_isolated.get() {
-            return self.isolated()?.pop();
+        if let Some(isolated) = &*self.isolated.borrow() {
+            return isolated.pop();
         }
-        self.own
-            .pinned
-            .pop(priority)
-            .or_else(|| self.own.serves_main.load(Relaxed).then(|| self.shared.main.pop(priority))?)
+        let pinned = self.own.pinned.pop(priority);
+        if pinned.is_none() && self.own.serves_main.load(Relaxed) { self.shared.main.pop(priority) } else { pinned }
     }
 
     /// Takes `Normal` jobs from the shared queues or else steals some, for a worker that has none of its own.
@@ -138,10 +136,10 @@ impl LocalQueues {
             return None;
         }
         let (size, pause_end) = self.search.next_batch(Instant::now, ReadyQueue::take_has_woken_other());
-        if let Some(end) = pause_end.filter(|_| self.access.takes_batches) {
+        if let Some(end) = pause_end.filter(|_| self.shared.takes_batches) {
             spin_until(std::iter::repeat(4), || self.own.mailbox.has_mail() || Instant::now() >= end);
         }
-        if size > 1 && self.access.takes_batches && self.fetch_batch(size, may_steal) {
+        if size > 1 && self.shared.takes_batches && self.fetch_batch(size, may_steal) {
             self.search.last_taken.set(Some((Instant::now(), self.deques[NORMAL].len())));
             self.notify_thieves();
             return self.take(NORMAL, &[Next]);
@@ -214,8 +212,7 @@ mod tests {
     impl LocalQueues {
         pub(crate) fn of_workers<const N: usize>() -> [LocalQueues; N] {
             let (parts, shared) = crate::runtime::shared_queues::SharedQueues::with_workers();
-            let access = || super::super::Access { has_deque: true, has_thieves: N > 1, takes_batches: false };
-            parts.map(|parts| LocalQueues::new((parts.shared, parts.deques, parts.forks), shared.clone(), access()))
+            parts.map(|parts| LocalQueues::new(parts.shared, parts.queues, shared.clone()))
         }
     }
 

@@ -23,14 +23,14 @@ use std::ptr::{self, NonNull};
 use crossbeam_utils::CachePadded;
 
 use super::job::{Job, JobOps, JobRef, Offer};
+use crate::base::BiasedLock;
 use crate::base::tuning::EAGER_FORKS;
-use crate::base::{BiasedLock, Defer};
-use crate::context::{Priority, Region, region::FORK_QUEUED};
+use crate::context::{self, Priority, Region, region::FORK_QUEUED};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
 use crate::shim::{Arc, per_thread};
 use crate::wait::Latch;
-use crate::wake::{Mailbox, ReadyQueue};
+use crate::wake::Mailbox;
 
 // The modes of a list.
 /// There may be forks that are in no queue.
@@ -124,14 +124,14 @@ pub(crate) struct ForkList {
 }
 
 impl ForkList {
-    /// The list of the calling thread, if it has a deque for forks to go to.
+    /// The list of the calling thread, if it has a deque for forks to go to. Isolated code must keep its forks out of that.
     ///
     /// # Safety
     /// The reference does not outlive the calling function.
     #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> Option<&'a ForkList> {
         // SAFETY: a list lasts while it is current, and its worker outlasts every `join` that uses it.
-        unsafe { CURRENT.with(Cell::get).as_ref() }
+        unsafe { CURRENT.with(Cell::get).as_ref() }.filter(|_| !context::is_isolated())
     }
 
     /// Has the `join`s of this thread use `list`, or with none, queue their forks at once.
@@ -227,20 +227,6 @@ impl ForkList {
         }
         true
     }
-}
-
-/// Runs `f`, on a thread that is isolated, with no list of forks. That list leads to the ordinary queues.
-pub(crate) fn without_fork_list<R>(f: impl FnOnce() -> R) -> R {
-    assert!(crate::context::is_isolated());
-    // The `join`s around the isolation, and those of the fibers that it shuts out, go on only after its end.
-    let list = CURRENT.with(|current| current.replace(ptr::null()));
-    let _restore = Defer(|| {
-        // A child process has left its parent's worker for good.
-        if !ReadyQueue::current().is_null() {
-            CURRENT.with(|current| current.set(list));
-        }
-    });
-    f()
 }
 
 /// The right to act as the owner of a [`ForkList`]. It is not `Sync`, so one thread has it.

@@ -23,7 +23,7 @@ mod victims;
 
 pub(crate) use board::{Board, Posting};
 pub(super) use deque::{Deque, Parent, steal_with};
-pub(crate) use forks::{Fork, ForkList, ForkOwner, without_fork_list};
+pub(crate) use forks::{Fork, ForkList, ForkOwner};
 pub(crate) use group::{FinishedChildren, GroupFailure, GroupPtr, TaskGroup};
 pub(crate) use inbox::{Inbox, IsolatedJobs, Lanes};
 pub(crate) use job::{Job, JobOps, JobRef, Kind};

@@ -21,7 +21,7 @@ use std::time::Instant;
 use std::{io, mem};
 
 pub(crate) use pool::{Call, Purpose, ThreadPool};
-pub(super) use timer::{Alarm, AlarmKey, Chore, TimerThread};
+pub(super) use timer::{Alarm, AlarmKey, Chore, TimerThread, UNSCHEDULED};
 
 use crate::base::{Id, IgnorePoison, SpinLock, fatal};
 use crate::sys::panic_count::{HelperLease, keep_helper};

@@ -27,6 +27,10 @@ const SHARDS: usize = 64;
 /// Times are kept in an atomic as nanoseconds since the timer was made.
 const NEVER: u64 = u64::MAX;
 
+/// For code that has no scheduler. A plain thread's timeout is no reason to start the default scheduler's workers.
+pub(crate) static UNSCHEDULED: PerProcess<Arc<TimerThread>> =
+    PerProcess::new(|| TimerThread::new(ThreadSpec { name: "marline-timer".into(), ..Default::default() }));
+
 /// The timers that have started a thread.
 static STARTED: PerProcess<Mutex<Vec<Weak<TimerThread>>>> = PerProcess::new(Mutex::default);
 
@@ -148,11 +152,7 @@ impl TimerThread {
                 Ok(f())
             }
             // A main task has outlasted its scheduler.
-            Err(_) if self.is_stopping.load(SeqCst) => {
-                let own = TimerThread::new(self.spec.clone());
-                let _stop = Defer(|| own.stop());
-                own.cancelling_at(deadline, region, f)
-            }
+            Err(_) if self.is_stopping.load(SeqCst) => UNSCHEDULED.get().cancelling_at(deadline, region, f),
             Err(refusal) => {
                 let started = STARTED.get().lock().ignore_poison().clone();
                 let other = started.iter().filter_map(Weak::upgrade).find(|it| !it.is_stopping.load(SeqCst));

@@ -1,21 +1,16 @@
 //! What a worker does only for debugging. Under a simulation the seed picks what runs next, and time passes only when
 //! nothing can. For a dump with backtraces each parked fiber is resumed for just long enough to take its own.
 
+use std::backtrace::Backtrace;
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::iter;
 use std::ptr::NonNull;
 
-use crate::base::{PRIORITIES, PerPriority, Priority, fatal, warn};
-
-use crate::wake::Waiter;
-use std::backtrace::Backtrace;
-
-use super::{Fiber, InUse, Next, RunningStack, Source, TaskBacktrace, Worker};
+use super::{Fiber, InUse, JobRef, Next, RunningStack, Source, Waiter, Worker, raw};
 use crate::base::tuning::{FREE_YIELDS, TIME_SLICE};
-
+use crate::base::{PRIORITIES, PerPriority, Priority, fatal, warn};
 use crate::wait::{Reason, Simulation};
-use crate::{fiber::raw, runtime::JobRef};
 
 /// How many fibers of one thread that wait at one line give a backtrace.
 const MOST_FOR_ONE_SITE: usize = 64;
@@ -24,7 +19,7 @@ impl Worker {
     /// Picks a job to start, or else leaves at most one fiber in the ready queue. Every choice is a tick, which leads
     /// here.
     pub(super) fn pick(&self, simulation: &Simulation, stack: RunningStack) -> Option<JobRef> {
-        self.until_tick.set(1);
+        self.turns.until_tick.set(1);
         self.timers.fire(simulation.now());
         let (mut fibers, queues) = (self.simulated.ready.borrow_mut(), &self.queues);
         fibers.extend(iter::from_fn(|| self.ready().pop()));
@@ -128,9 +123,8 @@ impl Worker {
     }
 
     pub(crate) fn answer_backtrace_requests(&self) {
-        while let Some(request) =
-            cfg!(feature = "backtrace").then(|| self.shared.backtrace_requests.lock().pop()).flatten()
-        {
+        let next_request = || self.shared.backtrace_requests.lock().pop();
+        while let Some(request) = cfg!(feature = "backtrace").then(next_request).flatten() {
             let (mut taken, (asker, answer), me) = (HashMap::new(), &self.backtrace, self.running());
             // SAFETY: this is the registry's owner, and no fiber gets any further while it looks.
             let parked = unsafe { self.registry.registry.fibers() };
@@ -138,14 +132,15 @@ impl Worker {
                 if *taken.entry(wait.site).and_modify(|count| *count += 1).or_insert(0) >= MOST_FOR_ONE_SITE {
                     continue;
                 }
-                let fiber = waiter.resume_token.get().cast::<Fiber>();
+                // SAFETY: only this thread uses the token.
+                let fiber = unsafe { *waiter.resume_token.get() }.cast::<Fiber>();
                 if !std::ptr::eq(fiber, me) {
                     asker.set(Some(me.into()));
                     // SAFETY: the token is a parked fiber, which calls `give_backtrace_if_asked` when it is resumed.
                     unsafe { raw::switch(&me.context, &raw const (*fiber).context) };
                 }
                 let backtrace = answer.take().unwrap_or_else(Backtrace::force_capture);
-                let _ = request.send(TaskBacktrace { record: record.id, site: wait.site, backtrace });
+                let _ = request.send(((record.id, wait.site), backtrace));
             }
         }
     }

@@ -38,8 +38,8 @@ use self::{RunningStack::*, tasks::running_priority};
 use super::local_queues::LocalQueues;
 use super::local_queues::Source::{self, Deferred, Inboxes, Injector, Next as Own};
 use super::queues::FinishedChildren;
-use super::registry::{FiberEntry, RegistryOwner, TaskBacktrace};
-use super::stacks::{Shortage, WorkerStacks};
+use super::registry::{FiberEntry, RegistryOwner};
+use super::stacks::WorkerStacks;
 use super::workers::{Counters, WorkerShared};
 use super::{JobRef, Moment, Runtime, TaskGroup, idle::SpinBudget, placement::Tenure};
 use super::{timers::Timers, turns::Turns};
@@ -55,7 +55,7 @@ pub(crate) struct Worker {
     /// It comes first, so that the thread's pointer to its ready queue leads here too.
     scheduler: LocalScheduler,
     pub(crate) runtime: Arc<Runtime>,
-    shared: Arc<WorkerShared>,
+    pub(crate) shared: Arc<WorkerShared>,
     /// For each priority, whether a task that it spawns is handed to its own `LocalQueues`. Those put the task in its
     /// deque or, if it is a guest that has none, in the injector. Any other task goes through `Runtime::inject`.
     pub(crate) keeps: PerPriority<bool>,
@@ -64,22 +64,15 @@ pub(crate) struct Worker {
     /// It is a dedicated thread of a scheduler that has no workers to run its children.
     may_need_standby: bool,
     pub(crate) queues: LocalQueues,
-    /// How many choices are left until the next tick.
-    until_tick: Cell<u8>,
     turns: Turns,
     timers: Timers,
-    /// When the running computation has had its share of the thread.
-    slice_end: Cell<Instant>,
     spin_budget: SpinBudget,
-    /// The count of retired tasks when [`Worker::report_retired_tasks`] was last called.
-    retired_when_reported: Cell<u64>,
-    /// How many of its fibers are waiting for a `Once`.
-    awaiting_once: Cell<i32>,
-    has_started_partner: Cell<bool>,
     pub(crate) finished_children: FinishedChildren,
+    /// A task has been retired since a side of a `join` last started here.
+    pub(crate) has_retired_task: Cell<bool>,
     stacks: WorkerStacks,
-    /// The fibers whose stacks are to be trimmed, and a recent time, which spares a park the clock.
-    untrimmed: (RefCell<TimerMap<*const Fiber>>, Cell<Instant>),
+    /// The fibers whose stacks are to be trimmed.
+    untrimmed: RefCell<TimerMap<*const Fiber>>,
     registry: RegistryOwner,
     /// The thread's own stack.
     thread_fiber: Fiber,
@@ -163,7 +156,8 @@ impl Worker {
     #[inline(always)]
     fn park(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let me = self.running();
-        waiter.resume_token.set(ptr::from_ref(me).cast());
+        // SAFETY: only this thread uses the token.
+        unsafe { *waiter.resume_token.get() = ptr::from_ref(me).cast() };
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
             self.note_simulated_wait(wait.reason);
@@ -202,18 +196,19 @@ impl Worker {
     /// went first. They do so every other time, or a chain of such tasks would starve them.
     #[inline(always)]
     fn take_partner(&self) -> Option<Next> {
-        let may_have_one = !self.has_started_partner.take() && self.queues.may_have_partner(&self.running().tenure);
+        let may_have_one =
+            !self.queues.placement.has_started_partner.take() && self.queues.may_have_partner(&self.running().tenure);
         if !may_have_one || self.is_instrumented || self.uses_priorities() {
             return None;
         }
-        self.has_started_partner.set(true);
+        self.queues.placement.has_started_partner.set(true);
         self.stacks.reserve_for(|| self.queues.take(Priority::Normal, &[Own])).map(Next::Start)
     }
 
     /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
     #[inline(always)]
     fn is_piling_up(&self, wait: &Wait<'_>) -> bool {
-        wait.reason == Reason::Once && self.awaiting_once.get() > MOST_AWAITING_ONCE
+        wait.reason == Reason::Once && self.counters().awaiting_once.get() > MOST_AWAITING_ONCE
     }
 
     /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, for one of a pile, or on a
@@ -253,7 +248,7 @@ impl Worker {
         let counters = self.counters();
         if reason.is_lock() || reason == Reason::JoinHandle {
             counters.parked_for_others.add(change.into());
-            self.awaiting_once.update(|count| count + change * i32::from(reason == Reason::Once));
+            counters.awaiting_once.add(i64::from(change) * i64::from(reason == Reason::Once));
         }
         if ptr::eq(fiber, &self.thread_fiber) {
             return;
@@ -282,7 +277,7 @@ impl Worker {
     #[inline(always)]
     unsafe fn mark_running(&self, waiter: NonNull<Waiter>) -> &Fiber {
         // SAFETY: `park` has put its fiber in the token.
-        let fiber: &Fiber = unsafe { &*waiter.as_ref().resume_token.get().cast() };
+        let fiber: &Fiber = unsafe { &*(*waiter.as_ref().resume_token.get()).cast() };
         fiber.entry.set_running();
         fiber
     }
@@ -321,7 +316,7 @@ impl Worker {
             next
         };
         if let Some(key) = me.trim_key.get() {
-            self.untrimmed.0.borrow_mut().remove(key);
+            self.untrimmed.borrow_mut().remove(key);
         }
         self.counters().fibers.add(-1);
         self.prepare_switch(next)
@@ -331,7 +326,7 @@ impl Worker {
     #[inline(always)]
     fn run_jobs(&self, mut job: JobRef) -> &Fiber {
         loop {
-            self.run_job_without_report(job);
+            self.run_job(job);
             // The search for a job from elsewhere may pause, and the scope must not wait for that.
             if !self.queues.has_own_jobs() {
                 self.finished_children.report_unless(None);
@@ -351,16 +346,9 @@ impl Worker {
         }
     }
 
-    /// Runs a job on the running stack.
+    /// Runs a job on the running stack. If it is a child of another's scope, the caller has to tell that of its end.
     #[inline(always)]
     fn run_job(&self, job: JobRef) {
-        self.run_job_without_report(job);
-        self.finished_children.report_unless(None);
-    }
-
-    /// As [`Worker::run_job`], but if the job is a child of a scope, the caller has to tell the scope of its end.
-    #[inline(always)]
-    fn run_job_without_report(&self, job: JobRef) {
         let Fiber { tenure: Tenure { kind, slot }, has_job_never_parked, .. } = self.running();
         let outer = (kind.replace(Some(job.kind())), slot.take());
         has_job_never_parked.set(true);
@@ -409,8 +397,8 @@ impl Worker {
 
     /// Says whether a tick is due.
     fn count_choice(&self) -> bool {
-        let left = self.until_tick.get() - 1;
-        self.until_tick.set(if left == 0 { DISPATCHES_PER_TICK } else { left });
+        let left = self.turns.until_tick.get() - 1;
+        self.turns.until_tick.set(if left == 0 { DISPATCHES_PER_TICK } else { left });
         left == 0
     }
 
@@ -538,7 +526,7 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn reuse_task(&self, renew: impl FnOnce() -> bool) -> bool {
         let has_work_for_tick = || self.queues.has_incoming_jobs() || self.turns.is_due(wait::now());
-        let others_are_due = (self.until_tick.get() == 1 && has_work_for_tick()) || !self.ready().is_empty();
+        let others_are_due = (self.turns.until_tick.get() == 1 && has_work_for_tick()) || !self.ready().is_empty();
         let is_next = !others_are_due && self.timers.is_empty() && self.queues.newest_goes_next();
         let is_reused = is_next && !self.is_instrumented && renew();
         if is_reused {
@@ -563,7 +551,7 @@ impl Worker {
         self.queues.note_no_forks();
         self.do_upkeep();
         let (shared, since) = (&self.queues.shared, Instant::now());
-        let (mut is_searcher, mut has_slept, mut now, mut lone_task_seen) = (false, false, since, None);
+        let (mut is_searcher, mut has_slept, mut now) = (false, false, since);
         self.spin_budget.note_idle(since);
         let next = loop {
             let reserved_until = self.queues.reserved_until(now, self.ready().is_empty());
@@ -581,7 +569,7 @@ impl Worker {
             }
             let (began, busy) = (now, shared.workers.len().saturating_sub(shared.sleepers.idle()));
             let end = began + self.spin_budget.allowance(busy, shared.sleepers.sleeping());
-            let next = self.search(end, &mut now, &mut lone_task_seen);
+            let next = self.search(end, &mut now);
             self.spin_budget.spend(now - began);
             if let Some(next) = next {
                 break next;
@@ -589,8 +577,7 @@ impl Worker {
             self.sleep(now, has_stack, is_searcher, reserved_until);
             (has_slept, now) = (true, Instant::now());
         };
-        self.spin_budget.note_busy(now);
-        self.untrimmed.1.set(now);
+        self.spin_budget.busy_since.set(now);
         let resumed = if let Next::Resume(waiter) = next { Some(waiter) } else { None };
         self.ready().leave_idle(resumed);
         self.runtime.watch_for_stalls();
@@ -603,20 +590,16 @@ impl Worker {
 
     /// Looks for work in rounds until `end`, and makes at least one round. Keeps `now` up to date. A round tries only a
     /// few other workers, and so may miss a job. The complete look is the one that `LocalQueues::sleep` makes.
-    fn search(&self, end: Instant, now: &mut Instant, lone_task_seen: &mut Option<Instant>) -> Option<Next> {
+    fn search(&self, end: Instant, now: &mut Instant) -> Option<Next> {
         for round in 0u32.. {
             self.timers.poll();
             if self.may_leave() {
                 self.wake_leaver();
             }
-            let is_early = lone_task_seen.is_none_or(|at| *now < at + WAKE_TIME);
-            let (next, has_left_task) = self.queues.taking_lone_tasks(!is_early, || self.next_in_order(InUse, true));
-            if let next @ Some(_) =
-                next.or_else(|| self.stacks.reserve_for(|| self.queues.take_posted(*now)).map(Next::Start))
-            {
-                return next;
+            let posted = || self.stacks.reserve_for(|| self.queues.take_posted(*now)).map(Next::Start);
+            if let Some(next) = self.next_in_order(InUse, true).or_else(posted) {
+                return Some(next);
             }
-            *lone_task_seen = lone_task_seen.filter(|_| is_early).or(has_left_task.then_some(*now));
             self.queues.request_forks();
             *now = Instant::now();
             if *now >= end {
@@ -658,15 +641,15 @@ impl Worker {
     /// Lists the running fiber, which takes itself off the list when it ends.
     #[inline(never)]
     fn trim_later(&self) {
-        let ((list, now), fiber) = (&self.untrimmed, self.running());
-        fiber.trim_key.update(|key| key.or_else(|| Some(list.borrow_mut().insert(now.get() + IDLE_PERIOD, fiber))));
+        // A recent time spares a park the clock.
+        let (fiber, due) = (self.running(), self.turns.next.get().max(self.spin_budget.busy_since.get()) + IDLE_PERIOD);
+        fiber.trim_key.update(|key| key.or_else(|| Some(self.untrimmed.borrow_mut().insert(due, fiber))));
     }
 
     /// Gives back some unused memory, or has that done. Says when to call again.
     fn trim_memory(&self, now: Instant) -> Option<Instant> {
         self.runtime.trim_stacks_later();
-        self.untrimmed.1.set(now);
-        let (mut list, me) = (self.untrimmed.0.borrow_mut(), self.running());
+        let (mut list, me) = (self.untrimmed.borrow_mut(), self.running());
         // The stack that the worker is on cannot be trimmed, and is no reason to wake.
         let was_listed = me.trim_key.take().and_then(|key| list.remove(key)).is_some();
         // SAFETY: a listed fiber has not ended.
@@ -691,17 +674,14 @@ impl Worker {
     fn report_want_of_stacks(&self, now: Instant, has_stack: bool) {
         let Runtime { workers, stacks, .. } = &*self.runtime;
         let sees_jobs = || self.queues.can_start_job() || self.queues.shared.has_deferred_jobs();
-        let shortage = (!has_stack && sees_jobs()).then(|| match workers.sum(|it| &it.ended) {
-            ended if self.runtime.is_at_standstill() => {
-                Shortage::Standstill { events: ended + workers.sum(|it| &it.switches) }
-            }
-            tasks_ended => Shortage::MayPass { tasks_ended },
-        });
+        let is_still = (!has_stack && sees_jobs()).then(|| self.runtime.is_at_standstill());
+        let events = |is_still| workers.sum(|it| &it.ended) + u64::from(is_still) * workers.sum(|it| &it.switches);
+        let shortage = is_still.map(|is_still| (is_still, events(is_still)));
         let Some(diagnosis) = self.stacks.diagnose(now, shortage) else { return };
         let held = workers.sum(|it| &it.fibers);
         let report =
             format!("out of stacks: {held} are held by waiting tasks, queued tasks cannot start, and {diagnosis}");
-        if matches!(shortage, Some(Shortage::Standstill { .. })) {
+        if is_still == Some(true) {
             fatal(format_args!("{report}"));
         } else if !stacks.has_warned.swap(true, std::sync::atomic::Ordering::Relaxed) {
             warn(format_args!("{report}"));

@@ -1,6 +1,5 @@
 //! How a thread begins and ends its time as a worker.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,30 +10,23 @@ use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
 use crate::base::{Defer, PerPriority, Priority, fatal};
 use crate::fiber::raw;
 use crate::runtime::workers::WorkerParts;
-use crate::runtime::{ForkList, GuestKind, JobRef, Purpose, Role, Runtime};
-use crate::runtime::{local_queues::Access, threads::lower_priority};
+use crate::runtime::{ForkList, GuestKind, JobRef, Purpose, Role, Runtime, threads::lower_priority};
 use crate::wait::{self, LocalScheduler, Reason, WaitQueue};
-use crate::{context, sys::CpuClock, wake::ReadyQueue};
+use crate::{sys::CpuClock, wake::ReadyQueue};
+
+type Served<R> = io::Result<(R, Option<String>)>;
 
 impl Worker {
-    fn new(runtime: &Runtime, parts: WorkerParts) -> Worker {
-        let WorkerParts { shared, deques, forks, registry } = parts;
+    fn new(runtime: &Runtime, WorkerParts { shared, queues, registry }: WorkerParts) -> Worker {
         let (role, is_simulated) = (shared.role, runtime.is_simulated());
-        let queues = match (role, &runtime.background) {
+        let shared_queues = match (role, &runtime.background) {
             (Role::Spare | Role::Dedicated { .. }, _) => Arc::default(),
             (Role::Background, Some(background)) => Arc::clone(background),
             _ => Arc::clone(&runtime.queues),
         };
-        let has_deque = match role {
-            Role::Guest(_) => runtime.workers.len() == 0,
-            _ => !matches!(role, Role::Dedicated { .. }),
-        };
-        let has_thieves = queues.workers.len() != 1 && !is_simulated;
-        let access = Access { has_deque, has_thieves, takes_batches: runtime.stacks.limit.is_none() };
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
         let ready = ReadyQueue::new(Arc::clone(&shared.mailbox));
-        let (retired_when_reported, awaiting_once, has_started_partner, thread_fiber) = Default::default();
-        let (running, leaving, simulated, backtrace, finished_children) = Default::default();
+        let (thread_fiber, running, leaving, untrimmed, simulated, backtrace, finished_children) = Default::default();
         Worker {
             runtime: runtime.handle().0,
             keeps: PerPriority::from_fn(|priority| match role {
@@ -44,18 +36,14 @@ impl Worker {
             may_need_standby: matches!(role, Role::Dedicated { .. }) && runtime.workers.len() == 0,
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
             scheduler: LocalScheduler::new(ready, (super::suspend, offer_turn), runtime.simulation.clone()),
-            queues: LocalQueues::new((Arc::clone(&shared), deques, forks), queues, access),
-            until_tick: Cell::new(if is_simulated { 1 } else { crate::base::tuning::DISPATCHES_PER_TICK }),
-            turns: Turns::new(now),
+            queues: LocalQueues::new(Arc::clone(&shared), queues, shared_queues),
+            turns: Turns::new(now, if is_simulated { 1 } else { crate::base::tuning::DISPATCHES_PER_TICK }),
             timers: Timers::new(Arc::clone(&shared), Arc::clone(&runtime.timer), now),
-            slice_end: Cell::new(now),
             spin_budget: SpinBudget::new(Instant::now()),
             stacks: WorkerStacks::new(Arc::clone(&runtime.stacks), role.is_low()),
-            untrimmed: (Default::default(), Cell::new(now)),
-            retired_when_reported,
-            awaiting_once,
-            has_started_partner,
+            untrimmed,
             finished_children,
+            has_retired_task: false.into(),
             thread_fiber,
             running,
             leaving,
@@ -66,32 +54,16 @@ impl Worker {
         }
     }
 
-    /// The whole service of one of the scheduler's own workers.
-    pub(in crate::runtime) fn serve_until_stop(runtime: &Runtime, parts: WorkerParts) {
-        Worker::serve(runtime, parts, |_| {
-            _ = runtime.is_stopping.wait_until_set(&wait::Wait::uncancellable(Reason::Shutdown))
-        });
-    }
-
-    /// Makes the calling thread a worker while `body` runs, and then until all that has started on it has ended. Also
+    /// Makes the calling thread a guest while `body` runs, and then until all that has started on it has ended. Also
     /// gives the report, if a simulation deadlocked. The process aborts if `body` unwinds.
-    fn serve<R>(runtime: &Runtime, parts: WorkerParts, body: impl FnOnce(&Worker) -> R) -> (R, Option<String>) {
+    pub(crate) fn serve_as_guest<R>(runtime: &Runtime, kind: GuestKind, body: impl FnOnce(&Worker) -> R) -> Served<R> {
         // SAFETY: the service ends with this call.
-        let service = unsafe { Service::begin(runtime, parts) };
+        let service = unsafe { Service::begin_as_guest(runtime, kind) }?;
         let abort_on_unwind = Defer(|| fatal(format_args!("a worker's own stack has unwound")));
         let result = body(&service.0);
         std::mem::forget(abort_on_unwind);
         service.0.wait_for_last_fiber();
-        (result, service.0.simulated.deadlock.take())
-    }
-
-    /// As [`Worker::serve`], for a thread that is not one of the scheduler's own.
-    pub(crate) fn serve_as_guest<R>(
-        runtime: &Runtime,
-        kind: GuestKind,
-        body: impl FnOnce(&Worker) -> R,
-    ) -> io::Result<(R, Option<String>)> {
-        Ok(Worker::serve(runtime, runtime.parts_for_guest(kind)?, body))
+        Ok((result, service.0.simulated.deadlock.take()))
     }
 
     /// Runs `jobs` on a new thread of the scheduler's, as a worker that has no share in any other's.
@@ -99,16 +71,19 @@ impl Worker {
         // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
         // no report.
         let (_, parts) = (raw::prepare_thread(), WorkerParts::new(role, runtime.config.observer.is_some()));
-        // A spare thread starts the next job when one waits, if it can get a stack.
-        let run = |worker: &Worker, job| {
-            if role == Role::Spare && worker.stacks.reserve_for(|| Some(())).is_some() {
-                worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job));
-            } else {
-                worker.run_job(job);
+        // SAFETY: the service ends with this call, and no job unwinds. A job that is given away has a stack reserved.
+        runtime.run_own_thread(|| unsafe {
+            let Service(worker) = &Service::begin(runtime, parts);
+            for job in jobs {
+                // A spare thread starts the next job when one waits, if it can get a stack.
+                if role == Role::Spare && worker.stacks.reserve_for(|| Some(())).is_some() {
+                    worker.requeue_and_suspend(Reason::TimeSlice, std::panic::Location::caller(), Some(job));
+                } else {
+                    worker.run_job(job);
+                    worker.finished_children.report_unless(None);
+                }
             }
-        };
-        runtime
-            .run_own_thread(|| _ = Worker::serve(runtime, parts, |it| jobs.into_iter().for_each(|job| run(it, job))));
+        });
     }
 
     /// Has a pooled thread run the scheduler's jobs until the result is dropped, if this wait is for some. A thread
@@ -133,17 +108,16 @@ impl Worker {
         // SAFETY: the child must exit or exec before it goes back to any wait or `join` of its parent's.
         unsafe { Worker::set_current(None) };
         // The code around the running task still has this worker at hand, and would go on to the parent's jobs.
-        self.until_tick.set(1);
+        self.turns.until_tick.set(1);
     }
 
     /// # Safety
     /// The worker stays where it is until another call replaces it, and none of its fibers runs afterwards.
     unsafe fn set_current(worker: Option<&Worker>) {
-        let forks = worker.filter(|_| !context::is_isolated()).map_or(ptr::null(), |it| it.queues.fork_list());
         // SAFETY: a worker begins with its ready queue, and owns the list.
         unsafe {
             ReadyQueue::set_current(worker.map_or(ptr::null(), ptr::from_ref).cast());
-            ForkList::set_current(forks);
+            ForkList::set_current(worker.filter(|it| it.queues.has_deque).map_or(ptr::null(), |it| &*it.shared.forks));
         }
     }
 }
@@ -180,6 +154,14 @@ impl Service {
             worker.registry.insert(&worker.thread_fiber.entry);
         }
         Service(worker)
+    }
+
+    /// # Safety
+    /// As for [`Service::begin`].
+    pub(in crate::runtime) unsafe fn begin_as_guest(runtime: &Runtime, kind: GuestKind) -> io::Result<Service> {
+        raw::prepare_thread()?;
+        // SAFETY: the caller's contract.
+        Ok(unsafe { Service::begin(runtime, WorkerParts::new(Role::Guest(kind), runtime.config.observer.is_some())) })
     }
 }
 

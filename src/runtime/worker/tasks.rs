@@ -12,7 +12,7 @@ use crate::base::{Defer, Id, Priority, spin_until};
 use crate::context::{self, Env, Region, strand};
 use crate::fiber::StackSize;
 use crate::runtime::queues::{IsolatedJobs, Parent};
-use crate::runtime::{ForkList, JobRef, Moment, Role, Runtime, TaskRecord};
+use crate::runtime::{ForkList, JobRef, Moment, Runtime, TaskRecord};
 use crate::wait::{self, Reason, Site};
 use crate::wake::ReadyQueue;
 
@@ -40,10 +40,6 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn serves(&self, runtime: &Runtime) -> bool {
         ptr::eq(&*self.runtime, runtime)
-    }
-
-    pub(crate) fn role(&self) -> Role {
-        self.shared.role
     }
 
     /// `None` unless this is one of the pool's workers.
@@ -84,11 +80,6 @@ impl Worker {
         let parent = Parent(context::with_current(|region| region.env().record), job.group());
         self.queues.placement.last_spawn.set(self.running().tenure.kind.get().map(|spawner| (job.kind(), spawner)));
         self.queues.push(job, priority, is_ordered.then_some(parent));
-    }
-
-    /// Queues a job that must run on this thread.
-    pub(crate) fn pin(&self, job: JobRef, priority: Priority) {
-        self.queues.shared.pin(Some(&self.shared), job, priority);
     }
 
     /// From now on starts only the children of the innermost `isolate`, until the result is dropped.
@@ -193,26 +184,11 @@ impl Worker {
         true
     }
 
-    /// For a worker that is about to run a side of a `join`. That is no task, so it must not hold up those who are
-    /// waiting for a task that this worker has ended.
-    #[inline]
-    pub(crate) fn report_retired_tasks(&self) {
-        let retired = self.counters().retired.get();
-        if self.retired_when_reported.replace(retired) != retired {
-            self.runtime.tasks.notify_if_drained();
-        }
-    }
-
-    /// Counts a task that is about to show as finished.
-    #[inline(always)]
-    pub(crate) fn count_end(&self) {
-        self.counters().ended.add(1);
-    }
-
     /// Counts a task that has been shown as finished.
     #[inline(always)]
     pub(crate) fn count_retired(&self) {
         self.counters().retired.add(1);
+        self.has_retired_task.set(true);
         // A pool worker checks when it goes idle or starts a side of a `join`. A guest may never do either.
         if self.index().is_none() {
             self.runtime.tasks.notify_if_drained();
@@ -251,7 +227,7 @@ impl Worker {
                 // Yields may be far apart, so a queued task cannot wait for a number of them. A task's first
                 // yield does not count, or a chain of new tasks would starve the ready ones.
                 if !worker.running().has_job_never_parked.get() && worker.queues.has_waiting_tasks(priority) {
-                    worker.until_tick.set(1);
+                    worker.turns.until_tick.set(1);
                 }
                 return worker.requeue_and_suspend(Reason::Yield, site, None);
             }
@@ -325,7 +301,7 @@ impl Worker {
         self.answer_backtrace_requests();
         self.timers.poll();
         self.step_aside_if_due(wait::now);
-        let (end, is_urgent) = (self.slice_end.get(), |it| self.queues.has_waiting_tasks(it));
+        let (end, is_urgent) = (self.turns.slice_end.get(), |it| self.queues.has_waiting_tasks(it));
         let due = if self.others_are_waiting() || running_priority().higher().is_some_and(is_urgent) {
             Some(end)
         } else {
@@ -359,9 +335,9 @@ impl Worker {
 
     fn step_aside_if_due(&self, now: impl FnOnce() -> Instant) {
         let has_company = self.others_are_waiting() || self.tasks_are_waiting();
-        let Some(now) = has_company.then(now).filter(|&now| now >= self.slice_end.get()) else { return };
+        let Some(now) = has_company.then(now).filter(|&now| now >= self.turns.slice_end.get()) else { return };
         // The others get a whole slice, and so does this computation once it is back.
-        self.slice_end.set(now + TIME_SLICE);
+        self.turns.slice_end.set(now + TIME_SLICE);
         // An idle worker would start a queued task without holding anything up.
         let is_needed = now >= self.turn_for_equals(now) && self.queues.shared.sleepers.idle() == 0;
         let (lowest, queues) = (self.top_runnable(running_priority()), &self.queues);
@@ -370,7 +346,7 @@ impl Worker {
         });
         if job.is_some() || !self.ready().is_empty() {
             self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
-            self.slice_end.set(wait::now() + TIME_SLICE);
+            self.turns.slice_end.set(wait::now() + TIME_SLICE);
             self.turns.note_return(self.counters().ended.get());
         }
     }
