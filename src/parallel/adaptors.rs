@@ -86,12 +86,12 @@ impl<T, S: Stage<T>, C: Consumer<S::Item>> Consumer<T> for Staged<&C, S> {
 
     #[inline]
     fn consume(&self, batch: Batch<'_, Self::State, C::Output, impl Iterator<Item = T>>) -> Option<C::Output> {
-        let Batch { state: (state, own_state), run, before, items } = batch;
+        let Batch { state: (state, own_state), run, claim, before, items } = batch;
         let items = self.1.apply(own_state, items);
         if const { C::NEEDS.may_end_early && matches!(S::YIELD, Yield::Any) } {
-            self.0.consume(Batch { state, run, before, items: plumbing::while_wanted(run, items) })
+            self.0.consume(Batch { state, run, claim, before, items: plumbing::while_wanted(run, items) })
         } else {
-            self.0.consume(Batch { state, run, before, items })
+            self.0.consume(Batch { state, run, claim, before, items })
         }
     }
 
@@ -310,7 +310,7 @@ fn close<A, C: Consumer<A>>((next, plan): &(&C, Plan<'_>), folded: Folded<C::Out
         return before;
     }
     let (state, run) = (&mut Default::default(), &Run::apart(plan, inner_limit));
-    next.consume(Batch { state, run, before, items: std::iter::once(*last) })
+    next.consume(Batch { state, run, claim: None, before, items: std::iter::once(*last) })
 }
 
 impl<T, A: Send, C: Consumer<A>, N: Fn() -> A + Sync, F: Fn(A, T) -> A + Sync> Consumer<T>

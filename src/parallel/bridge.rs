@@ -120,7 +120,8 @@ impl<I: Iterator + Send, C: Consumer<I::Item>> Consumer<usize> for Takers<'_, I,
             let is_wanted = || self.end.load(Relaxed) == usize::MAX && runners.plan.is_wanted();
             while let Some((number, item)) = self.take(is_wanted) {
                 run.items = number..number + 1;
-                output = self.consumer.consume(Batch { state, run: &run, before: output, items: iter::once(item) });
+                let items = iter::once(item);
+                output = self.consumer.consume(Batch { state, run: &run, claim: None, before: output, items });
                 if output.as_ref().is_some_and(C::is_final) {
                     run.end_loop();
                     ended_at = number;
@@ -129,7 +130,7 @@ impl<I: Iterator + Send, C: Consumer<I::Item>> Consumer<usize> for Takers<'_, I,
             }
         } else {
             let items = iter::from_fn(|| Some(self.take(|| true)?.1));
-            output = self.consumer.consume(Batch { state, run: &run, before: None, items });
+            output = self.consumer.consume(Batch { state, run: &run, claim: None, before: None, items });
         }
         // No more runners are needed.
         runners.end_loop();

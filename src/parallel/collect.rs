@@ -153,7 +153,7 @@ impl<T, E: Send, C: Consumer<T>> Consumer<Result<T, E>> for Values<'_, C> {
             Err(error) => return Some(Err(error)),
         };
         let items = batch.items.map_while(|item| item.map_err(|first| error = Some(first)).ok());
-        let output = self.0.consume(Batch { state: batch.state, run: batch.run, before, items });
+        let output = self.0.consume(Batch { state: batch.state, run: batch.run, claim: batch.claim, before, items });
         match error {
             Some(error) => keep(Some(Err(error)), output),
             None => output.map(Ok),

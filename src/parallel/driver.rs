@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use super::merge::Needs;
+use super::plumbing::Indices;
 use super::ranges::Ranges;
 use crate::base::tuning::{
     BLOCKS, CHEAP_RUN, DEEPEST_ON_THREAD_STACK, IN_FLIGHT_PER_WORKER, LONGEST_SEARCH_BLOCK, ROUND_BLOCK_LEN,
@@ -46,6 +47,7 @@ pub struct Plan<'a> {
     /// The run that this loop is part of, under `flat_map`.
     pub(super) outer: Option<&'a Run<'a>>,
     pub(super) feed: Option<&'a dyn Feed>,
+    pub(super) indices: Option<&'a Indices>,
 }
 
 impl_debug!([] Plan<'_>, |plan| { site: plan.site } ..);
@@ -62,7 +64,8 @@ pub(super) trait Feed: Sync {
 impl Plan<'_> {
     #[track_caller]
     pub(super) fn new() -> Self {
-        Plan { site: Location::caller(), limit: None, min_len: 1, max_len: usize::MAX, outer: None, feed: None }
+        let site = Location::caller();
+        Plan { site, limit: None, min_len: 1, max_len: usize::MAX, outer: None, feed: None, indices: None }
     }
 
     /// False once a loop around this one has no more use for it.

@@ -32,7 +32,8 @@ pub trait ParallelIterator: Sized + Send {
     #[doc(hidden)]
     const IS_INDEXED: bool = false;
 
-    /// The number of items, if `IS_INDEXED`. The producer is asked for every index below this.
+    /// The number of items, if `IS_INDEXED`. The producer is asked for every index below this. No unsafe code
+    /// relies on either being right.
     #[doc(hidden)]
     fn known_len(&self) -> usize {
         0

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::ParallelIterator;
 use super::driver::Plan;
-use super::plumbing::{Batch, Consumer, Producer, keep, sources};
+use super::plumbing::{Batch, Consumer, Indices, Producer, keep, redeem, sources};
 use super::sources::IterMut;
 use crate::base::impl_debug;
 use crate::context::cancel;
@@ -113,17 +113,17 @@ pub(super) fn collect_in_place<I: ParallelIterator>(items: I, plan: Plan<'_>) ->
     assert!(I::IS_INDEXED);
     let len = items.known_len();
     let mut results = Vec::with_capacity(len);
-    let places = IterMut::new(&mut results.spare_capacity_mut()[..len]);
-    let whole = items.drive(plan, &InPlace(&places)).filter(|filled| filled.indices.len() == len);
-    if whole.map(std::mem::forget).is_some() {
+    let places = InPlace(IterMut::new(&mut results.spare_capacity_mut()[..len]), Indices::default());
+    let filled = items.drive(Plan { indices: Some(&places.1), ..plan }, &places);
+    if filled.filter(|filled| filled.indices.len() == len).map(std::mem::forget).is_some() {
         // SAFETY: every place is filled, and the only other owner of the items has been forgotten.
         unsafe { results.set_len(len) };
     }
     results
 }
 
-/// Only for an indexed iterator, whose runs are those of the result.
-struct InPlace<'a, T>(&'a IterMut<'a, MaybeUninit<T>>);
+/// For an indexed iterator, whose runs are those of the result. It panics if a run has no claim to its places.
+struct InPlace<'a, T>(IterMut<'a, MaybeUninit<T>>, Indices);
 
 impl<T: Send> Consumer<T> for InPlace<'_, T> {
     type Output = Stretch<T>;
@@ -131,9 +131,9 @@ impl<T: Send> Consumer<T> for InPlace<'_, T> {
 
     #[inline]
     fn consume(&self, batch: Batch<'_, (), Stretch<T>, impl Iterator<Item = T>>) -> Option<Stretch<T>> {
-        let Range { start, end } = batch.run.items;
+        let Range { start, end } = redeem(batch.claim, &self.1);
         let mut filled = Stretch { buffer: self.0.as_ptr().cast(), indices: start..start };
-        // SAFETY: runs do not overlap, and each comes here once.
+        // SAFETY: no index is redeemed twice.
         let places = unsafe { self.0.part(start, end) };
         places.iter_mut().zip(batch.items).for_each(|(place, item)| {
             place.write(item);

@@ -4,6 +4,9 @@
 //! the loop. The items of a run then reach the consumer as one of std's iterators, so that the compiler sees an
 //! ordinary loop. `zip` needs the items of two chains at once, so an indexed adaptor can also wrap a [`Producer`].
 
+use std::ops::Range;
+use std::sync::OnceLock;
+
 use super::IndexedParallelIterator;
 use super::driver::{Plan, Run, Runner};
 use super::merge::{self, Body, Merger, Needs};
@@ -15,10 +18,26 @@ pub struct Batch<'a, S, O, I> {
     /// What the runner has kept for this consumer from its earlier runs.
     pub(super) state: &'a mut S,
     pub(super) run: &'a Run<'a>,
+    /// Only the runs of the loop that has taken the plan's [`Indices`] have one.
+    pub(super) claim: Option<Claim<'a>>,
     /// The output of the items just before these.
     pub(super) before: Option<O>,
     /// What has become of the items of the run.
     pub(super) items: I,
+}
+
+/// The indices of a consumer that must be given none twice. The first loop that has them in its plan takes them.
+#[derive(Debug, Default)]
+pub(super) struct Indices(OnceLock<()>);
+
+/// The sole right to some [`Indices`]. It cannot be copied, and only this module makes one.
+#[derive(Debug)]
+pub(super) struct Claim<'a>(&'a Indices, Range<usize>);
+
+/// The range of a claim to these `indices`. No two such ranges overlap.
+#[inline]
+pub(super) fn redeem(claim: Option<Claim<'_>>, indices: &Indices) -> Range<usize> {
+    claim.filter(|claim| std::ptr::eq(claim.0, indices)).expect("an iterator is wrongly marked as indexed").1
 }
 
 /// Turns neighbouring items into an output, and neighbouring outputs into one.
@@ -72,11 +91,10 @@ pub trait Producer: Sync {
         run_loop(plan);
     }
 
-    /// The items from `start` to `end`.
+    /// The items from `start` to `end`. Indices that it does not have give a panic or wrong items, and nothing worse.
     ///
     /// # Safety
-    /// The indices are in order and within the length of the iterator that this was made from, and none is asked for
-    /// twice. The result is made and dropped during `open`.
+    /// No index is asked for twice. The result is made and dropped during `open`.
     unsafe fn items(&self, state: &mut Self::State, start: usize, end: usize) -> impl Iterator<Item = Self::Element>;
 }
 
@@ -88,7 +106,8 @@ pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
     consumer: &C,
 ) -> Option<C::Output> {
     let (len, mut output) = (items.known_len(), None);
-    let pipeline = Pipeline { producer: items.into_producer(), consumer };
+    let indices = plan.indices.filter(|indices| indices.0.set(()).is_ok());
+    let pipeline = Pipeline { producer: items.into_producer(), consumer, indices };
     pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, &pipeline));
     keep(output, pipeline)
 }
@@ -104,6 +123,7 @@ pub(super) fn keep<T>(value: T, unwanted: impl Sized) -> T {
 struct Pipeline<'a, P, C> {
     producer: P,
     consumer: &'a C,
+    indices: Option<&'a Indices>,
 }
 
 impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C> {
@@ -113,15 +133,17 @@ impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C
             let mut output = None;
             loop {
                 let (run, state, before) = (&runner.run, &mut consumer_state, output);
-                // SAFETY: the pipeline is in one loop, of the producer's length, which has each item in one run.
+                let claim = self.indices.map(|indices| Claim(indices, run.items.clone()));
+                // SAFETY: the pipeline is in one loop, which has each item in one run.
                 let items = unsafe { self.producer.items(&mut producer_state, run.items.start, run.items.end) };
                 if C::NEEDS.may_end_early {
-                    output = self.consumer.consume(Batch { state, run, before, items: while_wanted(run, items) });
+                    output =
+                        self.consumer.consume(Batch { state, run, claim, before, items: while_wanted(run, items) });
                     if output.as_ref().is_some_and(C::is_final) {
                         run.end_loop();
                     }
                 } else {
-                    output = self.consumer.consume(Batch { state, run, before, items });
+                    output = self.consumer.consume(Batch { state, run, claim, before, items });
                 }
                 if !runner.go_on() {
                     return output;
@@ -142,7 +164,7 @@ pub(super) fn while_wanted<I: Iterator>(run: &Run<'_>, mut items: I) -> impl Ite
 }
 
 /// Makes a parallel iterator of each of these types, from how many items it has and how to have a run of them. The
-/// second is the body of [`Producer::items`], and may rely on that contract.
+/// second is the body of [`Producer::items`], and may rely on that contract and on indices that are in bounds.
 macro_rules! sources {
     ($(impl[$($generics:tt)*] $source:ty => $item:ty {
         |$this:ident| $len:expr, |$start:ident, $end:ident| $items:expr $(, $open:item)?
@@ -154,6 +176,7 @@ macro_rules! sources {
             #[inline]
             unsafe fn items(&self, (): &mut (), $start: usize, $end: usize) -> impl Iterator<Item = $item> {
                 let $this = self;
+                assert!($start <= $end && $end <= $len);
                 $items
             }
 
