@@ -10,7 +10,7 @@ use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
 use marline::task::{Builder, Place};
 
-use crate::common::{each_scheduler, in_child, panic_message, watchdog, with_scheduler};
+use crate::common::{POOL_SIZES, each_scheduler, in_child, panic_message, watchdog, with_scheduler};
 use crate::support::*;
 
 #[test]
@@ -38,13 +38,16 @@ fn a_drop_finishes_parked_and_sleeping_tasks() {
             scheduler.spawn(move || {
                 arrived.bump();
                 gate.wait();
+                // The drop must wait for a task that has a timer, too.
                 marline::sleep(BRIEF);
                 ran.bump();
             });
         }
+        let (handle, dropper) = (scheduler.handle(), SystemThread::current());
         let opener = thread::spawn(move || {
-            hold_thread_until(|| arrived.get() == 100);
-            thread::sleep(BRIEF);
+            hold_thread_until(|| arrived.get() == 100 && handle.metrics().parked >= 100);
+            // The drop is the only wait that is left to that thread.
+            dropper.until_asleep();
             gate.signal();
         });
         drop(scheduler);
@@ -228,11 +231,15 @@ fn a_main_task_that_outlasts_its_scheduler_is_told_why_it_cannot_fork_or_block()
 
 #[test]
 fn a_drop_does_not_wait_for_the_deadline_of_a_timeout_that_has_ended() {
-    each_scheduler(|scheduler| {
-        // The sleep lets the timer thread begin its wait for the deadline.
-        scheduler.run(|| marline::task::timeout(100 * AMPLE, || marline::sleep(BRIEF / 5))).unwrap();
-        drop(scheduler);
-    });
+    for workers in POOL_SIZES {
+        watchdog(|| {
+            let name = format!("ended{workers}");
+            let scheduler = Scheduler::builder().workers(workers).thread_name(&name).build().unwrap();
+            let until_deadline_is_awaited = || SystemThread::named(&format!("{name}-timer")).until_asleep();
+            scheduler.run(|| marline::task::timeout(100 * AMPLE, until_deadline_is_awaited)).unwrap();
+            drop(scheduler);
+        });
+    }
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::env;
 use std::fmt::{Debug, Display};
+use std::fs;
 use std::hint::black_box;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc;
@@ -99,6 +101,39 @@ pub fn hold_thread_until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// A thread as the system sees it. A wait that parks a whole thread shows in neither the metrics nor a dump.
+pub struct SystemThread(Option<PathBuf>);
+
+impl SystemThread {
+    pub fn current() -> SystemThread {
+        SystemThread(cfg!(target_os = "linux").then(|| fs::canonicalize("/proc/thread-self").unwrap()))
+    }
+
+    /// Waits for a thread of this name to have started. The system keeps only 15 bytes of a name.
+    pub fn named(name: &str) -> SystemThread {
+        let has_name = |thread: &PathBuf| fs::read_to_string(thread.join("comm")).is_ok_and(|it| it.trim() == name);
+        let mut found = None;
+        if cfg!(target_os = "linux") {
+            hold_thread_until(|| {
+                found = fs::read_dir("/proc/self/task").unwrap().flatten().map(|it| it.path()).find(has_name);
+                found.is_some()
+            });
+        }
+        SystemThread(found)
+    }
+
+    /// Holds the calling thread until this one is asleep, or has ended. Only Linux tells. Elsewhere it merely gives the
+    /// thread some time, so a test must also pass if the thread is still awake.
+    #[track_caller]
+    pub fn until_asleep(&self) {
+        let Some(thread) = &self.0 else { return thread::sleep(BRIEF / 5) };
+        // The state is the first field after the name.
+        let is_awake = |stat: String| stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with('S'));
+        hold_thread_until(|| !fs::read_to_string(thread.join("stat")).is_ok_and(is_awake));
+    }
+}
+
+/// Stands for computing, or sets one thread off against another in a race.
 pub fn spin_for(duration: Duration) {
     let start = Instant::now();
     while start.elapsed() < duration {

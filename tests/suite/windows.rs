@@ -7,7 +7,7 @@ use std::{mem, ptr, thread};
 
 use marline::fiber;
 use marline::scheduler::{Affinity, Scheduler};
-use marline::sync::Event;
+use marline::sync::{Condvar, Event, Mutex};
 use marline::task::{Builder, Place};
 use windows_sys::Win32::System::Diagnostics::Debug::{
     EXCEPTION_EXECUTE_HANDLER, EXCEPTION_POINTERS, RaiseException, SetUnhandledExceptionFilter,
@@ -234,13 +234,14 @@ fn the_default_number_of_workers_follows_the_affinity_mask_of_the_process() {
 /// Each thread keeps its timer in a thread-local, which may be destroyed before another's destructor waits.
 #[test]
 fn a_thread_times_out_and_is_woken_both_before_and_after_it_has_lost_its_timer() {
-    static ASKED: Counter = Counter::new();
-    static ANSWER: Event = Event::auto();
+    static ASKED: Mutex<usize> = Mutex::new(0);
+    static ANSWER: Condvar = Condvar::new();
     fn wait_in_both_ways() {
         let start = Instant::now();
-        assert!(!ANSWER.wait_timeout(BRIEF) && start.elapsed() >= BRIEF);
-        ASKED.bump();
-        ANSWER.wait();
+        assert!(!Event::auto().wait_timeout(BRIEF) && start.elapsed() >= BRIEF);
+        let mut asked = ASKED.lock();
+        *asked += 1;
+        ANSWER.wait(&mut asked);
     }
     thread_local!(static LAST_TO_GO: OnDrop<fn()> = OnDrop::new(wait_in_both_ways));
     // No other thread can start or end while that destructor waits, so it has a process to itself.
@@ -250,9 +251,11 @@ fn a_thread_times_out_and_is_woken_both_before_and_after_it_has_lost_its_timer()
             wait_in_both_ways();
         });
         for asked in 1..=2 {
-            hold_thread_until(|| ASKED.get() == asked);
+            // The waiter lets go of the lock only once it is in the queue, so nothing but a wake can end its wait.
+            hold_thread_until(|| *ASKED.lock() == asked);
+            // This only gives a fault in parking the time to show.
             thread::sleep(BRIEF);
-            ANSWER.signal();
+            ANSWER.notify_one();
         }
         waiter.join().unwrap();
     });

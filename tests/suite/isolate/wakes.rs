@@ -2,6 +2,7 @@
 //! cannot run, so a later waiter must be served in their place.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc;
 use std::thread;
 
 use marline::channel::{Select, bounded};
@@ -34,7 +35,11 @@ impl Trial<'_> {
     /// `release` lets one waiter through. `release_rest` is called once for each earlier waiter, after the isolation.
     fn run(self, earlier: impl Fn() + Sync, later: impl Fn() + Sync, release: impl FnOnce(), release_rest: impl Fn()) {
         let (is_held, is_released, served) = (Flag::default(), Flag::default(), Event::manual());
+        // The later waiter and a bystander each send their thread just before they wait.
+        let (will_wait, waiting) = mpsc::channel();
+        let announce = || will_wait.send(SystemThread::current()).unwrap();
         let later = || {
+            announce();
             later();
             served.signal();
         };
@@ -45,24 +50,32 @@ impl Trial<'_> {
                 hold_thread_until(|| is_released.is_set());
             }
             isolate(|| {
-                is_held.set();
-                if self.isolated == Isolated::LaterWaiter { later() } else { wait_until_served() }
+                if self.isolated == Isolated::LaterWaiter {
+                    later();
+                } else {
+                    announce();
+                    wait_until_served();
+                }
             });
         };
         let place = if self.isolated == Isolated::Releaser { Place::Here } else { Place::Worker(0) };
         thread::scope(|threads| {
+            let until_next_waits = || waiting.recv_timeout(AMPLE).expect("a thread comes to wait").until_asleep();
             scope(|s| {
                 (0..self.earlier).for_each(|_| _ = Builder::new().place(place).spawn_scoped(s, &earlier));
                 until_parked(self.scheduler, self.earlier);
                 if self.isolated != Isolated::LaterWaiter {
                     threads.spawn(later);
+                    until_next_waits();
                 }
                 if self.isolated != Isolated::Releaser {
                     Builder::new().place(place).spawn_scoped(s, on_worker);
-                    hold_thread_until(|| is_held.is_set());
+                    if self.wakes_before_isolation {
+                        hold_thread_until(|| is_held.is_set())
+                    } else {
+                        until_next_waits()
+                    }
                 }
-                // Nothing shows when a thread has begun to wait. One that is late only makes the trial easier.
-                thread::sleep(BRIEF / 5);
                 if self.isolated == Isolated::Releaser && !self.wakes_before_isolation {
                     isolate(|| {
                         release();
