@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use marline::channel::{Receiver, Select, bounded};
+use marline::sync::Event;
 use marline::{Scheduler, block_on, select};
 
 const BRIEF: Duration = Duration::from_millis(1);
@@ -71,6 +72,36 @@ fn a_select_allocates_nothing_for_four_cases_and_once_for_64() {
         assert_allocations(expected, || assert_eq!(select_among(&receivers).try_wait(), None));
         assert_allocations(expected, || assert_eq!(select_among(&receivers).wait_timeout(BRIEF), None));
     }
+}
+
+#[test]
+fn a_wait_for_any_of_four_events_allocates_nothing_and_leaves_nothing_on_the_idle_ones() {
+    let (never, ping, pong) = (Event::manual(), Event::auto(), Event::auto());
+    let rounds = |count| {
+        for _ in 0..count {
+            pong.signal();
+            assert_eq!(Event::wait_any(&[&never, &never, &never, &ping]), 3);
+        }
+    };
+    let answer = || {
+        loop {
+            pong.wait();
+            ping.signal();
+        }
+    };
+    // With no workers both sides run on this thread, whose allocations are counted.
+    let allocations = Scheduler::builder().workers(0).build().unwrap().enter(|| {
+        marline::scope(|s| {
+            s.spawn(answer);
+            rounds(100);
+            let before = ALLOCATIONS.get();
+            rounds(10_000);
+            let after = ALLOCATIONS.get();
+            s.cancel();
+            after - before
+        })
+    });
+    assert_eq!(allocations, 0);
 }
 
 #[test]

@@ -315,20 +315,36 @@ mod unix {
         }
     }
 
-    /// An emulator is still translating code at first, so this waits for a quiet spell. A busy loop never has one.
     #[cfg(target_os = "linux")]
     fn assert_stays_idle(server: &Server) {
+        // How often the threads have gone to sleep, if all are asleep now. One that spins is not, even with no core.
+        let sleeps = || -> Option<u64> {
+            let sleeps_of = |thread: io::Result<fs::DirEntry>| {
+                let status = fs::read_to_string(thread.ok()?.path().join("status")).ok()?;
+                let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+                field("State:").filter(|state| state.starts_with('S'))?;
+                field("voluntary_ctxt_switches:")?.parse::<u64>().ok()
+            };
+            fs::read_dir(format!("/proc/{}/task", server.child.id())).unwrap().map(sleeps_of).sum()
+        };
         let cpu_ticks = || -> u64 {
             let stat = fs::read_to_string(format!("/proc/{}/stat", server.child.id())).unwrap();
             // The times in user and kernel mode are the 12th and 13th fields after the name.
             let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
             fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
         };
-        let is_quiet = |_| {
-            let before = cpu_ticks();
-            thread::sleep(BRIEF);
-            cpu_ticks() - before <= 1
-        };
-        assert!((0..50).any(is_quiet), "the server spins");
+        // An emulator translates the code of the first tries, so the measure begins after a few pauses between them.
+        let (start, mut pauses) = (Instant::now(), Vec::new());
+        while pauses.len() < 5 {
+            assert!(start.elapsed() < common::PATIENCE, "the server spins, or has stopped trying");
+            pauses.extend(sleeps());
+            pauses.dedup();
+            thread::sleep(BRIEF / 10);
+        }
+        let before = cpu_ticks();
+        // This only gives a busy loop the time to show.
+        thread::sleep(3 * BRIEF);
+        let ticks = cpu_ticks() - before;
+        assert!(ticks <= 3, "the server has computed for {ticks} ticks");
     }
 }

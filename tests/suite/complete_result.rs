@@ -7,7 +7,7 @@ use marline::sync::Event;
 use marline::task::{self, on_cancel, timeout};
 use marline::{Dag, Scheduler, blocking, join, scope};
 
-use crate::common::{each_pool, with_scheduler};
+use crate::common::{each_pool, watchdog, with_scheduler};
 use crate::support::*;
 
 /// The last part of a construct's work, during which the cancellation comes.
@@ -121,20 +121,24 @@ fn it_is_returned_and_the_cancellation_arrives_at_the_next_point() {
 
 #[test]
 fn a_timeout_returns_it_however_late() {
-    each_pool(|_| {
-        for (name, construct) in CONSTRUCTS {
-            let _row = say_on_failure(name);
-            // A limit that passes before the last part has begun skips that part, so the next try has a longer one.
-            for limit in (0..).map(|tries| Duration::from_millis(2 << tries)) {
-                let has_run = Flag::default();
-                let result = timeout(limit, || construct(&|| (has_run.set(), std::thread::sleep(2 * limit), 7).2));
-                assert_eq!(result.ok(), has_run.is_set().then_some(7));
-                if result.is_ok() {
-                    break;
-                }
-            }
+    const LIMIT: Duration = Duration::from_millis(5);
+    // The sleep stands for a last part that outlasts the limit. This says whether that part has run.
+    let is_late = |construct: Construct, sleep: fn(Duration)| {
+        let has_run = Flag::default();
+        let result = timeout(LIMIT, || construct(&|| (has_run.set(), sleep(2 * LIMIT), 7).2));
+        assert_eq!(result.ok(), has_run.is_set().then_some(7));
+        has_run.is_set()
+    };
+    for &(name, construct) in CONSTRUCTS {
+        let _row = say_on_failure(name);
+        // A real limit may pass before the last part has begun, and skip it. A simulated one passes only during it.
+        each_pool(|_| _ = is_late(construct, std::thread::sleep));
+        for seed in 0..8 {
+            let simulation = Scheduler::builder().simulate(seed).build().unwrap();
+            let sleep = |time| task::shield(|| marline::sleep(time));
+            assert!(watchdog(|| simulation.enter(|| is_late(construct, sleep))), "seed {seed}");
         }
-    });
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use marline::sync::{Event, WaitGroup};
 
-use crate::common::{each_pool, with_pool};
+use crate::common::{each_pool, with_pool, with_scheduler};
 use crate::support::*;
 
 #[test]
@@ -220,36 +220,44 @@ fn the_oldest_task_starts_under_an_endless_stream_of_newer_ones() {
 }
 
 /// How many of `tasks` gated tasks, all spawned by one task, belong to the worker that has the most.
+///
+/// A worker that the system holds up looks busy, and rightly loses its share once a task has been left for it for
+/// [`PATIENCE`]. So this counts the tasks that started before any had been left for so long.
 fn busiest_share(tasks: usize) -> usize {
-    let (arrived, gate) = (WaitGroup::new(tasks), Event::manual());
-    let mut residents = HashMap::new();
-    marline::scope(|s| {
-        let task = || {
-            arrived.done();
-            gate.wait();
-            this_thread()
+    let (arrived, gate) = (&WaitGroup::new(tasks), &Event::manual());
+    let starts: Vec<_> = marline::scope(|s| {
+        let spawn = |_| {
+            let due = Instant::now() + PATIENCE;
+            s.spawn(move || {
+                let started = Instant::now();
+                arrived.done();
+                gate.wait();
+                (this_thread(), started, due)
+            })
         };
-        let gated: Vec<_> = (0..tasks).map(|_| s.spawn(task)).collect();
+        let gated: Vec<_> = (0..tasks).map(spawn).collect();
         arrived.wait();
         gate.signal();
-        gated.into_iter().for_each(|task| *residents.entry(task.join().unwrap()).or_insert(0) += 1);
+        gated.into_iter().map(|task| task.join().unwrap()).collect()
     });
-    residents.into_values().max().unwrap()
+    let first_missed = starts.iter().filter(|(_, started, due)| started >= due).map(|&(_, _, due)| due).min();
+    let mut residents = HashMap::new();
+    for (thread, _, _) in starts.iter().filter(|(_, started, _)| first_missed.is_none_or(|due| *started < due)) {
+        *residents.entry(thread).or_insert(0) += 1;
+    }
+    residents.into_values().max().unwrap_or(0)
 }
 
 #[test]
 fn gated_tasks_are_spread_over_the_workers() {
-    for (workers, bound) in [(2, 48), (4, 32), (16, 16)] {
-        with_pool(workers, |scheduler| {
-            let round = |_| {
-                // Work is dealt only to workers that have gone idle, and a worker keeps its stack until it does.
-                until(|| scheduler.metrics().stacks == 0);
-                marline::spawn(|| busiest_share(64)).join().unwrap()
-            };
-            // The median, since a worker that the system holds up looks busy and rightly loses its share.
-            let mut shares: Vec<_> = (0..25).map(round).collect();
-            shares.sort();
-            assert!(shares[12] <= bound, "of 64 tasks the busiest worker had {shares:?}");
-        });
+    const TASKS: usize = 64;
+    // Loads within a sixteenth count as equal, and the spawner may keep two partners.
+    const SLACK: usize = 5;
+    for workers in [2, 4, 16] {
+        // Each round has a new pool, since a worker that was late in the last would not be waited for.
+        for _ in 0..25 {
+            let share = with_scheduler(workers, |scheduler| scheduler.spawn(|| busiest_share(TASKS)).join().unwrap());
+            assert!(share <= TASKS / workers + SLACK, "of {TASKS} tasks the busiest worker had {share}");
+        }
     }
 }

@@ -17,8 +17,7 @@ use crate::support::*;
 
 const WORKERS: usize = 4;
 const TASKS: usize = 24;
-/// For how long a task is left for a worker that is busy, and for one that is idle.
-const PATIENCE: Duration = Duration::from_millis(2);
+/// For how long a task is left for a worker that is idle.
 const LONG_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]

@@ -26,6 +26,8 @@ pub const BRIEF: Duration = Duration::from_millis(10);
 pub const AMPLE: Duration = Duration::from_secs(30);
 /// For how long a worker that is reserved starts no ordinary task.
 pub const RESERVATION: Duration = Duration::from_millis(20);
+/// For how long a task is left for a busy worker that has less load.
+pub const PATIENCE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Counter(AtomicUsize);

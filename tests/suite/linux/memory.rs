@@ -7,7 +7,7 @@ use std::{fs, io, ptr, thread};
 use marline::sync::{Event, WaitGroup};
 
 use super::{process_status, resident_bytes};
-use crate::common::{in_child, with_pool, with_scheduler};
+use crate::common::{in_child, runner, with_pool, with_scheduler};
 use crate::support::*;
 
 /// Parks `tasks` at once, each `depth` bytes down its stack, and calls `meanwhile`.
@@ -177,12 +177,9 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
                 scheduler.spawn(move || (0..rounds).for_each(|_| compute_beside_a_sleeper())).join().unwrap();
                 heap_bytes()
             };
-            // A leak grows every time, whereas a buffer grows to its size and stays there.
-            let mut sizes = vec![heap_after(20)];
-            while !sizes.windows(2).any(|pair| pair[1] < pair[0] + 4 * KIB) {
-                assert!(sizes.len() <= 3, "the heap kept growing: {sizes:?}");
-                sizes.push(heap_after(300));
-            }
+            // Buffers and the allocator's caches grow for up to 600 rounds, and then keep their size.
+            let (before, after) = (heap_after(800), heap_after(300));
+            assert!(after < before + 4 * KIB, "the heap grew from {before} bytes to {after}");
         });
     })
     .assert_finished();
@@ -190,6 +187,10 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
 
 #[test]
 fn wait_any_in_a_long_loop_does_not_grow() {
+    // An emulator's own memory counts as resident, and grows when it will. `tests/allocations.rs` covers those targets.
+    if runner().is_some() {
+        return;
+    }
     in_child(|| {
         with_pool(0, |_| {
             let (never, ping, pong) = (Event::manual(), Event::auto(), Event::auto());
@@ -212,12 +213,8 @@ fn wait_any_in_a_long_loop_does_not_grow() {
                 resident_bytes()
             };
             // Even a word left behind on each idle event would come to 2.4 MB.
-            // A leak grows every time, whereas an emulator's own memory does now and then.
-            let mut sizes = vec![resident_after(1000)];
-            while !sizes.windows(2).any(|pair| pair[1] < pair[0] + MIB) {
-                assert!(sizes.len() <= 3, "the resident bytes kept growing: {sizes:?}");
-                sizes.push(resident_after(100_000));
-            }
+            let (before, after) = (resident_after(1000), resident_after(100_000));
+            assert!(after < before + MIB, "the resident bytes grew from {before} to {after}");
         });
     })
     .assert_finished();
