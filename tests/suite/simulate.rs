@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::{self, Arc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use marline::channel::{Select, bounded, unbounded};
@@ -10,7 +11,7 @@ use marline::sync::*;
 use marline::task::{self, Place, Priority};
 use marline::{Dag, Scheduler, parallel, sleep, time, yield_now};
 
-use crate::common::{in_child, panic_message, watchdog};
+use crate::common::{Rng, in_child, panic_message, watchdog};
 use crate::support::*;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -245,6 +246,44 @@ fn a_deadlock_unwinds_every_task_and_panics_with_the_seed_and_the_dump() {
     });
     exit.assert_finished();
     assert!(exit.stderr.contains("marline: deadlock in the simulation with seed 77"), "{}", exit.stderr);
+}
+
+/// The fault would be to look for work before the wake, and for other threads after they have left. A thread that is
+/// preempted while it reads the metrics holds up both a thread that leaves and that second look, which widens the gap.
+#[test]
+fn a_thread_that_wakes_a_task_and_leaves_is_no_deadlock() {
+    let round = |seed| {
+        let (scheduler, mut rng) = (simulated(seed).build().unwrap(), Rng::new(seed));
+        let (woken, entered, is_over) = (Event::manual(), Counter::new(), Flag::default());
+        let visit = |stay: Duration, wakes: bool| {
+            scheduler.enter(|| {
+                entered.bump();
+                hold_thread_until(|| entered.get() == 3);
+                // This only varies the order of the race.
+                thread::sleep(stay);
+                wakes.then(|| woken.signal());
+            })
+        };
+        let stays = [(); 2].map(|()| Duration::from_micros(rng.below(2000) as u64));
+        thread::scope(|threads| {
+            let _stop = OnDrop::new(|| is_over.set());
+            threads.spawn(|| visit(stays[0], false));
+            threads.spawn(|| visit(stays[0] + stays[1], true));
+            scheduler.enter(|| {
+                hold_thread_until(|| entered.get() == 2);
+                for _ in 0..4 {
+                    threads.spawn(|| {
+                        while !is_over.is_set() {
+                            _ = scheduler.metrics()
+                        }
+                    });
+                }
+                entered.bump();
+                woken.wait();
+            });
+        });
+    };
+    watchdog(|| (0..80).for_each(round));
 }
 
 #[test]
