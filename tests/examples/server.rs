@@ -146,6 +146,7 @@ fn the_timeout_counts_from_the_last_request() {
     let server = Server::start("server-idle", BRIEF);
     let connected = Instant::now();
     let (mut silent, mut active) = (server.connect(), server.connect());
+    // The time that passes is what is under test.
     thread::sleep(BRIEF / 2);
     let asked = Instant::now();
     let is_answered = active.is_answered("echo a\n");
@@ -164,6 +165,7 @@ fn a_request_that_never_ends_times_out() {
     let client = server.connect();
     common::watchdog(|| {
         while client.0.get_ref().write_all(b"x").is_ok() {
+            // The sleep only paces the loop.
             thread::sleep(BRIEF / 30);
         }
     });

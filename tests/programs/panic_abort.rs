@@ -40,6 +40,7 @@ fn waits_go_on_and_is_cancelled_turns_true() {
     });
     started.wait();
     child.cancel();
+    // This only gives a fault the time to show.
     marline::sleep(BRIEF);
     assert!(!child.is_finished());
     gate.signal();
@@ -55,6 +56,7 @@ fn poll_for_cancellation() {
 fn a_timeout_fails_only_code_that_asked() {
     assert!(task::timeout(BRIEF, poll_for_cancellation).is_err());
     let start = Instant::now();
+    // The sleep is a wait under test.
     assert!(task::timeout(BRIEF / 10, || marline::sleep(BRIEF)).is_ok() && start.elapsed() >= BRIEF);
 }
 

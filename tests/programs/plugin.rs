@@ -13,6 +13,7 @@ extern "C" fn run_a_fiber() {
 extern "C" fn leave_a_task(is_closed: extern "C" fn() -> bool, later: extern "C" fn()) {
     marline::spawn(move || {
         while !is_closed() {
+            // The sleep only paces the loop.
             marline::sleep(Duration::from_millis(1));
         }
         later();

@@ -15,6 +15,8 @@
 //! | `MARLINE_STRESS_WITHOUT` | Names from `steps.rs` and `settings.rs` to leave out, with commas between |
 //! | `MARLINE_STRESS_PATIENCE` | After how many seconds a round counts as hung; 90 by default |
 //! | `MARLINE_STRESS_LOAD` | Run no programs: only keep this many threads busy for `MARLINE_STRESS_SECONDS` |
+//!
+//! A sleep is a step of a random program, varies a race, or paces a poll. No check relies on its length.
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -59,6 +59,7 @@ fn tokio_awaits_a_result_a_panic_and_a_cancellation() {
             opened.wait();
             7
         });
+        // Only a cancellation ends this sleep.
         let (failing, endless) = (scheduler.spawn(|| panic!("no")), scheduler.spawn(|| marline::sleep(Duration::MAX)));
         let tokio = tokio();
         let checks = tokio.spawn(async move {
@@ -123,6 +124,7 @@ fn a_waker_is_not_cancelled_with_its_task_and_has_its_locals_dropped() {
         let (start, started) = channel::unbounded();
         let mut endless = spawn(move || {
             start.send(()).unwrap();
+            // Only a cancellation ends this sleep.
             marline::sleep(Duration::MAX);
         });
         started.recv().unwrap();

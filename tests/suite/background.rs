@@ -62,6 +62,7 @@ fn idle_workers_leave_a_low_task_queued_until_a_join_lends_it_a_priority() {
             let _busy = occupy(&scheduler, low());
             scheduler.enter(|| {
                 let [first, second] = [(); 2].map(|()| low().spawn(is_in_background));
+                // This only gives a fault the time to show.
                 marline::sleep(BRIEF);
                 assert!(!first.is_finished() && !second.is_finished());
                 assert!(!first.join().unwrap());
@@ -77,6 +78,7 @@ fn a_free_background_worker_takes_no_other_task_from_busy_workers() {
     with_background(1, 1, |scheduler| {
         let busy = occupy(&scheduler, Builder::new());
         let normal = scheduler.spawn(is_in_background);
+        // This only gives a fault the time to show.
         result_of(low().spawn_on(&scheduler, || marline::sleep(BRIEF)));
         assert!(!normal.is_finished());
         drop(busy);

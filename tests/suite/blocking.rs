@@ -128,6 +128,7 @@ fn a_cancelled_caller_unwinds_only_after_the_closure_has_ended() {
                     while !task::is_cancelled() {
                         thread::yield_now();
                     }
+                    // The sleep stands for slow work, which must be waited for.
                     thread::sleep(Duration::from_millis(5));
                     ended.store(true, SeqCst);
                 });
@@ -143,6 +144,7 @@ fn a_cancelled_caller_unwinds_only_after_the_closure_has_ended() {
 #[test]
 fn the_drop_waits_for_a_blocked_task_and_a_closure_may_drop_the_scheduler() {
     with_scheduler(1, |scheduler| {
+        // The sleep stands for slow work, which must be waited for.
         let task = scheduler.spawn(|| blocking(|| thread::sleep(Duration::from_millis(20))));
         drop(scheduler);
         assert!(task.is_finished());

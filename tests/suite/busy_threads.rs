@@ -147,6 +147,7 @@ fn a_wait_that_always_ends_at_once_gives_ready_sleeping_and_pinned_neighbours_a_
             for (label, call) in calls {
                 let (_label, ready) = (say_on_failure(label), ready_neighbour());
                 repeat_until(call, || ready.is_set());
+                // The sleep is a wait under test.
                 let sleeper = spawn_local(|| marline::sleep(BRIEF / 10));
                 repeat_until(call, || sleeper.is_finished());
             }

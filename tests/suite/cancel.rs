@@ -113,6 +113,7 @@ fn clean_up_code_may_wait_and_fork_while_a_cancellation_unwinds() {
         let outcome = in_task(|| {
             let _clean_up = OnDrop::new(|| {
                 let slow = || {
+                    // The sleep is a wait under test.
                     sleep(BRIEF / 5);
                     1
                 };
@@ -149,6 +150,7 @@ fn a_shield_holds_off_a_cancellation_for_its_waits_and_scopes_until_it_ends() {
             });
             until_parked(scheduler, 2);
             child.cancel();
+            // This only gives a fault the time to show.
             sleep(BRIEF / 2);
             gate.signal();
             assert!(child.join().unwrap_err().is_cancelled());
@@ -196,6 +198,7 @@ fn scope_cancel_stops_its_children_and_later_ones_but_not_its_body() {
             s.spawn(|| s.cancel());
             assert!(early.join().unwrap_err().is_cancelled());
             assert!(s.spawn(|| ran_late.set()).join().unwrap_err().is_cancelled());
+            // The sleep is a wait under test.
             sleep(BRIEF / 5);
             task::is_cancelled()
         });
@@ -375,6 +378,7 @@ fn a_cancelled_condition_wait_holds_the_lock_again_while_a_rival_wants_it() {
             until_parked(scheduler, 1);
             let rival = mutex.lock();
             waiter.cancel();
+            // This only gives a fault the time to show.
             sleep(BRIEF);
             assert!(!held_at_unwind.is_set() && !waiter.is_finished());
             drop(rival);

@@ -204,6 +204,7 @@ fn cancel_on_drop_ends_an_isolated_task_its_children_and_what_they_spawned() {
             let wait = {
                 let (started, dropped) = (Arc::clone(&started), Arc::clone(&dropped));
                 move || {
+                    // The sleep is a wait under test.
                     let _clean_up = OnDrop::new(|| _ = (marline::sleep(Duration::from_micros(1)), dropped.bump()));
                     started.bump();
                     forever();

@@ -69,6 +69,7 @@ fn has_a_named_track_for_each_thread_and_a_named_slice_for_each_run() {
     let bytes = Bytes::default();
     let (scheduler, trace) = traced(bytes.clone());
     let two_runs = || {
+        // The first sleep stands for computing, and the second ends the run.
         std::thread::sleep(BRIEF);
         marline::sleep(BRIEF);
     };

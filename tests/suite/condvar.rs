@@ -73,6 +73,7 @@ fn notify_one_wakes_one_and_notify_all_the_rest() {
             for notified in 1..=3 {
                 changed.notify_one();
                 until(|| woken.get() >= notified);
+                // This only gives a fault the time to show.
                 marline::sleep(BRIEF / 5);
                 assert_eq!(woken.get(), notified);
             }
@@ -123,6 +124,7 @@ fn a_wait_holds_the_lock_again_after_a_notification_or_a_timeout_while_a_rival_w
                 if notified {
                     changed.notify_one();
                 }
+                // The sleep only keeps this held while the others try.
                 marline::sleep(BRIEF);
                 *inside = false;
             };

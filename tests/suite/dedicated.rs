@@ -55,6 +55,7 @@ fn each_has_a_new_thread_that_it_may_block() {
 
 #[test]
 fn it_needs_neither_a_free_worker_nor_an_entered_thread() {
+    // The sleep is a wait under test.
     with_scheduler(0, |scheduler| result_of(dedicated().spawn_on(&scheduler, || marline::sleep(BRIEF / 10))));
     with_scheduler(1, |scheduler| {
         let _busy = occupy(&scheduler, Builder::new());
@@ -239,6 +240,7 @@ fn a_drop_waits_for_it_for_what_it_spawns_and_for_its_thread() {
         let [local, child] = [(); 2].map(|()| Arc::clone(&ended));
         dedicated().spawn_on(&scheduler, move || {
             KEPT.set(Some(Box::new(OnDrop::new(move || _ = local.bump()))));
+            // The sleep stands for slow work, which must be waited for.
             thread::sleep(BRIEF / 2);
             dedicated().spawn(|| spawn(move || child.bump()));
         });
@@ -277,6 +279,7 @@ fn it_may_drop_its_own_scheduler_but_not_wait_for_all() {
 #[test]
 fn under_a_simulation_it_is_an_ordinary_task() {
     let scheduler = Scheduler::builder().simulate(1).build().unwrap();
+    // The sleep is a wait under test.
     let task = || (marline::sleep(AMPLE * 100), this_thread()).1;
     watchdog(move || scheduler.enter(|| assert_eq!(in_dedicated(task), this_thread())));
 }

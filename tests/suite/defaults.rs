@@ -150,6 +150,7 @@ fn a_stall_that_cannot_be_ordinary_is_reported_once_and_no_other() {
                 let lock = marline::sync::Mutex::new(());
                 drop((lock.lock(), lock.lock()));
             }),
+            // The sleep stands for a call that blocks its worker.
             AllBlocked => Box::new(|| (marline::spawn(|| ()), thread::sleep(AMPLE)).1),
             ShutOut => Box::new(move || task::isolate(|| _ = marline::join(|| gate.signal(), || neighbour.join()))),
             // It computes for a tenth of the time, to spare the other tests.
@@ -162,6 +163,7 @@ fn a_stall_that_cannot_be_ordinary_is_reported_once_and_no_other() {
             }),
             WaitingForThread => Box::new(move || _ = neighbour.join()),
         });
+        // The time that passes is what is under test.
         thread::sleep(Duration::from_secs(16));
         std::mem::forget(scheduler);
     });

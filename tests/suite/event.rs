@@ -22,6 +22,7 @@ fn an_auto_event_releases_one_waiter_for_each_signal_and_clears() {
             for signals in 1..=5 {
                 event.signal();
                 until(|| released.get() >= signals);
+                // This only gives a fault the time to show.
                 marline::sleep(BRIEF / 5);
                 assert_eq!(released.get(), signals);
                 assert!(!event.is_signalled());

@@ -122,6 +122,7 @@ fn a_sleep_ends_beside(hog: fn(Arc<Flag>)) {
                 let (woke, start) = (Arc::new(Flag::default()), Instant::now());
                 let theirs = Arc::clone(&woke);
                 marline::spawn(move || hog(theirs));
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF);
                 woke.set();
                 start.elapsed()

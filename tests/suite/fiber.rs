@@ -141,6 +141,7 @@ fn a_forgotten_fiber_suspended_inside_a_thread_scope_is_unwound_and_its_thread_j
                 thread::scope(|threads| {
                     threads.spawn(|| {
                         hold_thread_until(|| release.is_set());
+                        // This only gives a fault the time to show.
                         thread::sleep(BRIEF);
                         assert_eq!(*black_box(&lent), [7; 64]);
                         finished.set();
@@ -309,6 +310,7 @@ fn a_fiber_inside_a_task_may_wait_and_fork() {
         let task = || {
             fiber::scope(|s| {
                 let fiber = s.spawn(|| {
+                    // The sleep is a wait under test.
                     marline::sleep(BRIEF / 10);
                     s.root().switch_to();
                     let bump_later = || {

@@ -202,6 +202,7 @@ impl Trial<'_> {
                 spin_for(canceller_delay);
             }
             let cancel = || match self.canceller {
+                // The sleep only gives the limit the time to pass. A limit that is late makes the trial easier.
                 Canceller::Timeout if self.timing == Timing::Parked => thread::sleep(canceller_delay + BRIEF / 10),
                 Canceller::Timeout => {}
                 Canceller::Handle => waiter.cancel(),

@@ -51,6 +51,7 @@ fn more_waiting_tasks_than_stacks_all_finish_because_timers_still_fire() {
             let ran = Counter::new();
             let task = || {
                 assert!(scheduler.metrics().stacks <= 64);
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF / 5);
                 ran.bump();
             };
@@ -69,6 +70,7 @@ fn tasks_that_were_refused_a_stack_start_once_an_outside_wake_frees_some() {
             let tasks: Vec<_> =
                 std::iter::repeat_n(&gate, 1000).cloned().map(|gate| scheduler.spawn(move || gate.wait())).collect();
             until_parked(&scheduler, 32);
+            // This only gives a fault the time to show.
             std::thread::sleep(BRIEF * 5);
             let metrics = scheduler.metrics();
             gate.signal();
@@ -115,6 +117,7 @@ fn a_want_of_stacks_with_a_timer_pending_names_the_limit_once_after_ten_seconds_
         });
         until_parked(&scheduler, 1);
         let tasks: Vec<_> = (0..200).map(|_| scheduler.spawn(|| GATE.wait())).collect();
+        // The time that passes is what is under test.
         std::thread::sleep(Duration::from_secs(9));
         eprintln!("{STILL_EARLY}");
         std::thread::sleep(Duration::from_secs(3));

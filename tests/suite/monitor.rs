@@ -120,6 +120,7 @@ fn subscribe_releases_every_level_and_restores_them_on_every_way_out() {
                         _ => {}
                     }
                     let before = checks.get();
+                    // This only gives a fault the time to show.
                     marline::sleep(BRIEF / 2);
                     assert_eq!(checks.get(), before, "the subscriber went on without the lock");
                 });

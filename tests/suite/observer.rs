@@ -1,4 +1,6 @@
 //! What an observer is told, and that a careless one harms nothing.
+//!
+//! Each sleep is a wait under test, which parks and resumes its task.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

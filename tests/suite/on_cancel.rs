@@ -71,6 +71,7 @@ fn the_hook_is_dropped_unrun_without_a_cancellation_that_reaches_the_whole_body(
 fn the_call_outlasts_a_hook_that_waits_and_passes_on_its_panic() {
     each_pool(|_| {
         let hook = || {
+            // The sleep stands for slow work, which must be waited for.
             marline::sleep(BRIEF);
             panic!("planned");
         };

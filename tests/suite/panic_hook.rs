@@ -51,6 +51,7 @@ impl Setting {
 /// Checks that std's count of panics is back at zero on the worker, and that a cancellation unwinds there.
 fn assert_worker_is_sound(scheduler: &Scheduler) {
     assert!(!scheduler.spawn(thread::panicking).join().unwrap());
+    // The sleep is a wait under test.
     assert!(scheduler.spawn(|| task::timeout(BRIEF / 10, || marline::sleep(AMPLE))).join().unwrap().is_err());
 }
 
@@ -67,6 +68,7 @@ fn a_hook_may_log_through_a_full_channel_while_more_tasks_are_about_to_panic() {
             |scheduler| {
                 let tasks = [0, 1, 2, 3, 4, 5].map(|n| scheduler.spawn(move || panic!("{n}")));
                 let read_slowly = |_| {
+                    // The sleep stands for a slow reader, which fills the channel.
                     thread::sleep(BRIEF / 2);
                     lines.recv().unwrap()
                 };
@@ -104,6 +106,7 @@ fn a_neighbour_is_cancelled_and_another_panics_while_a_hook_waits() {
         setting.run(
             |_| MAY_END.wait(),
             |scheduler| {
+                // Only a cancellation ends this sleep.
                 let sleeper = scheduler.spawn(|| marline::sleep(AMPLE));
                 let failing = [(); 2].map(|()| scheduler.spawn(|| panic!("failing")));
                 until_parked(scheduler, 3);
@@ -119,6 +122,7 @@ fn a_neighbour_is_cancelled_and_another_panics_while_a_hook_waits() {
 #[test]
 fn a_destructor_may_cancel_and_join_a_neighbour_whenever_the_hook_was_set() {
     let unwindings: [fn(); 2] = [|| task::exit(), || panic!("failing")];
+    // The sleep is a wait under test.
     let neighbours: [fn(); 2] = [yield_now, || marline::sleep(BRIEF)];
     in_each_setting(|setting| {
         setting.run(

@@ -92,6 +92,7 @@ fn an_unjoined_childs_panic_leaves_through_the_scope_after_its_siblings_have_end
                 for _ in 0..20 {
                     let witness = ended.bump_on_drop();
                     s.spawn(move || {
+                        // The sleep stands for slow work, which must be waited for.
                         marline::sleep(BRIEF);
                         drop(witness);
                     });
@@ -109,6 +110,7 @@ fn a_panic_in_the_body_leaves_the_scope_only_after_its_children_have_ended() {
         let (started, ended) = (WaitGroup::new(20), Counter::new());
         let child = || {
             let _witness = OnDrop::new(|| {
+                // The sleep stands for slow work, which must be waited for.
                 marline::sleep(BRIEF);
                 ended.bump();
             });
@@ -139,6 +141,7 @@ fn a_panic_on_one_side_of_a_join_leaves_only_after_the_other_has_ended() {
             let other = || {
                 let _witness = ended.bump_on_drop();
                 started.signal();
+                // The sleep stands for slow work, which must be waited for.
                 marline::sleep(BRIEF);
             };
             let message = match swapped {

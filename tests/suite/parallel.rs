@@ -222,6 +222,7 @@ fn a_short_sleep_ends_while_its_worker_is_inside_a_long_map() {
         };
         let sleeper = || {
             while !mapping.is_set() {
+                // The sleep is a wait under test.
                 sleep(Duration::from_millis(2));
             }
             woke.set();
@@ -244,6 +245,7 @@ fn a_panic_cancels_every_item_before_any_has_to_end() {
             let _needs_lock = (n > 1).then(|| OnDrop::new(|| drop(lock.lock())));
             started.done();
             started.wait();
+            // Only a cancellation ends this sleep.
             if n == 1 { throw("one") } else { sleep(Duration::MAX) }
         };
         assert_eq!(panic_message(|| for_each(0..4, item)), "one");

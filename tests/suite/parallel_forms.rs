@@ -57,6 +57,7 @@ fn an_error_or_a_find_lets_the_items_that_have_started_finish_and_skips_the_late
             if n > 20 {
                 later_has_started.signal();
                 has_failed.wait();
+                // This only gives a fault the time to show.
                 marline::sleep(Duration::from_millis(1));
             }
             ended.bump();
@@ -96,6 +97,7 @@ fn an_error_or_a_find_ends_an_endless_loop() {
 #[test]
 fn a_search_of_an_endless_range_reaches_its_early_items_though_some_wait() {
     each_pool(|_| {
+        // The sleep is a wait under test.
         for wait in [task::yield_now, || marline::sleep(Duration::from_micros(1)), || marline::blocking(|| ())] {
             let look = |n: usize| {
                 n.is_multiple_of(1000).then(wait);

@@ -193,6 +193,7 @@ fn a_limit_is_divided_among_the_loops_of_a_flat_map() {
 fn a_bridge_holds_few_stacks_while_its_source_is_idle() {
     with_pool(2, |scheduler| {
         let source = (0..200).inspect(|_| {
+            // The sleep is a wait under test.
             marline::sleep(std::time::Duration::from_micros(50));
             assert!(scheduler.metrics().stacks < 100);
         });

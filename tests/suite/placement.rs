@@ -43,6 +43,7 @@ fn here_is_the_spawners_thread_and_main_the_entered_one() {
 fn a_task_for_main_waits_for_a_thread_to_enter_and_takes_the_earliest() {
     each_scheduler(|scheduler| {
         let early = at(Place::Main).spawn_on(&scheduler, this_thread);
+        // This only gives a fault the time to show.
         thread::sleep(BRIEF / 2);
         assert!(!early.is_finished());
         scheduler.enter(|| {

@@ -236,6 +236,7 @@ fn high_tasks_that_wait_on_every_worker_leave_lower_work_running() {
             let done = Flag::default();
             let frames = || {
                 while !done.is_set() {
+                    // The sleep stands for computing.
                     blocking(|| std::thread::sleep(BRIEF / 10));
                 }
             };
@@ -252,6 +253,7 @@ fn high_tasks_that_wait_on_every_worker_leave_lower_work_running() {
 fn poll_until_a_low_task_acts(poll: fn()) {
     let acted = Flag::default();
     let act = || {
+        // The sleep is a wait under test.
         marline::sleep(BRIEF / 10);
         acted.set();
     };
@@ -292,6 +294,7 @@ fn high_tasks_that_keep_waking_each_other_starve_no_lower_priority() {
         let listener = with_priority(High).spawn(move || receiver.iter().count());
         let talker = with_priority(High).spawn(move || while sender.send(()).is_ok() {});
         let _stop = OnDrop::new(|| talker.cancel());
+        // The sleep is a wait under test.
         let lower = [Normal, Low].map(|it| with_priority(it).spawn(|| marline::sleep(BRIEF / 10)));
         lower.into_iter().for_each(result_of);
         assert!(!listener.is_finished());

@@ -39,6 +39,7 @@ fn a_task_resumes_on_the_thread_that_it_left() {
                     assert_eq!(this_thread(), *home);
                     marline::yield_now();
                     assert_eq!(this_thread(), *home);
+                    // The sleep is a wait under test.
                     marline::sleep(BRIEF / 10);
                     assert_eq!(this_thread(), *home);
                     marline::spawn(marline::yield_now).join().unwrap();
@@ -57,6 +58,7 @@ fn with_zero_workers_tasks_run_only_when_the_entering_thread_waits() {
         let ran = Arc::new(Event::manual());
         let signal = Arc::clone(&ran);
         marline::spawn(move || signal.signal());
+        // This only gives a fault the time to show.
         thread::sleep(BRIEF);
         assert!(!ran.is_signalled());
         ran.wait();
@@ -67,6 +69,7 @@ fn with_zero_workers_tasks_run_only_when_the_entering_thread_waits() {
 fn with_zero_workers_tasks_queue_until_a_thread_enters() {
     with_scheduler(0, |scheduler| {
         let task = scheduler.spawn(this_thread);
+        // This only gives a fault the time to show.
         thread::sleep(BRIEF);
         assert!(!task.is_finished());
         assert_eq!(scheduler.enter(|| task.join().unwrap()), this_thread());
@@ -77,6 +80,7 @@ fn with_zero_workers_tasks_queue_until_a_thread_enters() {
 fn enter_returns_only_once_the_tasks_that_started_on_its_thread_have_finished() {
     with_scheduler(0, |scheduler| {
         let task = scheduler.enter(|| {
+            // The sleep stands for slow work, which must be waited for.
             let task = marline::spawn(|| marline::sleep(BRIEF * 5));
             until(|| scheduler.metrics().parked > 0 || task.is_finished());
             task
@@ -158,6 +162,7 @@ fn hooks_run_once_on_each_worker_and_threads_carry_the_prefix() {
 fn wait_for_all_covers_detached_tasks_and_their_descendants() {
     fn branch(depth: u32, ran: Arc<Counter>) {
         marline::spawn(move || {
+            // The sleep stands for slow work, which must be waited for.
             marline::sleep(BRIEF / 10);
             if depth > 0 {
                 (0..2).for_each(|_| branch(depth - 1, Arc::clone(&ran)));

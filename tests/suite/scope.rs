@@ -41,6 +41,7 @@ fn a_scope_waits_for_what_its_children_spawn_on_it() {
             for _ in 0..20 {
                 s.spawn(|| {
                     s.spawn(|| {
+                        // The sleep stands for slow work, which must be waited for.
                         marline::sleep(BRIEF);
                         ran.bump();
                     });
@@ -57,6 +58,7 @@ fn closures_and_unclaimed_results_are_dropped_before_the_scope_returns() {
         let dropped = Counter::new();
         let slow_to_drop = || {
             OnDrop::new(|| {
+                // The sleep stands for slow work, which must be waited for.
                 marline::sleep(BRIEF / 10);
                 dropped.bump();
             })
@@ -80,6 +82,7 @@ fn a_scope_waits_for_a_child_whose_handle_was_forgotten() {
         let mut written = false;
         marline::scope(|s| {
             std::mem::forget(s.spawn(|| {
+                // The sleep stands for slow work, which must be waited for.
                 marline::sleep(BRIEF);
                 written = true;
             }))

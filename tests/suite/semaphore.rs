@@ -22,6 +22,7 @@ fn no_more_permits_are_out_than_exist_and_none_is_lost_to_timeouts_or_cancellati
                 let _leave = OnDrop::new(|| _ = out.fetch_sub(count, SeqCst));
                 assert!(out.fetch_add(count, SeqCst) + count <= 5);
                 served.bump();
+                // The sleep only keeps this held while the others try.
                 marline::sleep(Duration::from_micros(20));
             }
         };

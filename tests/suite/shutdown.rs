@@ -80,6 +80,7 @@ fn a_drop_joins_every_thread() {
     struct SlowToEnd;
     impl Drop for SlowToEnd {
         fn drop(&mut self) {
+            // The sleep stands for slow work, which must be waited for.
             thread::sleep(BRIEF);
             ENDED.bump();
         }
@@ -98,6 +99,7 @@ fn a_drop_by_a_thread_local_of_a_dedicated_task_joins_the_workers() {
         let (stopped, (report, stopped_at_drop)) = (Arc::new(Counter::new()), mpsc::channel());
         let on_stop = Arc::clone(&stopped);
         let builder = Scheduler::builder().workers(2).on_thread_stop(move |_| {
+            // The sleep stands for slow work, which must be waited for.
             thread::sleep(BRIEF);
             on_stop.bump();
         });
@@ -195,6 +197,7 @@ fn named_by_a_drop_in_a_panic(workers: usize, time: Duration) -> [bool; 2] {
                     body(time);
                 })
             };
+            // The sleep is a wait under test.
             spawn("shielded", |time| marline::task::shield(|| marline::sleep(time)));
             spawn("endless", |_| forever());
             until(|| STARTED.get() == 2);
@@ -292,6 +295,7 @@ fn a_drop_joins_a_thread_that_has_stood_in_for_the_workers() {
     let has_ended = Arc::new(Flag::default());
     let flag = Arc::clone(&has_ended);
     let slow_to_drop = OnDrop::new(move || {
+        // The sleep stands for slow work, which must be waited for.
         thread::sleep(BRIEF);
         flag.set();
     });

@@ -1,4 +1,6 @@
 //! One seed gives one run, time is virtual, and a deadlock fails the run.
+//!
+//! A sleep on the simulated clock is a wait under test.
 
 use std::collections::HashSet;
 use std::sync::{self, Arc};

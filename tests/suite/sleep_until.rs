@@ -46,6 +46,7 @@ fn it_follows_the_simulated_clock_and_does_not_drift() {
         simulation.enter(|| {
             let start = time::now();
             for tick in 1..=100 {
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF);
                 sleep_until(start + tick * AMPLE);
             }

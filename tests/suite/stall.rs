@@ -1,4 +1,6 @@
 //! `on_stall` reports what is stuck, once, and nothing that is healthy.
+//!
+//! The sleeps of the healthy programs are under test, or stand for computing.
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{self, Arc};
@@ -50,6 +52,7 @@ fn reports_a_cycle_once_while_other_tasks_run() {
         let (scheduler, reports) = watched(2, BRIEF);
         let ticker = scheduler.spawn(|| {
             while !task::is_cancelled() {
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF / 10)
             }
         });
@@ -62,6 +65,7 @@ fn reports_a_cycle_once_while_other_tasks_run() {
         });
         let is_cycle = |report: &String| report.contains("waiting for each other");
         let report = reports.iter().find(is_cycle).unwrap();
+        // This only gives a fault the time to show.
         thread::sleep(10 * BRIEF);
         let repeats = reports.try_iter().filter(is_cycle).count();
         [ticker.task(), stuck.task()].iter().for_each(task::Task::cancel);

@@ -82,6 +82,7 @@ fn a_long_chain_of_tasks_that_join_the_next_does_not_overflow() {
 fn sleep_never_ends_early_in_a_task_or_on_a_thread() {
     let sleep = |micros| {
         let (start, duration) = (Instant::now(), Duration::from_micros(micros));
+        // The sleep is a wait under test.
         marline::sleep(duration);
         assert!(start.elapsed() >= duration);
     };
@@ -117,6 +118,7 @@ fn a_short_sleep_is_not_held_up_by_a_longer_wait_that_began_before_it() {
             s.spawn(|| assert!(woke.wait_timeout(AMPLE)));
             until_parked(scheduler, 1);
             s.spawn(|| {
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF);
                 woke.signal();
             });

@@ -88,6 +88,7 @@ fn wait_for_all_leaves_other_main_tasks_out() {
                 })
             });
             entered.wait();
+            // The sleep stands for slow work, which must be waited for.
             let child = scheduler.spawn(|| sleep(BRIEF / 5));
             scheduler.wait_for_all();
             scheduler.cancel_all();
@@ -122,6 +123,7 @@ fn locals_are_dropped_before_a_task_counts_as_finished_however_it_ends() {
             let dropped = Arc::new(Flag::default());
             let seen = Arc::clone(&dropped);
             let clean_up = move || {
+                // The sleep stands for slow work, which must be waited for.
                 sleep(BRIEF / 5);
                 NUMBER.with(Cell::get);
                 seen.set();

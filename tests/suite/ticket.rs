@@ -65,6 +65,7 @@ fn a_ticket_done_ahead_of_its_turn_does_not_let_the_next_overtake() {
         let last = marline::spawn(move || third.wait());
         until_parked(scheduler, 1);
         second.done();
+        // This only gives a fault the time to show.
         marline::sleep(BRIEF);
         assert!(!last.is_finished());
         first.done();
@@ -84,6 +85,7 @@ fn calls_run_in_order_and_hold_no_stack_until_their_turn() {
                 emitted.lock().push(n);
             });
         }
+        // This only gives a fault the time to show.
         marline::sleep(BRIEF);
         let (stacks, early) = (scheduler.metrics().stacks, emitted.lock().len());
         first.done();

@@ -26,6 +26,7 @@ fn it_fires_no_earlier_than_asked_and_leaves_the_caller_uncancelled() {
         assert_eq!(timeout(BRIEF, forever), Err(TimedOut));
         assert!(start.elapsed() >= BRIEF && !task::is_cancelled());
         let in_time = || {
+            // The sleep is a wait under test.
             sleep(BRIEF / 5);
             7
         };
@@ -37,12 +38,14 @@ fn it_fires_no_earlier_than_asked_and_leaves_the_caller_uncancelled() {
 fn zero_cancels_at_the_first_point_and_the_longest_duration_never() {
     everywhere(|| {
         assert_eq!(timeout(Duration::ZERO, task::checkpoint), Err(TimedOut));
+        // The sleep is a wait under test.
         assert_eq!(timeout(Duration::MAX, || sleep(BRIEF / 5)), Ok(()));
     });
 }
 
 #[test]
 fn code_that_meets_no_cancellation_point_succeeds_however_late() {
+    // The sleep stands for computing.
     everywhere(|| assert_eq!(timeout(BRIEF / 10, || std::thread::sleep(BRIEF / 2)), Ok(())));
 }
 
@@ -100,6 +103,7 @@ fn it_cancels_its_scopes_and_waits_for_their_clean_up() {
         let child = || {
             started.bump();
             let _clean_up = OnDrop::new(|| {
+                // The sleep stands for slow work, which must be waited for.
                 sleep(BRIEF / 5);
                 cleaned.bump();
             });

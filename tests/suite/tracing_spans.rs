@@ -1,6 +1,8 @@
 //! With the feature `tracing`, entered spans go with their stack.
 //!
 //! A subscriber is global, and changes the path of every switch, so each test runs in a child process.
+//!
+//! Each sleep is a wait under test, in which the task leaves its thread.
 
 use std::collections::HashMap;
 

@@ -74,6 +74,7 @@ fn a_timeout_in_a_destructor_expires_but_does_not_cut_short_the_destructors_insi
         let finished = Counter::new();
         let flush = || {
             let _inner = OnDrop::new(|| {
+                // The sleep is a wait under test.
                 sleep(BRIEF / 10);
                 assert!(timeout(BRIEF / 10, forever).is_err());
                 finished.bump();
@@ -97,6 +98,7 @@ fn a_neighbour_times_out_after_a_catch_and_finishes_its_clean_up_after_resume_un
             };
             assert!(timeout(BRIEF / 10, after_catch).is_err());
             timeout(BRIEF / 10, || {
+                // The sleep is a wait under test.
                 let _flush = OnDrop::new(|| (sleep(BRIEF), flag.set(true)).1);
                 throw("resumed")
             })

@@ -50,6 +50,7 @@ fn beside_an_unwinding_neighbour(task: impl FnOnce(&Event) + Send) {
 fn a_cancellation_that_is_caught_and_resumed_after_a_wait_lets_destructors_wait() {
     let exit = in_child(|| {
         beside_an_unwinding_neighbour(|neighbour| {
+            // The sleep is a wait under test.
             let _guard = OnDrop::new(|| marline::sleep(BRIEF));
             let payload = panic::catch_unwind(checkpoint).unwrap_err();
             shield(|| neighbour.wait());
@@ -105,6 +106,7 @@ fn assert_cancelled_after_catching(victim: fn(&dyn Fn()), cancels_first: Option<
         let catch_and_wait = || {
             assert!(panic::catch_unwind(|| panic!("caught")).is_err());
             has_caught.signal();
+            // Only a cancellation ends this sleep.
             marline::sleep(AMPLE);
             was_left.set();
         };
@@ -119,7 +121,7 @@ fn assert_cancelled_after_catching(victim: fn(&dyn Fn()), cancels_first: Option<
             // The only worker starts this once the task has parked, and has acted on a cancellation if it can.
             s.spawn(marline::yield_now).join().unwrap();
             if cancels_first.is_none() {
-                // The shorter of the victims' timeouts passes meanwhile.
+                // This only gives the shorter of the victims' timeouts the time to pass. Either order must work.
                 marline::sleep(BRIEF);
             }
             may_end.signal();
@@ -235,6 +237,7 @@ fn hold_and_resume(is_neighbour_first: bool, clean_up: &(dyn Fn() + Sync)) {
         let has_waited = &has_waited;
         let task = s.spawn(move || {
             let _guard = OnDrop::new(|| {
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF / 10);
                 has_waited.set();
             });
@@ -256,6 +259,7 @@ fn a_cancellation_that_is_caught_inside_a_construct_and_resumed_outside_lets_des
     let exit = in_child(|| {
         for construct in CONSTRUCTS {
             beside_an_unwinding_neighbour(|neighbour| {
+                // The sleep is a wait under test.
                 let (_guard, payload) = (OnDrop::new(|| marline::sleep(BRIEF / 10)), std::sync::Mutex::new(None));
                 shield(|| {
                     neighbour.wait();
@@ -373,6 +377,7 @@ fn a_neighbour_whose_throw_went_unseen_only_delays_a_cancellation() {
                 let task = s.spawn(|| {
                     construct(&|| {
                         is_inside.signal();
+                        // Only a cancellation ends this sleep.
                         marline::sleep(AMPLE / 10);
                         was_left.set();
                     })

@@ -43,6 +43,7 @@ fn the_last_done_releases_every_waiting_task_and_thread() {
                 (0..30).for_each(|_| _ = s.spawn(wait));
                 until_parked(scheduler, 30);
                 group.done();
+                // This only gives a fault the time to show.
                 marline::sleep(BRIEF);
                 let early = released.get();
                 group.done();

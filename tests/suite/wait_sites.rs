@@ -163,6 +163,7 @@ fn channels() {
 #[test]
 fn tasks_and_graphs() {
     with_pool(0, |_| {
+        // The sleep is a wait under test.
         waits!("sleeping", marline::sleep(AMPLE));
         let (sleeper, gate) = (marline::spawn(forever), Event::manual());
         let tasks = [sleeper.task()];

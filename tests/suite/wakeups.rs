@@ -56,6 +56,7 @@ fn one_signal_goes_to_exactly_one_waiter_when_another_times_out_at_that_moment()
             marline::scope(|s| {
                 let hasty = s.spawn(|| event.wait_timeout(limit));
                 let patient = s.spawn(|| event.wait_timeout(AMPLE));
+                // The sleep only varies the order of the race.
                 marline::sleep(delay);
                 event.signal();
                 if hasty.join().unwrap() {

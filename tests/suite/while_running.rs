@@ -1,4 +1,6 @@
 //! A guard from `while_running` is held exactly while its code is on the thread.
+//!
+//! Each sleep is a wait under test, in which the task leaves its thread.
 
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};

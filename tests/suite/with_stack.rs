@@ -47,6 +47,7 @@ fn waits_effects_panics_and_cancellation_pass_through() {
         let moved = |f: &dyn Fn()| {
             with_stack(4 * MIB, || {
                 let _dropped = drops.bump_on_drop();
+                // The sleep is a wait under test.
                 marline::sleep(BRIEF / 10);
                 f();
             })

@@ -55,6 +55,7 @@ fn exactly_one_of_two_receivers_gets_a_message_that_races_a_cancellation() {
         for round in 0..120 {
             let ((sender, receiver), receive) = (bounded(round % 2), WAYS_TO_RECEIVE[round / 2 % 2]);
             let [first, second] = [receiver.clone(), receiver].map(|it| spawn(move || receive(&it)));
+            // The sleep only varies the order of the race.
             marline::sleep(Duration::from_micros(round as u64));
             let task = first.task();
             spawn(move || task.cancel());

@@ -117,6 +117,7 @@ fn a_node_is_no_task_until_its_dependencies_are_done() {
         let before = scheduler.metrics().spawned;
         let mut graph = Dag::builder();
         let first = graph.node("first", |_| {
+            // This only gives a fault the time to show.
             marline::sleep(std::time::Duration::from_millis(5));
             marline::scheduler::current().metrics().spawned - before
         });

@@ -81,6 +81,7 @@ fn a_timeout_around_a_later_step_wakes_a_computation_that_has_waited_before() {
     with_pool(1, |_| {
         effect::scope(|s| {
             let wait_twice = || {
+                // The sleep is a wait under test.
                 marline::sleep(Duration::from_micros(1));
                 perform(Pause);
                 forever();

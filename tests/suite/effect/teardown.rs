@@ -133,6 +133,7 @@ fn a_continuation_forgotten_inside_a_thread_scope_is_waited_for() {
         mem::forget(past_pause(s.start(|| {
             thread::scope(|threads| {
                 threads.spawn(|| {
+                    // The sleep stands for slow work, which must be waited for.
                     thread::sleep(BRIEF);
                     ended.set();
                 });

@@ -1,4 +1,6 @@
 //! An isolated task holds a std lock and forks. Its children may wait, though every other worker is stuck on that lock.
+//!
+//! A sleep with no comment is a wait under test, in which a wrong task could take the thread.
 
 use std::pin::Pin;
 use std::sync::atomic::AtomicUsize;
@@ -44,6 +46,7 @@ const FORKS: [(&str, Fork); 5] = [
 ];
 
 fn tempt_thieves() {
+    // This only gives a fault the time to show.
     thread::sleep(BRIEF / 10);
 }
 
@@ -260,6 +263,7 @@ fn a_thread_that_is_no_worker_is_not_kept_by_a_task_that_it_has_stopped_waiting_
         |task| assert!(task::timeout(BRIEF, || in_task(|| task.join())).is_err()),
         |mut task| {
             assert!(Pin::new(&mut task).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            // This only gives a fault the time to show.
             sleep(BRIEF);
         },
     ];

@@ -1,4 +1,6 @@
 //! `task::isolate`: what it keeps off its thread, then its children, then the wakes of the fibers that it shuts out.
+//!
+//! Each sleep is a wait under test, in which a wrong task could take the thread.
 
 mod children;
 mod wakes;

@@ -112,6 +112,7 @@ fn a_timeout_with_no_timer_thread_is_a_panic_that_says_so_and_sleeps_still_end()
         let call = || scheduler.spawn(|| task::timeout(BRIEF, forever)).join();
         let message = message(call().unwrap_err().into_panic());
         assert!(message.contains("`timeout` cannot start its timer thread"), "{message}");
+        // The sleep is a wait under test.
         scheduler.spawn(|| marline::sleep(BRIEF)).join().unwrap();
         allow_all();
         assert!(call().unwrap().is_err());
@@ -167,6 +168,7 @@ fn a_task_that_cannot_have_the_stack_it_asked_for_joins_as_a_panic_that_says_so(
 #[test]
 fn more_sleeping_tasks_than_the_system_has_stacks_for_take_turns() {
     with_no_room(|scheduler| {
+        // The sleep is a wait under test.
         let sleeper = || scheduler.spawn(|| marline::sleep(BRIEF / 10));
         let tasks: Vec<_> = (0..50).map(|_| sleeper()).collect();
         assert!(tasks.into_iter().all(|task| task.join().is_ok()));

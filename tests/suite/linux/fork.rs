@@ -83,6 +83,7 @@ fn a_scheduler_that_had_threads_says_why_it_cannot_be_used_and_can_be_dropped() 
                 is_refused(|| marline::spawn(|| ()));
                 is_refused(|| marline::join(|| (), || ()));
                 is_refused(|| marline::scope(|_| ()));
+                // The sleep is a wait under test.
                 sleep(BRIEF);
                 Scheduler::builder().workers(1).build().unwrap().enter(use_everything);
             };

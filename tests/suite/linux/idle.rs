@@ -38,6 +38,7 @@ fn assert_falls_silent_for(period: Duration) {
     let (mut last, mut silent) = (activity(), 0);
     assert!(last.len() >= 8, "the workers are among the threads");
     for _ in 0..120 {
+        // The sleep only paces the loop.
         thread::sleep(period / 12);
         let now = activity();
         silent = if now == last { silent + 1 } else { 0 };
@@ -54,6 +55,7 @@ fn idle_workers_use_no_cpu_and_never_wake() {
     in_child(|| {
         static GATE: Event = Event::manual();
         let scheduler = Scheduler::builder().workers(8).build().unwrap();
+        // The sleep is a wait under test.
         scheduler.enter(|| marline::scope(|s| (0..200).for_each(|_| _ = s.spawn(|| marline::sleep(BRIEF)))));
         // Parked tasks and distant timers are no reason to wake either.
         for _ in 0..20 {

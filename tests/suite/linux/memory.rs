@@ -64,6 +64,7 @@ fn idle_stacks_go_back_to_the_system() {
                 let peak = while_parked(1000, 128 * KIB, resident_bytes);
                 assert!(peak > before + 100 * MIB, "{before} bytes rose to only {peak}");
                 until(|| {
+                    // The sleep only paces the loop.
                     marline::sleep(BRIEF * 5);
                     resident_bytes() < before + 25 * MIB
                 });
@@ -80,6 +81,7 @@ fn assert_resident_falls_below(bytes: usize) {
     let deadline = Instant::now() + AMPLE;
     while resident_bytes() >= bytes {
         assert!(Instant::now() < deadline, "{} bytes stayed, and fewer than {bytes} should", resident_bytes());
+        // The sleep only paces the loop.
         thread::sleep(BRIEF * 5);
     }
 }
@@ -101,7 +103,7 @@ fn the_stacks_of_a_burst_go_back_however_it_was_awaited() {
             let before = resident_bytes();
             let tasks: Vec<_> = (0..TASKS).map(|_| scheduler.spawn(|| below(128 * KIB, || GATE.wait()))).collect();
             until_parked(&scheduler, TASKS);
-            // Any trimming that the start of the burst set off is over before its end.
+            // Any trimming that the start of the burst set off would hide a fault. This only gives it the time to end.
             thread::sleep(Duration::from_millis(700));
             let burst = resident_bytes() - before;
             let join_all = || {
@@ -171,6 +173,7 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
     }
     in_child(|| {
         with_scheduler(1, |scheduler| {
+            // The sleep is a wait under test.
             let distant = scheduler.spawn(|| marline::sleep(AMPLE * 100));
             let _end = OnDrop::new(|| distant.cancel());
             let heap_after = |rounds| {

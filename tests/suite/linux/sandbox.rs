@@ -188,6 +188,7 @@ fn fences_are_given_up_if_all_are_slow_and_not_if_one_is() {
             loop {
                 let call = fences.next_call();
                 if FENCES.get() < slow_fences {
+                    // The sleep makes this fence a slow one.
                     std::thread::sleep(BRIEF);
                 }
                 FENCES.bump();
