@@ -177,11 +177,12 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
             let distant = scheduler.spawn(|| marline::sleep(AMPLE * 100));
             let _end = OnDrop::new(|| distant.cancel());
             let heap_after = |rounds| {
-                scheduler.spawn(move || (0..rounds).for_each(|_| compute_beside_a_sleeper())).join().unwrap();
+                (0..rounds).for_each(|_| compute_beside_a_sleeper());
                 heap_bytes()
             };
-            // Buffers and the allocator's caches grow for up to 600 rounds, and then keep their size.
-            let (before, after) = (heap_after(800), heap_after(300));
+            // The timer thread takes some of the heap when it starts, and the first rounds size the buffers.
+            scheduler.run(|| marline::task::timeout(BRIEF / 10, forever)).unwrap_err();
+            let (before, after) = scheduler.run(|| (heap_after(100), heap_after(300)));
             assert!(after < before + 4 * KIB, "the heap grew from {before} bytes to {after}");
         });
     })
@@ -213,7 +214,8 @@ fn wait_any_in_a_long_loop_does_not_grow() {
                         }
                     });
                 });
-                resident_bytes()
+                // The pages of the program's own file come in when they will, so they are left out.
+                process_status("RssAnon") * KIB
             };
             // Even a word left behind on each idle event would come to 2.4 MB.
             let (before, after) = (resident_after(1000), resident_after(100_000));
