@@ -338,7 +338,7 @@ mod unix {
         // An emulator translates the code of the first tries, so the measure begins after a few pauses between them.
         let (start, mut pauses) = (Instant::now(), Vec::new());
         while pauses.len() < 5 {
-            assert!(start.elapsed() < common::PATIENCE, "the server spins, or has stopped trying");
+            assert!(start.elapsed() < 100 * BRIEF, "the server spins, or has stopped trying");
             pauses.extend(sleeps());
             pauses.dedup();
             thread::sleep(BRIEF / 10);
