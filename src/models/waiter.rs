@@ -23,6 +23,21 @@ fn a_signal_publishes_what_came_before_it() {
     });
 }
 
+/// `is_signalled` takes no lock, so only the flag can publish the data.
+#[test]
+fn a_poll_that_sees_a_signal_sees_what_came_before_it() {
+    fn poll_during_signal(event: Event) -> Option<u32> {
+        let data = Data::new(0);
+        let signal = || {
+            data.set(1);
+            event.signal();
+        };
+        race(|| event.is_signalled().then(|| data.get()), &[&signal])
+    }
+    check_outcomes(5, [None, Some(1)], || poll_during_signal(Event::manual()));
+    check_outcomes(5, [None, Some(1)], || poll_during_signal(Event::auto()));
+}
+
 /// The payload is filled in after the claim, so only the wake can publish it.
 #[test]
 fn a_wake_publishes_the_payload() {
