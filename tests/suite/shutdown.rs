@@ -10,7 +10,7 @@ use marline::Scheduler;
 use marline::sync::{Event, TicketQueue};
 use marline::task::{Builder, Place};
 
-use crate::common::{each_scheduler, in_child, panic_message, watchdog, with_scheduler};
+use crate::common::{POOL_SIZES, each_scheduler, in_child, panic_message, watchdog, with_scheduler};
 use crate::support::*;
 
 #[test]
@@ -38,13 +38,16 @@ fn a_drop_finishes_parked_and_sleeping_tasks() {
             scheduler.spawn(move || {
                 arrived.bump();
                 gate.wait();
+                // The drop must wait for a task that has a timer, too.
                 marline::sleep(BRIEF);
                 ran.bump();
             });
         }
+        let (handle, dropper) = (scheduler.handle(), SystemThread::current());
         let opener = thread::spawn(move || {
-            hold_thread_until(|| arrived.get() == 100);
-            thread::sleep(BRIEF);
+            hold_thread_until(|| arrived.get() == 100 && handle.metrics().parked >= 100);
+            // The drop is the only wait that is left to that thread.
+            dropper.until_asleep();
             gate.signal();
         });
         drop(scheduler);
@@ -77,6 +80,7 @@ fn a_drop_joins_every_thread() {
     struct SlowToEnd;
     impl Drop for SlowToEnd {
         fn drop(&mut self) {
+            // The sleep stands for slow work, which must be waited for.
             thread::sleep(BRIEF);
             ENDED.bump();
         }
@@ -95,6 +99,7 @@ fn a_drop_by_a_thread_local_of_a_dedicated_task_joins_the_workers() {
         let (stopped, (report, stopped_at_drop)) = (Arc::new(Counter::new()), mpsc::channel());
         let on_stop = Arc::clone(&stopped);
         let builder = Scheduler::builder().workers(2).on_thread_stop(move |_| {
+            // The sleep stands for slow work, which must be waited for.
             thread::sleep(BRIEF);
             on_stop.bump();
         });
@@ -192,6 +197,7 @@ fn named_by_a_drop_in_a_panic(workers: usize, time: Duration) -> [bool; 2] {
                     body(time);
                 })
             };
+            // The sleep is a wait under test.
             spawn("shielded", |time| marline::task::shield(|| marline::sleep(time)));
             spawn("endless", |_| forever());
             until(|| STARTED.get() == 2);
@@ -228,11 +234,15 @@ fn a_main_task_that_outlasts_its_scheduler_is_told_why_it_cannot_fork_or_block()
 
 #[test]
 fn a_drop_does_not_wait_for_the_deadline_of_a_timeout_that_has_ended() {
-    each_scheduler(|scheduler| {
-        // The sleep lets the timer thread begin its wait for the deadline.
-        scheduler.run(|| marline::task::timeout(100 * AMPLE, || marline::sleep(BRIEF / 5))).unwrap();
-        drop(scheduler);
-    });
+    for workers in POOL_SIZES {
+        watchdog(|| {
+            let name = format!("ended{workers}");
+            let scheduler = Scheduler::builder().workers(workers).thread_name(&name).build().unwrap();
+            let until_deadline_is_awaited = || SystemThread::named(&format!("{name}-timer")).until_asleep();
+            scheduler.run(|| marline::task::timeout(100 * AMPLE, until_deadline_is_awaited)).unwrap();
+            drop(scheduler);
+        });
+    }
 }
 
 #[test]
@@ -285,6 +295,7 @@ fn a_drop_joins_a_thread_that_has_stood_in_for_the_workers() {
     let has_ended = Arc::new(Flag::default());
     let flag = Arc::clone(&has_ended);
     let slow_to_drop = OnDrop::new(move || {
+        // The sleep stands for slow work, which must be waited for.
         thread::sleep(BRIEF);
         flag.set();
     });

@@ -7,7 +7,7 @@ use std::{fs, io, ptr, thread};
 use marline::sync::{Event, WaitGroup};
 
 use super::{process_status, resident_bytes};
-use crate::common::{in_child, with_pool, with_scheduler};
+use crate::common::{in_child, runner, with_pool, with_scheduler};
 use crate::support::*;
 
 /// Parks `tasks` at once, each `depth` bytes down its stack, and calls `meanwhile`.
@@ -64,6 +64,7 @@ fn idle_stacks_go_back_to_the_system() {
                 let peak = while_parked(1000, 128 * KIB, resident_bytes);
                 assert!(peak > before + 100 * MIB, "{before} bytes rose to only {peak}");
                 until(|| {
+                    // The sleep only paces the loop.
                     marline::sleep(BRIEF * 5);
                     resident_bytes() < before + 25 * MIB
                 });
@@ -80,6 +81,7 @@ fn assert_resident_falls_below(bytes: usize) {
     let deadline = Instant::now() + AMPLE;
     while resident_bytes() >= bytes {
         assert!(Instant::now() < deadline, "{} bytes stayed, and fewer than {bytes} should", resident_bytes());
+        // The sleep only paces the loop.
         thread::sleep(BRIEF * 5);
     }
 }
@@ -101,7 +103,7 @@ fn the_stacks_of_a_burst_go_back_however_it_was_awaited() {
             let before = resident_bytes();
             let tasks: Vec<_> = (0..TASKS).map(|_| scheduler.spawn(|| below(128 * KIB, || GATE.wait()))).collect();
             until_parked(&scheduler, TASKS);
-            // Any trimming that the start of the burst set off is over before its end.
+            // Any trimming that the start of the burst set off would hide a fault. This only gives it the time to end.
             thread::sleep(Duration::from_millis(700));
             let burst = resident_bytes() - before;
             let join_all = || {
@@ -171,18 +173,17 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
     }
     in_child(|| {
         with_scheduler(1, |scheduler| {
+            // The sleep is a wait under test.
             let distant = scheduler.spawn(|| marline::sleep(AMPLE * 100));
             let _end = OnDrop::new(|| distant.cancel());
             let heap_after = |rounds| {
-                scheduler.spawn(move || (0..rounds).for_each(|_| compute_beside_a_sleeper())).join().unwrap();
+                (0..rounds).for_each(|_| compute_beside_a_sleeper());
                 heap_bytes()
             };
-            // A leak grows every time, whereas a buffer grows to its size and stays there.
-            let mut sizes = vec![heap_after(20)];
-            while !sizes.windows(2).any(|pair| pair[1] < pair[0] + 4 * KIB) {
-                assert!(sizes.len() <= 3, "the heap kept growing: {sizes:?}");
-                sizes.push(heap_after(300));
-            }
+            // The timer thread takes some of the heap when it starts, and the first rounds size the buffers.
+            scheduler.run(|| marline::task::timeout(BRIEF / 10, forever)).unwrap_err();
+            let (before, after) = scheduler.run(|| (heap_after(100), heap_after(300)));
+            assert!(after < before + 4 * KIB, "the heap grew from {before} bytes to {after}");
         });
     })
     .assert_finished();
@@ -190,6 +191,10 @@ fn time_slices_beside_a_distant_timer_do_not_grow_the_heap() {
 
 #[test]
 fn wait_any_in_a_long_loop_does_not_grow() {
+    // An emulator's own memory counts as resident, and grows when it will. `tests/allocations.rs` covers those targets.
+    if runner().is_some() {
+        return;
+    }
     in_child(|| {
         with_pool(0, |_| {
             let (never, ping, pong) = (Event::manual(), Event::auto(), Event::auto());
@@ -209,15 +214,12 @@ fn wait_any_in_a_long_loop_does_not_grow() {
                         }
                     });
                 });
-                resident_bytes()
+                // The pages of the program's own file come in when they will, so they are left out.
+                process_status("RssAnon") * KIB
             };
             // Even a word left behind on each idle event would come to 2.4 MB.
-            // A leak grows every time, whereas an emulator's own memory does now and then.
-            let mut sizes = vec![resident_after(1000)];
-            while !sizes.windows(2).any(|pair| pair[1] < pair[0] + MIB) {
-                assert!(sizes.len() <= 3, "the resident bytes kept growing: {sizes:?}");
-                sizes.push(resident_after(100_000));
-            }
+            let (before, after) = (resident_after(1000), resident_after(100_000));
+            assert!(after < before + MIB, "the resident bytes grew from {before} to {after}");
         });
     })
     .assert_finished();
