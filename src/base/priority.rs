@@ -48,13 +48,7 @@ impl Priority {
 pub(crate) const PRIORITIES: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
 #[derive(Default)]
-pub(crate) struct PerPriority<T>([T; 3]);
-
-impl<T> PerPriority<T> {
-    pub(crate) fn from_fn(make: impl FnMut(Priority) -> T) -> PerPriority<T> {
-        PerPriority(PRIORITIES.map(make))
-    }
-}
+pub(crate) struct PerPriority<T>(pub(crate) [T; 3]);
 
 impl<T> std::ops::Index<Priority> for PerPriority<T> {
     type Output = T;

@@ -63,10 +63,7 @@ impl<T> SpinLock<T> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
-        if self.locked.swap(true, Acquire) {
-            contend(&self.locked);
-        }
-        SpinGuard { held: Held(&self.locked), value: &self.value }
+        self.lock_with(false)
     }
 
     /// # Safety
@@ -79,32 +76,23 @@ impl<T> SpinLock<T> {
         self.value.into_inner()
     }
 
-    /// Stays away for about a microsecond if the lock is taken. Threads that all lock in tight loops then take turns
-    /// of many operations each, where they would otherwise move the cache line for every one.
+    /// With `patience`, this stays away for about a microsecond if the lock is taken. Threads that all lock in tight
+    /// loops then take turns of many operations each, where they would otherwise move the cache line for every one.
     #[inline(always)]
-    pub(crate) fn lock_patiently(&self) -> SpinGuard<'_, T> {
+    pub(crate) fn lock_with(&self, patience: bool) -> SpinGuard<'_, T> {
         if self.locked.swap(true, Acquire) {
-            contend_patiently(&self.locked);
+            contend(&self.locked, patience);
         }
         SpinGuard { held: Held(&self.locked), value: &self.value }
     }
 }
 
-fn try_lock(locked: &AtomicBool) -> bool {
-    !locked.load(Relaxed) && !locked.swap(true, Acquire)
-}
-
 #[cold]
-fn contend_patiently(locked: &AtomicBool) {
-    spin_until([32], || false);
-    if !spin_until([64, 128, 256], || try_lock(locked)) {
-        contend(locked);
+fn contend(locked: &AtomicBool, patience: bool) {
+    let try_lock = || !locked.load(Relaxed) && !locked.swap(true, Acquire);
+    if !patience || !(spin_until([32], || false) || spin_until([64, 128, 256], try_lock)) {
+        back_off_until(try_lock);
     }
-}
-
-#[cold]
-fn contend(locked: &AtomicBool) {
-    back_off_until(|| try_lock(locked));
 }
 
 impl<'a, T> SpinGuard<'a, T> {

@@ -9,9 +9,8 @@ use std::time::Duration;
 pub(crate) const FREE_SEARCH: Duration = Duration::from_micros(2);
 /// The most search that it can save up by working. `curve-loops` and `curve-barrier` want more, `curve-serial` less.
 pub(crate) const MOST_SAVED_SEARCH: Duration = Duration::from_micros(60);
-/// About what it takes to get work going on another core. Thieves leave a likely partner to its spawner for this long
-/// (`curve-pairs`), stay out of a loop that expects to be shorter (`short-10000`), and let tiny jobs gather
-/// (`spawn-outside`).
+/// About what it takes to get work going on another core. Thieves stay out of a loop that expects to be shorter
+/// (`short-10000`), and let tiny jobs gather for this long (`spawn-outside`).
 pub(crate) const WAKE_TIME: Duration = Duration::from_micros(10);
 /// How many sleepers one thread wakes, when there are many to wake. `curve-serial`.
 pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };

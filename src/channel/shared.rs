@@ -422,7 +422,7 @@ unsafe impl<T> Contended<State<T>, Packet, 3> for Channel<T> {
         &self.state
     }
 
-    fn pass_on(&self, locked: &mut Locked<'_, T>, side: usize, _: &mut Packet) {
+    unsafe fn pass_on(&self, locked: &mut Locked<'_, T>, side: usize, _: &mut Packet) {
         self.notify_side(locked, side, false);
     }
 }

@@ -18,8 +18,11 @@ use crate::base::{Defer, Id};
 const MAX_GENERATIONS: u32 = 8;
 
 /// Runs `f` as a new strand below `parent`, and then drops its task-locals.
+///
+/// # Safety
+/// The stack and the hooks in `env` are those of the running code, or none.
 #[inline(always)]
-pub(crate) fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
+pub(crate) unsafe fn run<R>(parent: &Region, env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: `parent` and `env` outlast this call, and `enter_and_end` is the new region's only use.
     unsafe {
         Region::strand(parent, env).enter_and_end(
@@ -38,7 +41,8 @@ pub(crate) fn run_for<R>(parent: &Region, scheduler: &dyn AnyScheduler, f: impl 
     with_current(|here| {
         let Env { stack, hooks, panics_outside, .. } = *here.env();
         let env = Env { stack, hooks, panics_outside, task: None, scheduler: Some(scheduler), ..*parent.env() };
-        run(parent, &env, |_| unwind::catch(f))
+        // SAFETY: the stack and the hooks are the running code's.
+        unsafe { run(parent, &env, |_| unwind::catch(f)) }
     })
 }
 
@@ -46,7 +50,8 @@ pub(crate) fn run_for<R>(parent: &Region, scheduler: &dyn AnyScheduler, f: impl 
 /// cancelled or may have dropped its locals for good. A panic goes no further than the panic hook.
 pub(crate) fn call_back(f: impl FnOnce()) {
     let call = |_: &Region| unwind::catch(f).unwrap_or_else(cancel::discard);
-    cancel::shield(|| with_current(|shield| run(shield, shield.env(), call)));
+    // SAFETY: the environment is the running code's.
+    cancel::shield(|| with_current(|shield| unsafe { run(shield, shield.env(), call) }));
 }
 
 /// What one strand keeps for itself.

@@ -91,7 +91,8 @@ impl Task {
 
     fn run_claimed(&self, body: impl FnOnce()) -> bool {
         advance(&self.region, ALIVE);
-        let is_cancelled = self.header().state.start();
+        // SAFETY: this is the runner, and the region has been written.
+        let is_cancelled = unsafe { self.header().state.start() };
         body();
         advance(&self.result, ALIVE);
         let has_handle = self.header().state.has_handle();

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::tuning::{IN_USE_PER_FETCHED, STALL};
+use crate::base::{fatal, tuning::IN_USE_PER_FETCHED, tuning::STALL};
 use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 
 /// The stacks of one scheduler.
@@ -107,11 +107,11 @@ impl WorkerStacks {
         !self.cache.is_empty()
     }
 
-    /// The stack that has been reserved.
+    /// The stack that has been reserved. With none the process aborts, since the caller is in the midst of a switch.
     #[inline]
     pub(super) fn take(&self) -> Stack {
         self.in_use.update(|count| count + 1);
-        self.cache.take(self.supply.size).expect("a stack was reserved")
+        self.cache.take(self.supply.size).unwrap_or_else(|_| fatal(format_args!("a job has no stack reserved for it")))
     }
 
     /// # Safety

@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 use super::load::Residents;
 use super::queues::{Deque, ForkList, ForkOwner, Inbox, JobRef};
 use super::registry::{Activity, FiberRegistry, RegistryOwner, TaskBacktrace, TaskRecord};
-use crate::base::{IgnorePoison, PerPriority, Priority, SpinLock};
+use crate::base::{IgnorePoison, PRIORITIES, PerPriority, Priority, SpinLock};
 use crate::context::Region;
 use crate::sys::CpuClock;
 use crate::wake::Mailbox;
@@ -88,7 +88,7 @@ impl Counter {
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Counters {
-    pub(super) spawned: Counter,
+    pub(crate) spawned: Counter,
     /// Tasks counted just before they show as finished, so that the metrics never lag `JoinHandle::join`.
     pub(crate) ended: Counter,
     /// The same tasks counted just after, so that `wait_for_all` never runs ahead of `is_finished`.
@@ -123,8 +123,6 @@ pub(crate) struct WorkerShared {
     /// Jobs that must run on this thread.
     pub(crate) pinned: Inbox,
     pub(super) residents: CachePadded<Residents>,
-    /// The job that it last queued in an empty deque was a task of a kind that waits, perhaps its spawner's partner.
-    pub(super) has_lone_task: AtomicBool,
     /// It is being kept free for a `High` task.
     pub(super) is_reserved: AtomicBool,
     /// This is the guest that runs `Place::Main` tasks.
@@ -163,7 +161,7 @@ pub(super) struct WorkerParts {
 
 impl WorkerParts {
     pub(super) fn new(role: Role, is_observed: bool) -> WorkerParts {
-        let (mailbox, deques) = (Arc::new(Mailbox::new(role.is_low())), PerPriority::from_fn(|_| Deque::new()));
+        let (mailbox, deques) = (Arc::new(Mailbox::new(role.is_low())), PerPriority(PRIORITIES.map(|_| Deque::new())));
         // SAFETY: the mailbox is new.
         let (forks, registry) = (unsafe { ForkOwner::new(Arc::clone(&mailbox)) }, RegistryOwner::new(is_observed));
         let shared = Arc::new(WorkerShared {
@@ -171,11 +169,10 @@ impl WorkerParts {
 
             mailbox,
             counters: Counters::default(),
-            stealers: PerPriority::from_fn(|priority| deques[priority].oldest.clone()),
+            stealers: PerPriority(PRIORITIES.map(|priority| deques[priority].oldest.clone())),
             forks: Arc::clone(&forks.list),
             pinned: Inbox::default(),
             residents: CachePadded::default(),
-            has_lone_task: AtomicBool::new(false),
             is_reserved: AtomicBool::new(false),
             serves_main: AtomicBool::new(false),
             cancel_root: CachePadded::new(Region::cancel_root()),

@@ -53,7 +53,7 @@ impl ConditionVariable {
     #[inline]
     pub fn notify_one(&self) {
         if self.may_have_waiters.load(Relaxed) {
-            self.notify(|waiters| self.pass_on(waiters, 0, &mut ()));
+            self.notify(|waiters| _ = waiters.notify_runnable(self, 0, Choice::HandOver, |()| true));
         }
     }
 
@@ -91,7 +91,7 @@ unsafe impl Contended<()> for ConditionVariable {
         &self.waiters
     }
 
-    fn pass_on(&self, waiters: &mut QueueGuard<'_, ()>, _: usize, (): &mut ()) {
+    unsafe fn pass_on(&self, waiters: &mut QueueGuard<'_, ()>, _: usize, (): &mut ()) {
         waiters.notify_runnable(self, 0, Choice::HandOver, |()| true);
     }
 }

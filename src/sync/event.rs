@@ -191,7 +191,7 @@ unsafe impl Contended<Signals, bool> for Event {
         &self.state
     }
 
-    fn pass_on(&self, state: &mut Locked<'_>, _: usize, has_signal: &mut bool) {
+    unsafe fn pass_on(&self, state: &mut Locked<'_>, _: usize, has_signal: &mut bool) {
         *has_signal = false;
         state.retrying += 1;
         self.hand_over(state);

@@ -165,7 +165,7 @@ unsafe impl Contended<usize, Turn> for RawMutex {
         &self.queue
     }
 
-    fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Turn>, _: usize, turn: &mut Turn) {
+    unsafe fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Turn>, _: usize, turn: &mut Turn) {
         if *turn == Turn::Granted {
             *turn = Turn::Retry;
             self.release_under(queue, false);

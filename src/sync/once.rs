@@ -42,7 +42,7 @@ unsafe impl Contended<Option<Id>, (), 2> for Once {
         &self.runner
     }
 
-    fn pass_on(&self, runner: &mut QueueGuard<'_, Option<Id>, (), 2>, _: usize, (): &mut ()) {
+    unsafe fn pass_on(&self, runner: &mut QueueGuard<'_, Option<Id>, (), 2>, _: usize, (): &mut ()) {
         if runner.is_none() {
             runner.notify_runnable(self, CANDIDATES, Choice::Earliest, |()| true);
         }
@@ -98,7 +98,7 @@ impl Once {
                     runner.notify_list(CANDIDATES);
                     runner.notify_list(WATCHERS);
                 } else {
-                    self.pass_on(&mut runner, CANDIDATES, &mut ());
+                    runner.notify_runnable(self, CANDIDATES, Choice::Earliest, |()| true);
                 }
             });
             f()?;

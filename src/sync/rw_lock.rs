@@ -220,7 +220,7 @@ unsafe impl Contended<usize, Request> for RawRwLock {
         &self.queue
     }
 
-    fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Request>, _: usize, request: &mut Request) {
+    unsafe fn pass_on(&self, queue: &mut QueueGuard<'_, usize, Request>, _: usize, request: &mut Request) {
         self.admit(queue, if std::mem::take(&mut request.granted) { request.share } else { 0 });
     }
 

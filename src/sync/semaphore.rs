@@ -196,7 +196,7 @@ unsafe impl Contended<Permits, Request> for Semaphore {
         &self.permits
     }
 
-    fn pass_on(&self, permits: &mut Locked<'_>, _: usize, request: &mut Request) {
+    unsafe fn pass_on(&self, permits: &mut Locked<'_>, _: usize, request: &mut Request) {
         self.hand_out(permits, if mem::take(&mut request.is_granted) { request.count } else { 0 });
     }
 }

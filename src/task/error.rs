@@ -4,7 +4,7 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 
-use crate::context::unwind::{Cancellation, Payload};
+use crate::context::unwind::Payload;
 
 /// A task was cancelled, or panicked.
 ///
@@ -18,11 +18,6 @@ pub struct JoinError(pub(super) Option<Payload>);
 unsafe impl Sync for JoinError {}
 
 impl JoinError {
-    #[cold]
-    pub(super) fn from_payload(payload: Payload) -> JoinError {
-        JoinError((!Cancellation::is(&payload)).then_some(payload))
-    }
-
     /// Whether the task was cancelled, or called [`exit`](super::exit).
     pub fn is_cancelled(&self) -> bool {
         self.0.is_none()

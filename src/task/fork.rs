@@ -219,10 +219,10 @@ unsafe fn run_queued(job: NonNull<Job>) {
     }
 }
 
-/// Runs `side`, which does not unwind, as a strand below `parent`, and counts down `latch`.
+/// Runs `side` as a strand below `parent`, and counts down `latch`.
 ///
 /// # Safety
-/// The caller is a worker, and one child of the latch, until which `parent` lasts.
+/// The caller is a worker, and one child of the latch, until which `parent` lasts. `side` does not unwind.
 pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side: &dyn Fn(&Region)) {
     // SAFETY: the caller's contract.
     let (worker, parent) = unsafe { (Worker::current(), &*parent) };
@@ -231,7 +231,8 @@ pub(super) unsafe fn run_apart(parent: *const Region, latch: *const Latch, side:
         worker.runtime.tasks.notify_if_drained();
     }
     let env = Env { hooks: None, panics_outside: 0, ..*parent.env() };
-    let mut run = || worker.run_strand(parent, (env, Id::from_word(latch.addr())), side, |_, ()| ());
+    // SAFETY: the side does not unwind, and has no hooks.
+    let mut run = || unsafe { worker.run_strand(parent, (env, Id::from_word(latch.addr())), side, |_, ()| ()) };
     // Part of a task that asked for a larger stack gets one too, if the system has one to give.
     let size = env.stack.and_then(|stack| StackSize::new(stack.size).ok()).filter(|&size| size > worker.stack_size());
     if size.is_none_or(|size| worker.call_on_stack(size, &mut run).is_err()) {

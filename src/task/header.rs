@@ -131,7 +131,8 @@ impl Header {
     #[inline(always)]
     pub(super) unsafe fn start(&self, region: &Region) -> bool {
         self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
-        self.state.start()
+        // SAFETY: the caller is the runner, and the region has been stored.
+        unsafe { self.state.start() }
     }
 
     /// Shows the task as finished and gives up the runner's reference. If the runner `has_result` for a join handle
@@ -270,8 +271,8 @@ impl ColdSlot {
     }
 
     #[inline(always)]
-    pub(super) fn if_made(&self) -> Option<&ColdFields> {
-        self.load().1
+    pub(super) fn stack_size(&self) -> Option<StackSize> {
+        self.load().1?.stack_size
     }
 
     /// It does not allocate.

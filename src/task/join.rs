@@ -70,10 +70,8 @@ pub(crate) fn join_at(site: Site, a: impl FnOnce() + Send, b: impl FnOnce() + Se
 ///
 /// A helper that `is_spare` is not pressed on idle workers, though it is queued as usual if `own` waits.
 pub(crate) fn join_helper(site: Site, is_spare: bool, own: &dyn Fn(), helper: &(dyn Fn() + Sync)) {
-    match is_spare {
-        true => join_as::<true, true, _, _, (), ()>(site, own, helper),
-        false => join_as::<true, false, _, _, (), ()>(site, own, helper),
-    };
+    let join = if is_spare { join_as::<true, true, _, _, (), ()> } else { join_as::<true, false, _, _, (), ()> };
+    join(site, own, helper);
 }
 
 // Out of line, so that the closures are inlined here and a recursion's leaves need no frame.

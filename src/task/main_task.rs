@@ -16,25 +16,20 @@ pub(crate) fn run(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(),
     let job = Job { ops: &const { JobOps::new(|_| unreachable!("a main task is never queued")) }, group: None };
     let options = SpawnOptions { site, vars: Default::default(), ..SpawnOptions::inherited() };
     let (task, offset) = chunks::allocate::<Header>();
-    // SAFETY: the memory is new. This is the task's runner, whose reference lasts until `Header::finish`.
-    let task_ptr = unsafe {
+    // SAFETY: the memory is new. This is the task's runner, whose reference and region last until `Header::finish`, and
+    // it has neither a result nor variables of its own. The body catches all that `f` throws, and has its caller's hooks.
+    context::with_current(|caller| unsafe {
         task.write(Header::new(job, TaskState::new_main(offset), options));
-        TaskPtr::new(task)
-    };
-    let body = |root: &Region| {
-        // SAFETY: the region lasts until `finish` has returned.
-        unsafe { task.as_ref().start(root) };
-        unwind::catch(f)
-    };
-    let finish = |_: &Region, result| {
-        // SAFETY: this is the runner, and the task has neither a result nor variables of its own.
-        unsafe { Header::finish(task, false) };
-        result
-    };
-    context::with_current(|caller| {
         let Env { vars, hooks, interruptible, .. } = *caller.env();
-        let env = Env { task: Some(task_ptr), vars, hooks, interruptible, ..Env::EMPTY };
-        guest.run_strand(caller, (env, None), body, finish)
+        let env = Env { task: Some(TaskPtr::new(task)), vars, hooks, interruptible, ..Env::EMPTY };
+        let body = |root: &Region| {
+            task.as_ref().start(root);
+            unwind::catch(f)
+        };
+        guest.run_strand(caller, (env, None), body, |_, result| {
+            Header::finish(task, false);
+            result
+        })
     })
 }
 

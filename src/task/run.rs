@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{JoinError, Place, Task, header::Header, queued};
 use crate::base::Id;
-use crate::context::unwind::{self, Payload};
+use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Env, Region, TaskPtr, cancel, strand};
 use crate::fiber::StackSize;
 use crate::runtime::{JobRef, Moment, Role, Runtime, TaskGroup, Worker};
@@ -82,7 +82,7 @@ pub(super) unsafe fn run(task: NonNull<Header>, ops: &CellOps) {
     let is_dedicated = |it: &Region| {
         matches!(worker.shared.role, Role::Dedicated { .. }) && it.env().task.is_none() && it.env().stack.is_none()
     };
-    match header.cold.if_made().and_then(|cold| cold.stack_size) {
+    match header.cold.stack_size() {
         Some(size) if size != worker.stack_size() && !context::with_current(is_dedicated) => {
             Runner { task, ops }.run_on_own_stack(worker, size)
         }
@@ -113,7 +113,10 @@ impl<'a> Runner<'a> {
     /// Counts a new task, and tells its scope and the observer. After the shutdown it ends the task instead.
     #[inline(always)]
     fn admit(self, runtime: &Runtime, worker: Option<&Worker>) -> Option<Self> {
-        if !worker.map_or_else(|| runtime.tasks.admit(), Worker::count_spawn) {
+        // Only a guest or a plain thread can outlast the shutdown.
+        if let Some(worker) = worker.filter(|worker| worker.index().is_some()) {
+            worker.shared.counters.spawned.add(1);
+        } else if !runtime.tasks.admit() {
             self.refuse(None);
             return None;
         }
@@ -134,9 +137,8 @@ impl<'a> Runner<'a> {
         // After the shutdown nobody would join the thread.
         let Some(_open) = runtime.tasks.keep_open() else { return self.refuse(None) };
         let Header { cold, state, .. } = self.task.header();
-        let size = cold.if_made().and_then(|cold| cold.stack_size);
         let fail = |error| unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err();
-        match runtime.start_dedicated_thread(cold.name(), size, state.priority()) {
+        match runtime.start_dedicated_thread(cold.name(), cold.stack_size(), state.priority()) {
             Ok(thread) => {
                 if let Some(runner) = self.admit(runtime, worker) {
                     _ = thread.send(runner.into_job());
@@ -228,7 +230,9 @@ impl<'a> Runner<'a> {
                 cancel::run_destructors(&mut move || (ops.drop_closure)(task));
                 Some(JoinError(failure))
             } else {
-                unwind::catch(move || (ops.call)(task)).err().map(JoinError::from_payload)
+                unwind::catch(move || (ops.call)(task))
+                    .err()
+                    .map(|it| JoinError((!Cancellation::is(&it)).then_some(it)))
             }
         };
         let needs_drop = error.is_some() || ops.value_needs_drop;

@@ -172,8 +172,11 @@ impl TaskState {
     }
 
     /// Lets cancellers reach the root region, and says whether one has come already.
+    ///
+    /// # Safety
+    /// The caller is the runner, and has stored that region where cancellers will look for it.
     #[inline(always)]
-    pub(crate) fn start(&self) -> bool {
+    pub(crate) unsafe fn start(&self) -> bool {
         self.set(RUNNING) & CANCELLED != 0
     }
 

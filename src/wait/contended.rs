@@ -69,7 +69,10 @@ pub(crate) unsafe trait Contended<S, T = (), const LISTS: usize = 1> {
 
     /// Does for a waiter that cannot run what it would have done for the others. If it was handed anything, this takes
     /// that back, and changes its `payload` so that it will try again.
-    fn pass_on(&self, locked: &mut QueueGuard<'_, S, T, LISTS>, list: usize, payload: &mut T);
+    ///
+    /// # Safety
+    /// `payload` is that of a waiter which has been notified in `list` of this queue, and has not resumed.
+    unsafe fn pass_on(&self, locked: &mut QueueGuard<'_, S, T, LISTS>, list: usize, payload: &mut T);
 
     /// Called for each waiter that is notified through this module.
     #[inline(always)]
@@ -123,7 +126,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
                     return true;
                 }
                 let is_idle = || entry.thread_state() == ThreadState::Idle;
-                if is_alone || (is_idle() && waiter.note_pending(pending_wake(primitive, list, entry), true)) {
+                if is_alone || (is_idle() && waiter.note_pending(Self::pending_wake(primitive, list, entry), true)) {
                     break;
                 }
                 (fairness, on_busy_thread) = (None, Some(waiter));
@@ -160,7 +163,7 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             unsafe {
                 let entry = &*ptr::from_ref(entry);
                 if self.notify_entry(list, entry, C::on_notify)
-                    && (!is_relied_on || entry.waiter().note_pending(pending_wake(primitive, list, entry), false))
+                    && (!is_relied_on || entry.waiter().note_pending(Self::pending_wake(primitive, list, entry), false))
                 {
                     return Some((self, &mut *entry.payload.get()));
                 }
@@ -213,6 +216,18 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
         Some(other)
     }
 
+    /// The record of the wake of `entry`, which the caller has just notified.
+    fn pending_wake<C: Contended<S, T, LISTS>>(primitive: &C, list: usize, entry: &Entry<T>) -> PendingWake {
+        // SAFETY: the waiter has not resumed, so it still borrows the primitive and has yet to look at its payload.
+        // Once the lock is taken, the notifier is done with that too.
+        let pass_on = |primitive: *const (), list, payload: *mut ()| unsafe {
+            let primitive = &*primitive.cast::<C>();
+            primitive.pass_on(&mut primitive.queue().lock(), list, &mut *payload.cast());
+        };
+        let (primitive, payload) = (ptr::from_ref(primitive).cast(), entry.payload.get().cast());
+        PendingWake { waiter: entry.waiter(), pass_on, primitive, list, payload }
+    }
+
     /// Notifies the earliest waiter of each thread, except of the one that has `woken`.
     #[inline]
     fn notify_each_thread<C: Contended<S, T, LISTS>>(&mut self, list: usize, woken: Option<&Waiter>) {
@@ -227,21 +242,4 @@ impl<S, T, const LISTS: usize> QueueGuard<'_, S, T, LISTS> {
             }
         }
     }
-}
-
-/// The record of the wake of `entry`, which the caller has just notified.
-fn pending_wake<S, T, const LISTS: usize, C: Contended<S, T, LISTS>>(
-    primitive: &C,
-    list: usize,
-    entry: &Entry<T>,
-) -> PendingWake {
-    let pass_on = |primitive: *const (), list, payload: *mut ()| {
-        // SAFETY: the waiter has not resumed, so it still borrows the primitive.
-        let primitive = unsafe { &*primitive.cast::<C>() };
-        let mut locked = primitive.queue().lock();
-        // SAFETY: the notifier has unlocked and so is done with the payload, and the waiter has yet to look at it.
-        primitive.pass_on(&mut locked, list, unsafe { &mut *payload.cast() });
-    };
-    let (primitive, payload) = (ptr::from_ref(primitive).cast(), entry.payload.get().cast());
-    PendingWake { waiter: entry.waiter(), pass_on, primitive, list, payload }
 }

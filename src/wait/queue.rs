@@ -61,10 +61,10 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
         QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
     }
 
-    /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_patiently`].
+    /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_with`].
     #[inline(always)]
     pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
-        QueueGuard { queue: self, inner: self.0.lock_patiently(), wakes: WakeList::default() }
+        QueueGuard { queue: self, inner: self.0.lock_with(true), wakes: WakeList::default() }
     }
 }
 

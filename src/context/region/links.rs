@@ -52,9 +52,10 @@ impl RegionGuard<'_> {
         // Depth first and without recursion, holding the lock of every region on the path.
         let mut region = self.0;
         loop {
-            let is_reached = parent_is_reached || region.has(CANCELLED_HERE);
-            let mut next = ptr::null();
-            if region.set_reached(is_reached)
+            let (is_reached, mut next) = (parent_is_reached || region.has(CANCELLED_HERE), ptr::null());
+            let flag = if is_reached { REACHED } else { 0 };
+            let change = |state| (state & REACHED != flag).then_some(state & !(REACHED | SEEN) | flag);
+            if region.state.fetch_update(AcqRel, Acquire, change).is_ok()
                 && let Some(links) = region.links()
             {
                 if is_reached && let Some(waiter) = NonNull::new(links.waiter.swap(ptr::null_mut(), AcqRel)) {
@@ -134,13 +135,6 @@ impl Region {
 
     fn release_lock(&self) {
         self.state.fetch_and(!LOCKED, Release);
-    }
-
-    /// Says whether that changed the flag. The caller holds the lock.
-    fn set_reached(&self, is_reached: bool) -> bool {
-        let flag = if is_reached { REACHED } else { 0 };
-        let change = |state| (state & REACHED != flag).then_some(state & !(REACHED | SEEN) | flag);
-        self.state.fetch_update(AcqRel, Acquire, change).is_ok()
     }
 
     fn links(&self) -> Option<&CancelLinks> {

@@ -13,7 +13,7 @@ pub(super) use take::Source;
 
 use super::queues::{Deque, ForkOwner, Inbox, IsolatedJobs, JobRef, Parent};
 use super::workers::{OwnQueues, Role, WorkerShared};
-use super::{load::Habit, placement::Placement, shared_queues::SharedQueues};
+use super::{placement::Placement, shared_queues::SharedQueues};
 use crate::base::tuning::{LONGEST_RESERVATION, WAKE_BRANCHES};
 use crate::base::{PRIORITIES, PerPriority, Priority};
 
@@ -75,11 +75,9 @@ impl LocalQueues {
         if !self.has_deque {
             return self.shared.inject(job, priority);
         }
-        let kind = job.kind();
         if self.deques[priority].push_task(job, parent) {
             // If the spawner goes on to compute, it has to find out that a task is waiting.
             self.own.mailbox.attention.request();
-            self.note_lone_task(self.shared.habits.find(kind).1 == Habit::Waits);
         }
         self.note_pushed(priority);
         self.notify_thieves();
@@ -89,15 +87,7 @@ impl LocalQueues {
     #[inline(always)]
     pub(super) fn push_quietly(&self, job: JobRef, priority: Priority) {
         self.deques[priority].push(job, None);
-        self.note_lone_task(false);
         self.note_pushed(priority);
-    }
-
-    #[inline(always)]
-    fn note_lone_task(&self, is_there: bool) {
-        if self.own.has_lone_task.load(Relaxed) != is_there {
-            self.own.has_lone_task.store(is_there, Relaxed);
-        }
     }
 
     #[inline(always)]
@@ -197,11 +187,6 @@ impl LocalQueues {
     pub(super) fn may_have_partner(&self, spawner: &super::placement::Tenure) -> bool {
         let is_partner = |(child, parent)| Some(parent) == spawner.kind.get() && child != parent;
         self.deques[Priority::Normal].may_have_task() && self.placement.last_spawn.get().is_some_and(is_partner)
-    }
-
-    /// Whether a job has come from outside, of which a tick would take notice.
-    pub(super) fn has_incoming_jobs(&self) -> bool {
-        self.has_inbox_jobs() || self.shared.has_unowned(Priority::Normal)
     }
 
     /// Whether a `Normal` job that was pushed now would surely be the next to be taken.
@@ -309,7 +294,6 @@ impl LocalQueues {
     /// For a searcher that has found something to do. If it `was_needed`, having been woken and found a job, more
     /// workers probably are: it wakes a few, for the jobs that it sees now or queues soon.
     pub(super) fn stop_search(&self, was_needed: bool) {
-        self.search.lone_task_seen.set(None);
         self.extra_wakes.set(if was_needed && self.shared.sleepers.sleeping() > 0 { WAKE_BRANCHES } else { 0 });
         if self.extra_wakes.get() > 0 {
             self.wake_for(self.count_jobs_for_others(WAKE_BRANCHES));

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::LocalQueues;
@@ -17,8 +16,6 @@ use crate::wait::random_below;
 pub(super) struct Search {
     /// The worker that the next search begins with.
     next_victim: Cell<usize>,
-    /// Since when it has been leaving a task that is alone in its deque.
-    pub(super) lone_task_seen: Cell<Option<Instant>>,
     /// The serial of the last posting that it has seen on the board, and when it first saw that.
     posting_seen: Cell<Option<(usize, Instant)>>,
     /// The serial of the last posting that it has run.
@@ -83,19 +80,10 @@ impl LocalQueues {
     }
 
     pub(super) fn steal_one(&self, priority: Priority, victims: usize) -> Option<JobRef> {
-        // A task that is alone in its deque is left for a moment, since it may be the partner of its spawner.
-        let (seen, is_sample) = (&self.search.lone_task_seen, victims != usize::MAX);
-        let is_early = |now| {
-            seen.set(Some(seen.get().unwrap_or(now)).filter(|&since| now < since + WAKE_TIME));
-            seen.get().is_some()
-        };
-        let job = self.find_in_others(victims, |victim| match victim.stealers[priority].len() {
-            0 => None,
-            1 if is_sample && victim.has_lone_task.load(Relaxed) && is_early(Instant::now()) => None,
-            _ => steal_with(|| victim.stealers[priority].steal()),
-        })?;
-        self.own.counters.steals.add(1);
-        Some(job)
+        let has_job = |victim: &WorkerShared| !victim.stealers[priority].is_empty();
+        let steal =
+            |victim: &WorkerShared| has_job(victim).then(|| steal_with(|| victim.stealers[priority].steal()))?;
+        self.find_in_others(victims, steal).inspect(|_| self.own.counters.steals.add(1))
     }
 
     /// Moves up to `limit` `Normal` jobs into this worker's deque, which is empty. Says whether it found any.
@@ -103,8 +91,8 @@ impl LocalQueues {
         let (injector, own) = (&self.shared.injectors[Priority::Normal], &self.deques[Priority::Normal]);
         let steal = |victim: &WorkerShared| {
             let stealer = &victim.stealers[Priority::Normal];
-            let has_stolen = stealer.len() > usize::from(victim.has_lone_task.load(Relaxed))
-                && own.fill(|own| stealer.steal_batch_with_limit(own, limit).is_success());
+            let has_stolen =
+                !stealer.is_empty() && own.fill(|it| stealer.steal_batch_with_limit(it, limit).is_success());
             self.own.counters.steals.add(own.len() as i64);
             has_stolen
         };

@@ -26,7 +26,7 @@ pub(crate) enum Source {
     Injector,
     /// The deques of all the workers that may have jobs.
     Steal,
-    /// The deques of a few of those. A task that is alone in its deque may be left there.
+    /// The deques of a few of those.
     Sample,
 }
 

@@ -1,7 +1,7 @@
 //! A worker: a thread that runs tasks. This file has its whole loop.
 //!
 //! There is no scheduler stack to return to. Whichever fiber has nothing more to do looks for the next thing itself:
-//! one whose job has ended in [`Worker::run_jobs`], and one that waits in [`Worker::park`].
+//! one whose job has ended in [`Worker::run_jobs`], and one that waits in [`Worker::suspend`].
 //!
 //! 1. **Choose** ([`Worker::next_work`]). The highest priority goes first, and within one the worker goes depth first:
 //!    ready fibers, its inboxes, its own deque (in the order of `queues::deque`), the shared queues, and then stealing.
@@ -117,8 +117,8 @@ enum RunningStack {
 /// # Safety
 /// The calling thread is a worker, and the waiter was made for its ready queue.
 unsafe fn suspend(waiter: &Waiter, wait: &Wait<'_>) {
-    // SAFETY: the calling thread is a worker.
-    unsafe { Worker::current() }.suspend(waiter, wait, None);
+    // SAFETY: the caller's contract.
+    unsafe { Worker::current().suspend(waiter, wait, None) };
 }
 
 /// Running and switching.
@@ -141,30 +141,23 @@ impl Worker {
     }
 
     /// Runs other things, beginning with `first`, until `waiter` has been woken and has had its turn. It never unwinds.
+    ///
+    /// # Safety
+    /// The waiter has been made for this worker's ready queue, and has not been parked on. A fiber that comes `first`
+    /// has just been popped from that queue.
     #[inline(always)]
-    fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
-        #[cold]
-        #[inline(never)]
-        fn with_hooks(worker: &Worker, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
-            // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-            let _absence = unsafe { switch_hooks::leave(None) };
-            worker.park(waiter, wait, first);
-        }
-        if switch_hooks::are_in_use() { with_hooks(self, waiter, wait, first) } else { self.park(waiter, wait, first) }
-    }
-
-    #[inline(always)]
-    fn park(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+    unsafe fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+        // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
+        let _absence = unsafe { switch_hooks::leave(None) }.map(Box::new);
         let me = self.running();
-        // SAFETY: only this thread uses the token.
-        unsafe { *waiter.resume_token.get() = ptr::from_ref(me).cast() };
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
             self.note_simulated_wait(wait.reason);
         }
-        // SAFETY: whoever resumes this fiber calls `set_running`. `wait_for_readers` is called below, and the timer is
-        // removed there, after the waiter has been woken.
+        // SAFETY: only this thread uses the token. Whoever resumes this fiber calls `set_running`. `wait_for_readers` is
+        // called below, and the timer is removed there, after the waiter has been woken.
         let timer = unsafe {
+            *waiter.resume_token.get() = ptr::from_ref(me).cast();
             me.entry.set_parked(waiter, wait);
             wait.deadline.instant().map(|deadline| self.timers.add(deadline, waiter))
         };
@@ -228,7 +221,7 @@ impl Worker {
         // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the loop.
         while me.entry.is_parked() {
             match first.take().or_else(|| self.next_work(InUse)).unwrap_or_else(|| self.wait_for_work()) {
-                Next::Start(job) => self.start_fiber(me, job),
+                Next::Start(job) => self.start_fiber(job),
                 // SAFETY: the running fiber has entered `suspend`, and every other is suspended in it.
                 Next::Resume(waiter) => unsafe {
                     match self.mark_running(waiter) {
@@ -276,7 +269,7 @@ impl Worker {
     /// The waiter has just been popped from this worker's ready queue, and its fiber is in `suspend`.
     #[inline(always)]
     unsafe fn mark_running(&self, waiter: NonNull<Waiter>) -> &Fiber {
-        // SAFETY: `park` has put its fiber in the token.
+        // SAFETY: `suspend` has put its fiber in the token.
         let fiber: &Fiber = unsafe { &*(*waiter.as_ref().resume_token.get()).cast() };
         fiber.entry.set_running();
         fiber
@@ -289,12 +282,12 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn start_fiber(&self, from: &Fiber, job: JobRef) {
+    fn start_fiber(&self, job: JobRef) {
         // A new worker may find its first job without having been idle.
         if self.counters().switches.get() == 0 {
             self.runtime.watch_for_stalls();
         }
-        let stack = self.stacks.take();
+        let (from, stack) = (self.running(), self.stacks.take());
         // SAFETY: the stack is free, the worker outlives its fibers, and jobs do not unwind.
         unsafe { raw::switch(&from.context, &raw::prepare(*stack.bounds(), move || self.run_fiber(stack, job))) };
     }
@@ -363,7 +356,8 @@ impl Worker {
             // SAFETY: the wait ends within this call.
             let waiter = unsafe { Waiter::for_fiber(self.ready(), Priority::Normal) };
             self.leaving.set(Some(NonNull::from(&waiter)));
-            self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None);
+            // SAFETY: the waiter is new.
+            unsafe { self.suspend(&waiter, &Wait::uncancellable(Reason::Shutdown), None) };
         }
     }
 
@@ -525,7 +519,8 @@ impl Worker {
     /// job pushed now would run next anyway, and `renew` agrees. It then counts one task's end and another's spawn.
     #[inline(always)]
     pub(crate) fn reuse_task(&self, renew: impl FnOnce() -> bool) -> bool {
-        let has_work_for_tick = || self.queues.has_incoming_jobs() || self.turns.is_due(wait::now());
+        let has_incoming_job = || self.queues.has_inbox_jobs() || self.queues.shared.has_unowned(Priority::Normal);
+        let has_work_for_tick = || has_incoming_job() || self.turns.is_due(wait::now());
         let others_are_due = (self.turns.until_tick.get() == 1 && has_work_for_tick()) || !self.ready().is_empty();
         let is_next = !others_are_due && self.timers.is_empty() && self.queues.newest_goes_next();
         let is_reused = is_next && !self.is_instrumented && renew();

@@ -7,7 +7,7 @@ use std::{io, ptr};
 
 use super::tasks::offer_turn;
 use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
-use crate::base::{Defer, PerPriority, Priority, fatal};
+use crate::base::{Defer, PerPriority, fatal};
 use crate::fiber::raw;
 use crate::runtime::workers::WorkerParts;
 use crate::runtime::{ForkList, GuestKind, JobRef, Purpose, Role, Runtime, threads::lower_priority};
@@ -24,15 +24,14 @@ impl Worker {
             (Role::Background, Some(background)) => Arc::clone(background),
             _ => Arc::clone(&runtime.queues),
         };
+        let is_ordinary = matches!(role, Role::Pool(_) | Role::Guest(_));
+        let keeps_low = if runtime.background.is_some() { role == Role::Background } else { is_ordinary };
         let now = runtime.simulation.as_ref().map_or_else(wait::now, |simulation| simulation.now());
         let ready = ReadyQueue::new(Arc::clone(&shared.mailbox));
         let (thread_fiber, running, leaving, untrimmed, simulated, backtrace, finished_children) = Default::default();
         Worker {
             runtime: runtime.handle().0,
-            keeps: PerPriority::from_fn(|priority| match role {
-                Role::Pool(_) | Role::Guest(_) => priority != Priority::Low || runtime.background.is_none(),
-                _ => priority == Priority::Low && role == Role::Background,
-            }),
+            keeps: PerPriority([is_ordinary, is_ordinary, keeps_low]),
             may_need_standby: matches!(role, Role::Dedicated { .. }) && runtime.workers.len() == 0,
             is_instrumented: runtime.config.observer.is_some() || is_simulated,
             scheduler: LocalScheduler::new(ready, (super::suspend, offer_turn), runtime.simulation.clone()),

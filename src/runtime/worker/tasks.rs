@@ -102,8 +102,11 @@ impl Worker {
     /// with the strand's region still current but no longer listed, it runs `finish`, which may free the task.
     ///
     /// `env` gives the task, its variables and its priority. `join` is the latch that a side of a `join` counts down.
+    ///
+    /// # Safety
+    /// `body` does not unwind. The hooks in `env` are those of the running code, or none.
     #[inline(always)]
-    pub(crate) fn run_strand<T, R>(
+    pub(crate) unsafe fn run_strand<T, R>(
         &self,
         parent: &Region,
         (env, join): (Env<'_>, Option<Id>),
@@ -112,46 +115,33 @@ impl Worker {
     ) -> R {
         let entry = &self.running().entry;
         let record = self.registry.new_record(entry, env.task, join);
-        // SAFETY: the reference ends with this call.
-        let stack = unsafe { context::current() }.env().stack;
-        let env = Env { stack, record: Some(record.id), scheduler: Some(&*self.runtime), ..env };
-        strand::run(
-            parent,
-            &env,
-            #[inline(always)]
-            |root| {
-                // SAFETY: the record is new, and `unlist` takes it off again on every way out, after any that `body`
-                // pushed.
-                let unlist = unsafe {
+        // SAFETY: the stack is the running one, and the caller vouches for the hooks. The record is new, and comes off
+        // again after any that `body` has pushed, since that does not unwind.
+        unsafe {
+            let stack = context::current().env().stack;
+            let env = Env { stack, record: Some(record.id), scheduler: Some(&*self.runtime), ..env };
+            strand::run(
+                parent,
+                &env,
+                #[inline(always)]
+                |root| {
                     entry.push_record(&record);
-                    Defer(
-                        #[inline(always)]
-                        || self.unlist(&record),
-                    )
-                };
-                if self.is_instrumented {
-                    // A task that runs another in place counts as parked meanwhile.
-                    self.observe_running(1, Moment::Park(None));
-                    self.observe(&record, Moment::Start);
-                }
-                let value = body(root);
-                strand::drop_locals_of(root);
-                drop(unlist);
-                finish(root, value)
-            },
-        )
-    }
-
-    /// # Safety
-    /// The record is the innermost on the running stack.
-    #[inline(always)]
-    unsafe fn unlist(&self, record: &TaskRecord<'_>) {
-        // SAFETY: the caller's contract.
-        unsafe { self.running().entry.pop_record(record) };
-        // This is always true if there is an observer, so that one load tests for both.
-        if self.registry.wait_for_readers() {
-            self.observe(record, Moment::Finish);
-            self.observe_running(0, Moment::Resume);
+                    if self.is_instrumented {
+                        // A task that runs another in place counts as parked meanwhile.
+                        self.observe_running(1, Moment::Park(None));
+                        self.observe(&record, Moment::Start);
+                    }
+                    let value = body(root);
+                    strand::drop_locals_of(root);
+                    entry.pop_record(&record);
+                    // This is always true if there is an observer, so that one load tests for both.
+                    if self.registry.wait_for_readers() {
+                        self.observe(&record, Moment::Finish);
+                        self.observe_running(0, Moment::Resume);
+                    }
+                    finish(root, value)
+                },
+            )
         }
     }
 
@@ -172,16 +162,6 @@ impl Worker {
             // SAFETY: a record is on the stack of the code that runs its task or side, which is the caller.
             unsafe { observer.tell(record.task, record.join.is_some(), self.index(), moment) };
         }
-    }
-
-    /// Counts a task that is about to be queued. False if the scheduler has shut down, which only a guest can outlast.
-    #[inline(always)]
-    pub(crate) fn count_spawn(&self) -> bool {
-        if self.index().is_none() {
-            return self.runtime.tasks.admit();
-        }
-        self.counters().spawned.add(1);
-        true
     }
 
     /// Counts a task that has been shown as finished.

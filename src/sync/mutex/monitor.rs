@@ -258,7 +258,7 @@ unsafe impl<M> Contended<VecDeque<M>, Option<M>> for Monitor<M> {
         &self.queue
     }
 
-    fn pass_on(&self, queue: &mut QueueGuard<'_, VecDeque<M>, Option<M>>, _: usize, slot: &mut Option<M>) {
+    unsafe fn pass_on(&self, queue: &mut QueueGuard<'_, VecDeque<M>, Option<M>>, _: usize, slot: &mut Option<M>) {
         if let Some(message) = slot.take() {
             queue.push_front(message);
         }
