@@ -21,7 +21,6 @@ pub(crate) mod asymmetric_fence {
     }
 }
 
-#[inline]
 pub(crate) fn now() -> Instant {
     Instant::now()
 }

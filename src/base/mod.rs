@@ -1,8 +1,7 @@
 //! Small tools that know nothing of tasks or fibers.
 
-mod biased_lock;
+mod locks;
 mod priority;
-mod spin;
 mod timer_map;
 pub(crate) mod tuning;
 
@@ -10,10 +9,9 @@ use std::io::Write;
 use std::num::NonZero;
 use std::sync::{LockResult, PoisonError};
 
-pub(crate) use biased_lock::BiasedLock;
+pub(crate) use locks::{BiasedLock, Held, SpinGuard, SpinLock, back_off_until, spin_until};
 pub use priority::Priority;
 pub(crate) use priority::{PRIORITIES, PerPriority};
-pub(crate) use spin::{Held, SpinGuard, SpinLock, back_off_until, spin_until};
 pub(crate) use timer_map::{TimerKey, TimerMap};
 
 /// The identity of a value, taken from its address. It can be compared, but never followed.
@@ -29,7 +27,6 @@ impl Id {
     }
 
     /// An identity that is no address of an aligned value, for something that must not be taken for a later one.
-    #[inline(always)]
     pub(crate) fn numbered(number: usize) -> Id {
         Id(NonZero::<usize>::MIN | number << 1)
     }

@@ -14,9 +14,17 @@ pub(crate) fn may_throw() -> bool {
     cfg!(panic = "unwind") && !unwind::is_unwinding()
 }
 
-/// Unwinds if the running code has been cancelled.
+/// Unwinds if the calling code has been [cancelled](crate::task#cancellation). It costs about a nanosecond.
+///
+/// ```
+/// let search = marline::spawn(|| loop {
+///     marline::task::checkpoint();
+/// });
+/// search.cancel();
+/// assert!(search.join().unwrap_err().is_cancelled());
+/// ```
 #[inline(always)]
-pub(crate) fn checkpoint() {
+pub fn checkpoint() {
     if !with_current(Region::is_known_uncancelled) {
         throw_if_cancelled();
     }
@@ -79,8 +87,19 @@ pub(crate) fn stops_at(payload: &Payload, region: &Region, parent: &Region) -> b
     })
 }
 
-/// Runs `f` where no cancellation from outside reaches it.
-pub(crate) fn shield<R>(f: impl FnOnce() -> R) -> R {
+/// Runs `f` where no cancellation from outside reaches it or its scopes. A [`timeout`](crate::task::timeout) inside it
+/// still works.
+///
+/// ```
+/// use marline::task::{self, shield};
+///
+/// let seen = marline::spawn(|| {
+///     task::current().unwrap().cancel();
+///     (shield(task::is_cancelled), task::is_cancelled())
+/// });
+/// assert_eq!(seen.join().unwrap(), (false, true));
+/// ```
+pub fn shield<R>(f: impl FnOnce() -> R) -> R {
     with_current(|parent| Region::enter_new(SHIELD, parent.env(), f))
 }
 

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 
-use super::region::{ISOLATES, Region, SHIELD, with_current};
+use super::region::{ISOLATES, Region, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 use crate::wake::{Level, ReadyQueue};
@@ -58,13 +58,8 @@ pub(crate) fn admit_children(set_up: Box<dyn Any>) {
 /// one would suspend `f` and run the handler's code.
 ///
 /// The thread's other fibers count as shut out from the first wait inside, or from a call of [`shut_out_others`].
-pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
-    isolate_as(false, f)
-}
-
-/// As [`isolate`], in a region that may also be a shield.
 #[inline]
-pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
+pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
     let isolation = Isolation::default();
     let outer = INNERMOST.with(|innermost| innermost.replace(&isolation));
     let _end = Defer(|| {
@@ -86,5 +81,5 @@ pub(super) fn isolate_as<R>(is_shield: bool, f: impl FnOnce() -> R) -> R {
         }
         INNERMOST.with(|innermost| innermost.set(outer));
     });
-    with_current(|parent| Region::enter_new(if is_shield { ISOLATES | SHIELD } else { ISOLATES }, parent.env(), f))
+    with_current(|parent| Region::enter_new(ISOLATES, parent.env(), f))
 }

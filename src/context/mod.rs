@@ -11,7 +11,6 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod cancel;
-mod handler;
 
 mod isolation;
 
@@ -23,10 +22,7 @@ pub(crate) mod switch_hooks;
 pub(crate) mod unwind;
 pub(crate) mod vars;
 
-pub use crate::base::Priority;
-pub(crate) use handler::{HandlerLink, Seal};
+pub(crate) use crate::base::Priority;
 pub(crate) use isolation::{admit_children, holds_thread, is_isolated, isolate, shut_out_others};
-pub(crate) use region::{
-    AnyScheduler, Env, Region, TaskInfo, TaskPtr, VarScope, current, nest, nest_with, set_current, thread_id,
-    with_current,
-};
+pub(crate) use region::{AnyScheduler, Env, HandlerLink, Region, Seal, TaskInfo, TaskPtr, VarScope};
+pub(crate) use region::{current, nest, nest_with, set_current, thread_id, with_current};

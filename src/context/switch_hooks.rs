@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::{iter, ptr};
 
 use super::spans::{self, Exited, Innermost};
-use super::{Env, Region, isolation, nest_with, with_current};
+use super::{Env, Region, cancel, isolate, nest_with, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 
@@ -119,7 +119,7 @@ pub(crate) fn has_any_failed() -> bool {
 /// Runs user code in the midst of a switch, where it may neither switch nor be cancelled. `f` catches all that it
 /// throws.
 pub(crate) fn undisturbed<R>(f: impl FnOnce() -> R) -> R {
-    isolation::isolate_as(true, f)
+    isolate(|| cancel::shield(f))
 }
 
 /// What has been undone, innermost first. Dropping it redoes that.
@@ -135,7 +135,7 @@ pub(crate) struct Absence<'a> {
 /// # Safety
 /// The caller drops the result before it returns.
 #[inline(always)]
-pub(crate) unsafe fn leave(root: Option<&Region>) -> Option<Absence<'_>> {
+pub(crate) unsafe fn leave(root: Option<&Region>) -> Option<Box<Absence<'_>>> {
     // SAFETY: the caller's contract.
     if are_in_use() { unsafe { Absence::begin(root.and_then(|root| root.env().hooks)) } } else { None }
 }
@@ -146,8 +146,7 @@ impl<'a> Absence<'a> {
     /// # Safety
     /// As for [`leave`].
     #[cold]
-    #[inline(never)]
-    unsafe fn begin(end: Option<&'a Hooks<'a>>) -> Option<Absence<'a>> {
+    unsafe fn begin(end: Option<&'a Hooks<'a>>) -> Option<Box<Absence<'a>>> {
         // SAFETY: the current region and its hooks enclose the caller, which outlasts the result.
         let (mut inside, mut all) = unsafe {
             let current = super::current();
@@ -168,14 +167,13 @@ impl<'a> Absence<'a> {
                 Some(next) => next.exit_spans_inside(),
                 None => spans::exit_inside(&None),
             };
-            (!(hooks.is_empty() && outermost_spans.is_empty())).then(|| Absence { hooks, outermost_spans })
+            (!(hooks.is_empty() && outermost_spans.is_empty())).then(|| Box::new(Absence { hooks, outermost_spans }))
         })
     }
 }
 
 impl Drop for Absence<'_> {
     #[cold]
-    #[inline(never)]
     fn drop(&mut self) {
         undisturbed(|| {
             spans::enter_again(&mut self.outermost_spans);

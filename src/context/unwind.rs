@@ -46,7 +46,6 @@ pub(crate) fn is_unwinding() -> bool {
 }
 
 /// Takes the running stack's panics off the thread until the result is dropped, for the sake of other stacks or tasks.
-#[inline(always)]
 pub(crate) fn hide_panics() -> Option<Hidden> {
     thread::panicking().then(panic_count::hide)
 }

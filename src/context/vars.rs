@@ -64,14 +64,12 @@ impl Vars {
         Vars((!table.is_empty()).then(|| Arc::new(table)).into())
     }
 
-    #[inline(always)]
     fn table(&self) -> Option<&Arc<Vec<Binding>>> {
         // SAFETY: nothing reads while `take` writes.
         unsafe { &*self.0.get() }.as_ref()
     }
 
     /// What an `Env` needs in order to have these variables. `None` if there are none.
-    #[inline(always)]
     pub(crate) fn scope(&self) -> Option<VarScope<'_>> {
         self.table().map(|_| VarScope::Table(self))
     }
@@ -80,7 +78,6 @@ impl Vars {
     ///
     /// # Safety
     /// No other thread is running in a region that refers to this snapshot.
-    #[inline(always)]
     pub(crate) unsafe fn take(&self) -> Option<impl Sized + use<>> {
         // SAFETY: no other thread reads, and this module holds no reference into the table once its calls return.
         unsafe { (*self.0.get()).take() }

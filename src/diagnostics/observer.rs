@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use crate::runtime::{self, Moment};
-use crate::task::{Task, inspect};
+use crate::task::{self, Task};
 
 /// Is told of each turn in the life of each task, on the thread where it happens.
 ///
@@ -98,7 +98,7 @@ impl TaskEvent<'_> {
 }
 
 pub(crate) fn adapt(observer: Arc<dyn Observer>) -> runtime::Observer {
-    inspect::observer(move |task, is_side, worker, moment| {
+    task::observer(move |task, is_side, worker, moment| {
         let Some(task) = task.filter(|task| !is_side && !task.is_main()) else {
             return observer.on_unreported_turn(&UnreportedTurn { task, is_side, moment });
         };

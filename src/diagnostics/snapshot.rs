@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::base::Id;
 use crate::runtime::{Activity, ParkedWait, Role, Runtime};
-use crate::task::inspect::{self, TaskFacts};
+use crate::task::{self, TaskFacts};
 use crate::wait::Reason;
 
 /// A task, or a side of a `join` that runs apart from its task.
@@ -45,9 +45,9 @@ pub(super) fn take(runtime: &Runtime) -> Option<Vec<Entry>> {
         let wait = match activity {
             Activity::Running => None,
             Activity::Parked(wait) => Some(wait),
-            Activity::RunningInPlace(child) => inspect::facts(child).map(wait_for),
+            Activity::RunningInPlace(child) => task::facts(child).map(wait_for),
         };
-        entries.push(Entry { record: record.id, task: inspect::facts(record), join: record.join, thread, role, wait });
+        entries.push(Entry { record: record.id, task: task::facts(record), join: record.join, thread, role, wait });
     });
     is_whole.then_some(entries)
 }

@@ -14,7 +14,7 @@ use crate::base::tuning::STALL;
 use crate::base::{IgnorePoison, warn};
 use crate::context::{cancel, unwind};
 use crate::runtime::{self, HeldLoop, ParkedWait, Progress, Purpose, Role, Runtime};
-use crate::task::{TaskId, inspect};
+use crate::task::{self, TaskId};
 
 /// How long a stall must last, and what to call then.
 pub(crate) type OnStall = (Duration, Arc<dyn Fn(&Dump) + Send + Sync>);
@@ -233,7 +233,7 @@ impl Policy {
 pub(crate) fn describe_deadlock() -> String {
     runtime::with_current(|runtime| {
         let text = Dump::of(runtime).to_string();
-        runtime.workers.visit_tasks(|_, record, _| inspect::cancel_if_main(record));
+        runtime.workers.visit_tasks(|_, record, _| task::cancel_if_main(record));
         text
     })
 }

@@ -13,7 +13,6 @@ use crate::harness::{
 };
 use crate::shim::{self, Arc};
 use crate::sync::{Event, READER, RawMutex, RawRwLock, Semaphore, WRITER};
-use crate::wait::Deadline;
 use crate::wake::{Mailbox, Outcome, PendingWake, ReadyQueue, Waiter};
 
 /// Something that one waiter can have at a time.
@@ -51,7 +50,7 @@ impl<const FAIR: bool, const STARVES: bool> Resource for Mutex<FAIR, STARVES> {
     }
 
     fn take(&self) {
-        assert!(self.0.acquire(|| Deadline::Never));
+        assert!(self.0.acquire(|| None));
         assert!(!self.0.try_acquire(), "a waiter has kept a mutex that was taken back");
         assert_eq!(self.1.replace(1), 0);
     }
@@ -80,7 +79,7 @@ impl<const OTHER: usize, const STARVES: bool> Resource for RwLock<OTHER, STARVES
     }
 
     fn take(&self) {
-        assert!(self.0.acquire(WRITER, || Deadline::Never));
+        assert!(self.0.acquire(WRITER, || None));
         assert!(!self.0.try_acquire(WRITER, false), "a waiter has kept a lock that was taken back");
         assert_eq!(self.1.replace(1), 0);
     }
@@ -100,7 +99,7 @@ impl<const OTHER: usize, const STARVES: bool> Resource for RwLock<OTHER, STARVES
     }
 
     fn use_as_other(&self) {
-        assert!(self.0.acquire(OTHER, || Deadline::Never));
+        assert!(self.0.acquire(OTHER, || None));
         assert_eq!(self.1.get(), 0);
         if OTHER == WRITER {
             self.free();
@@ -414,7 +413,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
                     let wake = PendingWake { waiter: &earlier, pass_on: |_, _, _| (), primitive, list: 0, payload };
                     assert!(earlier.claim(Outcome(0)));
                     // SAFETY: this thread has claimed the waiter, which outlasts the race.
-                    _ = unsafe { earlier.note_pending(wake) };
+                    _ = unsafe { earlier.note_pending(wake, false) };
                 }
                 let primitive = ptr::from_ref(&passes).cast();
                 let wake =
@@ -422,7 +421,7 @@ fn a_wake_is_not_passed_on_once_its_fiber_has_resumed() {
                 assert!(waiter.claim(Outcome(0)));
                 // SAFETY: this thread has claimed the waiter, and both it and the count outlast the race.
                 unsafe {
-                    _ = if IS_RETRY { waiter.note_retry(wake) } else { waiter.note_pending(wake) };
+                    _ = waiter.note_pending(wake, IS_RETRY);
                     _ = Waiter::wake(&waiter).map(|mailbox| mailbox.unpark());
                 }
             };

@@ -28,7 +28,6 @@ mod runtime {
         pub(crate) mod board;
         pub(crate) mod forks;
         pub(crate) mod job;
-        pub(crate) mod victims;
 
         /// A fork belongs to no scope, so the models need only the name of this type.
         mod group {

@@ -3,7 +3,7 @@
 use crate::context::Region;
 use crate::harness::{Data, SOON, check, check_outcomes, race, skip_stale_values, task};
 use crate::sync::{ConditionVariable, RawMutex};
-use crate::wait::{Deadline, Miss, Reason, Wait};
+use crate::wait::{Miss, Reason, Wait, deadline_after};
 
 struct Counter {
     mutex: RawMutex,
@@ -16,7 +16,7 @@ impl Counter {
         Counter { mutex: RawMutex::new(), changed: ConditionVariable::new(), count: Data::new(0) }
     }
 
-    fn increment_by(&self, deadline: Deadline, fair: bool) -> bool {
+    fn increment_by(&self, deadline: Option<std::time::Instant>, fair: bool) -> bool {
         let locked = self.mutex.acquire(|| deadline);
         if locked {
             self.count.set(self.count.get() + 1);
@@ -27,11 +27,11 @@ impl Counter {
     }
 
     fn increment(&self) {
-        assert!(self.increment_by(Deadline::Never, false));
+        assert!(self.increment_by(None, false));
     }
 
     fn wait_until_nonzero(&self, wait: &Wait) -> Result<(), Miss> {
-        self.mutex.acquire(|| Deadline::Never);
+        self.mutex.acquire(|| None);
         // SAFETY: the lock has just been taken.
         let hold = unsafe { self.mutex.assume_held() };
         let mut result = Ok(());
@@ -72,8 +72,8 @@ fn a_starving_waiter_is_handed_the_lock() {
 fn a_timeout_strands_neither_the_lock_nor_the_next_waiter() {
     fn model<const FAIR: bool>() -> bool {
         let counter = Counter::new();
-        let timed = || counter.increment_by(Deadline::after(SOON), FAIR);
-        let patient = || assert!(counter.increment_by(Deadline::Never, FAIR));
+        let timed = || counter.increment_by(deadline_after(SOON), FAIR);
+        let patient = || assert!(counter.increment_by(None, FAIR));
         let locked = race(timed, &[&patient, &patient]);
         counter.assert_free_at(2 + u32::from(locked));
         locked

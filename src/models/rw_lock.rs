@@ -3,7 +3,7 @@
 use crate::harness::{Data, SOON, as_fiber_among, check, check_outcomes, race};
 use crate::shim::Arc;
 use crate::sync::{Event, READER, RawRwLock, WRITER};
-use crate::wait::Deadline;
+use crate::wait::deadline_after;
 use crate::wake::Mailbox;
 
 struct Counter {
@@ -16,7 +16,7 @@ impl Counter {
         Counter { lock: RawRwLock::new(), count: Data::new(0) }
     }
 
-    fn write_by(&self, deadline: Deadline) -> bool {
+    fn write_by(&self, deadline: Option<std::time::Instant>) -> bool {
         let locked = self.lock.acquire(WRITER, || deadline);
         if locked {
             self.count.set(self.count.get() + 1);
@@ -27,12 +27,12 @@ impl Counter {
     }
 
     fn write(&self) {
-        assert!(self.write_by(Deadline::Never));
+        assert!(self.write_by(None));
     }
 
     /// Runs `f` with the lock held for reading, and gives the count.
     fn read_during(&self, f: impl FnOnce()) -> u32 {
-        assert!(self.lock.acquire(READER, || Deadline::Never));
+        assert!(self.lock.acquire(READER, || None));
         f();
         let count = self.count.get();
         // SAFETY: the lock has been taken, and not yet released.
@@ -123,7 +123,7 @@ fn a_writer_admits_three_readers_together() {
 fn a_writer_that_times_out_admits_the_reader_behind_it() {
     check(4, || {
         let counter = Counter::new();
-        let writer = || assert!(!counter.write_by(Deadline::after(SOON)));
+        let writer = || assert!(!counter.write_by(deadline_after(SOON)));
         counter.read_during(|| race(writer, &[&|| _ = counter.read()]));
         counter.assert_free_at(0);
     });
@@ -133,7 +133,7 @@ fn a_writer_that_times_out_admits_the_reader_behind_it() {
 fn a_timeout_strands_neither_the_lock_nor_the_next_waiter() {
     check_outcomes(2, [false, true], || {
         let counter = Counter::new();
-        let locked = race(|| counter.write_by(Deadline::after(SOON)), &[&|| counter.write(), &|| _ = counter.read()]);
+        let locked = race(|| counter.write_by(deadline_after(SOON)), &[&|| counter.write(), &|| _ = counter.read()]);
         counter.assert_free_at(1 + u32::from(locked));
         locked
     });

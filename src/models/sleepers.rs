@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::harness::{SOON, as_fiber, check, race};
 use crate::runtime::idle::Sleepers;
-use crate::runtime::queues::victims::Victims;
+use crate::runtime::idle::Victims;
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::{self, Arc};

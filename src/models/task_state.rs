@@ -277,7 +277,7 @@ fn exactly_one_of_three_entries_becomes_the_runner() {
     });
 }
 
-/// The entry is added as `queued::duplicate` does it, so the first may claim the task between the look and the retain.
+/// The entry is added as `run::duplicate` does it, so the first may claim the task between the look and the retain.
 #[test]
 fn a_joiner_may_add_an_entry_while_the_first_is_run() {
     check_outcomes(3, [false, true], || {

@@ -33,7 +33,7 @@ use crate::context::{self, Priority, Region, cancel};
 use crate::fiber::StackSize;
 use crate::runtime::{self, HeldLoop, Runtime, WatchedLoop, Worker};
 use crate::sys::CpuClock;
-use crate::task::{join_helper, stack, with_crew};
+use crate::task::{default_stack_size, join_helper, on_new_stack, with_crew};
 use crate::wait::Site;
 
 /// What the adaptors of an iterator ask of its loop.
@@ -127,7 +127,7 @@ pub(super) fn share(plan: &Plan<'_>, len: usize, needs: Needs, work: Work<'_>) {
         let lead = || cancel::apart_from_panics(|| context::nest(lead));
         match context::with_current(new_stack_size) {
             None => lead(),
-            Some(size) => stack::on_new_stack(size, lead),
+            Some(size) => on_new_stack(size, lead),
         }
     });
 }
@@ -321,7 +321,7 @@ fn new_stack_size(region: &Region) -> Option<StackSize> {
     let mut depth = 0;
     region.walk_up(|_| {
         depth += 1;
-        if depth > DEEPEST_ON_THREAD_STACK { Break(stack::default_size()) } else { Continue(()) }
+        if depth > DEEPEST_ON_THREAD_STACK { Break(default_stack_size()) } else { Continue(()) }
     })
 }
 

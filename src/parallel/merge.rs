@@ -194,7 +194,8 @@ fn in_order(keys: &mut dyn Iterator<Item = usize>) -> impl Iterator<Item = usize
 #[inline(never)]
 pub(super) fn run<O: Send>(plan: &Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
     let (handed_in, whole) = Default::default();
-    let mut merger = Merger { body, len, is_bulky: needs.is_bulky, handed_in, whole };
+    let merger = Merger { body, len, is_bulky: needs.is_bulky, handed_in, whole };
     driver::share(plan, len, needs, &|runner| body.work(&merger, runner));
-    std::mem::take(&mut merger.whole).into_inner().unwrap_or_else(|| merger.finish())
+    let whole = merger.whole.lock().take();
+    whole.unwrap_or_else(|| merger.finish())
 }

@@ -78,7 +78,6 @@ impl Cache {
         Share { chunk, owed: CHUNK_SIZE }
     }
 
-    #[inline(always)]
     fn release(&self, mut share: Share) {
         match self.freeing.take() {
             Some(earlier) if earlier.chunk == share.chunk => share.owed += std::mem::ManuallyDrop::new(earlier).owed,

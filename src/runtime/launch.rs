@@ -5,12 +5,11 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::affinity::{Affinity, UsableCores, count_allowed_cores};
-use super::config::{Config, ThreadHook};
+use super::config::{Config, ThreadHook, count_allowed_cores};
 use super::threads::{Chore, Purpose, ThreadPool, ThreadSpec, TimerThread};
 use super::worker::{Service, Worker};
 use super::workers::{GuestKind, Role, WorkerList, WorkerParts};
-use super::{JobRef, Runtime, fork, shared_queues::SharedQueues, stacks::StackSupply, workerless};
+use super::{JobRef, Runtime, process, shared_queues::SharedQueues, stacks::StackSupply};
 use crate::base::{Priority, tuning::SYSTEM_SLICES};
 use crate::context::unwind;
 use crate::diagnostics::StallWatcher;
@@ -37,18 +36,16 @@ type NewThread = (JoinHandle<()>, mpsc::Sender<Assignment>);
 ///
 /// It waits for the workers only if they have a start hook or an affinity to report on. Inside a library's constructor
 /// such a wait never ends: the caller holds the loader's lock, which a new thread needs before it runs any of our code.
-pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
-    let chosen_cores = config.affinity.as_ref().map(Affinity::resolve).transpose()?;
-    let cores = chosen_cores.or_else(|| config.is_permanent.then(UsableCores::of_main_thread_if_more)?);
-    let (mut count, stack_size) = config.validate(cores.as_ref())?;
+pub(crate) fn start(mut config: Config) -> io::Result<Arc<Runtime>> {
+    let (mut count, stack_size) = config.resolve()?;
     raw::prepare_thread()?;
     fence::prepare();
     let spec = ThreadSpec { name: config.thread_name.as_deref().unwrap_or("marline").into(), ..ThreadSpec::default() };
     let threads = spawn_workers(&config, &spec, &mut count)?;
     let role = |index| if index < count { Role::Pool(index) } else { Role::Background };
     let parts: Vec<_> = (0..threads.len()).map(|it| WorkerParts::new(role(it), config.observer.is_some())).collect();
-    let runtime = assemble(config, cores, spec, stack_size, parts.split_at(count));
-    workerless::list(&runtime, true);
+    let runtime = assemble(config, spec, stack_size, &parts);
+    process::list_if_workerless(&runtime, true);
     // Background workers have the timer thread start other threads for them.
     if let Some(Err(error)) = runtime.background.as_ref().map(|_| runtime.timer.start()) {
         give_back(threads);
@@ -68,14 +65,9 @@ pub(crate) fn start(config: Config) -> io::Result<Arc<Runtime>> {
 }
 
 /// A scheduler whose threads have no work yet.
-fn assemble(
-    config: Config,
-    cores: Option<UsableCores>,
-    spec: ThreadSpec,
-    stack_size: StackSize,
-    (ordinary, background): (&[WorkerParts], &[WorkerParts]),
-) -> Arc<Runtime> {
-    let spec = ThreadSpec { cores: cores.as_ref().map(|cores| Arc::clone(&cores.allowed)), ..spec };
+fn assemble(config: Config, spec: ThreadSpec, stack_size: StackSize, parts: &[WorkerParts]) -> Arc<Runtime> {
+    let (ordinary, background) = parts.split_at(parts.partition_point(|it| it.shared.role != Role::Background));
+    let spec = ThreadSpec { cores: config.cores.as_ref().map(|cores| Arc::clone(&cores.allowed)), ..spec };
     let (timer, queues) = (TimerThread::new(spec.named("timer")), SharedQueues::new(ordinary, &config));
     let pooled = ThreadSpec { stack_size: Some(stack_size.bytes().max(LEAST_STACK)), ..spec.clone() };
     let workers = Arc::new(WorkerList::new(queues.workers.clone()));
@@ -83,11 +75,10 @@ fn assemble(
         let (trimmed, swept) = (this.clone(), this.clone());
         Runtime {
             this: this.clone(),
-            generation: fork::watch(),
-            is_oversubscribed: workers.len() > count_allowed_cores(cores.as_ref()),
+            generation: process::watch_for_forks(),
+            is_oversubscribed: workers.len() > count_allowed_cores(config.cores.as_ref()),
             background: (!background.is_empty()).then(|| SharedQueues::new(background, &config)),
-            tasks: super::task_count::TaskCount::new(Arc::clone(&workers)),
-            cancel_roots: super::cancel_roots::CancelRoots::new(Arc::clone(&workers)).into(),
+            tasks: super::all_tasks::AllTasks::new(Arc::clone(&workers)),
             pool: ThreadPool::new(pooled, Arc::clone(&timer), &config),
             stacks: StackSupply::new(stack_size, config.max_stacks),
             sweep_chore: Chore::new(move |now| sweep_if_due(swept.upgrade()?, now)),
@@ -105,7 +96,6 @@ fn assemble(
             queues,
             timer,
             workers,
-            cores,
             spec,
             config,
         }
@@ -163,7 +153,7 @@ impl Runtime {
 
     /// Ends and joins every thread. No task may be left.
     pub(crate) fn stop_threads(&self) {
-        workerless::list(self, false);
+        process::list_if_workerless(self, false);
         self.is_stopping.set();
         self.worker_threads.join_all();
         self.dedicated_threads.join_all();
@@ -211,7 +201,7 @@ fn give_back(threads: Vec<NewThread>) {
 fn run_worker((runtime, parts, report): Assignment) {
     let (config, index) = (&runtime.config, parts.shared.role.index());
     let call = |hook: &Option<ThreadHook>| unwind::catch(|| hook.as_ref().zip(index).map(|(hook, index)| hook(index)));
-    let confined = runtime.cores.as_ref().map_or(Ok(()), |cores| cores.confine_worker(index));
+    let confined = config.cores.as_ref().map_or(Ok(()), |cores| cores.confine_worker(index));
     let prepared = raw::prepare_thread().and(confined);
     runtime.run_own_thread(|| {
         // With nobody to tell, a worker goes on regardless. It works on other cores too, and without its signal stack

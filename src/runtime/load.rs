@@ -34,26 +34,20 @@ pub(super) enum Habit {
 /// A kind's place in the table of habits, which is also the index of each worker's count for it.
 pub(super) type Slot = u8;
 
-/// A value for each [`Slot`].
-pub(super) struct BySlot<T>([T; 256]);
-
-impl<T: Default> Default for BySlot<T> {
-    fn default() -> Self {
-        BySlot(std::array::from_fn(|_| T::default()))
-    }
-}
+/// A value for each [`Slot`], in rows short enough to have a default.
+type BySlot<T> = [[T; 32]; 8];
 
 /// The table is shared by a scheduler's workers, and is written only when a kind changes its habit.
-pub(super) type Habits = BySlot<AtomicUsize>;
+#[derive(Default)]
+pub(super) struct Habits(BySlot<AtomicUsize>);
 
 impl Habits {
     /// The slot that `kind` has or would get, and its habit.
-    #[inline]
     pub(super) fn find(&self, Kind(address): Kind) -> (Slot, Habit) {
         const HABITS: [Habit; 5] = [Habit::Unknown, Habit::Short, Habit::Mixed, Habit::Waits, Habit::Queues];
         let first = ((address.get() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as Slot;
         for slot in (0..PROBES).map(|probe| first.wrapping_add(probe)) {
-            let word = self.0[usize::from(slot)].load(Relaxed);
+            let word = self.0.as_flattened()[usize::from(slot)].load(Relaxed);
             if word == 0 || word & !HABIT_BITS == address.get() {
                 return (slot, HABITS[word & HABIT_BITS]);
             }
@@ -65,7 +59,7 @@ impl Habits {
     pub(super) fn update(&self, kind: Kind, change: impl Fn(Habit) -> Habit) -> Slot {
         let (slot, before) = self.find(kind);
         if change(before) != before {
-            self.0[usize::from(slot)].store(kind.0.get() | change(before) as usize, Relaxed);
+            self.0.as_flattened()[usize::from(slot)].store(kind.0.get() | change(before) as usize, Relaxed);
         }
         slot
     }
@@ -91,7 +85,7 @@ pub(super) struct Residents {
 
 impl Residents {
     pub(super) fn of_kind(&self, slot: Slot) -> &AtomicU32 {
-        &self.by_kind.0[usize::from(slot)]
+        &self.by_kind.as_flattened()[usize::from(slot)]
     }
 }
 

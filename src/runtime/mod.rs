@@ -23,13 +23,13 @@
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
-//! | `chunks`, `affinity` | the memory of tasks; the cores of threads | |
-//! | `idle` | `Sleepers` |  `SpinBudget` |
-//! | `queues` | `Board`, `Victims` | `Deque`, `Inbox`, `ForkList` |
+//! | `chunks` | the memory of tasks | |
+//! | `idle` | `Sleepers`, `Victims` | `SpinBudget` |
+//! | `queues` | `Board` | `Deque`, `Inbox`, `ForkList` |
 //! | `load` | `Habits` | `Residents` |
-//! | `registry`, `observer`, `loops` | `Observer`, `WatchedLoops` | `FiberRegistry` |
+//! | `inspect` | `Observer`, `WatchedLoops` | `FiberRegistry` |
 //! | `workers` | `WorkerList` | `WorkerShared`: all that other threads see of it |
-//! | `config`, `task_count`, `cancel_roots` | `Config`, `TaskCount`, `CancelRoots` | |
+//! | `config`, `all_tasks` | `Config`, `AllTasks` | |
 //! | `shared_queues`, `placement`, `local_queues` | `SharedQueues` | `Placement`, `LocalQueues` |
 //! | `stacks` | `StackSupply` | `WorkerStacks` |
 //! | `threads`, `sweep` | `TimerThread`, `ThreadPool`, `CancelledWaits` | |
@@ -37,52 +37,43 @@
 //! | `shared` | [`Runtime`], which holds that column | |
 //! | `worker` | | [`Worker`], which holds that column and runs the loop |
 //! | `isolate` | keeps the children of an `isolate` on its thread | |
-//! | `fork` | decides what a child process may do with it | |
-//! | `workerless` | finds the scheduler of a task that no worker would start | |
+//! | `process` | lists it if it has no workers, and decides what a child process may do with it | |
 //! | `launch` | puts it together, with the watcher of stalls from `diagnostics`, and starts its threads | |
 //! | `current` | finds that of the running code, or starts the default one | |
 #![allow(unsafe_code)]
 
-mod affinity;
-mod cancel_roots;
+mod all_tasks;
 pub(crate) mod chunks;
 mod config;
 mod current;
-mod fork;
 mod idle;
+mod inspect;
 pub(crate) mod isolate;
 mod launch;
 mod load;
 mod local_queues;
-mod loops;
-mod observer;
 mod placement;
+pub(crate) mod process;
 mod queues;
-mod registry;
 mod shared;
 mod shared_queues;
 mod stacks;
 mod sweep;
-mod task_count;
 mod threads;
 mod timers;
 mod turns;
 mod worker;
-pub(crate) mod workerless;
 mod workers;
 
-pub use affinity::Affinity;
+pub use all_tasks::Metrics;
+pub use config::Affinity;
 pub(crate) use config::Config;
 pub(crate) use current::{install_default, with_current, with_fibers, with_started};
-pub(crate) use fork::refuse_foreign_origin;
+pub(crate) use inspect::{Activity, HeldLoop, Moment, Observer, ParkedWait, TaskRecord, WatchedLoop};
 pub(crate) use launch::start;
-pub(crate) use loops::{HeldLoop, WatchedLoop};
-pub(crate) use observer::{Moment, Observer};
 pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup};
-pub(crate) use registry::{Activity, ParkedWait, TaskRecord};
 pub use shared::Handle;
 pub(crate) use shared::{Runtime, cancelling_at};
-pub use task_count::Metrics;
 pub(crate) use threads::{Call, Purpose};
 pub(crate) use worker::Worker;
 pub(crate) use workers::{GuestKind, Progress, Role};

@@ -259,7 +259,7 @@ impl Placement {
             return next_in_turn.inspect(|worker| _ = worker.mailbox.unpark()).is_some();
         }
         let wanted = self.shared.deferred[job.priority].len().min(WAKE_BRANCHES);
-        takers.take(wanted).map(|worker| worker.mailbox.unpark()).count() > 0
+        takers.take(wanted).inspect(|worker| _ = worker.mailbox.unpark()).count() > 0
     }
 
     /// For a job that starts here. If its kind queues, this sends the worker to the back of the order, and gives true.

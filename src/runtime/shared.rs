@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::task_count::TaskCount;
+use super::all_tasks::AllTasks;
 use super::threads::{Chore, Roster, ThreadPool, ThreadSpec, TimerThread, UNSCHEDULED, abort_child};
 use super::workers::WorkerList;
-use super::{Config, JobRef, affinity::UsableCores, cancel_roots::CancelRoots, loops::WatchedLoops};
+use super::{Config, JobRef, inspect::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
 use crate::context::{self, Env, Region};
@@ -51,20 +51,18 @@ impl std::panic::RefUnwindSafe for Handle {}
 /// The parts of a scheduler. None is ever replaced, and each keeps its own state private.
 pub(crate) struct Runtime {
     pub(super) this: Weak<Runtime>,
-    /// The process that it was built in: see `fork`.
+    /// The process that it was built in: see `process`.
     pub(crate) generation: u32,
     pub(crate) config: Config,
     /// How to start a thread that is no worker.
     pub(crate) spec: ThreadSpec,
-    pub(super) cores: Option<UsableCores>,
     /// There are more workers than cores.
     pub(super) is_oversubscribed: bool,
     pub(crate) workers: Arc<WorkerList>,
     pub(crate) queues: Arc<SharedQueues>,
     /// The queues of the background workers, if there are any.
     pub(super) background: Option<Arc<SharedQueues>>,
-    pub(crate) tasks: TaskCount,
-    pub(crate) cancel_roots: CachePadded<CancelRoots>,
+    pub(crate) tasks: AllTasks,
     pub(crate) pool: Arc<ThreadPool>,
     pub(crate) loops: CachePadded<WatchedLoops>,
     pub(super) stacks: Arc<StackSupply>,
@@ -89,7 +87,6 @@ impl Runtime {
     }
 
     /// The scheduler of the code in `region`, unless that uses the default one.
-    #[inline(always)]
     pub(crate) fn of(region: &Region) -> Option<&Runtime> {
         // SAFETY: this is the one type of scheduler.
         region.env().scheduler.map(|scheduler| unsafe { &*std::ptr::from_ref(scheduler).cast() })
@@ -119,7 +116,6 @@ impl Runtime {
     }
 
     /// For a thread that has stopped being idle. The watch ends by itself once they all are idle again.
-    #[inline]
     pub(crate) fn watch_for_stalls(&self) {
         if let Some((period, chore)) = &self.stall_chore {
             // Either the chore sees that the thread is not idle, or the thread sees that the chore has ended.
@@ -130,7 +126,7 @@ impl Runtime {
 
     /// Has the timer thread give back the memory of free stacks, once it has gone unused.
     pub(super) fn trim_stacks_later(&self) {
-        if self.stacks.has_unused_memory() {
+        if self.stacks.pools.iter().any(|pool| pool.warm() != 0) {
             self.timer.schedule(&self.trim_chore, Duration::ZERO);
         }
     }
@@ -146,7 +142,6 @@ impl Runtime {
     }
 
     /// For code that can neither unwind nor go on without the scheduler's threads.
-    #[inline]
     pub(crate) fn abort_if_inherited(&self) {
         if self.is_inherited() {
             abort_child();

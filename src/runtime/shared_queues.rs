@@ -10,9 +10,9 @@ use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 
 use super::load::{Deferred, Habits};
-use super::queues::{Board, Inbox, Job, JobRef, Lanes, Posting, Victims, steal_with};
+use super::queues::{Board, Inbox, Job, JobRef, Lanes, Posting, steal_with};
 use super::workers::{GuestKind, Role, WorkerParts, WorkerShared};
-use super::{Config, idle::Sleepers};
+use super::{Config, idle::Sleepers, idle::Victims};
 use crate::base::{Id, IgnorePoison, PRIORITIES, PerPriority, Priority};
 use crate::context;
 
@@ -172,7 +172,6 @@ impl SharedQueues {
     }
 
     /// The priorities that queued jobs may have, highest first.
-    #[inline(always)]
     pub(super) fn priorities(&self) -> impl Iterator<Item = Priority> + Clone + use<> {
         if self.uses_priorities() { PRIORITIES.iter() } else { [Priority::Normal].iter() }.copied()
     }
@@ -182,7 +181,6 @@ impl SharedQueues {
     }
 
     /// Calls `f` with the threads that steal from each other: the workers or, if there are none, the guests.
-    #[inline]
     fn with_thieves<R>(&self, f: impl FnOnce(&[Arc<WorkerShared>]) -> R) -> R {
         if self.workers.is_empty() { f(&self.guests()) } else { f(&self.workers) }
     }

@@ -18,7 +18,7 @@ use crate::fiber::{Stack, StackCache, StackPool, StackSize};
 /// The stacks of one scheduler.
 pub(super) struct StackSupply {
     /// The second is for threads of low priority, which may be preempted for long while they hold its lock.
-    pools: [Arc<StackPool>; 2],
+    pub(super) pools: [Arc<StackPool>; 2],
     /// That of a task which asks for none.
     pub(super) size: StackSize,
     pub(super) limit: Option<usize>,
@@ -32,11 +32,6 @@ impl StackSupply {
     pub(super) fn new(size: StackSize, limit: Option<usize>) -> Arc<StackSupply> {
         let (pools, (reserved, has_warned)) = ([(); 2].map(|()| Arc::new(StackPool::new(None))), Default::default());
         Arc::new(StackSupply { pools, size, limit, reserved, has_warned })
-    }
-
-    /// Whether any free stacks are holding memory.
-    pub(super) fn has_unused_memory(&self) -> bool {
-        self.pools.iter().any(|pool| pool.warm() != 0)
     }
 
     /// Gives back some of the memory that has gone unused, and says how soon to call again.
@@ -86,7 +81,6 @@ impl WorkerStacks {
         found
     }
 
-    #[inline]
     fn unreserve(&self) {
         if self.supply.limit.is_some() {
             self.supply.reserved.fetch_sub(1, Relaxed);

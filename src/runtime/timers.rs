@@ -60,7 +60,6 @@ impl Timers {
     }
 
     /// Times out the waits that are due, and reads the clock only if there are any.
-    #[inline(always)]
     pub(super) fn poll(&self) {
         if !self.is_empty() {
             self.fire(crate::wait::now());

@@ -146,7 +146,6 @@ impl Turns {
     }
 
     /// The priority whose ready fibers come first for now, because they have aged.
-    #[inline]
     pub(super) fn favoured(&self) -> Option<Priority> {
         let ((priority, end), now) = (self.favoured.get()?, Instant::now());
         let end = end.unwrap_or(now + TIME_SLICE);

@@ -9,10 +9,10 @@ use std::time::Duration;
 use crossbeam_deque::Stealer;
 use crossbeam_utils::CachePadded;
 
+use super::inspect::{Activity, FiberRegistry, ParkedWait, RegistryOwner, TaskBacktrace, TaskRecord};
 use super::load::Residents;
 use super::queues::{Deque, ForkList, ForkOwner, Inbox, JobRef};
-use super::registry::{Activity, FiberRegistry, RegistryOwner, TaskBacktrace, TaskRecord};
-use crate::base::{IgnorePoison, PRIORITIES, PerPriority, Priority, SpinLock};
+use crate::base::{BiasedLock, IgnorePoison, PRIORITIES, PerPriority, Priority, SpinLock};
 use crate::context::Region;
 use crate::sys::CpuClock;
 use crate::wake::Mailbox;
@@ -252,11 +252,22 @@ impl WorkerList {
         self.all().into_iter().map(progress).collect()
     }
 
-    /// Shows `visit` every started task, with the index and the role of its thread. See [`FiberRegistry::visit_all`].
+    /// Shows `visit` every started task, with the index and the role of its thread. The threads are held up meanwhile,
+    /// so `visit` must not wait for any of them. False, with nothing shown, if the system would not allow a look.
     pub(crate) fn visit_tasks(&self, mut visit: impl FnMut((usize, Role), &TaskRecord<'_>, Activity<'_>)) -> bool {
         let all = self.all();
-        let registries: Vec<_> = all.iter().map(|worker| &*worker.registry).collect();
-        FiberRegistry::visit_all(&registries, |index, record, doing| visit((index, all[index].role), record, doing))
+        let Some(_locks) = BiasedLock::lock_as_reader(all.iter().map(|it| &it.registry.lock)) else { return false };
+        for (index, worker) in all.iter().enumerate() {
+            // SAFETY: the registry's lock is held.
+            for (records, wait) in unsafe { worker.registry.fibers() } {
+                let mut activity = wait.map(ParkedWait::of).map_or(Activity::Running, Activity::Parked);
+                for record in records {
+                    visit((index, worker.role), record, activity);
+                    activity = Activity::RunningInPlace(record);
+                }
+            }
+        }
+        true
     }
 
     /// The backtraces that the workers give in time. `answer_own` answers for the calling thread, if that is a worker.

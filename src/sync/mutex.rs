@@ -16,7 +16,9 @@ use crate::base::{impl_debug, spin_until};
 use crate::shim::atomic::AtomicU8;
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
+use crate::wait::{
+    Choice, Contended, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue, deadline_after,
+};
 
 /// A lock that may be held over a wait, and that parks the task, not the thread, while it is taken.
 ///
@@ -81,7 +83,7 @@ impl RawMutex {
 
     #[inline]
     #[track_caller]
-    pub(crate) fn acquire(&self, deadline: impl FnOnce() -> Deadline) -> bool {
+    pub(crate) fn acquire(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
         let acquired = self.state.compare_exchange_weak(0, LOCKED, Acquire, Relaxed).is_ok()
             || self.contend(&Wait::uncancellable(Reason::Mutex).on(Subject::Lock(&self.holder)).until(deadline()));
         if acquired {
@@ -204,7 +206,7 @@ impl Hold<'_> {
     #[inline]
     #[track_caller]
     pub(crate) fn retake(&self) {
-        self.1.set(self.0.acquire(|| Deadline::Never));
+        self.1.set(self.0.acquire(|| None));
     }
 }
 
@@ -218,7 +220,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
     #[inline]
     #[track_caller]
     fn lock(&self) {
-        self.acquire(|| Deadline::Never);
+        self.acquire(|| None);
     }
 
     #[inline]
@@ -246,7 +248,7 @@ unsafe impl lock_api::RawMutexFair for RawMutex {
     #[track_caller]
     unsafe fn bump(&self) {
         self.release(true);
-        self.acquire(|| Deadline::Never);
+        self.acquire(|| None);
     }
 }
 
@@ -258,12 +260,12 @@ unsafe impl lock_api::RawMutexTimed for RawMutex {
 
     #[track_caller]
     fn try_lock_for(&self, timeout: Duration) -> bool {
-        self.acquire(|| Deadline::after(timeout))
+        self.acquire(|| deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_until(&self, deadline: Instant) -> bool {
-        self.acquire(|| Deadline::At(deadline))
+        self.acquire(|| Some(deadline))
     }
 }
 

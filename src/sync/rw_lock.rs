@@ -17,7 +17,9 @@ use crate::base::{fatal, impl_debug};
 use crate::shim::atomic::AtomicUsize;
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::const_fn;
-use crate::wait::{Choice, Contended, Deadline, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue};
+use crate::wait::{
+    Choice, Contended, Fairness, LockHolder, QueueGuard, Reason, Subject, Wait, WaitQueue, deadline_after,
+};
 
 /// A lock for many readers or one writer, which may be held over a wait. Neither side starves the other.
 ///
@@ -112,7 +114,7 @@ impl RawRwLock {
 
     #[inline]
     #[track_caller]
-    pub(crate) fn acquire(&self, share: usize, deadline: impl FnOnce() -> Deadline) -> bool {
+    pub(crate) fn acquire(&self, share: usize, deadline: impl FnOnce() -> Option<Instant>) -> bool {
         let wait = Wait::uncancellable(Reason::RwLock).on(Subject::Lock(&self.writer));
         self.try_acquire(share, false) || self.contend(share, &wait.until(deadline()))
     }
@@ -240,7 +242,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     #[inline]
     #[track_caller]
     fn lock_shared(&self) {
-        self.acquire(READER, || Deadline::Never);
+        self.acquire(READER, || None);
     }
 
     #[inline]
@@ -256,7 +258,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     #[inline]
     #[track_caller]
     fn lock_exclusive(&self) {
-        self.acquire(WRITER, || Deadline::Never);
+        self.acquire(WRITER, || None);
     }
 
     #[inline]
@@ -286,22 +288,22 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
 
     #[track_caller]
     fn try_lock_shared_for(&self, timeout: Duration) -> bool {
-        self.acquire(READER, || Deadline::after(timeout))
+        self.acquire(READER, || deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_shared_until(&self, deadline: Instant) -> bool {
-        self.acquire(READER, || Deadline::At(deadline))
+        self.acquire(READER, || Some(deadline))
     }
 
     #[track_caller]
     fn try_lock_exclusive_for(&self, timeout: Duration) -> bool {
-        self.acquire(WRITER, || Deadline::after(timeout))
+        self.acquire(WRITER, || deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_exclusive_until(&self, deadline: Instant) -> bool {
-        self.acquire(WRITER, || Deadline::At(deadline))
+        self.acquire(WRITER, || Some(deadline))
     }
 }
 

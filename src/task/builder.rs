@@ -1,8 +1,8 @@
 //! Tasks with a name, a stack size, a priority or a place.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::header::{ColdSlot, Header, SpawnOptions};
+use super::header::{ColdFields, Header, SpawnOptions};
 use super::{JoinHandle, Priority, Scope, ScopedJoinHandle, cell};
 use crate::fiber::StackSize;
 use crate::runtime::{self, Handle, Runtime, Worker};
@@ -186,10 +186,9 @@ impl Builder {
         name: &'scope String,
         f: impl FnOnce() + Send + 'scope,
     ) {
-        // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
-        let cold = unsafe { ColdSlot::borrowing(name) };
-        let inherited =
-            SpawnOptions { cold, priority: parent.priority, vars: parent.vars.share(), site: scope.group.site };
+        // SAFETY: the name outlasts the scope.
+        let mut inherited = unsafe { SpawnOptions::named(name, scope.group.site) };
+        (inherited.priority, inherited.vars) = (parent.priority, parent.vars.share());
         scope.spawn_at(self.place.check(scope.runtime), self.clone().apply_to(inherited), f);
     }
 
@@ -198,16 +197,14 @@ impl Builder {
     }
 
     /// Puts what has been set here in place of what the task would inherit.
-    fn apply_to(self, inherited: SpawnOptions) -> SpawnOptions {
-        SpawnOptions {
-            cold: match (self.name, self.stack_size) {
-                (None, None) => inherited.cold,
-                (name, size) => ColdSlot::new(name.or_else(|| inherited.cold.name().map(Arc::from)), size),
-            },
-            priority: self.priority.unwrap_or(inherited.priority),
-            vars: if self.hides_vars { Default::default() } else { inherited.vars },
-            site: inherited.site,
+    fn apply_to(self, mut options: SpawnOptions) -> SpawnOptions {
+        if self.name.is_some() || self.stack_size.is_some() {
+            let name = self.name.map(OnceLock::from).unwrap_or_default();
+            _ = options.cold.set(Box::new(ColdFields { name, stack_size: self.stack_size, ..ColdFields::default() }));
         }
+        options.priority = self.priority.unwrap_or(options.priority);
+        options.vars = if self.hides_vars { Default::default() } else { options.vars };
+        options
     }
 }
 

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::header::{Header, SpawnOptions};
 use super::run::{self, CellOps};
-use super::{JoinError, JoinHandle, Place, Task, queued, state::TaskState};
+use super::{JoinError, JoinHandle, Place, Task, state::TaskState};
 use crate::runtime::{self, Handle, Job, JobOps, Runtime, TaskGroup, chunks};
 
 /// A task with its closure, or with its result.
@@ -47,7 +47,7 @@ impl<F: FnOnce() -> T, T> TaskCell<F, T> {
     };
 
     // SAFETY: the job is the start of such a cell, and the caller is a worker that gives up an entry for it.
-    const JOB_OPS: JobOps = queued::job_ops(|job| unsafe { run::run(job.cast(), &Self::OPS) });
+    const JOB_OPS: JobOps = run::job_ops(|job| unsafe { run::run(job.cast(), &Self::OPS) });
 }
 
 /// Starts a task that belongs to no scope. `place` must exist in `runtime`.

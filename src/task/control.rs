@@ -1,14 +1,14 @@
-//! What running code can do about its own waiting and cancellation.
+//! What running code can do about its own waiting, its cancellation and its stack.
 
 use std::time::{Duration, Instant};
 
-use super::TimedOut;
-use super::header::Header;
+use super::{TimedOut, header::Header};
 use crate::base::fatal;
 use crate::context::region::{OWN_CANCEL_SEEN, TIMED};
 use crate::context::{self, Region, cancel, switch_hooks, unwind};
+use crate::fiber::{self, StackSize};
 use crate::runtime::{self, Worker};
-use crate::wait::{self, Deadline, Reason, Wait};
+use crate::wait::{self, Reason, Wait, deadline_after};
 
 /// Lets other tasks run on this thread, if any are ready. Those of a lower [`Priority`](super::Priority) run only once
 /// they have aged. Outside a task it yields the thread. A cancellation point.
@@ -49,39 +49,10 @@ pub fn sleep_until(deadline: Instant) {
     sleep(deadline.saturating_duration_since(wait::now()));
 }
 
-/// Whether the calling code has been [cancelled](super#cancellation). Under a [`shield`] it has not.
+/// Whether the calling code has been [cancelled](super#cancellation). Under a [`shield`](super::shield) it has not.
 #[inline]
 pub fn is_cancelled() -> bool {
     context::with_current(Region::observe_cancellation)
-}
-
-/// Unwinds if the calling code has been [cancelled](super#cancellation). It costs about a nanosecond.
-///
-/// ```
-/// let search = marline::spawn(|| loop {
-///     marline::task::checkpoint();
-/// });
-/// search.cancel();
-/// assert!(search.join().unwrap_err().is_cancelled());
-/// ```
-#[inline]
-pub fn checkpoint() {
-    cancel::checkpoint();
-}
-
-/// Runs `f` where no cancellation from outside reaches it or its scopes. A [`timeout`] inside it still works.
-///
-/// ```
-/// use marline::task::{self, shield};
-///
-/// let seen = marline::spawn(|| {
-///     task::current().unwrap().cancel();
-///     (shield(task::is_cancelled), task::is_cancelled())
-/// });
-/// assert_eq!(seen.join().unwrap(), (false, true));
-/// ```
-pub fn shield<R>(f: impl FnOnce() -> R) -> R {
-    cancel::shield(f)
 }
 
 /// Runs `f`, and cancels it and its scopes once `limit` has passed. It works outside a task too.
@@ -114,13 +85,13 @@ pub fn shield<R>(f: impl FnOnce() -> R) -> R {
 #[track_caller]
 pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut> {
     let run_in = |region: &Region, parent: &Region| {
-        let result = match Deadline::after(limit) {
-            Deadline::Never => unwind::catch(f),
-            Deadline::At(_) if limit.is_zero() => {
+        let result = match deadline_after(limit) {
+            None => unwind::catch(f),
+            Some(_) if limit.is_zero() => {
                 region.cancel();
                 unwind::catch(f)
             }
-            Deadline::At(deadline) => {
+            Some(deadline) => {
                 region.mark(TIMED);
                 runtime::cancelling_at(deadline, region, || unwind::catch(f))?
             }
@@ -139,7 +110,8 @@ pub fn timeout<R>(limit: Duration, f: impl FnOnce() -> R) -> Result<R, TimedOut>
     }
 }
 
-/// Ends the calling task as cancelled, from under a [`shield`] too. In a main task it cancels every task.
+/// Ends the calling task as cancelled, from under a [`shield`](super::shield) too. In a main task it cancels every
+/// task.
 ///
 /// # Panics
 /// Outside a task. Under `panic = "abort"` it aborts the process.
@@ -183,4 +155,64 @@ pub fn exit() -> ! {
 /// If `f` does. A `perform` or a [`switch_to`](crate::fiber::Fiber::switch_to) that would leave `f` panics.
 pub fn isolate<R>(f: impl FnOnce() -> R) -> R {
     runtime::isolate::run(f)
+}
+
+/// About how many bytes of the running stack are free. `None` on a stack that marline did not make: a thread's own, as
+/// in a main or dedicated task, or one of another library.
+///
+/// ```
+/// assert_eq!(marline::task::remaining_stack(), None);
+/// assert!(marline::spawn(marline::task::remaining_stack).join().unwrap() >= Some(1 << 20));
+/// ```
+#[inline]
+pub fn remaining_stack() -> Option<usize> {
+    context::with_current(|region| region.env().remaining_stack())
+}
+
+/// Calls `f` with at least `bytes` of stack: where it is if [that many are left](remaining_stack), and otherwise on a
+/// new stack. That has the scheduler's default size, or twice `bytes` if that is more, up to 1 GiB.
+///
+/// In every other way this is a plain call. Waits, effects, panics and cancellation pass through it.
+///
+/// ```
+/// fn depth(text: &[u8]) -> usize {
+///     let Some(inner) = text.strip_prefix(b"(") else { return 0 };
+///     marline::task::with_stack(64 << 10, || depth(inner) + 1)
+/// }
+/// assert_eq!(depth(&[b'('; 100_000]), 100_000);
+/// ```
+///
+/// # Panics
+/// If `f` does, if `bytes` is more than 1 GiB, or if the system has no stack to give.
+#[inline]
+#[track_caller]
+pub fn with_stack<R>(bytes: usize, f: impl FnOnce() -> R) -> R {
+    if remaining_stack().is_some_and(|left| left >= bytes) {
+        return f();
+    }
+    on_new_stack(StackSize::or_panic(bytes).saturating_double().max(default_stack_size()), f)
+}
+
+pub(crate) fn default_stack_size() -> StackSize {
+    Worker::with_current(|worker| worker.map_or_else(StackSize::default, Worker::stack_size))
+}
+
+/// # Panics
+/// If `f` does, or if the system has no stack to give.
+#[cold]
+#[inline(never)]
+#[track_caller]
+pub(crate) fn on_new_stack<R>(size: StackSize, f: impl FnOnce() -> R) -> R {
+    let (mut f, mut result) = (Some(f), None);
+    let mut run = || result = f.take().map(unwind::catch);
+    let called = cancel::shield_if_unwinding(|| {
+        Worker::with_current(|worker| match worker {
+            Some(worker) => worker.call_on_stack(size, &mut run),
+            None => fiber::call_on_stack(size, &mut run),
+        })
+    });
+    if let Err(error) = called {
+        panic!("cannot get a new stack of {} bytes: {error}", size.bytes());
+    }
+    result.expect("the closure has run").unwrap_or_else(|payload| unwind::resume(payload))
 }

@@ -5,7 +5,7 @@
 
 use std::ptr::NonNull;
 
-use super::fork::{self, rank};
+use super::join::{rank, rethrow, run_apart};
 use crate::base::SpinLock;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Priority, Region, cancel, spans::Inherited};
@@ -60,7 +60,7 @@ pub(crate) unsafe fn with_crew(
         drop(posting);
         let failures = [failure, if helpers > 0 { helpers_failure.lock().take() } else { None }];
         if failures.iter().any(Option::is_some) {
-            fork::rethrow(failures);
+            rethrow(failures);
         }
         cancel::checkpoint_if_cut_short(parent);
     });
@@ -82,5 +82,5 @@ unsafe fn run_helper(job: NonNull<Job>) {
         cancel::discard(other);
     };
     // SAFETY: each place is counted once.
-    unsafe { fork::run_apart(crew().parent, &crew().ends.0, &help) };
+    unsafe { run_apart(crew().parent, &crew().ends.0, &help) };
 }

@@ -1,15 +1,210 @@
-//! The right to a task's result.
+//! What refers to a task from outside: its identity, to name, watch and cancel it by, and the right to its result.
 
+use std::any::Any;
+use std::error::Error;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::{ptr, slice, time::Duration};
+use std::time::Duration;
+use std::{fmt, ptr, slice};
 
-use super::{JoinError, Task, cell::Finished, header::Header, queued, standby};
-use crate::wait::{self, Reason, Wait};
-use crate::{base::impl_debug, context::cancel, runtime::TaskGroup};
+use super::{cell::Finished, guest, header::Header, run};
+use crate::base::impl_debug;
+use crate::context::{self, TaskInfo, TaskPtr, cancel, unwind::Payload};
+use crate::runtime::{Job, TaskGroup};
+use crate::wait::{self, Arm, Reason, Wait};
+
+/// Tells tasks apart. No two tasks of a process ever have the same one, and its value means nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TaskId(pub(super) u64);
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Refers to a task, during its life and after it. It keeps neither the closure nor the result alive.
+///
+/// ```
+/// let handle = marline::task::Builder::new().name("idle").spawn(|| marline::sleep(std::time::Duration::MAX));
+/// let task = handle.task();
+/// task.cancel();
+/// assert!(handle.join().is_err() && task.is_finished());
+/// assert_eq!(task.name(), Some("idle"));
+/// ```
+#[derive(PartialEq, Eq)]
+pub struct Task(pub(super) NonNull<Header>);
+
+// SAFETY: the parts of a header that a `Task` uses are made to be shared.
+unsafe impl Send for Task {}
+// SAFETY: as above.
+unsafe impl Sync for Task {}
+impl std::panic::UnwindSafe for Task {}
+impl std::panic::RefUnwindSafe for Task {}
+
+/// The calling task, or `None` on a thread that is in no task.
+///
+/// ```
+/// use marline::task;
+///
+/// assert!(task::current().is_none());
+/// let name = task::Builder::new().name("loader").spawn(|| task::current().unwrap().name().map(String::from));
+/// assert_eq!(name.join().unwrap().as_deref(), Some("loader"));
+/// ```
+pub fn current() -> Option<Task> {
+    // SAFETY: the task's runner has a reference, and the caller is part of the task.
+    context::with_current(|region| Some(unsafe { Task::retain(region.env().task?) }))
+}
+
+impl Task {
+    /// # Safety
+    /// The caller is part of the task, or is its spawner and has not queued it. Otherwise the runner may count on
+    /// having the only reference.
+    pub(super) unsafe fn retain(task: TaskPtr<'_>) -> Task {
+        (*ManuallyDrop::new(Task(task.as_ptr().cast()))).clone()
+    }
+
+    /// # Safety
+    /// Somebody has a reference that outlasts every use of the result. Only its holder may drop the `Task`.
+    pub(super) unsafe fn borrow(header: NonNull<Header>) -> ManuallyDrop<Task> {
+        ManuallyDrop::new(Task(header))
+    }
+
+    /// The job with a new reference, for a further entry in a queue. `None` if the task has been claimed.
+    pub(super) fn retain_job(&self) -> Option<NonNull<Job>> {
+        (!self.header().state.is_claimed()).then(|| ManuallyDrop::new(self.clone()).0.cast())
+    }
+
+    pub(super) fn header(&self) -> &Header {
+        // SAFETY: this has a reference.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub(crate) fn spawned_at(&self) -> &'static std::panic::Location<'static> {
+        self.header().site
+    }
+
+    /// The task's identifier.
+    pub fn id(&self) -> TaskId {
+        self.header().id()
+    }
+
+    /// The name from [`Builder::name`](super::Builder::name).
+    pub fn name(&self) -> Option<&str> {
+        self.header().name()
+    }
+
+    /// Whether this is the closure of an [`enter`](crate::scheduler::Handle::enter).
+    pub fn is_main(&self) -> bool {
+        self.header().state.is_main()
+    }
+
+    /// Whether the task has ended, in any way, and dropped its locals.
+    pub fn is_finished(&self) -> bool {
+        self.header().state.is_finished()
+    }
+
+    /// Asks the task to stop, and returns at once. See [cancellation](super#cancellation).
+    pub fn cancel(&self) {
+        self.header().cancel();
+    }
+}
+
+impl Clone for Task {
+    fn clone(&self) -> Task {
+        // The clone may outlast a name that the task has borrowed.
+        if let Some(name) = self.name() {
+            self.header().cold().name.get_or_init(|| name.into());
+        }
+        self.header().state.retain();
+        Task(self.0)
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if self.header().state.release() {
+            // SAFETY: this had the last reference, so the task has been run and its result is gone.
+            unsafe { Header::free(self.0) };
+        }
+    }
+}
+
+impl Hash for Task {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl_debug!([] Task, |it| {
+    id: it.id(), name: it.name(), spawned_at: format_args!("{}", it.spawned_at()), finished: it.is_finished()
+});
+
+/// Waits until one of `tasks` has finished, and gives the lowest index of those that have. `None` if `timeout` passes
+/// first, and at once if there are no tasks. A cancellation point.
+///
+/// # Panics
+/// If `timeout` is `Duration::MAX` and the caller is the only task, which would wait for itself.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let slow = marline::spawn(|| marline::sleep(Duration::MAX));
+/// let quick = marline::spawn(|| ());
+/// assert_eq!(marline::task::wait_any(&[slow.task(), quick.task()], Duration::MAX), Some(1));
+/// slow.cancel();
+/// ```
+#[must_use = "the wait may have timed out"]
+#[track_caller]
+pub fn wait_any(tasks: &[Task], timeout: Duration) -> Option<usize> {
+    let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
+    let first_finished = || tasks.iter().position(Task::is_finished);
+    if tasks.is_empty() {
+        return None;
+    }
+    refuse_endless_wait(&wait, |me| tasks.iter().all(|task| task == me));
+    if let Some(index) = first_finished() {
+        return Some(index);
+    }
+    for task in tasks {
+        run::run_here_if_isolated(task, tasks.len() > 1 || wait.deadline.is_some());
+    }
+    guest::for_tasks(tasks, &wait, &|| {
+        // With no queues, one has finished meanwhile.
+        let Some(queues): Option<Vec<_>> = tasks.iter().map(|task| task.header().joiners()).collect() else { return };
+        if let Err(miss) = wait::wait_any(queues.into_iter().map(|joiners| Arm::new(joiners, 0, ())), &wait) {
+            miss.unwind_if_cancelled();
+        }
+    });
+    run::tidy_if_isolated();
+    first_finished()
+}
+
+/// Waits until all of `tasks` have finished or `timeout` has passed, and says how many have. A cancellation point.
+///
+/// # Panics
+/// If `timeout` is `Duration::MAX` and the caller is among the tasks.
+#[track_caller]
+pub fn wait_all(tasks: &[Task], timeout: Duration) -> usize {
+    let wait = Wait::begin_sharing(Reason::JoinHandle, timeout);
+    refuse_endless_wait(&wait, |me| tasks.contains(me));
+    for task in tasks {
+        run::run_here_if_isolated(task, wait.deadline.is_some());
+    }
+    guest::for_tasks(tasks, &wait, &|| _ = tasks.iter().all(|task| task.header().wait(&wait)));
+    tasks.iter().filter(|task| task.is_finished()).count()
+}
+
+#[track_caller]
+fn refuse_endless_wait(wait: &Wait, needs: impl FnOnce(&Task) -> bool) {
+    let is_endless = wait.deadline.is_none() && current().is_some_and(|me| needs(&me));
+    assert!(!is_endless, "a task cannot wait for itself to finish");
+}
 
 /// The right to a task's result. Dropping it lets the task run on unwatched.
 ///
@@ -29,7 +224,6 @@ impl<T> std::panic::RefUnwindSafe for JoinHandle<T> {}
 impl<T> JoinHandle<T> {
     /// # Safety
     /// The task's result is a `T`, and its `HANDLE` reference is the caller's to give.
-    #[inline(always)]
     pub(super) unsafe fn new(task: ManuallyDrop<Task>) -> JoinHandle<T> {
         JoinHandle { task: Some(task), _owns: PhantomData }
     }
@@ -69,7 +263,7 @@ impl<T> JoinHandle<T> {
             let is_caller = Header::with_current(|task| task.is_some_and(|task| ptr::eq(task, header)));
             assert!(!is_caller, "a task cannot join itself");
             self.hasten(false);
-            standby::for_tasks(slice::from_ref(self.held()), &wait, &|| _ = header.wait(&wait));
+            guest::for_tasks(slice::from_ref(self.held()), &wait, &|| _ = header.wait(&wait));
         }
         let result = self.take_for_joiner();
         // What has cancelled the task has often cancelled its joiner too, who should not take that for a failure.
@@ -84,9 +278,9 @@ impl<T> JoinHandle<T> {
     fn hasten(&self, may_give_up: bool) {
         // The child of an `isolate` must stay in the queue of that call, where priorities play no part.
         if self.group().is_none_or(|group| group.isolated.is_none()) {
-            queued::lend_priority(self.held());
+            run::lend_priority(self.held());
         }
-        queued::run_here_if_isolated(self.held(), may_give_up);
+        run::run_here_if_isolated(self.held(), may_give_up);
     }
 
     /// Takes the result of a task that has finished, and gives its scope if it has one.
@@ -127,7 +321,7 @@ impl<T> JoinHandle<T> {
     #[inline(never)]
     fn drop_result(&mut self) {
         if let (Err(error), Some(group)) = self.take() {
-            group.note_unjoined(error.0);
+            group.note_unjoined(error.try_into_panic().ok());
         }
     }
 }
@@ -146,7 +340,7 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.hasten(true);
-        standby::for_polled_task(self.held());
+        guest::for_polled_task(self.held());
         if let Some(joiners) = self.held().header().joiners() {
             // Wakers are cloned and dropped outside the lock.
             let mut waker = Some(cx.waker().clone());
@@ -204,3 +398,89 @@ impl<T> Future for ScopedJoinHandle<'_, T> {
 }
 
 impl_debug!([T] ScopedJoinHandle<'_, T>, |it| { finished: it.is_finished() } ..);
+
+/// A task was cancelled, or panicked.
+///
+/// ```
+/// let error = marline::spawn(|| marline::task::exit()).join().unwrap_err();
+/// assert!(error.is_cancelled() && !error.is_panic());
+/// ```
+// The payload is boxed again, which keeps the smallest task at 80 bytes.
+pub struct JoinError(pub(super) Option<Box<Payload>>);
+
+// SAFETY: through a shared reference the payload is only ever read as a string.
+unsafe impl Sync for JoinError {}
+
+impl JoinError {
+    /// Whether the task was cancelled, or called [`exit`](super::exit).
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether the task panicked.
+    pub fn is_panic(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// # Panics
+    /// If the task was cancelled.
+    #[track_caller]
+    pub fn into_panic(self) -> Box<dyn Any + Send> {
+        *self.0.expect("`into_panic` was called on the error of a task that was cancelled")
+    }
+
+    /// The panic's payload, or this error again if the task was cancelled.
+    ///
+    /// ```
+    /// let error = marline::spawn(|| marline::task::exit()).join().unwrap_err();
+    /// assert!(error.try_into_panic().unwrap_err().is_cancelled());
+    /// ```
+    pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, JoinError> {
+        self.0.map(|payload| *payload).ok_or(JoinError(None))
+    }
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(payload) = &self.0 else { return f.write_str("the task was cancelled") };
+        match payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref::<String>().map(String::as_str)) {
+            Some(message) => write!(f, "the task panicked: {message}"),
+            None => f.write_str("the task panicked"),
+        }
+    }
+}
+
+impl fmt::Debug for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JoinError").field(&format_args!("{self}")).finish()
+    }
+}
+
+impl Error for JoinError {}
+
+/// The work of a [`timeout`](super::timeout) was cancelled because its time ran out.
+///
+/// ```
+/// use std::{io, time::Duration};
+///
+/// let late = marline::task::timeout(Duration::from_millis(1), || marline::sleep(Duration::MAX)).unwrap_err();
+/// assert_eq!(io::Error::from(late).kind(), io::ErrorKind::TimedOut);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimedOut;
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("timed out")
+    }
+}
+
+impl Error for TimedOut {}
+
+impl From<TimedOut> for std::io::Error {
+    fn from(error: TimedOut) -> std::io::Error {
+        std::io::Error::new(std::io::ErrorKind::TimedOut, error)
+    }
+}

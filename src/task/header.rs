@@ -1,25 +1,32 @@
 //! The part of a task that does not depend on the types of its closure and result.
 
 use std::panic::Location;
-use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::ptr;
+use std::ptr::NonNull;
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed},
+};
 use std::task::Waker;
 
-use super::state::{Finish, TaskState};
-use super::{Task, TaskId, queued};
+use once_cell::race::OnceBox;
+
+use super::{
+    Task, TaskId, run,
+    state::{Finish, TaskState},
+};
 use crate::base::Id;
-use crate::context::vars::Vars;
-use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand};
+use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand, vars::Vars};
 use crate::fiber::StackSize;
-use crate::runtime::{Job, TaskGroup, chunks, refuse_foreign_origin};
+use crate::runtime::{Job, Moment, Observer, TaskGroup, TaskRecord, chunks, process::refuse_foreign_origin};
 use crate::wait::{Readiness, Site, Subject, Wait, WaitQueue};
 use crate::wake::WakeList;
 
 /// What a task is given when it is spawned. It can be kept, so that other code can spawn in its maker's stead.
 pub(crate) struct SpawnOptions {
-    pub(super) cold: ColdSlot,
+    pub(super) cold: OnceBox<ColdFields>,
+    /// Null, or a name that outlasts the task.
+    borrowed_name: AtomicPtr<String>,
     pub(super) priority: Priority,
     pub(super) vars: Vars,
     pub(super) site: Site,
@@ -30,12 +37,23 @@ impl SpawnOptions {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn inherited() -> SpawnOptions {
+        let (priority, site) = (context::with_current(|region| region.env().priority), Location::caller());
         SpawnOptions {
-            cold: ColdSlot::default(),
-            priority: context::with_current(|region| region.env().priority),
+            cold: OnceBox::new(),
+            borrowed_name: AtomicPtr::default(),
+            priority,
             vars: Vars::capture(),
-            site: Location::caller(),
+            site,
         }
+    }
+
+    /// Options for a task of the scope that was opened at `site`, whose name costs nothing until somebody asks for it.
+    ///
+    /// # Safety
+    /// The name outlasts the task.
+    #[inline(always)]
+    pub(super) unsafe fn named(name: &String, site: Site) -> SpawnOptions {
+        SpawnOptions { borrowed_name: ptr::from_ref(name).cast_mut().into(), site, ..SpawnOptions::inherited() }
     }
 }
 
@@ -47,7 +65,9 @@ pub(super) struct Header {
     /// The task's root region. It is written before `state` shows the task as running, and valid while it does. Until
     /// then this is the task's [home](Header::home).
     region: AtomicPtr<Region>,
-    pub(super) cold: ColdSlot,
+    pub(super) cold: OnceBox<ColdFields>,
+    /// Null, or a name that lasts until the task has finished. A [`Task`] may last longer, so making one copies it.
+    borrowed_name: AtomicPtr<String>,
     pub(super) site: Site,
     pub(super) vars: Vars,
 }
@@ -57,25 +77,38 @@ unsafe impl Sync for Header {}
 
 impl TaskInfo for Header {
     fn name(&self) -> Option<&str> {
-        self.cold.name()
+        let own = self.cold.get().and_then(|cold| cold.name.get());
+        // SAFETY: a borrowed name lasts until the task has finished, and whoever asks later has had it copied.
+        own.map(Arc::as_ref).or_else(|| unsafe { self.borrowed_name.load(Relaxed).as_ref() }.map(String::as_str))
     }
 }
 
 impl Header {
+    pub(super) fn new(job: Job, state: TaskState, options: SpawnOptions) -> Header {
+        let SpawnOptions { cold, borrowed_name, vars, site, .. } = options;
+        Header { job, state, region: AtomicPtr::default(), cold, borrowed_name, site, vars }
+    }
+
+    pub(super) fn cold(&self) -> &ColdFields {
+        self.cold.get_or_init(Box::default)
+    }
+
+    /// Swaps one borrowed name for another. False if anybody may have noted the first, or the task's id.
+    ///
+    /// # Safety
+    /// The name outlasts the task.
     #[inline(always)]
-    pub(super) fn new(job: Job, state: TaskState, SpawnOptions { cold, vars, site, .. }: SpawnOptions) -> Header {
-        Header { job, state, region: AtomicPtr::default(), cold, site, vars }
+    pub(super) unsafe fn rename(&self, name: &String) -> bool {
+        self.cold.get().is_none().then(|| self.borrowed_name.store(ptr::from_ref(name).cast_mut(), Relaxed)).is_some()
     }
 
     /// The header that `task` points to.
-    #[inline(always)]
     pub(super) fn of(task: TaskPtr<'_>) -> &Header {
         // SAFETY: a `TaskPtr` is only ever made from a header, which is valid for as long as the pointer is used.
         unsafe { task.as_ptr().cast().as_ref() }
     }
 
     /// Calls `f` with the task that the running code is part of.
-    #[inline(always)]
     pub(super) fn with_current<R>(f: impl FnOnce(Option<&Header>) -> R) -> R {
         context::with_current(|region| f(region.env().task.map(Header::of)))
     }
@@ -110,7 +143,7 @@ impl Header {
 
     pub(super) fn id(&self) -> TaskId {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        *self.cold.get().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
+        *self.cold().id.get_or_init(|| TaskId(NEXT.fetch_add(1, Relaxed)))
     }
 
     /// # Safety
@@ -128,7 +161,6 @@ impl Header {
     ///
     /// # Safety
     /// Called once, by the runner, and the region lasts until `finish` has succeeded.
-    #[inline(always)]
     pub(super) unsafe fn start(&self, region: &Region) -> bool {
         self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
         // SAFETY: the caller is the runner, and the region has been stored.
@@ -158,7 +190,7 @@ impl Header {
     }
 
     fn wake_joiners(&self) {
-        let mut joiners = self.cold.get().joiners.lock();
+        let mut joiners = self.cold().joiners.lock();
         joiners.finished = true;
         joiners.notify_all();
         let waker = joiners.waker.take();
@@ -177,7 +209,7 @@ impl Header {
             return None;
         }
         refuse_foreign_origin(self.state.origin());
-        let joiners = &self.cold.get().joiners;
+        let joiners = &self.cold().joiners;
         self.state.set_awaited().then_some(joiners)
     }
 
@@ -191,7 +223,7 @@ impl Header {
             missed.unwind_if_cancelled();
             return false;
         }
-        queued::tidy_if_isolated();
+        run::tidy_if_isolated();
         true
     }
 
@@ -219,90 +251,52 @@ impl Readiness for Joiners {
 #[derive(Default)]
 pub(super) struct ColdFields {
     pub(super) id: OnceLock<TaskId>,
-    pub(super) name: Option<Arc<str>>,
+    pub(super) name: OnceLock<Arc<str>>,
     pub(super) stack_size: Option<StackSize>,
     pub(super) joiners: WaitQueue<Joiners>,
 }
 
-/// Null, an owned [`ColdFields`], or a borrowed name that is tagged with `BORROWED`.
-#[derive(Default)]
-pub(super) struct ColdSlot(AtomicPtr<ColdFields>);
-
-const BORROWED: usize = 1;
-
-fn tagged(name: &String) -> *mut ColdFields {
-    ptr::from_ref(name).cast_mut().map_addr(|address| address | BORROWED).cast()
+/// What the diagnostics may know of a task that has a record, and so cannot finish for now. The record is no licence to
+/// take a counted reference from another thread, since the task's runner may count on having the only one.
+#[derive(Clone)]
+pub(crate) struct TaskFacts {
+    /// What a wait for this task has as its subject.
+    pub(crate) subject: Id,
+    pub(crate) id: TaskId,
+    pub(crate) name: Option<String>,
+    pub(crate) spawned_at: Site,
+    pub(crate) is_main: bool,
+    /// The subject of its scope's wait, and where that scope is.
+    pub(crate) scope: Option<(Id, Site)>,
 }
 
-impl ColdSlot {
-    pub(super) fn new(name: Option<Arc<str>>, stack_size: Option<StackSize>) -> ColdSlot {
-        ColdSlot(AtomicPtr::new(Box::into_raw(Box::new(ColdFields { name, stack_size, ..ColdFields::default() }))))
-    }
+pub(crate) fn facts(record: &TaskRecord<'_>) -> Option<TaskFacts> {
+    let header = Header::of(record.task?);
+    // SAFETY: a task that has a record has not finished, so its scope is still open.
+    let scope = unsafe { header.group() };
+    Some(TaskFacts {
+        subject: Id::of(header),
+        id: header.id(),
+        name: header.name().map(String::from),
+        spawned_at: header.site,
+        is_main: header.state.is_main(),
+        scope: scope.map(|scope| (scope.latch_id(), scope.site)),
+    })
+}
 
-    /// # Safety
-    /// After the name has gone, the slot is only dropped, unless `get` was called in time.
-    #[inline(always)]
-    pub(super) unsafe fn borrowing(name: &String) -> ColdSlot {
-        ColdSlot(AtomicPtr::new(tagged(name)))
-    }
-
-    /// Swaps one borrowed name for another. False if the `ColdFields` has been made.
-    ///
-    /// # Safety
-    /// As for [`ColdSlot::borrowing`], for both names.
-    #[inline(always)]
-    pub(super) unsafe fn rename(&self, name: &String) -> bool {
-        let word = self.0.load(Relaxed);
-        word.addr() & BORROWED != 0 && self.0.compare_exchange(word, tagged(name), AcqRel, Relaxed).is_ok()
-    }
-
-    /// The word, and what it refers to.
-    #[inline(always)]
-    fn load(&self) -> (*mut ColdFields, Option<&ColdFields>, Option<&String>) {
-        let word = self.0.load(Acquire);
-        // SAFETY: once made, the fields stay until the slot is dropped. For a name, see the contract of `borrowing`.
-        unsafe {
-            if word.addr() & BORROWED == 0 {
-                (word, word.as_ref(), None)
-            } else {
-                (word, None, word.byte_sub(BORROWED).cast::<String>().as_ref())
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn stack_size(&self) -> Option<StackSize> {
-        self.load().1?.stack_size
-    }
-
-    /// It does not allocate.
-    pub(super) fn name(&self) -> Option<&str> {
-        let (_, cold, borrowed) = self.load();
-        cold.and_then(|cold| cold.name.as_deref()).or(borrowed.map(String::as_str))
-    }
-
-    /// Makes the fields if need be, with a copy of a borrowed name.
-    pub(super) fn get(&self) -> &ColdFields {
-        loop {
-            let (word, cold, borrowed) = self.load();
-            if let Some(cold) = cold {
-                return cold;
-            }
-            let mut made = ColdSlot::new(borrowed.map(|name| name.as_str().into()), None);
-            if self.0.compare_exchange(word, *made.0.get_mut(), AcqRel, Relaxed).is_ok() {
-                std::mem::forget(made);
-            }
-        }
+/// Cancels the record's task if that is a main task.
+pub(crate) fn cancel_if_main(record: &TaskRecord<'_>) {
+    if let Some(main) = record.task.map(Header::of).filter(|task| task.state.is_main()) {
+        main.cancel();
     }
 }
 
-impl Drop for ColdSlot {
-    #[inline(always)]
-    fn drop(&mut self) {
-        let word = *self.0.get_mut();
-        if !word.is_null() && word.addr() & BORROWED == 0 {
-            // SAFETY: the slot owns the box.
-            drop(unsafe { Box::from_raw(word) });
-        }
-    }
+/// An observer that passes `tell` the task, and whether the moment is only that of a side of one of its `join`s.
+pub(crate) fn observer(tell: impl Fn(Option<&Task>, bool, Option<usize>, Moment) + Send + Sync + 'static) -> Observer {
+    Observer(Arc::new(move |task, is_side, worker, moment| {
+        // SAFETY: an observer is called by the task's runner, by its spawner before it is queued, or by a side of a
+        // `join` that the runner is waiting for.
+        let task = task.map(|task| unsafe { Task::retain(task) });
+        tell(task.as_ref(), is_side, worker, moment);
+    }))
 }

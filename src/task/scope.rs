@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use super::header::{ColdSlot, Header, SpawnOptions};
+use super::header::{Header, SpawnOptions};
 use super::{Place, ScopedJoinHandle, cell};
 use crate::context::unwind::{self, Cancellation, Payload};
 use crate::context::{self, Region, cancel, spans};
@@ -87,9 +87,9 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
         // The cancel root above a task of another scheduler is not this one's.
         let is_foreign = chosen.is_some() && Runtime::of(body).is_some_and(|it| !std::ptr::eq(it, runtime));
         let failures = if body.env().needs_cancel_root || is_foreign {
-            runtime.cancel_roots.with_scope_root(body, |root| run_and_wait(runtime, body, Some(root), site, f))
+            runtime.tasks.with_scope_root(body, |root| run_and_wait(runtime, body, root, site, f))
         } else {
-            run_and_wait(runtime, body, None, site, f)
+            run_and_wait(runtime, body, body, site, f)
         };
         let (None, None) = failures else { return failures };
         let check = || if was_cancelled { cancel::checkpoint() } else { cancel::checkpoint_if_cut_short(body) };
@@ -101,10 +101,10 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
 
 /// Nothing here unwinds, so every child has ended when this returns.
 #[inline(always)]
-fn run_and_wait(runtime: &Runtime, body: &Region, root: Option<&Region>, site: Site, f: Body<'_, '_>) -> Failures {
+fn run_and_wait(runtime: &Runtime, body: &Region, root: &Region, site: Site, f: Body<'_, '_>) -> Failures {
     let isolated = isolate::queue_for_scope(runtime);
-    root.unwrap_or(body).with_child(|children| {
-        let group = TaskGroup::new(body, root, children, isolated.as_deref(), site);
+    root.with_child(|children| {
+        let group = TaskGroup::new([body, root, children], isolated.as_deref(), site);
         let scope = Scope { group, runtime, _invariant: PhantomData };
         let thrown = unwind::catch(|| f(&scope)).err();
         if thrown.is_some() {
@@ -170,7 +170,8 @@ impl<'scope> Scope<'scope, '_> {
     /// # Safety
     /// The caller joins the task before anything that `f` borrows ends.
     pub(crate) unsafe fn spawn_here(&'scope self, f: impl FnOnce() + Copy) -> Option<ScopedJoinHandle<'scope, ()>> {
-        let options = SpawnOptions { site: self.group.site, ..SpawnOptions::inherited() };
+        let mut options = SpawnOptions::inherited();
+        options.site = self.group.site;
         let is_worker = Worker::with_current(|worker| worker.is_some_and(|worker| worker.serves(self.runtime)));
         // SAFETY: the closure runs on this thread or not at all, and the caller vouches for its lifetime.
         let spawn = || unsafe { cell::spawn(self.runtime, Some(&self.group), Place::Here, options, spans::inherit(f)) };
@@ -180,9 +181,8 @@ impl<'scope> Scope<'scope, '_> {
     /// Starts a task that has no handle, and whose name costs nothing until somebody asks for it.
     #[inline(always)]
     pub(crate) fn spawn_named(&'scope self, name: &'scope String, f: impl FnOnce() + Send + 'scope) {
-        // SAFETY: the name outlasts the task, and a `Task` that outlasts them both takes a copy.
-        let cold = unsafe { ColdSlot::borrowing(name) };
-        self.spawn_at(Place::Any, SpawnOptions { cold, site: self.group.site, ..SpawnOptions::inherited() }, f);
+        // SAFETY: the name outlasts the scope.
+        self.spawn_at(Place::Any, unsafe { SpawnOptions::named(name, self.group.site) }, f);
     }
 
     /// Counts the calling task as ended, and the rest of its closure as a new one from [`Scope::spawn_named`]. False,
@@ -197,7 +197,7 @@ impl<'scope> Scope<'scope, '_> {
                     && region.is_known_uncancelled()
                     && task.state.is_known_only_to_runner();
                 // SAFETY: the caller is a child of this scope, which the name outlasts.
-                is_as_new && worker.reuse_task(|| unsafe { task.cold.rename(name) })
+                is_as_new && worker.reuse_task(|| unsafe { task.rename(name) })
             })
         })
     }

@@ -55,7 +55,6 @@ fn is_only_reference(state: u64) -> bool {
 
 impl TaskState {
     /// A queued task, with references for its runner and its join handle. `origin` says which process is to run it.
-    #[inline(always)]
     pub(crate) fn new(priority: Priority, chunk_offset: u8, origin: u8) -> TaskState {
         let place = u64::from(chunk_offset) << CHUNK_OFFSET_SHIFT | u64::from(origin) << ORIGIN_SHIFT;
         TaskState(AtomicU64::new(2 * REFERENCE + HANDLE + ((priority as u64) << PRIORITY_SHIFT) + place))
@@ -81,7 +80,6 @@ impl TaskState {
         self.has(FINISHED)
     }
 
-    #[inline(always)]
     pub(crate) fn has_handle(&self) -> bool {
         self.has(HANDLE)
     }
@@ -102,7 +100,6 @@ impl TaskState {
         self.0.fetch_update(AcqRel, Acquire, raise).is_ok()
     }
 
-    #[inline(always)]
     pub(crate) fn chunk_offset(&self) -> u8 {
         (self.0.load(Relaxed) >> CHUNK_OFFSET_SHIFT) as u8
     }
@@ -122,7 +119,6 @@ impl TaskState {
     }
 
     /// Gives up a reference, and says whether it was the last.
-    #[inline(always)]
     #[must_use]
     pub(crate) fn release(&self) -> bool {
         is_only_reference(self.0.load(Acquire)) || is_only_reference(self.0.fetch_sub(REFERENCE, AcqRel))
@@ -144,14 +140,12 @@ impl TaskState {
     }
 
     /// Makes the holder of a queue entry the task's runner. False if another has come first.
-    #[inline(always)]
     #[must_use]
     pub(crate) fn claim(&self) -> bool {
         self.set(CLAIMED) & CLAIMED == 0
     }
 
     /// Sets a flag for the holder of a queue entry, and gives the state before.
-    #[inline(always)]
     fn set(&self, flag: u64) -> u64 {
         let state = self.0.load(Acquire);
         if !is_only_reference(state) {
@@ -175,7 +169,6 @@ impl TaskState {
     ///
     /// # Safety
     /// The caller is the runner, and has stored that region where cancellers will look for it.
-    #[inline(always)]
     pub(crate) unsafe fn start(&self) -> bool {
         self.set(RUNNING) & CANCELLED != 0
     }

@@ -111,7 +111,7 @@ pub(crate) fn wait_any<'a, T: Copy + 'a>(
     arms: impl ExactSizeIterator<Item = Arm<'a, T>>,
     wait: &Wait<'_>,
 ) -> Result<Option<(usize, T)>, Miss> {
-    if wait.deadline.has_passed() {
+    if wait.is_overdue() {
         return if is_any_ready(arms) { Ok(None) } else { Err(Miss::TimedOut) };
     }
     with_arms(arms, |arms| {

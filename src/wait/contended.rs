@@ -2,7 +2,7 @@
 //!
 //! A fiber cannot change thread, so the choice is by what each waiter's thread is doing. One that is idle is best. If
 //! none is, nobody can know which will be free first, so one waiter on each is told to try again. A thread that is shut
-//! by `isolate` is never relied on (see `wake::pending`).
+//! by `isolate` is never relied on (see `wake::ready`).
 //!
 //! # When a waiter has starved
 //!
@@ -75,7 +75,6 @@ pub(crate) unsafe trait Contended<S, T = (), const LISTS: usize = 1> {
     unsafe fn pass_on(&self, locked: &mut QueueGuard<'_, S, T, LISTS>, list: usize, payload: &mut T);
 
     /// Called for each waiter that is notified through this module.
-    #[inline(always)]
     fn on_notify(_state: &mut S, _payload: &T) {}
 }
 

@@ -19,13 +19,11 @@ pub(crate) struct Latch {
 }
 
 impl Latch {
-    #[inline(always)]
     pub(crate) fn new() -> Latch {
         Latch { count: AtomicUsize::new(OWNER_SHARE), is_open: WaitQueue::new(false) }
     }
 
     /// Counts a child. Only the owner, before it waits, or an unfinished child may call this.
-    #[inline(always)]
     pub(crate) fn add(&self) {
         self.count.fetch_add(1, Relaxed);
     }
@@ -34,7 +32,6 @@ impl Latch {
     ///
     /// # Safety
     /// Each child is counted once. The latch may be gone before this returns, which is why `this` is no reference.
-    #[inline(always)]
     pub(crate) unsafe fn count_down(this: *const Latch, children: usize) {
         // SAFETY: the owner stays until these have been counted and, if they are the last, until it is open.
         unsafe {
@@ -45,7 +42,6 @@ impl Latch {
     }
 
     /// Whether no child is left, given the owner's tally as for [`Latch::wait`].
-    #[inline(always)]
     pub(crate) fn is_done(&self, tally: isize) -> bool {
         self.count.load(Acquire).wrapping_add_signed(tally) == OWNER_SHARE
     }

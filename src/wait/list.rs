@@ -47,7 +47,6 @@ enum Ring {
 }
 
 impl<T> OwnedEntry<T> {
-    #[inline(always)]
     pub(super) fn new(payload: T) -> OwnedEntry<T> {
         let unlinked = || Links { previous: SharedCell::new(ptr::null()), next: SharedCell::new(ptr::null()) };
         OwnedEntry(Entry {
@@ -115,7 +114,6 @@ impl<T> Entry<T> {
     ///
     /// # Safety
     /// This entry is in no such ring. `next` is in one, and in the same list.
-    #[inline(always)]
     unsafe fn link_before(&self, ring: Ring, next: Option<&Entry<T>>) {
         let previous = next.map_or(ptr::from_ref(self), |next| next.links(ring).previous.replace(self));
         // SAFETY: `previous` is in the ring, or is this entry.
@@ -128,7 +126,6 @@ impl<T> Entry<T> {
     ///
     /// # Safety
     /// The entry is leaving its list, which the caller has borrowed uniquely for as long as it uses the result.
-    #[inline(always)]
     unsafe fn unlink(&self, ring: Ring) -> Option<&Entry<T>> {
         let (previous, next) = self.neighbours(ring)?;
         previous.links(ring).next.set(next);
@@ -152,7 +149,6 @@ impl<T> Entry<T> {
 }
 
 /// `first` and the rest of its ring.
-#[inline(always)]
 fn around<T>(first: Option<&Entry<T>>, ring: Ring) -> impl Iterator<Item = &Entry<T>> {
     iter::successors(first, move |entry| {
         let (_, next) = entry.neighbours(ring)?;
@@ -179,7 +175,6 @@ impl<T> WaitList<T> {
         unsafe { self.first.as_ref() }
     }
 
-    #[inline(always)]
     pub(super) fn has_several(&self) -> bool {
         self.first().is_some_and(|first| first.links(Ring::All).next.get() != self.first)
     }
@@ -215,7 +210,6 @@ impl<T> WaitList<T> {
     /// # Safety
     /// The entry is in no list. It stays borrowed, and the wait under way, until it is removed and, if a notifier has
     /// claimed the waiter, until the wake.
-    #[inline(always)]
     pub(super) unsafe fn push(&mut self, OwnedEntry(entry): &OwnedEntry<T>, waiter: &Waiter, arm: usize) {
         entry.waiter.set(waiter);
         entry.arm.set(arm);

@@ -89,7 +89,7 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         payload: T,
     ) -> Result<T, Missed<'a, S, T, LISTS>> {
         let queue = self.queue;
-        if wait.deadline.has_passed() {
+        if wait.is_overdue() {
             drop(self);
             unlock();
             return Err(Missed { locked: queue.lock(), payload, why: Miss::TimedOut });
@@ -144,7 +144,6 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     }
 
     /// Notifies the first waiter in a list.
-    #[inline(always)]
     pub(crate) fn notify_first(&mut self, list: usize) -> Option<&mut T> {
         self.notify_earliest(list, |_| true).map(|(_, payload)| payload)
     }
@@ -184,12 +183,10 @@ impl<S> QueueGuard<'_, S> {
         false
     }
 
-    #[inline(always)]
     pub(crate) fn notify_one(&mut self) -> bool {
         self.notify_first(0).is_some()
     }
 
-    #[inline]
     pub(crate) fn notify_all(&mut self) {
         self.notify_list(0);
     }

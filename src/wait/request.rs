@@ -12,29 +12,12 @@ use crate::context::{self, Region, cancel};
 /// The line of the user's program that made a call.
 pub(crate) type Site = &'static Location<'static>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Deadline {
-    Never,
-    At(Instant),
-}
-
-impl Deadline {
-    /// A time too far away for the clock never comes.
-    #[inline]
-    pub(crate) fn after(timeout: Duration) -> Deadline {
-        // Far enough inside the clock's range for a system call to add to it.
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
-        if timeout > CENTURY { Deadline::Never } else { Deadline::At(now() + timeout) }
-    }
-
-    #[inline]
-    pub(crate) fn has_passed(self) -> bool {
-        matches!(self, Deadline::At(at) if now() >= at)
-    }
-
-    pub(crate) fn instant(self) -> Option<Instant> {
-        if let Deadline::At(at) = self { Some(at) } else { None }
-    }
+/// When a wait that begins now times out. A time too far away for the clock never comes.
+#[inline]
+pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
+    // Far enough inside the clock's range for a system call to add to it.
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    (timeout <= CENTURY).then(|| now() + timeout)
 }
 
 /// Declares each reason together with what a dump says of a task that waits for it.
@@ -144,7 +127,7 @@ impl LockHolder {
 pub(crate) struct Wait<'a> {
     pub(crate) reason: Reason,
     pub(crate) site: Site,
-    pub(crate) deadline: Deadline,
+    pub(crate) deadline: Option<Instant>,
     pub(crate) cancellable: bool,
     /// A region whose cancellation ends a wait that the caller's does not. Nothing else may wait directly in it.
     pub(super) watched: Option<&'a Region>,
@@ -161,7 +144,6 @@ impl<'a> Wait<'a> {
     }
 
     /// As [`Wait::begin`], for a caller that has just been through a checkpoint.
-    #[inline(always)]
     #[track_caller]
     pub(crate) fn cancellable(reason: Reason) -> Self {
         Wait { cancellable: true, ..Wait::uncancellable(reason) }
@@ -171,36 +153,37 @@ impl<'a> Wait<'a> {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn begin_sharing(reason: Reason, timeout: Duration) -> Self {
-        let deadline = Deadline::after(timeout);
+        let deadline = deadline_after(timeout);
         share_thread(timeout);
         Wait::begin(reason).until(deadline)
     }
 
-    #[inline(always)]
     #[track_caller]
     pub(crate) fn uncancellable(reason: Reason) -> Self {
-        let (site, deadline) = (Location::caller(), Deadline::Never);
-        Wait { reason, site, deadline, cancellable: false, watched: None, subject: Subject::Unknown }
+        let site = Location::caller();
+        Wait { reason, site, deadline: None, cancellable: false, watched: None, subject: Subject::Unknown }
     }
 
-    #[inline(always)]
     pub(crate) fn at(self, site: Site) -> Self {
         Wait { site, ..self }
     }
 
-    #[inline(always)]
     pub(crate) fn on(self, subject: Subject<'a>) -> Self {
         Wait { subject, ..self }
     }
 
-    #[inline(always)]
-    pub(crate) fn until(self, deadline: Deadline) -> Self {
+    pub(crate) fn until(self, deadline: Option<Instant>) -> Self {
         Wait { deadline, ..self }
     }
 
     #[inline(always)]
     pub(crate) fn timeout(self, timeout: Duration) -> Self {
-        self.until(Deadline::after(timeout))
+        self.until(deadline_after(timeout))
+    }
+
+    #[inline]
+    pub(super) fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|at| now() >= at)
     }
 }
 

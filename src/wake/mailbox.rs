@@ -11,8 +11,7 @@ use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
-use super::Waiter;
-use super::pending::PendingWakes;
+use super::{Waiter, ready::PendingWakes};
 use crate::base::tuning::WAKE_BRANCHES;
 use crate::base::{BiasedLock, SpinLock};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};

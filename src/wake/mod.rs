@@ -10,19 +10,16 @@
 //! | a thread that runs no fibers, or is under `isolate` with no children | unparks the thread |
 //!
 //! A claim that is made under a lock is followed by its wake once the lock is released, and a [`WakeList`] holds the
-//! waiter in between. The wake is the last touch of a waiter's memory. The waiting side is in `wait`.
+//! waiter in between. Only a fiber of the claiming thread is made ready at once. The wake is the last touch of a
+//! waiter's memory. The waiting side is in `wait`.
 //!
 //! Models: `models::waiter` and `models::mailbox`.
 #![allow(unsafe_code)]
 
-mod list;
 mod mailbox;
-mod pending;
 mod ready;
 mod waiter;
 
-pub(crate) use list::WakeList;
 pub(crate) use mailbox::Mailbox;
-pub(crate) use pending::PendingWake;
-pub(crate) use ready::{Level, ReadyQueue};
-pub(crate) use waiter::{Outcome, ThreadState, Waiter};
+pub(crate) use ready::{Level, PendingWake, ReadyQueue};
+pub(crate) use waiter::{Outcome, ThreadState, Waiter, WakeList};

@@ -1,7 +1,11 @@
 //! One wait by one stack, from the race that decides it to the wake that ends it.
+//!
+//! A waiter that has been claimed is in one list at a time. The lists are linked through the waiters themselves, so a
+//! claim allocates nothing.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ptr;
+use std::ptr::NonNull;
 
 use super::{Mailbox, ReadyQueue};
 use crate::base::Priority;
@@ -69,7 +73,6 @@ impl Waiter {
     ///
     /// # Safety
     /// The queue stays where it is until the wait has ended.
-    #[inline(always)]
     pub(crate) unsafe fn for_fiber(queue: &ReadyQueue, priority: Priority) -> Waiter {
         let target = Target::Fiber { queue, mailbox: Arc::as_ptr(&queue.mailbox) };
         Waiter { isolation: queue.isolation(), ..Waiter::new(target, priority) }
@@ -84,7 +87,6 @@ impl Waiter {
         Waiter::new(Target::Callback(callback), Priority::Normal)
     }
 
-    #[inline(always)]
     fn new(target: Target, priority: Priority) -> Waiter {
         Waiter {
             priority,
@@ -103,7 +105,6 @@ impl Waiter {
         self.outcome.compare_exchange(Outcome::UNDECIDED.0, outcome.0, AcqRel, Acquire).is_ok()
     }
 
-    #[inline(always)]
     pub(crate) fn is_undecided(&self) -> bool {
         self.outcome.load(Relaxed) == Outcome::UNDECIDED.0
     }
@@ -113,7 +114,6 @@ impl Waiter {
         Outcome(self.outcome.load(Acquire))
     }
 
-    #[inline(always)]
     pub(crate) fn is_fiber(&self) -> bool {
         matches!(self.target, Target::Fiber { .. })
     }
@@ -158,27 +158,23 @@ impl Waiter {
         matches!(self.target, Target::Fiber { queue, .. } if queue != ReadyQueue::current())
     }
 
-    /// Ends the wait. For a fiber of another thread this gives the mailbox, which the caller must unpark.
+    /// Ends the wait, from any thread. For a fiber this gives the mailbox, which the caller must unpark.
     ///
     /// # Safety
     /// The caller has won the claim, or is otherwise the only one who can end this wait, and the waiter stays until it
     /// is woken. It may be gone before this returns, which is why `this` is no reference.
-    #[inline(always)]
-    pub(super) unsafe fn wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
+    pub(crate) unsafe fn wake(this: *const Waiter) -> Option<Arc<Mailbox>> {
         // SAFETY: the waiter, its ready queue and its mailbox last until the wake is published. Its thread may end
         // right afterwards, so this first takes a reference of its own to what it must then unpark.
         unsafe {
             match &(*this).target {
-                &Target::Fiber { queue, .. } if queue == ReadyQueue::current() => (*queue).push(this),
                 &Target::Fiber { mailbox, .. } => {
-                    ReadyQueue::if_current(|own| own.has_woken_other.set(true));
                     Arc::increment_strong_count(mailbox);
                     let mailbox = Arc::from_raw(mailbox);
                     mailbox.post(this);
                     return Some(mailbox);
                 }
                 Target::Thread { thread, woken } => {
-                    ReadyQueue::if_current(|own| own.has_woken_other.set(true));
                     let thread = thread.clone();
                     woken.store(true, Release);
                     thread.unpark();
@@ -187,5 +183,101 @@ impl Waiter {
             }
         }
         None
+    }
+}
+
+/// This bounds how long a sleeping thread that has the first of a million waiters is kept waiting for the last.
+const WAKES_PER_BATCH: usize = 1024;
+
+/// First in, first out.
+#[derive(Default)]
+pub(super) struct WaiterList {
+    head: Cell<*const Waiter>,
+    tail: Cell<*const Waiter>,
+}
+
+impl WaiterList {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.head.get().is_null()
+    }
+
+    /// # Safety
+    /// The waiter is in no other list, and lasts until it is popped.
+    pub(super) unsafe fn push(&self, waiter: *const Waiter) {
+        // SAFETY: the new waiter is alive, and so are those in the list.
+        unsafe {
+            (*waiter).next.set(ptr::null());
+            if self.is_empty() { self.head.set(waiter) } else { (*self.tail.get()).next.set(waiter) }
+        }
+        self.tail.set(waiter);
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&self) -> Option<NonNull<Waiter>> {
+        let first = NonNull::new(self.head.get().cast_mut())?;
+        // SAFETY: the waiters in the list are alive.
+        self.head.set(unsafe { first.as_ref() }.next.get());
+        Some(first)
+    }
+
+    pub(super) fn swap(&self, other: &WaiterList) {
+        self.head.swap(&other.head);
+        self.tail.swap(&other.tail);
+    }
+}
+
+/// Waiters that have been claimed, and are woken when this is dropped.
+#[derive(Default)]
+pub(crate) struct WakeList(WaiterList);
+
+impl WakeList {
+    /// Tries to decide `waiter`'s wait. If that succeeds, this list will wake it. A fiber of the calling thread is made
+    /// ready at once, since it cannot run before the thread's next switch.
+    ///
+    /// # Safety
+    /// If the claim succeeds, `waiter` stays valid until it is woken. The caller does not switch while it has this
+    /// list.
+    #[inline(always)]
+    pub(crate) unsafe fn claim(&self, waiter: &Waiter, outcome: Outcome) -> bool {
+        let won = waiter.claim(outcome);
+        match waiter.target {
+            _ if !won => {}
+            // SAFETY: the queue is this thread's, and only the winner of the claim puts a waiter in a list.
+            Target::Fiber { queue, .. } if queue == ReadyQueue::current() => unsafe { (*queue).push(waiter) },
+            // SAFETY: as above, and the waiter stays until this list wakes it.
+            _ => unsafe { self.0.push(waiter) },
+        }
+        won
+    }
+
+    /// If several threads are asleep, this leaves them until last, so that they can wake one another. It is out of line,
+    /// so that dropping a list that is empty stays small enough to be inlined.
+    #[inline(never)]
+    fn wake(&self) {
+        let mut sleepers = Vec::new();
+        ReadyQueue::if_current(|own| own.has_woken_other.set(true));
+        for (waiter, count) in std::iter::from_fn(|| self.0.pop()).zip(1..) {
+            // SAFETY: this list won the claim.
+            match unsafe { Waiter::wake(waiter.as_ptr()) } {
+                Some(mailbox) if !mailbox.is_asleep() || (sleepers.is_empty() && self.0.is_empty()) => {
+                    _ = mailbox.unpark()
+                }
+                Some(mailbox) if !sleepers.iter().any(|it| Arc::ptr_eq(it, &mailbox)) => sleepers.push(mailbox),
+                _ => {}
+            }
+            if !sleepers.is_empty() && (self.0.is_empty() || count % WAKES_PER_BATCH == 0) {
+                Mailbox::unpark_all(std::mem::take(&mut sleepers));
+            }
+        }
+    }
+}
+
+impl Drop for WakeList {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            self.wake();
+        }
     }
 }

@@ -1,6 +1,17 @@
 //! What code inherits from the regions around it.
+//!
+//! # Effect handlers
+//!
+//! The list of effect handlers that the running code can reach, innermost first.
+//!
+//! Each region points to the head of its list. A nested region starts with its parent's, and a strand starts with none.
+//! Inside a computation the list leads to the computation's own link, whose `outer` is set anew by each step. So code
+//! that is resumed sees the handlers of whoever resumed it.
 
+use std::any::TypeId;
+use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ptr;
 use std::ptr::NonNull;
 
 use super::Region;
@@ -25,7 +36,6 @@ unsafe impl Sync for TaskPtr<'_> {}
 impl<'a> TaskPtr<'a> {
     /// # Safety
     /// `header` is a task's header, which stays valid for as long as the result is used.
-    #[inline(always)]
     pub(crate) unsafe fn new(header: NonNull<dyn TaskInfo>) -> TaskPtr<'a> {
         TaskPtr(header, PhantomData)
     }
@@ -35,7 +45,6 @@ impl<'a> TaskPtr<'a> {
         unsafe { self.0.as_ref() }
     }
 
-    #[inline(always)]
     pub(crate) fn as_ptr(self) -> NonNull<dyn TaskInfo> {
         self.0
     }
@@ -95,8 +104,41 @@ impl Env<'_> {
     };
 
     /// Roughly how many bytes of the running stack are free, if that is known.
-    #[inline]
     pub(crate) fn remaining_stack(&self) -> Option<usize> {
         self.stack?.remaining()
+    }
+}
+
+/// Why a handler further out than this link may not suspend the code inside it.
+#[derive(Clone, Copy)]
+pub(crate) enum Seal {
+    /// That code is a destructor, running during a panic.
+    Unwinding,
+    /// That code is a computation which has been dropped, and must run to its end. This is its root region.
+    Abandoned(Id),
+}
+
+#[repr(C)]
+pub(crate) struct HandlerLink {
+    pub(crate) effect: Cell<TypeId>,
+    pub(crate) outer: Cell<*const HandlerLink>,
+    /// The function that answers in place, with its type erased. Null if the handler suspends a computation instead.
+    pub(crate) clause: *const (),
+    /// Every effect of a handler for several. `effect` is then the one that was last found.
+    pub(crate) several: Cell<Option<NonNull<[TypeId]>>>,
+    pub(crate) seal: Cell<Option<Seal>>,
+}
+
+impl HandlerLink {
+    /// Matches no effect.
+    pub(crate) const NOTHING: TypeId = TypeId::of::<HandlerLink>();
+
+    pub(crate) fn new(effect: TypeId, outer: *const HandlerLink, clause: *const ()) -> HandlerLink {
+        HandlerLink { effect: effect.into(), outer: outer.into(), clause, several: None.into(), seal: None.into() }
+    }
+
+    /// A link that handles nothing.
+    pub(crate) fn sealing(seal: Seal, outer: *const HandlerLink) -> HandlerLink {
+        HandlerLink { seal: Some(seal).into(), ..HandlerLink::new(HandlerLink::NOTHING, outer, ptr::null()) }
     }
 }

@@ -5,7 +5,6 @@
 
 mod cancellation;
 mod env;
-mod links;
 mod movable;
 
 use std::cell::{Cell, UnsafeCell};
@@ -14,12 +13,11 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::ptr;
 
-use cancellation::STALE_FOR_PLAIN_THREADS;
-pub(crate) use env::{AnyScheduler, Env, TaskInfo, TaskPtr, VarScope};
-use links::CancelLinks;
+use cancellation::{CancelLinks, STALE_FOR_PLAIN_THREADS};
+pub(crate) use env::{AnyScheduler, Env, HandlerLink, Seal, TaskInfo, TaskPtr, VarScope};
 use movable::MoveLock;
 
-use super::{HandlerLink, strand::Locals};
+use super::strand::Locals;
 use crate::base::{Defer, Id};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed};
 use crate::shim::atomic::{AtomicU32, AtomicU64};
@@ -206,7 +204,7 @@ impl Region {
         unsafe { Region::new(ptr::null(), env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
     }
 
-    /// Runs `f` in a new region below the current one, which has the flag `SHIELD`, `ISOLATES` or both. One that
+    /// Runs `f` in a new region below the current one, which is a shield or isolates, as `flags` say. One that
     /// isolates has no effect handlers.
     #[inline]
     pub(super) fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
@@ -285,13 +283,11 @@ impl Region {
 
     /// # Safety
     /// This region is not movable, or does not move while the result is in use.
-    #[inline(always)]
     pub(crate) unsafe fn parent(&self) -> Option<&Region> {
         // SAFETY: a parent outlives the children that stay under it.
         unsafe { self.parent.get().as_ref() }
     }
 
-    #[inline(always)]
     pub(crate) fn is_child_of(&self, parent: *const Region) -> bool {
         self.parent.get() == parent
     }
@@ -321,7 +317,6 @@ impl Region {
     }
 
     /// Whether this region is inside the strand whose root is `root`. The root itself does not count.
-    #[inline(always)]
     pub(crate) fn is_inside_strand(&self, root: *const Region) -> bool {
         self.strand == root
     }
@@ -359,7 +354,6 @@ impl Region {
 
     /// # Safety
     /// No other thread can see this region's handlers, and the list lasts until it is replaced or the region ends.
-    #[inline(always)]
     pub(crate) unsafe fn set_handlers(&self, handlers: *const HandlerLink) {
         self.handlers.set(handlers);
     }

@@ -41,7 +41,6 @@ impl MoveLock {
     }
 
     /// `start` and then each region above it. It locks only when it is asked to go above a shared root.
-    #[inline]
     pub(super) fn path<'a>(&'a self, start: &'a Region) -> impl Iterator<Item = &'a Region> {
         let mut last = None;
         iter::from_fn(move || {
@@ -84,7 +83,6 @@ impl Region {
     }
 
     /// Says, before it happens, that other threads may run below this region while its own code is suspended.
-    #[inline(always)]
     pub(crate) fn will_spawn(&self) {
         // Without a handler, nothing around the region can be suspended before it ends.
         if !self.handlers().is_null() {
@@ -109,14 +107,12 @@ impl Region {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn is_anchored(&self) -> bool {
         self.state.load(Relaxed) & (LINKED | SHARED) != 0
     }
 
     /// # Safety
     /// As for [`Region::move_under`]. The root has no anchor, and `parent` is known not to be cancelled.
-    #[inline(always)]
     pub(crate) unsafe fn move_unanchored(&self, parent: &Region) {
         self.parent.set(parent);
     }

@@ -16,7 +16,6 @@ impl Inherited {
 }
 
 /// A closure that runs `f` in the span that is current now, wherever it is called.
-#[inline(always)]
 pub(crate) fn inherit<R>(f: impl FnOnce() -> R) -> impl FnOnce() -> R {
     #[cold]
     #[inline(never)]

@@ -1,7 +1,6 @@
-//! One worker's view of all the queues. This file puts jobs in them and says which the worker may start, `take` finds
-//! the next job, and `steal` reaches into the other workers.
+//! One worker's view of all the queues. This file puts jobs in them and says which the worker may start, and `take`
+//! finds the next.
 
-mod steal;
 mod take;
 
 use std::cell::{Cell, RefCell};
@@ -34,7 +33,7 @@ pub(crate) struct LocalQueues {
     reservation: Reservation,
     /// How many more sleepers it wakes for the jobs that it queues, although others are searching.
     extra_wakes: Cell<usize>,
-    search: steal::Search,
+    search: take::Search,
 }
 
 impl LocalQueues {
@@ -58,13 +57,11 @@ impl LocalQueues {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn shares_work(&self) -> bool {
         self.lowest_shared.get().is_some()
     }
 
     /// Whether this worker may start jobs of this priority that others could start too.
-    #[inline(always)]
     fn takes_shared(&self, priority: Priority) -> bool {
         self.lowest_shared.get().is_some_and(|lowest| !lowest.outranks(priority))
     }
@@ -183,7 +180,6 @@ impl LocalQueues {
     }
 
     /// Whether the newest job of this worker's deque may be a task that one of the kind `spawner` has spawned.
-    #[inline(always)]
     pub(super) fn may_have_partner(&self, spawner: &super::placement::Tenure) -> bool {
         let is_partner = |(child, parent)| Some(parent) == spawner.kind.get() && child != parent;
         self.deques[Priority::Normal].may_have_task() && self.placement.last_spawn.get().is_some_and(is_partner)

@@ -47,7 +47,6 @@ impl Deque {
         self.jobs.is_empty()
     }
 
-    #[inline(always)]
     pub(crate) fn may_have_task(&self) -> bool {
         self.has_had_task.get() && !self.is_empty()
     }
@@ -101,7 +100,6 @@ impl Deque {
         steal_with(|| self.oldest.steal())
     }
 
-    #[inline(always)]
     fn pop_newest(&self) -> Option<JobRef> {
         self.run.set((None, 0));
         self.above.update(|above| above.saturating_sub(1));

@@ -28,7 +28,7 @@ use crate::base::tuning::EAGER_FORKS;
 use crate::context::{self, Priority, Region, region::FORK_QUEUED};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU8};
-use crate::shim::{Arc, per_thread};
+use crate::shim::{Arc, asymmetric_fence, per_thread};
 use crate::wait::Latch;
 use crate::wake::Mailbox;
 
@@ -124,7 +124,8 @@ pub(crate) struct ForkList {
 }
 
 impl ForkList {
-    /// The list of the calling thread, if it has a deque for forks to go to. Isolated code must keep its forks out of that.
+    /// The list of the calling thread, if it has a deque for forks to go to. Isolated code must keep its forks out of
+    /// that.
     ///
     /// # Safety
     /// The reference does not outlive the calling function.
@@ -249,7 +250,7 @@ impl ForkOwner {
         // SAFETY: this is the owner.
         let mut locked = unsafe { self.list.lock().lock_as_owner() };
         locked.clear_request();
-        let may_stay_private = !has_thieves || BiasedLock::can_be_biased();
+        let may_stay_private = !has_thieves || asymmetric_fence::is_available();
         if self.list.is_private() && may_stay_private {
             return false;
         }

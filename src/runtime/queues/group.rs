@@ -28,8 +28,8 @@ pub(crate) struct TaskGroup<'r> {
     _padding: MaybeUninit<[u8; 64]>,
     /// Where the scope's own closure runs.
     body: &'r Region,
-    /// The region between `body` and `children` that `cancel_all` cancels, if the scope needs one.
-    cancel_root: Option<&'r Region>,
+    /// The region between `body` and `children` that `cancel_all` cancels. It is `body` if the scope needs none.
+    cancel_root: &'r Region,
     /// The parent of every child.
     pub(crate) children: &'r Region,
     /// Where the children are queued, if the scope was opened under `isolate`.
@@ -66,7 +66,6 @@ impl FinishedChildren {
     ///
     /// # Safety
     /// Called once for each `add_child`, as the child's last act.
-    #[inline(always)]
     pub(crate) unsafe fn add(&self, group: GroupPtr) {
         // SAFETY: the owner stays until this child has been counted, and cannot leave meanwhile if it is on this
         // thread.
@@ -83,7 +82,6 @@ impl FinishedChildren {
     }
 
     /// Tells the scope, unless the job that runs next is another child of it.
-    #[inline(always)]
     pub(crate) fn report_unless(&self, group_of_next_job: Option<GroupPtr>) {
         if let Some((group, count)) = self.0.get().filter(|&(group, _)| Some(group) != group_of_next_job) {
             self.0.set(None);
@@ -103,15 +101,9 @@ pub(crate) enum GroupFailure {
 }
 
 impl<'r> TaskGroup<'r> {
-    /// A group that the calling thread owns.
-    #[inline(always)]
-    pub(crate) fn new(
-        body: &'r Region,
-        cancel_root: Option<&'r Region>,
-        children: &'r Region,
-        isolated: Option<&'r IsolatedJobs>,
-        site: Site,
-    ) -> Self {
+    /// A group that the calling thread owns. The regions are its `body`, `cancel_root` and `children`.
+    pub(crate) fn new(regions: [&'r Region; 3], isolated: Option<&'r IsolatedJobs>, site: Site) -> Self {
+        let [body, cancel_root, children] = regions;
         TaskGroup {
             latch: Latch::new(),
             tally: Cell::new(Some(0)),
@@ -130,7 +122,6 @@ impl<'r> TaskGroup<'r> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn as_ptr(&self) -> GroupPtr {
         NonNull::from(self).cast()
     }
@@ -159,7 +150,6 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// Whether the owner, who is the caller, has no child left to wait for.
-    #[inline(always)]
     pub(crate) fn is_done(&self) -> bool {
         self.tally().is_some_and(|tally| self.latch.is_done(tally))
     }
@@ -182,9 +172,7 @@ impl<'r> TaskGroup<'r> {
         if let Some(panic) = panic {
             self.unclaimed_panics.fetch_sub(1, Relaxed);
             self.report_panic(panic);
-        } else if self.cancel_root.is_some_and(|root| root.has(OWN_CANCEL_SEEN))
-            && !self.children.is_cancelled_directly()
-        {
+        } else if self.cancel_root.has(OWN_CANCEL_SEEN) && !self.children.is_cancelled_directly() {
             self.lost_to_cancel_all.store(true, Relaxed);
         }
     }
@@ -203,7 +191,6 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// For the owner, after its wait.
-    #[inline(always)]
     pub(crate) fn take_failure(&self) -> Option<GroupFailure> {
         // Only `report_panic` cancels the body directly.
         if self.body.is_cancelled_directly() {
@@ -213,8 +200,8 @@ impl<'r> TaskGroup<'r> {
         } else if self.lost_to_shutdown.load(Relaxed) {
             Some(GroupFailure::Shutdown)
         } else {
-            let is_news = |root: &Region| self.lost_to_cancel_all.load(Relaxed) && !root.has(CANCELLED_FROM_INSIDE);
-            self.cancel_root.is_some_and(is_news).then_some(GroupFailure::CancelAll)
+            let is_news = self.lost_to_cancel_all.load(Relaxed) && !self.cancel_root.has(CANCELLED_FROM_INSIDE);
+            is_news.then_some(GroupFailure::CancelAll)
         }
     }
 }

@@ -36,7 +36,6 @@ impl<T> Lanes<T> {
     }
 
     /// Calls `f` with one lane, unless all are empty.
-    #[inline(always)]
     pub(crate) fn find_in<R>(&self, lane: usize, f: impl FnOnce(&mut VecDeque<T>) -> Option<R>) -> Option<R> {
         if self.is_empty() { None } else { self.with_lanes(|lanes| f(&mut lanes[lane])) }
     }

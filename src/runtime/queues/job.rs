@@ -52,12 +52,10 @@ impl JobRef {
     /// # Safety
     /// The job stays valid until it has run, and may run on any thread that the chosen queue leads to. `job` points to
     /// the whole of what `run` needs, not to the first field alone.
-    #[inline(always)]
     pub(crate) unsafe fn new(job: NonNull<Job>) -> JobRef {
         JobRef(job)
     }
 
-    #[inline(always)]
     pub(crate) fn is(&self, job: &Job) -> bool {
         self.0 == NonNull::from(job)
     }
@@ -68,12 +66,10 @@ impl JobRef {
         unsafe { self.0.as_ref() }
     }
 
-    #[inline(always)]
     pub(crate) fn group(&self) -> Option<GroupPtr> {
         self.job().group
     }
 
-    #[inline(always)]
     pub(crate) fn kind(&self) -> Kind {
         Kind(NonNull::from(self.job().ops).addr())
     }
@@ -105,7 +101,6 @@ impl JobRef {
 
     /// # Safety
     /// The calling thread is a worker.
-    #[inline(always)]
     pub(crate) unsafe fn run(self) {
         // SAFETY: the job is valid, and this uses up the entry.
         unsafe { (self.job().ops.run)(self.0) }

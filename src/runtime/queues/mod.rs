@@ -19,7 +19,6 @@ mod forks;
 mod group;
 mod inbox;
 mod job;
-mod victims;
 
 pub(crate) use board::{Board, Posting};
 pub(super) use deque::{Deque, Parent, steal_with};
@@ -27,4 +26,3 @@ pub(crate) use forks::{Fork, ForkList, ForkOwner};
 pub(crate) use group::{FinishedChildren, GroupFailure, GroupPtr, TaskGroup};
 pub(crate) use inbox::{Inbox, IsolatedJobs, Lanes};
 pub(crate) use job::{Job, JobOps, JobRef, Kind};
-pub(super) use victims::Victims;

@@ -32,9 +32,6 @@ pub(crate) enum Purpose {
     Standby,
 }
 
-/// It does not unwind. It calls its argument before it wakes anybody, who can then reuse the thread.
-type Work = Box<dyn FnOnce(&dyn Fn()) + Send>;
-
 pub(crate) struct ThreadPool {
     spec: ThreadSpec,
     timer: Arc<TimerThread>,
@@ -59,7 +56,7 @@ struct Section {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Work>,
+    queue: VecDeque<Arc<Call>>,
     is_closed: bool,
     /// How much work is queued or running.
     outstanding: usize,
@@ -75,17 +72,11 @@ impl ThreadPool {
 
     /// Queues work that wakes nobody and does not unwind. An error means that it will never run.
     pub(crate) fn execute(self: &Arc<Self>, purpose: Purpose, f: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        self.queue(
-            purpose,
-            Box::new(|free| {
-                f();
-                free();
-            }),
-        )
+        self.queue(purpose, Call::owning(Box::new(f)))
     }
 
-    /// Starts a thread for `work` if none is free.
-    fn queue(self: &Arc<Self>, purpose: Purpose, work: Work) -> io::Result<()> {
+    /// Starts a thread for `call` if none is free.
+    fn queue(self: &Arc<Self>, purpose: Purpose, call: Arc<Call>) -> io::Result<()> {
         let (index, name, cap) = match purpose {
             Purpose::Blocking(level) => (level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
             Purpose::Hook(level) => (LEVELS + level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
@@ -99,33 +90,28 @@ impl ThreadPool {
                 return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the scheduler has shut down"));
             }
             if state.outstanding >= state.serving && state.serving < cap {
-                match self.add_thread(index, name) {
+                // The pool may go on to take every thread that the system allows.
+                let (_, pool) = (self.timer.start(), Arc::clone(self));
+                let spawn = |_| self.spec.named(name).spawn(move || pool.sections[index].serve());
+                match if self.is_permanent { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) } {
                     Ok(()) => state.serving += 1,
                     Err(error) if state.serving == 0 => return Err(error),
                     Err(_) => {}
                 }
             }
             state.outstanding += 1;
-            state.queue.push_back(work);
+            state.queue.push_back(call);
             drop(state);
             self.sections[index].has_news.notify_one();
             Ok(())
         })
     }
 
-    fn add_thread(self: &Arc<Self>, index: usize, name: &str) -> io::Result<()> {
-        // The pool may go on to take every thread that the system allows.
-        let _ = self.timer.start();
-        let pool = Arc::clone(self);
-        let spawn = |_| self.spec.named(name).spawn(move || pool.sections[index].serve());
-        if self.is_permanent { spawn(0).map(drop) } else { self.sections[index].roster.add(spawn) }
-    }
-
     /// Queues the hook of an `on_cancel`. A main task may outlast the pool, so the hook may get a thread of its own
     /// instead. An error means that the system has refused a thread, and that the hook has not been started.
     pub(crate) fn start_hook(self: &Arc<Self>, level: usize, call: &Arc<Call>) -> io::Result<()> {
-        let (pooled, alone) = (Arc::clone(call), Arc::clone(call));
-        self.queue(Purpose::Hook(level), Box::new(move |free| pooled.run(free)))
+        let alone = Arc::clone(call);
+        self.queue(Purpose::Hook(level), Arc::clone(call))
             .or_else(|_| self.spec.named("blocking").spawn(move || alone.run(|| ())).map(drop))
     }
 
@@ -156,8 +142,7 @@ impl ThreadPool {
         let mut run = || result = f.take().map(unwind::catch);
         // SAFETY: the closure catches all that `f` throws, and the call is waited for once it has been started.
         let call = unsafe { Call::new(&mut run) };
-        let pooled = Arc::clone(&call);
-        self.queue(purpose, Box::new(move |free| pooled.run(free)))?;
+        self.queue(purpose, Arc::clone(&call))?;
         self.wait_for(&call, wait);
         Ok(result)
     }
@@ -189,35 +174,38 @@ impl Section {
         loop {
             let is_quiet = |state: &mut State| state.queue.is_empty() && !state.is_closed;
             let (mut state, _) = self.has_news.wait_timeout_while(lock(), KEEP_ALIVE, is_quiet).ignore_poison();
-            let Some(work) = state.queue.pop_front() else {
+            let Some(call) = state.queue.pop_front() else {
                 state.serving -= 1;
                 break;
             };
             drop(state);
-            work(&|| if generation() == started_in { lock().outstanding -= 1 } else { abort_child() });
+            call.run(|| if generation() == started_in { lock().outstanding -= 1 } else { abort_child() });
         }
         self.roster.retire();
     }
 }
 
-type Closure<'a> = &'a mut (dyn FnMut() + Send);
+type Closure<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 struct Stage {
-    /// It is on the stack of a caller that stays until the call is over. Whoever begins or withdraws the call takes it.
+    /// Whoever begins or withdraws the call takes it.
     queued: Option<Closure<'static>>,
     is_over: bool,
 }
 
-/// A borrowed closure that a pooled thread calls, while its owner waits.
+/// A closure that a pooled thread calls. It does not unwind.
 pub(crate) struct Call(WaitQueue<Stage>);
 
 impl Call {
     /// # Safety
     /// `f` does not unwind. If the call is started, the caller waits for it before it uses or drops `f`.
-    pub(crate) unsafe fn new(f: Closure<'_>) -> Arc<Call> {
+    pub(crate) unsafe fn new(f: &mut (dyn FnMut() + Send)) -> Arc<Call> {
         // SAFETY: only the lifetime changes, and nobody uses the closure once the call is over.
-        let queued = Some(unsafe { mem::transmute::<Closure<'_>, Closure<'static>>(f) });
-        Arc::new(Call(WaitQueue::new(Stage { queued, is_over: false })))
+        Call::owning(unsafe { mem::transmute::<Closure<'_>, Closure<'static>>(Box::new(f)) })
+    }
+
+    fn owning(f: Closure<'static>) -> Arc<Call> {
+        Arc::new(Call(WaitQueue::new(Stage { queued: Some(f), is_over: false })))
     }
 
     /// Makes the call, unless it has been withdrawn or begun. Calls `before_end` before the owner can go on.

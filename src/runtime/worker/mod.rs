@@ -35,10 +35,10 @@ use std::time::Instant;
 pub(super) use service::Service;
 
 use self::{RunningStack::*, tasks::running_priority};
+use super::inspect::{FiberEntry, RegistryOwner};
 use super::local_queues::LocalQueues;
 use super::local_queues::Source::{self, Deferred, Inboxes, Injector, Next as Own};
 use super::queues::FinishedChildren;
-use super::registry::{FiberEntry, RegistryOwner};
 use super::stacks::WorkerStacks;
 use super::workers::{Counters, WorkerShared};
 use super::{JobRef, Moment, Runtime, TaskGroup, idle::SpinBudget, placement::Tenure};
@@ -148,18 +148,18 @@ impl Worker {
     #[inline(always)]
     unsafe fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-        let _absence = unsafe { switch_hooks::leave(None) }.map(Box::new);
+        let _absence = unsafe { switch_hooks::leave(None) };
         let me = self.running();
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
             self.note_simulated_wait(wait.reason);
         }
-        // SAFETY: only this thread uses the token. Whoever resumes this fiber calls `set_running`. `wait_for_readers` is
-        // called below, and the timer is removed there, after the waiter has been woken.
+        // SAFETY: only this thread uses the token. Whoever resumes this fiber calls `set_running`. `wait_for_readers`
+        // is called below, and the timer is removed there, after the waiter has been woken.
         let timer = unsafe {
             *waiter.resume_token.get() = ptr::from_ref(me).cast();
             me.entry.set_parked(waiter, wait);
-            wait.deadline.instant().map(|deadline| self.timers.add(deadline, waiter))
+            wait.deadline.map(|deadline| self.timers.add(deadline, waiter))
         };
         // The fiber may be waiting for one of its own forks.
         self.queues.flush_forks();
@@ -199,7 +199,6 @@ impl Worker {
     }
 
     /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
-    #[inline(always)]
     fn is_piling_up(&self, wait: &Wait<'_>) -> bool {
         wait.reason == Reason::Once && self.counters().awaiting_once.get() > MOST_AWAITING_ONCE
     }
@@ -267,7 +266,6 @@ impl Worker {
     ///
     /// # Safety
     /// The waiter has just been popped from this worker's ready queue, and its fiber is in `suspend`.
-    #[inline(always)]
     unsafe fn mark_running(&self, waiter: NonNull<Waiter>) -> &Fiber {
         // SAFETY: `suspend` has put its fiber in the token.
         let fiber: &Fiber = unsafe { &*(*waiter.as_ref().resume_token.get()).cast() };
@@ -396,7 +394,6 @@ impl Worker {
         left == 0
     }
 
-    #[inline(always)]
     fn uses_priorities(&self) -> bool {
         self.queues.shared.uses_priorities() || !self.ready().has_only_normal()
     }
@@ -451,7 +448,6 @@ impl Worker {
     /// Attends to what depth-first order would neglect, and gives a job that should start out of that order. If the
     /// running fiber could go on, `running` is its priority.
     #[cold]
-    #[inline(never)]
     fn tick(&self, stack: RunningStack, running: Priority) -> Option<JobRef> {
         self.runtime.abort_if_inherited();
         if let Some(simulation) = &self.scheduler.simulation {

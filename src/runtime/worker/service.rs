@@ -134,7 +134,7 @@ impl Service {
         let worker = Rc::new(Worker::new(runtime, parts));
         let own = &worker.shared;
         if worker.index().is_none() {
-            runtime.cancel_roots.add_guest(Arc::clone(own));
+            runtime.tasks.add_guest(Arc::clone(own));
         }
         own.cpu_clock.get_or_init(CpuClock::of_this_thread);
         own.mailbox.set_idle(false);

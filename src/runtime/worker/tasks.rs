@@ -31,19 +31,16 @@ impl Worker {
 
     /// # Safety
     /// The calling thread is a worker, and the reference does not outlive the calling function.
-    #[inline(always)]
     pub(crate) unsafe fn current<'a>() -> &'a Worker {
         // SAFETY: the pointer is not null on a worker, which outlives the code that it runs.
         unsafe { &*ReadyQueue::current().cast() }
     }
 
-    #[inline(always)]
     pub(crate) fn serves(&self, runtime: &Runtime) -> bool {
         ptr::eq(&*self.runtime, runtime)
     }
 
     /// `None` unless this is one of the pool's workers.
-    #[inline(always)]
     pub(crate) fn index(&self) -> Option<usize> {
         self.shared.role.index()
     }
@@ -58,13 +55,11 @@ impl Worker {
     }
 
     /// The parent region of a task from `spawn` that starts here.
-    #[inline(always)]
     pub(crate) fn cancel_root(&self) -> &Region {
         &self.shared.cancel_root
     }
 
     /// The stack size of a task that asks for none.
-    #[inline(always)]
     pub(crate) fn stack_size(&self) -> StackSize {
         self.runtime.stacks.size
     }
@@ -147,7 +142,6 @@ impl Worker {
 
     /// Tells the observer, if there is one, of the task that has `depth` others inside it on the running stack.
     #[cold]
-    #[inline(never)]
     pub(super) fn observe_running(&self, depth: usize, moment: Moment) {
         // SAFETY: the records are further up this stack.
         if let Some(record) = unsafe { self.running().entry.records() }.nth(depth) {
@@ -156,7 +150,6 @@ impl Worker {
     }
 
     #[cold]
-    #[inline(never)]
     fn observe(&self, record: &TaskRecord<'_>, moment: Moment) {
         if let Some(observer) = &self.runtime.config.observer {
             // SAFETY: a record is on the stack of the code that runs its task or side, which is the caller.
@@ -165,7 +158,6 @@ impl Worker {
     }
 
     /// Counts a task that has been shown as finished.
-    #[inline(always)]
     pub(crate) fn count_retired(&self) {
         self.counters().retired.add(1);
         self.has_retired_task.set(true);
@@ -233,7 +225,6 @@ impl Worker {
     /// For code that has found the attention flag set. Queues its forks if they are wanted, and lets the thread's other
     /// fibers, timers and pinned jobs run if the time slice is over.
     #[cold]
-    #[inline(never)]
     pub(crate) fn answer_attention(may_hide_forks: bool) {
         Worker::if_current(|worker| {
             // The flag stays set while forks are queued at once, and then there is no need to take its lock.
@@ -247,7 +238,6 @@ impl Worker {
     }
 
     /// What a `join` does for the other fibers and workers, for code that computes and makes no `join`s.
-    #[inline]
     pub(crate) fn give_turn_if_due() {
         // SAFETY: the reference ends with this call.
         if let Some(forks) = unsafe { ForkList::current() }.filter(|forks| forks.lock().is_requested()) {

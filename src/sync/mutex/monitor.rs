@@ -12,7 +12,7 @@ use crate::base::impl_debug;
 use crate::context::{cancel, strand};
 use crate::shim::atomic::Ordering::Relaxed;
 use crate::shim::atomic::{AtomicU64, AtomicUsize};
-use crate::wait::{Choice, Contended, Deadline, Miss, QueueGuard, Reason, Wait, WaitQueue};
+use crate::wait::{Choice, Contended, Miss, QueueGuard, Reason, Wait, WaitQueue, deadline_after};
 
 /// No strand has this serial number.
 const NOBODY: u64 = 0;
@@ -124,7 +124,7 @@ impl<M> Monitor<M> {
     #[track_caller]
     pub fn lock_timeout(&self, timeout: Duration) -> Option<MonitorGuard<'_>> {
         let strand = strand::serial();
-        let is_held = self.lock.levels_of(strand) > 0 || self.lock.mutex.acquire(|| Deadline::after(timeout));
+        let is_held = self.lock.levels_of(strand) > 0 || self.lock.mutex.acquire(|| deadline_after(timeout));
         is_held.then(|| self.lock.deepen(strand))
     }
 
@@ -242,7 +242,7 @@ impl<M> Monitor<M> {
             // SAFETY: releasing a mutex only notifies.
             let received = unsafe { queue.wait_releasing(|| mutex.release(false), 0, wait, None) }.map_err(|it| it.why);
             if levels > 0 {
-                self.lock.mutex.acquire(|| Deadline::Never);
+                self.lock.mutex.acquire(|| None);
                 self.lock.assign(strand, levels);
             }
             if let Some(message) = received.map_err(Miss::unwind_if_cancelled).ok()? {

@@ -1,19 +1,22 @@
-//! Each worker's list of its fibers and of the tasks on them, which a dump can read even while the worker is stuck.
+//! What the diagnostics can see of a scheduler at work: its fibers and their tasks, each turn in a task's life, and the
+//! loops that hold items back.
 //!
+//! Each worker keeps a *registry* of its fibers, which a dump can read even while the worker is stuck.
 //! A [`FiberEntry`] lives on its fiber's stack. It points to the wait that the fiber is in, if any, and to the
 //! [`TaskRecord`] of the task that is running on it. The owner keeps all these with plain stores, under a
 //! [`BiasedLock`], so they cost almost nothing until a dump is taken.
 
 use std::cell::Cell;
-
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use std::{iter, ptr};
 
-use crate::base::{BiasedLock, Id};
-use crate::context::TaskPtr;
+use crate::base::{BiasedLock, Id, IgnorePoison};
+use crate::context::{self, TaskPtr, strand};
+use crate::shim::asymmetric_fence;
 use crate::wait::{Reason, Site, Subject, Wait};
 use crate::wake::Waiter;
 
@@ -72,13 +75,11 @@ impl FiberEntry {
     ///
     /// # Safety
     /// Before `waiter` or `wait` ends, the owner calls `set_running` and then [`RegistryOwner::wait_for_readers`].
-    #[inline(always)]
     pub(super) unsafe fn set_parked(&self, waiter: &Waiter, wait: &Wait<'_>) {
         self.wait.store(ptr::from_ref(wait).cast_mut().cast(), Relaxed);
         self.waiter.store(ptr::from_ref(waiter).cast_mut(), Release);
     }
 
-    #[inline(always)]
     pub(super) fn set_running(&self) {
         self.waiter.store(ptr::null_mut(), Relaxed);
     }
@@ -91,14 +92,12 @@ impl FiberEntry {
     /// # Safety
     /// The record has just been made for this entry. Before it or its task ends, the owner calls `pop_record` and then
     /// [`RegistryOwner::wait_for_readers`].
-    #[inline(always)]
     pub(super) unsafe fn push_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(ptr::from_ref(record).cast_mut().cast(), Release);
     }
 
     /// # Safety
     /// The record is this entry's innermost.
-    #[inline(always)]
     pub(super) unsafe fn pop_record(&self, record: &TaskRecord<'_>) {
         self.innermost.store(record.outer.cast_mut(), Release);
     }
@@ -114,7 +113,7 @@ impl FiberEntry {
 }
 
 impl ParkedWait {
-    fn of((waiter, wait): Parked<'_>) -> ParkedWait {
+    pub(super) fn of((waiter, wait): Parked<'_>) -> ParkedWait {
         let &Wait { reason, site, deadline, subject, .. } = wait;
         let subject = match subject {
             Subject::Unknown => None,
@@ -122,7 +121,7 @@ impl ParkedWait {
             Subject::Work(id) => Some(id),
         };
         let is_over = !waiter.is_undecided() || matches!(reason, Reason::Yield | Reason::TimeSlice);
-        ParkedWait { reason, site, deadline: deadline.instant(), is_over, subject }
+        ParkedWait { reason, site, deadline, is_over, subject }
     }
 }
 
@@ -131,7 +130,7 @@ impl ParkedWait {
 #[repr(align(128))]
 pub(super) struct FiberRegistry {
     first: AtomicPtr<FiberEntry>,
-    lock: BiasedLock,
+    pub(super) lock: BiasedLock,
 }
 
 impl FiberRegistry {
@@ -148,26 +147,6 @@ impl FiberRegistry {
             let entries = iter::successors(self.first.load(Acquire).as_ref(), |it| it.next.load(Acquire).as_ref());
             entries.map(|it| (it.records(), it.waiter.load(Acquire).as_ref().map(|w| (w, &*it.wait.load(Relaxed)))))
         }
-    }
-
-    /// Shows `visit` every record, with the index of its registry. The owners are held up meanwhile, so `visit` must
-    /// not wait for any of them. False, with nothing shown, if the system would not allow a look.
-    pub(super) fn visit_all(
-        registries: &[&FiberRegistry],
-        mut visit: impl FnMut(usize, &TaskRecord<'_>, Activity<'_>),
-    ) -> bool {
-        let Some(_locks) = BiasedLock::lock_as_reader(registries.iter().map(|it| &it.lock)) else { return false };
-        for (index, registry) in registries.iter().enumerate() {
-            // SAFETY: the registry's lock is held.
-            for (records, wait) in unsafe { registry.fibers() } {
-                let mut activity = wait.map(ParkedWait::of).map_or(Activity::Running, Activity::Parked);
-                for record in records {
-                    visit(index, record, activity);
-                    activity = Activity::RunningInPlace(record);
-                }
-            }
-        }
-        true
     }
 }
 
@@ -189,7 +168,6 @@ impl RegistryOwner {
     }
 
     /// A record that would go on top of those of `entry`.
-    #[inline(always)]
     pub(super) fn new_record<'a>(
         &self,
         entry: &FiberEntry,
@@ -202,7 +180,6 @@ impl RegistryOwner {
 
     /// # Safety
     /// The entry is in no registry, and stays where it is until `remove` has returned.
-    #[inline(always)]
     pub(super) unsafe fn insert(&self, entry: &FiberEntry) {
         let first = self.registry.first.load(Relaxed);
         entry.next.store(first, Relaxed);
@@ -215,7 +192,6 @@ impl RegistryOwner {
 
     /// # Safety
     /// The entry is in this registry.
-    #[inline(always)]
     pub(super) unsafe fn remove(&self, entry: &FiberEntry) {
         let (previous, next) = (entry.previous.get(), entry.next.load(Relaxed));
         // SAFETY: the entry's neighbours are in the list, and so alive.
@@ -229,7 +205,6 @@ impl RegistryOwner {
     }
 
     /// Returns once no reader can still be looking at what has just been unlinked. Says whether it took the lock.
-    #[inline(always)]
     pub(super) fn wait_for_readers(&self) -> bool {
         let is_requested = self.registry.lock.is_requested();
         if is_requested {
@@ -243,21 +218,97 @@ impl RegistryOwner {
     fn pass_through_lock(&self) {
         // SAFETY: this is the owner.
         let mut locked = unsafe { self.registry.lock.lock_as_owner() };
-        if self.always_locks || !BiasedLock::can_be_biased() { locked.keep_request() } else { locked.clear_request() }
+        if self.always_locks || !asymmetric_fence::is_available() {
+            locked.keep_request()
+        } else {
+            locked.clear_request()
+        }
+    }
+}
+
+/// A turn in the life of a task.
+#[derive(Clone, Copy)]
+pub(crate) enum Moment {
+    Spawn,
+    Start,
+    /// With the line of the wait. With none, the task is about to run another in place.
+    Park(Option<Site>),
+    Resume,
+    Finish,
+}
+
+/// Takes the task, whether the moment is only that of a side of one of its `join`s, and the index of the worker. Such a
+/// side may be in no task.
+type Callback = dyn Fn(Option<TaskPtr<'_>>, bool, Option<usize>, Moment) + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Observer(pub(crate) Arc<Callback>);
+
+impl Observer {
+    /// The callback is user code in the midst of a switch, so it is allowed neither to switch nor to unwind.
+    ///
+    /// # Safety
+    /// The caller is the task's runner, its spawner before it is queued, or a side of a `join` that the runner waits
+    /// for. The callback takes a reference to the task, and a runner may count on nobody else doing so.
+    #[cold]
+    pub(crate) unsafe fn tell(&self, task: Option<TaskPtr<'_>>, is_side: bool, worker: Option<usize>, moment: Moment) {
+        thread_local!(static IS_OBSERVING: Cell<bool> = const { Cell::new(false) });
+        // An observer that spawns would otherwise call itself without end, or wait for its own lock.
+        if !IS_OBSERVING.replace(true) {
+            context::isolate(|| strand::call_back(|| self.0(task, is_side, worker, moment)));
+            IS_OBSERVING.set(false);
+        }
+    }
+}
+
+/// A loop that may have items which cannot start until others end.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct HeldLoop {
+    pub(crate) site: Site,
+    pub(crate) limit: usize,
+    /// How long the caller has computed, if it is no worker and so shows in no other way.
+    pub(crate) callers_time: Option<Duration>,
+}
+
+pub(crate) trait WatchedLoop: Sync {
+    /// It is called under a lock, and must not wait.
+    fn held(&self) -> Option<HeldLoop>;
+}
+
+#[derive(Default)]
+pub(crate) struct WatchedLoops(Mutex<BTreeMap<Id, &'static dyn WatchedLoop>>);
+
+impl WatchedLoops {
+    /// # Safety
+    /// The loop stays where it is until it has been removed.
+    pub(crate) unsafe fn add(&self, watched: &impl WatchedLoop) {
+        // SAFETY: this changes only a lifetime, which the caller vouches for.
+        let entry = unsafe { std::mem::transmute::<&dyn WatchedLoop, &'static dyn WatchedLoop>(watched) };
+        self.0.lock().ignore_poison().insert(Id::of(watched), entry);
+    }
+
+    pub(crate) fn remove(&self, watched: &impl WatchedLoop) {
+        self.0.lock().ignore_poison().remove(&Id::of(watched));
+    }
+
+    pub(crate) fn held(&self) -> Vec<HeldLoop> {
+        self.0.lock().ignore_poison().values().filter_map(|entry| entry.held()).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::workers::{Role, WorkerList, WorkerParts};
 
     #[test]
     fn a_reader_sees_each_record_of_the_listed_fibers_and_what_it_is_doing() {
-        let (owner, entries) = (RegistryOwner::new(false), [FiberEntry::default(), FiberEntry::default()]);
+        let WorkerParts { shared, registry: owner, .. } = WorkerParts::new(Role::Pool(0), false);
+        let (workers, entries) = (WorkerList::new([shared].into()), [FiberEntry::default(), FiberEntry::default()]);
         let (waiter, wait) = (Waiter::for_thread(), Wait::uncancellable(Reason::Sleep));
         let list = || {
             let mut seen = Vec::new();
-            assert!(FiberRegistry::visit_all(&[&owner.registry], |_, record, activity| {
+            assert!(workers.visit_tasks(|_, record, activity| {
                 seen.push(match activity {
                     Activity::Running => (Id::of(record), "running"),
                     Activity::Parked(wait) => (Id::of(record), wait.reason.activity()),

@@ -1,16 +1,23 @@
-//! Counting tasks without a counter that all workers write: the metrics, and knowing when nothing is left.
+//! Counting, awaiting and cancelling all of a scheduler's tasks, with no list of them and no counter that all workers
+//! write.
 //!
 //! Each worker counts its own spawns and ends. A reader sums the ends first and the spawns second. A task's spawn,
 //! and those of its children, come before its end, so equal sums mean that there was a moment with no task.
+//!
+//! Each task that is neither a main task nor shielded is below a *cancel root*. For a task from `spawn` that is a
+//! region of the worker that it started on. A scope that is opened outside any ordinary task has one of its own, above
+//! its children. Cancelling the roots cancels all that runs, and all that starts until the request is withdrawn.
 
-use std::sync::Arc;
+use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 
-use super::workers::WorkerList;
-use crate::base::Defer;
+use super::workers::{WorkerList, WorkerShared};
+use crate::base::{Defer, Id, IgnorePoison};
+use crate::context::{self, Region, region::CANCELLED_FROM_INSIDE};
 use crate::wait::{Wait, WaitQueue};
 
 /// What a scheduler is doing and has done. Main tasks and the closures of `join` do not count as tasks.
@@ -43,19 +50,29 @@ pub struct Metrics {
 
 const CLOSED: u64 = 1 << 63;
 
-pub(crate) struct TaskCount {
+pub(crate) struct AllTasks {
     workers: Arc<WorkerList>,
     /// How many tasks have come from threads other than pool workers, and the flag `CLOSED`.
     admitted: CachePadded<AtomicU64>,
     /// How many are waiting in `drained`.
     waiters: AtomicUsize,
-    /// The state counts the guards from [`TaskCount::keep_open`].
+    /// The state counts the guards from [`AllTasks::keep_open`].
     drained: CachePadded<WaitQueue<usize>>,
+    roots: CachePadded<Mutex<Roots>>,
 }
 
-impl TaskCount {
-    pub(super) fn new(workers: Arc<WorkerList>) -> TaskCount {
-        TaskCount { workers, admitted: Default::default(), waiters: 0.into(), drained: Default::default() }
+#[derive(Default)]
+struct Roots {
+    /// How many calls of `cancel_all` are under way.
+    cancelling: usize,
+    /// The root of each scope that has one, and the region of its own closure. A root is used only under the lock.
+    scopes: Vec<(&'static Region, Id)>,
+}
+
+impl AllTasks {
+    pub(super) fn new(workers: Arc<WorkerList>) -> AllTasks {
+        let (admitted, waiters, drained, roots) = Default::default();
+        AllTasks { workers, admitted, waiters, drained, roots }
     }
 
     pub(crate) fn metrics(&self) -> Metrics {
@@ -135,6 +152,54 @@ impl TaskCount {
         let close = |word| self.admitted.compare_exchange(word, word | CLOSED, AcqRel, Acquire).is_ok();
         self.wait_until(wait, |guards| guards == 0 && self.drained_at().is_some_and(close))
     }
+
+    /// Cancels every task, and those spawned later, until the result is dropped.
+    pub(crate) fn cancel_all(&self) -> impl Sized + use<'_> {
+        let mut roots = self.roots.lock().ignore_poison();
+        roots.cancelling += 1;
+        for (root, _) in roots.scopes.iter().filter(|(_, body)| context::with_current(|it| it.is_within(*body))) {
+            root.mark(CANCELLED_FROM_INSIDE);
+        }
+        self.for_each_root(&roots, Region::cancel);
+        Defer(|| {
+            let mut roots = self.roots.lock().ignore_poison();
+            roots.cancelling -= 1;
+            if roots.cancelling == 0 {
+                self.for_each_root(&roots, Region::withdraw_cancellation);
+            }
+        })
+    }
+
+    fn for_each_root(&self, roots: &Roots, f: fn(&Region)) {
+        self.workers.all().iter().map(|it| &*it.cancel_root).chain(roots.scopes.iter().map(|it| it.0)).for_each(f);
+    }
+
+    /// Adds a guest to the list of workers. That happens under this lock so that no `cancel_all` can miss it.
+    pub(super) fn add_guest(&self, guest: Arc<WorkerShared>) {
+        let roots = self.roots.lock().ignore_poison();
+        if roots.cancelling > 0 {
+            guest.cancel_root.cancel();
+        }
+        self.workers.add(guest);
+    }
+
+    /// Calls `f` with a cancel root below `body`.
+    pub(crate) fn with_scope_root<R>(&self, body: &Region, f: impl FnOnce(&Region) -> R) -> R {
+        body.with_child(|root| {
+            let mut roots = self.roots.lock().ignore_poison();
+            if roots.cancelling > 0 {
+                root.cancel();
+            }
+            // SAFETY: only the lifetime changes, and the root is taken off the list before it ends.
+            roots.scopes.push((unsafe { &*ptr::from_ref(root) }, Id::of(body)));
+            drop(roots);
+            let _unlist = Defer(|| {
+                let scopes = &mut self.roots.lock().ignore_poison().scopes;
+                scopes.swap_remove(scopes.iter().rposition(|it| ptr::eq(it.0, root)).expect("the root is listed"));
+            });
+            f(root)
+        })
+    }
 }
 
 #[cfg(test)]
@@ -148,7 +213,7 @@ mod tests {
     #[test]
     fn it_closes_only_once_no_task_or_guard_is_left_and_then_admits_nothing() {
         let worker = WorkerParts::new(Role::Pool(0), false).shared;
-        let tasks = TaskCount::new(Arc::new(WorkerList::new([Arc::clone(&worker)].into())));
+        let tasks = AllTasks::new(Arc::new(WorkerList::new([Arc::clone(&worker)].into())));
         let poll = Wait::uncancellable(Reason::AllTasks).timeout(Duration::ZERO);
         assert!(tasks.admit() && !tasks.wait_until_drained(&poll));
         worker.counters.retired.add(1);
@@ -157,5 +222,20 @@ mod tests {
         drop(guard);
         assert!(tasks.close(&poll));
         assert!(!tasks.admit() && tasks.keep_open().is_none());
+    }
+
+    #[test]
+    fn a_scope_is_cancelled_for_as_long_as_any_cancel_all_lasts() {
+        let roots = AllTasks::new(Arc::new(WorkerList::new([].into())));
+        let earlier = roots.cancel_all();
+        context::nest(|body| {
+            roots.with_scope_root(body, |root| {
+                assert!(root.is_cancelled() && !body.is_cancelled() && !root.has(CANCELLED_FROM_INSIDE));
+                drop(roots.cancel_all());
+                assert!(root.is_cancelled() && root.has(CANCELLED_FROM_INSIDE));
+                drop(earlier);
+                assert!(!root.is_cancelled());
+            })
+        });
     }
 }

@@ -1,11 +1,69 @@
-//! Waiting for tasks that no worker would start: those of a scheduler that has none, and those placed on a main thread.
+//! Threads of the user's among a scheduler's own. One that enters runs a main task on its own stack. One that waits for
+//! tasks that no worker would start, because there is none or they are placed on a main thread, has a thread stand by.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use super::{Place, Task, queued};
-use crate::context::{self, Region, cancel, strand, unwind};
-use crate::runtime::{GuestKind, Handle, Purpose, Runtime, Worker, workerless};
-use crate::wait::{Deadline, Reason, Wait};
+use super::header::{Header, SpawnOptions};
+use super::{Place, Task, run::home_of, state::TaskState};
+use crate::base::Id;
+use crate::context::unwind::{self, Payload};
+use crate::context::{self, Env, Region, TaskPtr, cancel, strand};
+use crate::runtime::{GuestKind, Handle, Job, JobOps, Purpose, Runtime, Worker, chunks, process};
+use crate::wait::{Reason, Site, Wait};
+
+/// Runs `f` as a main task that was made at `site`. It keeps the variables and the cancellation of its caller.
+pub(crate) fn run_main_task(guest: &Worker, site: Site, f: &mut dyn FnMut()) -> Result<(), Payload> {
+    let job = Job { ops: &const { JobOps::new(|_| unreachable!("a main task is never queued")) }, group: None };
+    let mut options = SpawnOptions::inherited();
+    (options.site, options.vars) = (site, Default::default());
+    let (task, offset) = chunks::allocate::<Header>();
+    // SAFETY: the memory is new. This is the task's runner, whose reference and region last until `Header::finish`, and
+    // it has neither a result nor variables of its own. The body catches all that `f` throws, and has its caller's
+    // hooks.
+    context::with_current(|caller| unsafe {
+        task.write(Header::new(job, TaskState::new_main(offset), options));
+        let Env { vars, hooks, interruptible, .. } = *caller.env();
+        let env = Env { task: Some(TaskPtr::new(task)), vars, hooks, interruptible, ..Env::EMPTY };
+        let body = |root: &Region| {
+            task.as_ref().start(root);
+            unwind::catch(f)
+        };
+        guest.run_strand(caller, (env, None), body, |_, result| {
+            Header::finish(task, false);
+            result
+        })
+    })
+}
+
+/// What the running code is to a scheduler, in the order of how closely it is bound to that scheduler.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CallerKind {
+    Outsider,
+    /// One of its main tasks, outside any `join`.
+    MainTask,
+    /// Other work that must end before its threads can, such as a side of a `join` or a thread hook.
+    OtherWork,
+    /// One of its ordinary tasks, or work that one is waiting for.
+    Task,
+}
+
+pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
+    context::with_current(|caller| {
+        let (mut kind, strand) = (CallerKind::Outsider, Id::of(caller.strand_root()));
+        caller.walk_up(|region| {
+            if Runtime::of(region).is_some_and(|it| std::ptr::eq(it, runtime)) {
+                kind = kind.max(match region.env().task.map(Header::of) {
+                    Some(task) if !task.state.is_main() => CallerKind::Task,
+                    Some(main) if main.region_id() == Some(strand) => CallerKind::MainTask,
+                    _ => CallerKind::OtherWork,
+                });
+            }
+            if kind == CallerKind::Task { Break(()) } else { Continue(()) }
+        });
+        kind
+    })
+}
 
 /// Calls `f`, which makes this `wait` for `tasks`. If one is queued on a scheduler that has no workers, some thread
 /// runs the tasks of that scheduler meanwhile.
@@ -17,7 +75,7 @@ pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) 
     // simulation takes that risk, since it has to stay on one thread, and reports the deadlock.
     let may_serve = |(scheduler, _): &mut (Handle, _)| {
         scheduler.0.is_simulated()
-            && wait.deadline == Deadline::Never
+            && wait.deadline.is_none()
             && !context::with_current(Region::is_cancellable)
             && !context::is_isolated()
             && Worker::with_current(|worker| worker.is_none())
@@ -38,11 +96,11 @@ pub(super) fn for_polled_task(task: &Task) {
 /// Those of `tasks` that no thread may ever start, by their scheduler.
 fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
     let queued_on = |scheduler: Handle| {
-        let homes = [Place::Any, Place::Main].map(|place| Some(queued::home_of(place, &scheduler.0, None)));
+        let homes = [Place::Any, Place::Main].map(|place| Some(home_of(place, &scheduler.0, None)));
         let queued: Vec<_> = tasks.iter().filter(|task| homes.contains(&task.header().home())).cloned().collect();
         (!queued.is_empty()).then_some((scheduler, queued))
     };
-    workerless::needing_guest().filter_map(queued_on).collect()
+    process::needing_guest().filter_map(queued_on).collect()
 }
 
 /// Has a pooled thread run the scheduler's tasks until these have finished.
