@@ -1,4 +1,4 @@
-//! Small tools that know nothing of tasks or fibers.
+//! Small tools, the priorities and the tuning constants.
 
 mod locks;
 mod priority;
@@ -82,7 +82,8 @@ macro_rules! impl_debug {
     ([$($generics:tt)*] $ty:ty, |$this:pat_param| { $($field:ident: $value:expr),* } $($more:tt)?) => {
         impl<$($generics)*> std::fmt::Debug for $ty {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                let ($this, mut text) = (self, f.debug_struct(stringify!($ty).split('<').next().unwrap_or_default().trim_end()));
+                let name = stringify!($ty).split('<').next().unwrap_or_default().trim_end();
+                let ($this, mut text) = (self, f.debug_struct(name));
                 $(text.field(stringify!($field), &$value);)*
                 if stringify!($($more)?).is_empty() { text.finish() } else { text.finish_non_exhaustive() }
             }

@@ -15,8 +15,9 @@
 /// - **Lending.** A task that joins or awaits a queued task of its own scheduler raises that to its own priority, for
 ///   good. Nothing is lent to a task that has started, by a thread that is in no task, or through a lock.
 /// - **Reservation.** While a `High` task waits for its children, a task or a [`blocking`](crate::blocking) call, its
-///   worker leaves queued tasks of a lower priority to the others, for 20 ms at most. If all are reserved and idle, one
-///   goes back into service. Tasks that have started on the worker, or are placed there, still run.
+///   worker leaves queued tasks of a lower priority to the others, for 20 ms at most after the latest such wait began.
+///   If all are reserved and idle, one goes back into service. Tasks that have started on the worker, or are placed
+///   there, still run.
 ///
 /// To keep `Low` work off the workers altogether, see
 /// [`background_workers`](crate::scheduler::Builder::background_workers).

@@ -1,5 +1,5 @@
-//! The constants that policies are tuned by, each with the workload in `benches/` that needs it, or the word that it is
-//! a guess. None has been tuned on a real machine with more than two cores.
+//! The constants that policies are tuned by, each with the workload in `benches/` that needs it, the promise in the
+//! docs that fixes it, or the word that it is a guess. None has been tuned on a real machine with more than two cores.
 
 use std::time::Duration;
 
@@ -7,12 +7,15 @@ use std::time::Duration;
 
 /// An idle worker searches for this long without having earned it: about a sleep's system calls. `trickle`.
 pub(crate) const FREE_SEARCH: Duration = Duration::from_micros(2);
+/// It earns a microsecond of search for this many of work. `curve-serial`.
+pub(crate) const WORK_PER_SEARCH: u32 = 4;
 /// The most search that it can save up by working. `curve-loops` and `curve-barrier` want more, `curve-serial` less.
 pub(crate) const MOST_SAVED_SEARCH: Duration = Duration::from_micros(60);
 /// About what it takes to get work going on another core. Thieves stay out of a loop that expects to be shorter
 /// (`short-10000`), and let tiny jobs gather for this long (`spawn-outside`).
 pub(crate) const WAKE_TIME: Duration = Duration::from_micros(10);
-/// How many sleepers one thread wakes, when there are many to wake. `curve-serial`.
+/// How many sleepers one thread wakes when there are many to wake, and how many helpers a loop's runner offers.
+/// `curve-serial`.
 pub(crate) const WAKE_BRANCHES: usize = if cfg!(marline_loom) { 1 } else { 3 };
 /// How many other workers one round of a search looks at, however many there are. `counts-tree`.
 pub(crate) const VICTIMS_PER_ROUND: usize = 4;
@@ -27,6 +30,9 @@ pub(crate) const TINY: Duration = Duration::from_micros(1);
 pub(crate) const LARGEST_BATCH: usize = 256;
 /// No more siblings than this start in reverse, since putting them in order costs a pop and a push for each. A guess.
 pub(crate) const FEW_JOBS: usize = 16;
+/// This bounds how long a sleeping thread that has the first of a million waiters is kept waiting for the last. A
+/// guess.
+pub(crate) const WAKES_PER_BATCH: usize = 1024;
 
 // Polling before a park.
 
@@ -49,6 +55,11 @@ pub(crate) const TIME_SLICE: Duration = Duration::from_millis(1);
 pub(crate) const PATIENCE_PER_CONTENDER: Duration = Duration::from_micros(100);
 /// How long work of a higher priority may keep that of a lower one from running. The docs of `Priority` give it.
 pub(crate) const AGEING: Duration = Duration::from_millis(50);
+/// A second job that starts out of order, and computes, puts off the next for this many times `AGEING`. A guess.
+pub(crate) const CROWDING: u32 = 16;
+/// Turns for the oldest job come a time slice later for each `.0` in the square of the worker's parked parents, of
+/// which at most `.1` count. A guess.
+pub(crate) const TURN_BACKOFF: (u64, u64) = (16, 40);
 /// How many dispatches, waits that end by polling, or quick calls that could have waited go by before a worker reads
 /// the clock and looks at its timers and at jobs from outside. `ping-pong`.
 pub(crate) const DISPATCHES_PER_TICK: u8 = 32;
@@ -65,8 +76,9 @@ pub(crate) const MOST_AWAITING_ONCE: u64 = 2;
 /// A task that has waited for this long is not about to resume, and its worker goes back into service. A guess.
 pub(crate) const LONGEST_RESERVATION: Duration = Duration::from_millis(20);
 
-/// `block_on` lets the other tasks go first from the lowest of these scores that a call site earns by having to wait,
-/// up to the highest, where it tries without. A site that the turn does not help falls to the negative one. `server`.
+/// Scores of a call site of `block_on`, which lets other tasks go first while the score is positive: the most that the
+/// site earns by having to wait, the score at which it tries without, and that which it falls to if going last does not
+/// help. `server`.
 pub(crate) const FUTURE_SCORES: [i8; 3] = [8, 64, -32];
 
 // Placement.
@@ -77,9 +89,11 @@ pub(crate) const PATIENCE: Duration = Duration::from_millis(2);
 /// is far behind (`arrivals`), and a worker that has ended no task for this long is held up. What has no wake of its
 /// own is tried again this often: getting a stack, and ending a cancelled scope whose jobs are still queued.
 pub(crate) const SYSTEM_SLICES: Duration = Duration::from_millis(12);
-/// How long a job is left for an idle worker, which lacks only a core or a stack, and a batch of jobs that would only
-/// queue for a busy one. `permits`.
+/// How long a job is left for an idle worker, which lacks only a core or a stack. A batch of jobs that would only wait
+/// for permits is left this long for a busy one. `permits`.
 pub(crate) const LONG_PATIENCE: Duration = Duration::from_millis(200);
+/// How many partners a resident keeps on its worker: a reader and a writer, say. `curve-pairs`.
+pub(crate) const PARTNERS: u32 = 2;
 /// Loads that differ by no more than one part in this many are even enough, which saves most of the deferring in a
 /// large batch. `parked`.
 pub(crate) const TOLERANCE: u32 = 16;
@@ -89,7 +103,7 @@ pub(crate) const MOST_QUEUED_IN_TURNS: u32 = 64;
 
 // Loops and graphs.
 
-/// The fewest blocks of a loop that has as many items. This bounds both the imbalance and the delay of a cancellation.
+/// A loop has about this many blocks, or one for each item if it is shorter. The docs of `parallel` give it.
 pub(crate) const BLOCKS: usize = 1000;
 /// The longest block of a loop that may end early, and so may be endless. A guess.
 pub(crate) const LONGEST_SEARCH_BLOCK: usize = 1 << 14;
@@ -183,6 +197,15 @@ pub(crate) const SLOW_FENCE: Duration = Duration::from_millis(1);
 /// One slow fence may only have been preempted, but so many in a row show that the system is slow. A guess.
 #[cfg(any(target_os = "linux", target_os = "android"))]
 pub(crate) const MOST_SLOW_FENCES: u32 = 8;
+
+// Regions.
+
+/// A look for a cancellation that passes more unlinked regions than this links them, so that no depth is walked again
+/// and again. A guess.
+pub(crate) const LONGEST_WALK: usize = 32;
+/// How many bindings the look-up of a task variable may have to follow. The next `bind` makes a table in their place. A
+/// guess.
+pub(crate) const LONGEST_CHAIN: u8 = 8;
 
 // Threads and reports.
 

@@ -8,13 +8,10 @@ use std::cell::UnsafeCell;
 use std::sync::{Arc, OnceLock};
 
 use super::{Env, VarScope, nest_with, with_current};
-use crate::base::Id;
+use crate::base::{Id, tuning::LONGEST_CHAIN};
 
 /// A key, the address of its value, and the value, in which finding that address would take a look at the vtable.
 type Binding = (Id, usize, Arc<dyn Send + Sync>);
-
-/// How many links a look-up may have to follow. The next `bind` makes a table in their place.
-const LONGEST_CHAIN: u8 = 8;
 
 /// One call of `bind`.
 pub(crate) struct Link<'a> {

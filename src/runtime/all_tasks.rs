@@ -174,13 +174,13 @@ impl AllTasks {
         self.workers.all().iter().map(|it| &*it.cancel_root).chain(roots.scopes.iter().map(|it| it.0)).for_each(f);
     }
 
-    /// Adds a guest to the list of workers. That happens under this lock so that no `cancel_all` can miss it.
-    pub(super) fn add_guest(&self, guest: Arc<WorkerShared>) {
+    /// Lists a thread that is no pool worker. That happens under this lock so that no `cancel_all` can miss it.
+    pub(super) fn add_thread(&self, thread: Arc<WorkerShared>) {
         let roots = self.roots.lock().ignore_poison();
         if roots.cancelling > 0 {
-            guest.cancel_root.cancel();
+            thread.cancel_root.cancel();
         }
-        self.workers.add(guest);
+        self.workers.add(thread);
     }
 
     /// Calls `f` with a cancel root below `body`.

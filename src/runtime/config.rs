@@ -1,4 +1,4 @@
-//! The settings of a scheduler, the cores that its threads run on among them, and their limits.
+//! A scheduler's settings, their limits, and the cores that it may use.
 
 use std::io;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Which scheduler the running code uses, and the default one.
+//! Which scheduler the running code uses, the default one, and lending a plain thread to either for one call.
 
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};

@@ -33,7 +33,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use crate::base::SpinLock;
-use crate::base::tuning::{FREE_SEARCH, MOST_SAVED_SEARCH};
+use crate::base::tuning::{FREE_SEARCH, MOST_SAVED_SEARCH, WORK_PER_SEARCH};
 use crate::shim::Arc;
 use crate::shim::atomic::Ordering::{Relaxed, SeqCst};
 use crate::shim::atomic::{AtomicU64, AtomicUsize, fence};
@@ -52,8 +52,8 @@ pub(crate) struct Sleepers {
 
 impl Sleepers {
     /// Wakes a sleeper for a job that has just been queued, unless a worker is searching. `publish` runs between the
-    /// fence and the reading of the counts. A worker uses it to join the set of workers that thieves look at. It must
-    /// fence again after anything that it writes.
+    /// fence and the reading of the counts. A worker uses it to join the set of workers that thieves look at. `publish`
+    /// must fence again after anything that it writes.
     #[inline(always)]
     pub(crate) fn notify(&self, publish: impl FnOnce()) {
         fence(SeqCst);
@@ -138,7 +138,8 @@ impl Sleepers {
 /// A search that is about as short as a sleep's system calls is free. Any more has to be earned by working, so a light
 /// load costs little, and workers that have shared a loop are still awake for the next. A worker that is alone saves up
 /// for a whole search: its work comes from another thread, which may first have to wake. And while most of a pool
-/// is busy, a whole search is free, since those that were asleep at the next broadcast would be late for the one after.
+/// is busy, a whole search is free, since a worker that slept through the start of one loop would be late for the next
+/// too.
 pub(super) struct SpinBudget {
     saved: Cell<Duration>,
     pub(super) busy_since: Cell<Instant>,
@@ -149,9 +150,9 @@ impl SpinBudget {
         SpinBudget { saved: Cell::default(), busy_since: Cell::new(now) }
     }
 
-    /// Adds a quarter of the time for which the worker has been busy.
+    /// Adds what the worker has earned since it became busy.
     pub(super) fn note_idle(&self, now: Instant) {
-        self.saved.set(MOST_SAVED_SEARCH.min(self.saved.get() + (now - self.busy_since.get()) / 4));
+        self.saved.set(MOST_SAVED_SEARCH.min(self.saved.get() + (now - self.busy_since.get()) / WORK_PER_SEARCH));
     }
 
     /// How long to search, given how many other workers are `busy` and how many are `sleeping`.

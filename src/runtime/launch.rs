@@ -24,7 +24,7 @@ const LEAST_STACK: usize = 2 << 20;
 /// Well below the number at which a process runs out of mappings, where std aborts rather than give an error.
 const MAX_DEDICATED_THREADS: usize = 4096;
 /// Room on the stack for the frames below the task's own, and for the thread-locals that some systems keep there.
-const STACK_MARGIN: usize = 256 << 10;
+const DEDICATED_STACK_MARGIN: usize = 256 << 10;
 
 /// What makes a thread a worker, and where it says whether it could start, if anyone waits for that.
 type Assignment = (Arc<Runtime>, WorkerParts, Option<mpsc::Sender<io::Result<()>>>);
@@ -102,7 +102,7 @@ fn assemble(config: Config, spec: ThreadSpec, stack_size: StackSize, parts: &[Wo
     })
 }
 
-/// Has a spare thread discard the cancelled jobs, if `sweep` says so. Says when to ask again.
+/// Has a spare thread discard the cancelled jobs, if a sweep is due. Says when to ask again.
 fn sweep_if_due(runtime: Arc<Runtime>, now: Instant) -> Option<std::time::Duration> {
     let shared = Arc::clone(&runtime);
     let sweep = move || {
@@ -133,7 +133,7 @@ impl Runtime {
         let spec = self.spec.named("dedicated");
         // A task's name may hold a NUL, and a thread's may not.
         let name = name.map_or(spec.name, |name| name.replace('\0', " "));
-        let stack_size = Some(stack_size.unwrap_or(self.stacks.size).bytes() + STACK_MARGIN);
+        let stack_size = Some(stack_size.unwrap_or(self.stacks.size).bytes() + DEDICATED_STACK_MARGIN);
         let (runtime, (sender, receiver), is_low) = (self.handle().0, mpsc::channel(), priority == Priority::Low);
         // Dedicated tasks may go on to take every thread that the system allows, and a low one needs the timer's.
         self.timer.start().or_else(|error| if is_low { Err(error) } else { Ok(()) })?;

@@ -13,19 +13,19 @@
 //!   ended, which deadlocks if the work waits for the waiter. A parent runs in place only its own unstarted children,
 //!   all of which it has to wait for anyway.
 //!
-//! A thread that has entered the scheduler is a *guest*: a worker whose own stack is a main task. A guest takes shared
-//! work only when the scheduler has no workers of its own.
+//! A *guest* is a thread that is a worker for a time, such as one that has entered the scheduler (see `GuestKind`). A
+//! guest takes shared work only when the scheduler has no workers of its own.
 //!
 //! # The parts
 //!
-//! Each module imports only those above it in this table. Control goes upward only through function pointers: into
+//! Each module imports only those above it in this table. Control goes upward only through callbacks, such as into
 //! `task` through `JobOps`, from `wait` through its `Suspend`, and from the timer thread through a `Chore`.
 //!
 //! | Module | One for each scheduler | One for each worker |
 //! |---|---|---|
 //! | `chunks` | the memory of tasks | |
 //! | `idle` | `Sleepers`, `Victims` | `SpinBudget` |
-//! | `queues` | `Board` | `Deque`, `Inbox`, `ForkList` |
+//! | `queues` | `Board`, and a `TaskGroup` for each scope | `Deque`, `Inbox`, `ForkList` |
 //! | `load` | `Habits` | `Residents` |
 //! | `inspect` | `Observer`, `WatchedLoops` | `FiberRegistry` |
 //! | `workers` | `WorkerList` | `WorkerShared`: all that other threads see of it |
@@ -34,12 +34,12 @@
 //! | `stacks` | `StackSupply` | `WorkerStacks` |
 //! | `threads`, `sweep` | `TimerThread`, `ThreadPool`, `CancelledWaits` | |
 //! | `turns`, `timers` | | `Turns`, `Timers` |
-//! | `shared` | [`Runtime`], which holds that column | |
-//! | `worker` | | [`Worker`], which holds that column and runs the loop |
+//! | `shared` | [`Runtime`], which holds all of the parts above | |
+//! | `worker` | | [`Worker`], which holds all of the parts above and runs the loop |
 //! | `isolate` | keeps the children of an `isolate` on its thread | |
-//! | `process` | lists it if it has no workers, and decides what a child process may do with it | |
-//! | `launch` | puts it together, with the watcher of stalls from `diagnostics`, and starts its threads | |
-//! | `current` | finds that of the running code, or starts the default one | |
+//! | `process` | lists the schedulers that have no workers, and handles a `fork` | |
+//! | `launch` | puts a scheduler together, with the watcher of stalls from `diagnostics`, and starts its threads | |
+//! | `current` | finds the running code's scheduler, or starts the default one | |
 #![allow(unsafe_code)]
 
 mod all_tasks;

@@ -3,9 +3,9 @@
 //! A job is expected to become a resident unless its kind has proved short (see `load`). Such a job should start on a
 //! worker that has the least *load*: the fewest residents of that kind and, among equals, the fewest in all. A worker
 //! with no residents starts any job, and loads within a sixteenth count as equal. Any other worker that takes the job
-//! *defers* it to a shared queue and wakes one that has less. A worker that is busy is waited for only briefly. It
-//! looks no different from one that the system has preempted, so it is waited for somewhat longer before it is left
-//! with less than half of another's share of a batch.
+//! *defers* it to a shared queue and wakes one that has less. The job is kept for 200 ms for a worker that is idle, and
+//! for 2 ms for one that is busy. A busy worker looks no different from one that the system has preempted, so a job of
+//! a batch is kept for 12 ms if that worker has less than half of another's share.
 //!
 //! A semaphore serves its queue in order, so neighbours in that queue run at the same time and need different workers.
 //! For a kind that queues like that, the workers take turns in a fixed order (see [`Load`]), and while there is a
@@ -25,7 +25,9 @@ use std::time::{Duration, Instant};
 use super::load::{Deferred, Habit, SLOW, STUCK, Slot};
 use super::queues::{JobRef, Kind};
 use super::{shared_queues::SharedQueues, workers::WorkerShared};
-use crate::base::tuning::{LONG_PATIENCE, MOST_QUEUED_IN_TURNS, PATIENCE, SYSTEM_SLICES, TOLERANCE, WAKE_BRANCHES};
+use crate::base::tuning::{
+    LONG_PATIENCE, MOST_QUEUED_IN_TURNS, PARTNERS, PATIENCE, SYSTEM_SLICES, TOLERANCE, WAKE_BRANCHES,
+};
 use crate::base::{PRIORITIES, Priority};
 
 /// What placement knows of the job that a fiber is running.
@@ -136,7 +138,7 @@ impl Placement {
         let others_have_work = || shared.sleepers.idle() == 0 || shared.has_stealable(priority);
         let spawn = self.last_spawn.get().filter(|&(child, parent)| is_own && child == job.kind() && child != parent);
         let parents = spawn.map_or(0, |(_, parent)| Load::own(own, shared.habits.find(parent)).of_kind);
-        let is_partner = Load::own(own, kind).of_kind < 2 * parents && (parents > 1 || others_have_work());
+        let is_partner = Load::own(own, kind).of_kind < PARTNERS * parents && (parents > 1 || others_have_work());
         if is_partner {
             return Some(job);
         }

@@ -1,4 +1,4 @@
-//! What the threads of one scheduler have in common.
+//! What the threads of one scheduler have in common, and which timer serves a `timeout`.
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -16,8 +16,8 @@ use crate::context::{self, Env, Region};
 use crate::sys::fork;
 use crate::wait::{LocalScheduler, Simulation, WaitQueue};
 
-pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the parent process; \
-                      build a new one in the child";
+pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the \
+                                    parent process; build a new one in the child";
 
 /// Refers to a scheduler, from any thread. It stays safe to use after the [`Scheduler`](crate::Scheduler) has gone.
 ///

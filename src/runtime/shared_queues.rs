@@ -36,7 +36,7 @@ pub(crate) struct SharedQueues {
     pub(crate) board: CachePadded<Board>,
     pub(super) habits: Box<Habits>,
     pub(super) victims: Victims,
-    /// How many workers are being kept free for `High` tasks.
+    /// How many workers are reserved.
     pub(super) reserved: CachePadded<AtomicUsize>,
     /// Whether any queued job may have a priority other than `Normal`. While none has, workers look only at the
     /// `Normal` queues.
@@ -68,7 +68,7 @@ impl SharedQueues {
         Arc::new(queues)
     }
 
-    /// A guest has none.
+    /// The worker's index in `workers`. A guest has none.
     pub(super) fn index_of(&self, worker: &Arc<WorkerShared>) -> Option<usize> {
         worker.role.index().or_else(|| self.workers.iter().position(|it| Arc::ptr_eq(it, worker)))
     }

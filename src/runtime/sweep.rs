@@ -1,4 +1,4 @@
-//! Discarding cancelled jobs that no worker is free to reach.
+//! When to discard cancelled jobs that no worker is free to reach. `launch::sweep_if_due` then does it.
 //!
 //! A cancelled job normally ends when a worker takes it from its queue. Until then its scope or `join` has to wait, and
 //! so does any `timeout` around that. If such a wait lasts, a spare thread *sweeps* all the queues: it takes out the

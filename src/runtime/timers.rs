@@ -1,14 +1,4 @@
-//! A worker's own deadlines: those of its parked fibers, and the end of its time slice.
-//!
-//! A fiber cannot move, so a long computation would starve the other fibers of its thread. Nothing is preempted, but
-//! every `join` tests the worker's attention flag. When that is set and the computation has had its *time slice*, it
-//! steps aside. The timer thread sets the flag when a slice ends or a timer of this worker is due.
-//!
-//! It steps aside for ready fibers, for jobs in its inboxes and for queued tasks of a higher priority. For a queued
-//! task of its own priority it does so only if no worker is idle, and `turns` says that the task's time has
-//! come.
-//!
-//! A call that could have waited does the same, but it finds out by the clock, which it reads as seldom as it can.
+//! The deadlines of a worker's parked fibers, and the alarm that has the timer thread set its attention flag.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::JobRef;
 use super::local_queues::LocalQueues;
 use super::local_queues::Source::{self, Deferred, Inboxes, Injector, Oldest, Steal};
-use crate::base::tuning::{AGEING, SYSTEM_SLICES, TIME_SLICE};
+use crate::base::tuning::{AGEING, CROWDING, SYSTEM_SLICES, TIME_SLICE, TURN_BACKOFF};
 use crate::base::{PRIORITIES, PerPriority, Priority};
 use crate::wake::ReadyQueue;
 
@@ -49,10 +49,6 @@ impl Turns {
         Turns { until_tick, slice_end, next, count, last_start, last_look, added, progress, outranked_since, favoured }
     }
 
-    pub(super) fn is_due(&self, now: Instant) -> bool {
-        now >= self.next.get()
-    }
-
     /// When a job may next start out of order, on a worker where this many tasks are computing.
     pub(super) fn room_at(&self, computing: u64) -> Instant {
         let (before, start) = self.last_look.replace((computing, None));
@@ -61,7 +57,7 @@ impl Turns {
         let added = (self.added.get() + u64::from(start.is_some())).saturating_sub(before.saturating_sub(computing));
         self.added.set(added);
         let added = added.min(2) as u32;
-        self.last_start.get() + added.checked_sub(1).map_or(Duration::ZERO, |more| AGEING * 16u32.pow(more))
+        self.last_start.get() + added.checked_sub(1).map_or(Duration::ZERO, |more| AGEING * CROWDING.pow(more))
     }
 
     /// When a computation has to step aside for queued tasks of its own priority. It need not while its worker is
@@ -83,7 +79,7 @@ impl Turns {
 
     /// Sets the time of the next turn, for a worker with this many tasks parked on their children.
     pub(super) fn schedule_next(&self, now: Instant, parked_parents: u64) {
-        self.next.set(now + TIME_SLICE * (1 + parked_parents.min(40).pow(2) / 16) as u32);
+        self.next.set(now + TIME_SLICE * (1 + parked_parents.min(TURN_BACKOFF.1).pow(2) / TURN_BACKOFF.0) as u32);
     }
 
     /// A job of the priority that has `aged`, or else the oldest of whichever queue's turn it is. That one has at least

@@ -22,7 +22,8 @@ use crate::wake::Mailbox;
 pub(crate) enum GuestKind {
     /// A caller of `enter`.
     Entered,
-    /// A thread that waits for all tasks, and meanwhile runs those that would otherwise have no thread.
+    /// A thread that waits for all tasks, and meanwhile runs those that would otherwise have no thread. Also one that
+    /// runs the children of its `isolate`.
     Standby,
     /// A thread that runs only the tasks that it pins to itself.
     Apart,
@@ -36,7 +37,7 @@ pub(crate) enum Role {
     /// It runs `Low` tasks, at a low priority of the operating system. Such workers have queues and stacks of their
     /// own, so one that is preempted holds nothing that the others need in order to find work.
     Background,
-    /// It has entered the scheduler, or is waiting for all its tasks.
+    /// It is a worker only for a time.
     Guest(GuestKind),
     /// It discards the jobs that a sweep has found.
     Spare,
@@ -123,7 +124,7 @@ pub(crate) struct WorkerShared {
     /// Jobs that must run on this thread.
     pub(crate) pinned: Inbox,
     pub(super) residents: CachePadded<Residents>,
-    /// It is being kept free for a `High` task.
+    /// It is reserved: see `local_queues::Reservation`.
     pub(super) is_reserved: AtomicBool,
     /// This is the guest that runs `Place::Main` tasks.
     pub(super) serves_main: AtomicBool,
@@ -210,7 +211,7 @@ impl WorkerList {
         WorkerList { workers, others: RwLock::default() }
     }
 
-    /// How many threads the scheduler has of its own.
+    /// How many workers the pool has. Background workers do not count.
     pub(crate) fn len(&self) -> usize {
         self.workers.len()
     }

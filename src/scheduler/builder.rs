@@ -30,9 +30,9 @@ impl Builder {
     /// How many further threads to start for [`Low`](crate::task::Priority::Low) tasks, at most 4,096. The default is
     /// none. They have a low priority of the operating system, which preempts them whenever a worker needs the core.
     ///
-    /// With any, a `Low` task that has no [`Place`](crate::task::Place) starts only there, unless a task that joins it
-    /// has lent it a priority, and no other task does. So `Low` tasks get next to no time while every core is busy,
-    /// and should not hold a lock that urgent ones need. Thread hooks do not run on these threads, and
+    /// Only `Low` tasks that have no [`Place`](crate::task::Place) start there. Such a task starts nowhere else, unless
+    /// a task that joins it has lent it a priority. So `Low` tasks get next to no time while every core is busy, and
+    /// should not hold a lock that urgent ones need. Thread hooks do not run on these threads, and
     /// [`simulate`](Self::simulate) starts none. If the system refuses the low priority, they run without it.
     ///
     /// On Linux, a thread that another crate starts from such a task inherits the low priority for good. Start its pool

@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use crate::base::{IgnorePoison, impl_debug};
 use crate::context::cancel;
 use crate::runtime::Worker;
-use crate::task::Deferred;
+use crate::task::PreparedTask;
 use crate::wait::{Reason, Wait, WaitQueue};
 
 /// Hands out [`Ticket`]s, whose turns come in the order in which they were taken.
@@ -64,7 +64,7 @@ struct Turn {
 }
 
 struct Call {
-    task: Deferred,
+    task: PreparedTask,
     closure: Box<dyn FnOnce() + Send>,
     ticket: Ticket,
 }
@@ -167,7 +167,7 @@ impl Ticket {
     #[track_caller]
     pub fn on_call(self, f: impl FnOnce() + Send + 'static) {
         let (queue, number) = (Arc::clone(&self.queue), self.number);
-        let mut call = Some(Call { task: Deferred::new(), closure: Box::new(f), ticket: self });
+        let mut call = Some(Call { task: PreparedTask::new(), closure: Box::new(f), ticket: self });
         queue.before_turn(number, |turn| turn.on_call = call.take());
         start(call);
     }

@@ -3,13 +3,12 @@
 //! `on_cancel` registers a waiter in its region, as a wait would, but goes on running. A canceller that claims the
 //! waiter queues the hook in place of waking a fiber.
 
-use std::any::Any;
 use std::io;
 use std::sync::Arc;
 
 use super::{Place, cell, header::SpawnOptions};
 use crate::base::Defer;
-use crate::context::unwind::{Cancellation, Caught, Payload};
+use crate::context::unwind::{Caught, Payload};
 use crate::context::vars::Vars;
 use crate::context::{self, Env, Region, cancel, spans, strand, unwind};
 use crate::runtime::{self, Call, Handle, Purpose, Runtime, Worker, isolate};
@@ -193,22 +192,4 @@ fn start(Handle(runtime): &Handle, level: usize, call: &Arc<Call>) {
         let run = Defer(move || call.run(|| ()));
         cell::spawn_detached(runtime, Place::Any, SpawnOptions::inherited(), move || drop(run));
     }
-}
-
-/// Whether `payload`, from `catch_unwind`, is a [cancellation](super#cancellation) rather than a panic. Code that
-/// catches every unwinding, such as a plug-in host, should pass a cancellation on with `resume_unwind`.
-///
-/// ```
-/// use std::panic::{catch_unwind, resume_unwind};
-/// use std::time::Duration;
-///
-/// let guarded = || match catch_unwind(|| marline::sleep(Duration::MAX)) {
-///     Err(payload) if marline::task::is_cancellation(&*payload) => resume_unwind(payload),
-///     outcome => println!("the plug-in has ended; it panicked: {}", outcome.is_err()),
-/// };
-/// assert!(marline::task::timeout(Duration::from_millis(1), guarded).is_err());
-/// ```
-pub fn is_cancellation(payload: &(dyn Any + Send)) -> bool {
-    // A reference to the box coerces to the same type, and is an easy slip.
-    payload.is::<Cancellation>() || payload.downcast_ref().is_some_and(Cancellation::is)
 }

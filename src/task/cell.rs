@@ -87,15 +87,15 @@ pub(super) unsafe fn spawn<F: FnOnce() -> T, T>(
 
 /// A task that is set up in one place, and started later from another. It has the scheduler, priority, variables and
 /// line of the code that made it.
-pub(crate) struct Deferred {
+pub(crate) struct PreparedTask {
     scheduler: Handle,
     options: SpawnOptions,
 }
 
-impl Deferred {
+impl PreparedTask {
     #[track_caller]
-    pub(crate) fn new() -> Deferred {
-        Deferred { scheduler: runtime::with_current(Runtime::handle), options: SpawnOptions::inherited() }
+    pub(crate) fn new() -> PreparedTask {
+        PreparedTask { scheduler: runtime::with_current(Runtime::handle), options: SpawnOptions::inherited() }
     }
 
     /// Spawns `run(state)`, or gives `state` back if the scheduler has shut down.

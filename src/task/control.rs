@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{TimedOut, header::Header};
+use super::header::Header;
 use crate::base::fatal;
 use crate::context::region::{OWN_CANCEL_SEEN, TIMED};
 use crate::context::{self, Region, cancel, switch_hooks, unwind};
@@ -215,4 +215,47 @@ pub(crate) fn on_new_stack<R>(size: StackSize, f: impl FnOnce() -> R) -> R {
         panic!("cannot get a new stack of {} bytes: {error}", size.bytes());
     }
     result.expect("the closure has run").unwrap_or_else(|payload| unwind::resume(payload))
+}
+
+/// The work of a [`timeout`] was cancelled because its time ran out.
+///
+/// ```
+/// use std::{io, time::Duration};
+///
+/// let late = marline::task::timeout(Duration::from_millis(1), || marline::sleep(Duration::MAX)).unwrap_err();
+/// assert_eq!(io::Error::from(late).kind(), io::ErrorKind::TimedOut);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimedOut;
+
+impl std::fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("timed out")
+    }
+}
+
+impl std::error::Error for TimedOut {}
+
+impl From<TimedOut> for std::io::Error {
+    fn from(error: TimedOut) -> std::io::Error {
+        std::io::Error::new(std::io::ErrorKind::TimedOut, error)
+    }
+}
+
+/// Whether `payload`, from `catch_unwind`, is a [cancellation](super#cancellation) rather than a panic. Code that
+/// catches every unwinding, such as a plug-in host, should pass a cancellation on with `resume_unwind`.
+///
+/// ```
+/// use std::panic::{catch_unwind, resume_unwind};
+/// use std::time::Duration;
+///
+/// let guarded = || match catch_unwind(|| marline::sleep(Duration::MAX)) {
+///     Err(payload) if marline::task::is_cancellation(&*payload) => resume_unwind(payload),
+///     outcome => println!("the plug-in has ended; it panicked: {}", outcome.is_err()),
+/// };
+/// assert!(marline::task::timeout(Duration::from_millis(1), guarded).is_err());
+/// ```
+pub fn is_cancellation(payload: &(dyn std::any::Any + Send)) -> bool {
+    // A reference to the box coerces to the same type, and is an easy slip.
+    payload.is::<unwind::Cancellation>() || payload.downcast_ref().is_some_and(unwind::Cancellation::is)
 }

@@ -38,7 +38,7 @@ impl fmt::Display for TaskId {
 /// assert_eq!(task.name(), Some("idle"));
 /// ```
 #[derive(PartialEq, Eq)]
-pub struct Task(pub(super) NonNull<Header>);
+pub struct Task(NonNull<Header>);
 
 // SAFETY: the parts of a header that a `Task` uses are made to be shared.
 unsafe impl Send for Task {}
@@ -78,6 +78,10 @@ impl Task {
     /// The job with a new reference, for a further entry in a queue. `None` if the task has been claimed.
     pub(super) fn retain_job(&self) -> Option<NonNull<Job>> {
         (!self.header().state.is_claimed()).then(|| ManuallyDrop::new(self.clone()).0.cast())
+    }
+
+    pub(super) fn as_ptr(&self) -> NonNull<Header> {
+        self.0
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -459,28 +463,3 @@ impl fmt::Debug for JoinError {
 }
 
 impl Error for JoinError {}
-
-/// The work of a [`timeout`](super::timeout) was cancelled because its time ran out.
-///
-/// ```
-/// use std::{io, time::Duration};
-///
-/// let late = marline::task::timeout(Duration::from_millis(1), || marline::sleep(Duration::MAX)).unwrap_err();
-/// assert_eq!(io::Error::from(late).kind(), io::ErrorKind::TimedOut);
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimedOut;
-
-impl fmt::Display for TimedOut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("timed out")
-    }
-}
-
-impl Error for TimedOut {}
-
-impl From<TimedOut> for std::io::Error {
-    fn from(error: TimedOut) -> std::io::Error {
-        std::io::Error::new(std::io::ErrorKind::TimedOut, error)
-    }
-}

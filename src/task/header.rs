@@ -1,5 +1,6 @@
-//! The part of a task that does not depend on the types of its closure and result.
+//! The part of a task that does not depend on the types of its closure and result, and what the diagnostics see of it.
 
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::ptr;
 use std::ptr::NonNull;
@@ -182,7 +183,7 @@ impl Header {
                 Finish::Free => Header::free(this),
                 Finish::WakeJoiners => {
                     this.as_ref().wake_joiners();
-                    drop(Task(this));
+                    drop(ManuallyDrop::into_inner(Task::borrow(this)));
                 }
             }
         }

@@ -72,11 +72,12 @@ mod state;
 mod while_running;
 
 pub use block_on::block_on;
-pub use blocking::{blocking, is_cancellation, on_cancel};
+pub use blocking::{blocking, on_cancel};
 pub use builder::{Builder, Place, spawn_local};
+pub use control::{TimedOut, is_cancellation};
 pub(crate) use control::{default_stack_size, on_new_stack};
 pub use control::{exit, is_cancelled, isolate, remaining_stack, sleep, sleep_until, timeout, with_stack, yield_now};
-pub use handle::{JoinError, JoinHandle, ScopedJoinHandle, Task, TaskId, TimedOut, current, wait_all, wait_any};
+pub use handle::{JoinError, JoinHandle, ScopedJoinHandle, Task, TaskId, current, wait_all, wait_any};
 pub use join::join;
 pub(crate) use join::{join_at, join_helper};
 pub use keys::{LocalKey, VarKey};
@@ -86,6 +87,6 @@ pub use while_running::while_running;
 
 pub use crate::base::Priority;
 pub use crate::context::cancel::{checkpoint, shield};
-pub(crate) use cell::{Deferred, spawn_detached};
+pub(crate) use cell::{PreparedTask, spawn_detached};
 pub(crate) use crew::with_crew;
 pub(crate) use header::{SpawnOptions, TaskFacts, cancel_if_main, facts, observer};

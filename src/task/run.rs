@@ -97,13 +97,13 @@ impl<'a> Runner<'a> {
 
     fn task_ptr(&self) -> TaskPtr<'_> {
         // SAFETY: the runner's reference keeps the header until `finish`, after which no code runs in the task.
-        unsafe { TaskPtr::new(self.task.0) }
+        unsafe { TaskPtr::new(self.task.as_ptr()) }
     }
 
     /// A task that has not been given a [home](Header::home) by now gets no further entry.
     fn into_job(self) -> JobRef {
         // SAFETY: the runner's reference goes with the job, and `submit` chooses the queue by the task's place.
-        unsafe { JobRef::new(self.task.0.cast()) }
+        unsafe { JobRef::new(self.task.as_ptr().cast()) }
     }
 
     /// Counts a new task, and tells its scope and the observer. After the shutdown it ends the task instead.
@@ -153,11 +153,11 @@ impl<'a> Runner<'a> {
         // SAFETY: the closure and the variables are the runner's, and the handle, not yet given out, will take the
         // error.
         unsafe {
-            cancel::run_destructors(&mut || (self.ops.drop_closure)(self.task.0));
+            cancel::run_destructors(&mut || (self.ops.drop_closure)(self.task.as_ptr()));
             cancel::discard(self.task.header().vars.take());
             self.store_error(JoinError(panic.map(Box::new)));
             let _ = self.task.header().state.claim();
-            Header::finish(self.task.0, true);
+            Header::finish(self.task.as_ptr(), true);
         }
     }
 
@@ -169,7 +169,7 @@ impl<'a> Runner<'a> {
             group.unclaimed_panics.fetch_add(1, Relaxed);
         }
         // SAFETY: the cell is empty.
-        unsafe { (self.ops.store_error)(self.task.0, error) };
+        unsafe { (self.ops.store_error)(self.task.as_ptr(), error) };
     }
 
     #[cold]
@@ -219,7 +219,7 @@ impl<'a> Runner<'a> {
     /// Called once, in the task's root region, which lasts until `finish` has returned.
     #[inline(always)]
     unsafe fn execute(&self, root: &Region, failure: Option<Payload>) -> bool {
-        let (task, ops) = (self.task.0, self.ops);
+        let (task, ops) = (self.task.as_ptr(), self.ops);
         // SAFETY: the region lasts until the task has finished. The closure is in the cell, and is used once.
         let error = unsafe {
             if self.task.header().start(root) || root.observe_cancellation() || failure.is_some() {
@@ -259,10 +259,10 @@ impl<'a> Runner<'a> {
         worker.shared.counters.ended.add(1);
         // SAFETY: this is the runner. If the handle goes at the last moment, the result is the runner's again.
         unsafe {
-            if !Header::finish(self.task.0, has_result) {
+            if !Header::finish(self.task.as_ptr(), has_result) {
                 self.drop_result();
                 strand::drop_locals_of(root);
-                Header::finish(self.task.0, false);
+                Header::finish(self.task.as_ptr(), false);
             }
         }
     }
@@ -274,7 +274,8 @@ impl<'a> Runner<'a> {
     #[inline(never)]
     unsafe fn drop_result(&self) {
         // SAFETY: the caller's contract.
-        match (cancel::shield(|| unwind::catch(|| unsafe { (self.ops.take_error)(self.task.0) })), self.group()) {
+        match (cancel::shield(|| unwind::catch(|| unsafe { (self.ops.take_error)(self.task.as_ptr()) })), self.group())
+        {
             (Ok(None), _) => {}
             (Ok(Some(error)), Some(group)) => group.note_unjoined(error.try_into_panic().ok()),
             (Err(panic), Some(group)) => group.report_panic(panic),
@@ -288,11 +289,10 @@ pub(super) const fn job_ops(run: unsafe fn(NonNull<Job>)) -> JobOps {
     // SAFETY: each function is given an entry for a task, which has a reference to the header.
     unsafe {
         JobOps {
-            run,
             is_claimed: |job| job.cast::<Header>().as_ref().state.is_claimed(),
             settle_if_cancelled: |job| settle_if_cancelled(job.cast().as_ref()),
-            release: |job| drop(Task(job.cast())),
-            is_optional: false,
+            release: |job| drop(ManuallyDrop::into_inner(Task::borrow(job.cast()))),
+            ..JobOps::new(run)
         }
     }
 }

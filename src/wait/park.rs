@@ -114,8 +114,8 @@ pub(crate) fn sleep(wait: &Wait<'_>) {
 /// The waiter must have been made for the calling thread's ready queue.
 pub(crate) type Suspend = unsafe fn(&Waiter, &Wait<'_>);
 
-/// Lets the thread's other fibers run if the caller has had its time slice. Gives the number of calls that might wait
-/// before it should be asked again.
+/// Lets the thread's other fibers run if the caller has had its time slice. Gives the number of calls of
+/// [`share_thread`] until the next offer.
 pub(crate) type OfferTurn = fn() -> u8;
 
 per_thread! {
@@ -186,8 +186,22 @@ pub(super) fn with_simulation<R>(f: impl FnOnce(&Simulation) -> R) -> Option<R> 
     LocalScheduler::if_current(|scheduler| scheduler.simulation.as_deref().map(f))?
 }
 
-/// The time by the clock that this thread's timers follow.
-pub(crate) fn now() -> Instant {
+/// The monotonic clock; or, in a task of a [simulated](crate::scheduler::Builder::simulate) scheduler, its virtual one.
+/// Never waits.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let hour = Duration::from_secs(3600);
+/// let slept = marline::Scheduler::builder().simulate(1).build()?.enter(|| {
+///     let start = marline::time::now();
+///     marline::sleep(hour); // Returns at once.
+///     marline::time::now() - start
+/// });
+/// assert_eq!(slept, hour);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn now() -> Instant {
     with_simulation(Simulation::now).unwrap_or_else(shim::now)
 }
 

@@ -8,6 +8,7 @@
 //! | a fiber of the waking thread | puts it in that thread's [`ReadyQueue`] |
 //! | a fiber of another thread | posts it to that thread's [`Mailbox`] |
 //! | a thread that runs no fibers, or is under `isolate` with no children | unparks the thread |
+//! | the hook of an `on_cancel` | makes a call, which queues the hook |
 //!
 //! A claim that is made under a lock is followed by its wake once the lock is released, and a [`WakeList`] holds the
 //! waiter in between. Only a fiber of the claiming thread is made ready at once. The wake is the last touch of a

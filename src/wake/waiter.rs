@@ -8,7 +8,7 @@ use std::ptr;
 use std::ptr::NonNull;
 
 use super::{Mailbox, ReadyQueue};
-use crate::base::Priority;
+use crate::base::{Priority, tuning::WAKES_PER_BATCH};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicBool, AtomicUsize};
 use crate::shim::{self, Arc, SharedCell, Thread};
@@ -186,9 +186,6 @@ impl Waiter {
     }
 }
 
-/// This bounds how long a sleeping thread that has the first of a million waiters is kept waiting for the last.
-const WAKES_PER_BATCH: usize = 1024;
-
 /// First in, first out.
 #[derive(Default)]
 pub(super) struct WaiterList {
@@ -251,8 +248,8 @@ impl WakeList {
         won
     }
 
-    /// If several threads are asleep, this leaves them until last, so that they can wake one another. It is out of line,
-    /// so that dropping a list that is empty stays small enough to be inlined.
+    /// If several threads are asleep, this leaves them until last, so that they can wake one another. It is out of
+    /// line, so that dropping a list that is empty stays small enough to be inlined.
     #[inline(never)]
     fn wake(&self) {
         let mut sleepers = Vec::new();

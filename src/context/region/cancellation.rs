@@ -10,8 +10,8 @@
 //! it was not cancelled. While nothing is being cancelled, a check compares two words that nobody writes.
 //!
 //! There are many epochs, so that a cancellation does not send every task in the process on a walk. A tree of regions
-//! uses that of its root, and each worker's cancel root has its own. An effect computation can move between trees, so
-//! it uses one that every cancellation advances.
+//! uses that of its root, and the workers' cancel roots take one each, in turn. An effect computation can move between
+//! trees, so it uses one that every cancellation advances.
 //!
 //! # The links
 //!
@@ -31,22 +31,20 @@ use crossbeam_utils::CachePadded;
 
 use super::movable::MoveLock;
 use super::{CANCELLED_HERE, LINKED, LOCKED, OWN_CANCEL_SEEN, REACHED, Region, SEEN, SHARED, SHIELD, TOLD};
-use crate::base::back_off_until;
+use crate::base::{back_off_until, tuning::LONGEST_WALK};
 use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::atomic::{AtomicPtr, AtomicU64};
 use crate::shim::{SharedCell, global};
 use crate::wake::{Outcome, Waiter, WakeList};
 
-/// A walk that passes more unlinked regions than this links them, so that no depth is walked again and again.
-const LONGEST_WALK: usize = 32;
-
 const EPOCH_COUNT: u64 = if cfg!(marline_loom) { 2 } else { 128 };
-/// A region remembers the value of its epoch plus that epoch's offset in bytes, which spares every check a shift.
+/// A region remembers one word: its epoch's value, plus the epoch's index times this. That is the epoch's offset in
+/// bytes, which spares every check a shift.
 const SPACING: u64 = 128;
 /// An epoch advances in steps of this, so that the remainder of what a region remembers says which epoch it uses.
 const STEP: u64 = EPOCH_COUNT * SPACING;
-/// A *stale* word is an offset plus one, which is never current. These are those of the epoch that every cancellation
-/// advances, and of the one for plain threads.
+/// A word whose lowest bit is set is *stale*, and makes the region check again. These two belong to the epoch that
+/// every cancellation advances, and to the one for plain threads.
 pub(super) const STALE_FOR_ANY_TREE: u64 = 1;
 pub(super) const STALE_FOR_PLAIN_THREADS: u64 = SPACING + 1;
 

@@ -1,12 +1,4 @@
-//! What code inherits from the regions around it.
-//!
-//! # Effect handlers
-//!
-//! The list of effect handlers that the running code can reach, innermost first.
-//!
-//! Each region points to the head of its list. A nested region starts with its parent's, and a strand starts with none.
-//! Inside a computation the list leads to the computation's own link, whose `outer` is set anew by each step. So code
-//! that is resumed sees the handlers of whoever resumed it.
+//! What code inherits from the regions around it: its stack, task, scheduler, variables, priority and effect handlers.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -118,6 +110,11 @@ pub(crate) enum Seal {
     Abandoned(Id),
 }
 
+/// A link in the list of effect handlers that the running code can reach, innermost first.
+///
+/// Each region points to the head of its list. A nested region starts with its parent's, and a strand starts with none.
+/// Inside a computation the list leads to the computation's own link, whose `outer` is set anew by each step. So code
+/// that is resumed sees the handlers of whoever resumed it.
 #[repr(C)]
 pub(crate) struct HandlerLink {
     pub(crate) effect: Cell<TypeId>,

@@ -35,7 +35,7 @@ const REACHED: u32 = 1 << 2;
 const SEEN: u32 = 1 << 3;
 /// User code saw a cancellation while this very region was cancelled. Unlike `SEEN`, this is never cleared.
 pub(crate) const OWN_CANCEL_SEEN: u32 = 1 << 4;
-/// `links` is initialised, and the region is in its parent's list of children.
+/// `links` is initialised, and the region is in its parent's list of children if it inherits from that.
 const LINKED: u32 = 1 << 5;
 /// A spin lock, for this region's list of children and for changes to `REACHED`.
 const LOCKED: u32 = 1 << 6;

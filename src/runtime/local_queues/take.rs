@@ -93,11 +93,6 @@ impl LocalQueues {
         pinned.or_else(|| Some(self.next_job(higher?, false)?.0))
     }
 
-    /// Takes the task of this priority that has waited longest.
-    pub(crate) fn take_waiting(&self, priority: Priority) -> Option<JobRef> {
-        self.take(priority, &[Deferred, Injector, Source::TowardTask])
-    }
-
     #[inline(always)]
     fn take_from(&self, priority: Priority, source: Source) -> Option<JobRef> {
         loop {

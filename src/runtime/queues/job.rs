@@ -122,19 +122,15 @@ unsafe impl Sync for Offer {}
 impl Offer {
     /// An entry owns one count of the `Arc`.
     const OPS: JobOps = JobOps {
-        // SAFETY: the job is an offer, and the caller is a worker that uses up the entry.
-        run: |entry| unsafe {
-            let job = Arc::from_raw(entry.cast::<Offer>().as_ptr()).take();
-            if let Some(job) = job {
-                job.run();
-            }
-        },
         // SAFETY: the job is an offer, which the entry keeps alive.
         is_claimed: |entry| unsafe { entry.cast::<Offer>().as_ref() }.job.lock().is_none(),
-        settle_if_cancelled: |_| false,
-        is_optional: false,
         // SAFETY: the job is an offer, and this uses up the entry.
         release: |entry| unsafe { Arc::decrement_strong_count(entry.cast::<Offer>().as_ptr()) },
+        // SAFETY: the job is an offer, and the caller is a worker that uses up the entry.
+        ..JobOps::new(|entry| unsafe {
+            let Some(job) = Arc::from_raw(entry.cast::<Offer>().as_ptr()).take() else { return };
+            job.run();
+        })
     };
 
     /// The offer, and the entry to queue in place of `job`.

@@ -6,12 +6,14 @@
 //! | any other thread | the scheduler's injector | any worker, oldest first |
 //! | a spawn with `Place::Here` or `Place::Worker` | the `pinned` inbox of that thread | that thread alone |
 //! | a spawn with `Place::Main` | the scheduler's `main` inbox | the first guest |
+//! | a spawn of a `Low` task, given background workers | their own injector or deques | those workers |
 //! | a worker with too many long-lived tasks | the scheduler's deferred jobs | a worker with the fewest |
 //! | a `join` | the worker's list of forks, and on demand its deque | as for a deque |
 //! | a loop, while workers are idle | the scheduler's board | each idle worker, once |
 //! | a scope or `join` under `isolate` | that call's own queue | the isolated thread alone |
 //!
-//! The first five exist once for every priority. A task with `Place::Dedicated` is sent straight to a new thread.
+//! The first six exist once for every priority. A task with `Place::Dedicated` is sent straight to a new thread.
+//! `group` counts the unfinished children of a scope.
 
 mod board;
 mod deque;

@@ -1,10 +1,11 @@
-//! Every thread of a scheduler. [`ThreadSpec::spawn`] starts them all, and a [`Roster`] joins them.
+//! Every thread of a scheduler. [`ThreadSpec::spawn`] starts them all, and a [`Roster`] joins the workers and the
+//! dedicated and pooled ones.
 //!
 //! | Thread | Starts | Ends |
 //! |---|---|---|
 //! | workers, and background workers | with the scheduler (`launch`) | with it |
 //! | the timer | on first use | with it |
-//! | pooled: for `blocking`, hooks, a sweep or a report, or to run tasks in a waiter's stead | on demand | when idle |
+//! | pooled: for `blocking`, hooks, a sweep or a report, or (named `drain`) to run a waiter's tasks | on demand | when idle |
 //! | dedicated | with their task | with it |
 //! | drain: shuts down a scheduler that one of its own tasks has dropped | with that drop | with it |
 //!

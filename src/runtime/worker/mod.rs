@@ -19,8 +19,8 @@
 //!    parks the thread until a job is queued, one of its fibers is woken (`wake::mailbox`) or a timer is due. If it
 //!    then finds a job, it wakes a few more sleepers.
 //!
-//! `tasks` has what running code asks of its worker, `service` how a thread becomes one, and `debugging` what only a
-//! simulation or a dump needs.
+//! It also trims the stacks of parked fibers, and reports a lack of stacks. `tasks` has what running code asks of its
+//! worker, `service` how a thread becomes one, and `debugging` what only a simulation or a dump needs.
 
 mod debugging;
 mod service;
@@ -198,13 +198,14 @@ impl Worker {
         self.stacks.reserve_for(|| self.queues.take(Priority::Normal, &[Own])).map(Next::Start)
     }
 
-    /// Memoised work is like this. A job that started now would most likely park behind the same initialisers.
+    /// Whether too many tasks here are waiting for a `Once`, as in memoised work. A job that started now would most
+    /// likely park behind the same initialisers.
     fn is_piling_up(&self, wait: &Wait<'_>) -> bool {
         wait.reason == Reason::Once && self.counters().awaiting_once.get() > MOST_AWAITING_ONCE
     }
 
-    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, for one of a pile, or on a
-    /// thread that may need another to run its children.
+    /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, for one that is piling up, or
+    /// on a thread that may need another to run its children.
     #[cold]
     #[inline(never)]
     fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
@@ -378,7 +379,7 @@ impl Worker {
 
 /// Choosing.
 impl Worker {
-    /// The next thing to do. A fiber that is waiting does not steal here, but only once it counts as idle.
+    /// The next thing to do. Ticks and priorities aside, a fiber that is waiting steals only in `search`.
     #[inline(always)]
     fn next_work(&self, stack: RunningStack) -> Option<Next> {
         match self.count_choice().then(|| self.tick(stack, Priority::Low)) {
@@ -457,7 +458,7 @@ impl Worker {
         self.timers.fire(now);
         let (running, parked_parents) = (self.top_runnable(running), self.counters().parked_mid_computation.get());
         let has_room = now >= self.turns.room_at(self.computing());
-        if self.turns.is_due(now) {
+        if now >= self.turns.next.get() {
             self.turns.schedule_next(now, parked_parents);
             self.do_upkeep();
             self.trim_memory(now);
@@ -516,7 +517,7 @@ impl Worker {
     #[inline(always)]
     pub(crate) fn reuse_task(&self, renew: impl FnOnce() -> bool) -> bool {
         let has_incoming_job = || self.queues.has_inbox_jobs() || self.queues.shared.has_unowned(Priority::Normal);
-        let has_work_for_tick = || has_incoming_job() || self.turns.is_due(wait::now());
+        let has_work_for_tick = || has_incoming_job() || wait::now() >= self.turns.next.get();
         let others_are_due = (self.turns.until_tick.get() == 1 && has_work_for_tick()) || !self.ready().is_empty();
         let is_next = !others_are_due && self.timers.is_empty() && self.queues.newest_goes_next();
         let is_reused = is_next && !self.is_instrumented && renew();
@@ -550,7 +551,7 @@ impl Worker {
                 PRIORITIES.into_iter().for_each(|priority| self.turns.note_served(priority));
             }
             // A worker that could not start every job must not count as a searcher, or it would take wakes meant for
-            // them.
+            // one that could.
             let (has_stack, was_searcher) = (self.stacks.is_available(), is_searcher);
             is_searcher = has_stack && self.queues.shares_work() && reserved_until.is_none();
             match (was_searcher, is_searcher) {

@@ -65,7 +65,7 @@ impl Worker {
         Ok((result, service.0.simulated.deadlock.take()))
     }
 
-    /// Runs `jobs` on a new thread of the scheduler's, as a worker that has no share in any other's.
+    /// Runs `jobs` on the calling thread, which is dedicated or spare, as a worker that shares no work.
     pub(in crate::runtime) fn serve_alone(runtime: &Runtime, role: Role, jobs: Vec<JobRef>) {
         // Jobs are waiting for this very thread. Without its signal stack an overflow still ends the process, but with
         // no report.
@@ -134,7 +134,7 @@ impl Service {
         let worker = Rc::new(Worker::new(runtime, parts));
         let own = &worker.shared;
         if worker.index().is_none() {
-            runtime.tasks.add_guest(Arc::clone(own));
+            runtime.tasks.add_thread(Arc::clone(own));
         }
         own.cpu_clock.get_or_init(CpuClock::of_this_thread);
         own.mailbox.set_idle(false);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{io, iter, ptr};
 
-use super::{Counters, InUse, Worker};
+use super::{Counters, InUse, Source, Worker};
 use crate::base::tuning::{CALLS_BEFORE_FIRST_LOOK, IN_FLIGHT_PER_WORKER, LONGEST_TICKET_POLL, TIME_SLICE};
 use crate::base::{Defer, Id, Priority, spin_until};
 use crate::context::{self, Env, Region, strand};
@@ -187,6 +187,16 @@ pub(super) fn offer_turn() -> u8 {
 }
 
 /// Stepping aside.
+///
+/// A fiber cannot move, so a long computation would starve the other fibers of its thread. Nothing is preempted, but
+/// every `join` tests the worker's attention flag. When that is set and the computation has had its *time slice*, it
+/// steps aside. The timer thread sets the flag when a slice ends or a timer of this worker is due.
+///
+/// It steps aside for ready fibers, for jobs in its inboxes and for queued tasks of a higher priority. For a queued
+/// task of its own priority it does so only if no worker is idle, and `turns` says that the task's time has
+/// come.
+///
+/// A call that could have waited does the same, but it finds out by the clock, which it reads as seldom as it can.
 impl Worker {
     /// Lets the ready fibers run or, with none, one job start. Those of a lower priority go first only if they have
     /// aged. A thread that runs no other fibers yields its core.
@@ -311,9 +321,9 @@ impl Worker {
         // An idle worker would start a queued task without holding anything up.
         let is_needed = now >= self.turn_for_equals(now) && self.queues.shared.sleepers.idle() == 0;
         let (lowest, queues) = (self.top_runnable(running_priority()), &self.queues);
-        let job = self.stacks.reserve_for(|| {
-            queues.take_urgent(lowest).or_else(|| self.out_of_order(now, is_needed, || queues.take_waiting(lowest)))
-        });
+        let longest_waiting = || queues.take(lowest, &[Source::Deferred, Source::Injector, Source::TowardTask]);
+        let take = || queues.take_urgent(lowest).or_else(|| self.out_of_order(now, is_needed, longest_waiting));
+        let job = self.stacks.reserve_for(take);
         if job.is_some() || !self.ready().is_empty() {
             self.requeue_and_suspend(Reason::TimeSlice, Location::caller(), job);
             self.turns.slice_end.set(wait::now() + TIME_SLICE);
