@@ -6,10 +6,8 @@
 //! A child process has none of a scheduler's threads, so there the scheduler is *inherited*: its calls panic, its drop
 //! does nothing, and if it was the default scheduler another starts in its place.
 
-use std::sync::{
-    Arc, Mutex, Once, Weak,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, Once, Weak};
 
 use super::{Handle, Role, Runtime, Worker, shared::INHERITED};
 use crate::base::IgnorePoison;
@@ -30,15 +28,15 @@ pub(super) fn list_if_workerless(runtime: &Runtime, is_running: bool) {
     }
 }
 
-/// Those for which the calling thread has to find a guest, if it waits for one of their tasks.
-pub(crate) fn needing_guest() -> impl Iterator<Item = Handle> {
+/// The running schedulers that have no workers.
+pub(crate) fn workerless() -> impl Iterator<Item = Handle> {
     let listed = if LEN.load(Relaxed) == 0 { Vec::new() } else { LIST.get().lock().ignore_poison().clone() };
-    let is_served = |runtime: &Arc<Runtime>| Worker::if_current(|worker| worker.serves(runtime)) == Some(true);
-    // A second thread would make a simulation unrepeatable.
-    let has_guest = |runtime: &Runtime| runtime.workers.all().iter().any(|it| matches!(it.role, Role::Guest(_)));
-    let is_in_need =
-        move |runtime: &Arc<Runtime>| !(is_served(runtime) || runtime.is_simulated() && has_guest(runtime));
-    listed.into_iter().filter_map(|listed| listed.upgrade()).filter(is_in_need).map(Handle)
+    listed.into_iter().filter_map(|listed| listed.upgrade()).map(Handle)
+}
+
+/// Whether this is a simulation that has its thread. A second one would make it unrepeatable.
+pub(crate) fn admits_no_guest(runtime: &Runtime) -> bool {
+    runtime.is_simulated() && runtime.workers.all().iter().any(|it| matches!(it.role, Role::Guest(_)))
 }
 
 /// Prepares for a `fork`, and gives the generation of this process.

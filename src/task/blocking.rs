@@ -17,6 +17,8 @@ use crate::wake::{Outcome, Waiter, WakeList};
 
 crate::task_var!(static LEVEL: usize);
 
+type Hook<'a> = &'a mut (dyn FnMut() + Send);
+
 /// Runs `f` on a pooled thread and waits for it, so that a call that blocks in the system does not hold a worker.
 ///
 /// `f` may borrow. It is in no task, but sees the caller's scheduler, [variables](crate::task_var) and cancellation.
@@ -65,7 +67,9 @@ pub(super) fn level() -> usize {
 
 /// Runs `f` as a pooled thread does, for code in `caller` that has this `level`.
 pub(super) fn run_pooled<T>(runtime: &Runtime, caller: &Region, level: usize, f: impl FnOnce() -> T) -> Caught<T> {
-    strand::run_for(caller, runtime, || LEVEL.bind(level.saturating_add(1), f))
+    // The inner strand drops the task-locals that `f` makes while the level is still bound, for their destructors.
+    let run = || context::with_current(|bound| strand::run_for(bound, runtime, f));
+    strand::run_for(caller, runtime, || LEVEL.bind(level.saturating_add(1), run)).flatten()
 }
 
 /// Gives `None` if a cancellation ends `wait` before a thread is free.
@@ -126,26 +130,32 @@ pub fn on_cancel<R>(hook: impl FnOnce() + Send, body: impl FnOnce() -> R) -> R {
     let (mut body, mut result) = (Some(body), None);
     let outcome = cancel::shield_if_unwinding(|| {
         let mut run_body = || result = body.take().map(unwind::catch);
-        let panic = watch(&wait, &mut || hook.take().expect("the hook runs once")(), &mut run_body);
+        // SAFETY: the body catches all that it throws.
+        let panic = unsafe { watch(&wait, &mut || hook.take().expect("the hook runs once")(), &mut run_body) };
         cancel::unless_panicked(result.expect("the body has run"), panic)
     });
     outcome.unwrap_or_else(|payload| unwind::resume(payload))
 }
 
-/// Runs `body`, which does not unwind. Gives the hook's panic.
-fn watch(wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -> Option<Payload> {
+/// Runs `body`, and gives the hook's panic.
+///
+/// # Safety
+/// `body` does not unwind.
+unsafe fn watch(wait: &Wait, hook: Hook, body: &mut dyn FnMut()) -> Option<Payload> {
     // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
     let vars = Vars::capture();
     context::with_current(|caller| {
         context::nest_with(&Env { vars: vars.scope().as_ref(), ..*caller.env() }, |region| {
             let env = Env { interruptible: Some(region), ..*caller.env() };
-            watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
+            // SAFETY: the region is new and current, and the body gets another.
+            unsafe { watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body())) }
         })
     })
 }
 
-/// As [`watch`], in the new and current `region`. `body` makes another for its own waits.
-fn watch_in(region: &Region, wait: &Wait, hook: &mut (dyn FnMut() + Send), body: &mut dyn FnMut()) -> Option<Payload> {
+/// # Safety
+/// As for [`watch`]. `region` is new and current, and `body` makes another for its own waits.
+unsafe fn watch_in(region: &Region, wait: &Wait, hook: Hook, body: &mut dyn FnMut()) -> Option<Payload> {
     // The hook's thread looks at the regions above, even while a computation around this call is suspended.
     region.will_spawn();
     let (scheduler, level) = (runtime::with_current(Runtime::handle), level());

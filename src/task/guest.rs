@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::header::{Header, SpawnOptions};
 use super::{Place, Task, run::home_of, state::TaskState};
-use crate::base::Id;
+use crate::base::{Id, tuning::TIME_SLICE};
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, TaskPtr, cancel, strand};
 use crate::runtime::{GuestKind, Handle, Job, JobOps, Purpose, Runtime, Worker, chunks, process};
@@ -70,22 +70,23 @@ pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
 #[inline]
 #[track_caller]
 pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {
-    let mut stranded = stranded(tasks);
+    let stranded = stranded(tasks);
     // A task that starts on this thread keeps it until the task ends, which may be long after the wait. Only a
-    // simulation takes that risk, since it has to stay on one thread, and reports the deadlock.
-    let may_serve = |(scheduler, _): &mut (Handle, _)| {
-        scheduler.0.is_simulated()
-            && wait.deadline.is_none()
-            && !context::with_current(Region::is_cancellable)
-            && !context::is_isolated()
-            && Worker::with_current(|worker| worker.is_none())
-    };
-    let own = stranded.pop_if(may_serve);
-    stranded.into_iter().for_each(start_standby_thread);
-    match own {
-        Some((scheduler, _)) => standing_by(&scheduler.0, f),
-        None => f(),
+    // simulation takes that risk, since it has to stay on one thread, and reports the deadlock. It would take a wait
+    // for another scheduler's task for one.
+    if let [(Handle(runtime), queued)] = &stranded[..]
+        && runtime.is_simulated()
+        && !process::admits_no_guest(runtime)
+        && tasks.iter().filter(|task| !task.is_finished()).count() == queued.len()
+        && wait.deadline.is_none()
+        && !context::with_current(Region::is_cancellable)
+        && !context::is_isolated()
+        && Worker::with_current(|worker| worker.is_none())
+    {
+        return standing_by(runtime, f);
     }
+    stranded.into_iter().for_each(start_standby_thread);
+    f();
 }
 
 /// For a poll of a task's handle, after which the executor may sleep until the task has finished.
@@ -95,20 +96,32 @@ pub(super) fn for_polled_task(task: &Task) {
 
 /// Those of `tasks` that no thread may ever start, by their scheduler.
 fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
+    let homes = |runtime: &Runtime| [Place::Any, Place::Main].map(|place| Some(home_of(place, runtime, None)));
+    let own = Worker::if_current(|worker| homes(&worker.runtime)).unwrap_or_default();
+    let foreign = tasks.iter().filter(|task| task.header().home().is_some_and(|home| !own.contains(&Some(home))));
     let queued_on = |scheduler: Handle| {
-        let homes = [Place::Any, Place::Main].map(|place| Some(home_of(place, &scheduler.0, None)));
-        let queued: Vec<_> = tasks.iter().filter(|task| homes.contains(&task.header().home())).cloned().collect();
+        let queued: Vec<_> =
+            foreign.clone().filter(|it| homes(&scheduler.0).contains(&it.header().home())).cloned().collect();
         (!queued.is_empty()).then_some((scheduler, queued))
     };
-    process::needing_guest().filter_map(queued_on).collect()
+    // The list has a lock, which a wait for a task of the caller's own scheduler must not take.
+    foreign.clone().next().map_or_else(Vec::new, |_| process::workerless().filter_map(queued_on).collect())
 }
 
 /// Has a pooled thread run the scheduler's tasks until these have finished.
 fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
     let (pool, wait) = (Arc::clone(&scheduler.0.pool), Wait::uncancellable(Reason::JoinHandle));
-    // The panic hook reports the deadlock of a simulation, and nobody else is there to tell.
-    let serve =
-        move || _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = tasks.iter().all(|it| it.header().wait(&wait))));
+    let have_finished = move |wait: Wait| tasks.iter().all(|task| task.header().wait(&wait));
+    let serve = move || {
+        // The thread that a simulation has may leave without starting the tasks, and tells nobody when it does.
+        while process::admits_no_guest(&scheduler.0) {
+            if have_finished(wait.timeout(TIME_SLICE)) {
+                return;
+            }
+        }
+        // The panic hook reports the deadlock of a simulation, and nobody else is there to tell.
+        _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = have_finished(wait)));
+    };
     // A scheduler that has shut down meanwhile has no task left.
     if let Err(error) = pool.execute(Purpose::Standby, serve)
         && error.kind() != std::io::ErrorKind::BrokenPipe

@@ -157,3 +157,18 @@ fn a_cap_of_zero_is_an_error() {
     let error = Scheduler::builder().max_blocking_threads(0).build().unwrap_err();
     assert!(error.to_string().contains("max_blocking_threads"), "{error}");
 }
+
+#[test]
+fn a_task_locals_destructor_is_still_inside_the_call_that_made_it() {
+    static FLUSHED_IN_PLACE: AtomicBool = AtomicBool::new(false);
+    struct Log;
+    impl Drop for Log {
+        fn drop(&mut self) {
+            let own = thread::current().id();
+            FLUSHED_IN_PLACE.store(blocking(|| thread::current().id() == own), SeqCst);
+        }
+    }
+    marline::task_local!(static LOG: Log = Log);
+    watchdog(|| capped(1).run(|| blocking(|| LOG.with(|_| ()))));
+    assert!(FLUSHED_IN_PLACE.load(SeqCst));
+}

@@ -308,3 +308,33 @@ fn a_deadlock_under_isolate_aborts_with_the_seed_and_the_line() {
     let (stuck, line) = (|| task::isolate(|| Event::manual().wait()), line!());
     in_child(|| run(3, stuck)).assert_aborted_with(&["seed 3", "isolate", &format!("Event at {}:{line}:", file!())]);
 }
+
+#[test]
+fn a_task_that_is_awaited_from_outside_starts_though_the_simulations_thread_leaves() {
+    watchdog(|| {
+        let simulation = Scheduler::builder().simulate(1).build().unwrap();
+        // Each of these waits has a thread stand by, which is often still leaving when the next begins.
+        for round in 0..200 {
+            let (isolated, timed) = (simulation.spawn(move || round), || simulation.spawn(|| ()).task());
+            assert_eq!(task::isolate(|| isolated.join().unwrap()), round);
+            assert_eq!(task::wait_all(&[timed()], HOUR), 1);
+        }
+    });
+}
+
+#[test]
+fn a_wait_for_another_schedulers_task_as_well_is_no_deadlock() {
+    for workers in [0, 1] {
+        watchdog(|| {
+            let simulation = Scheduler::builder().simulate(1).build().unwrap();
+            let other = Scheduler::builder().workers(workers).build().unwrap();
+            let simulated = simulation.spawn(|| ()).task();
+            let late = simulated.clone();
+            let real = other.spawn(move || {
+                until(|| late.is_finished());
+                sleep(Duration::from_millis(20));
+            });
+            assert_eq!(task::wait_all(&[real.task(), simulated], Duration::MAX), 2);
+        });
+    }
+}

@@ -166,14 +166,13 @@ impl Worker {
         let may_have_partner = first.is_none() && me.has_job_never_parked.get();
         self.count_parked(me, wait.reason, 1);
         self.scheduler.note_switch();
-        if waiter.priority == Priority::High
-            || std::thread::panicking()
-            || self.is_piling_up(wait)
-            || self.may_need_standby
-        {
-            self.run_others_with_care(me, waiter, wait, first);
+        let is_urgent = waiter.priority == Priority::High;
+        if is_urgent || std::thread::panicking() || self.is_piling_up(wait) || self.may_need_standby {
+            // SAFETY: the caller's contract.
+            unsafe { self.run_others_with_care(me, waiter, wait, first) };
         } else {
-            self.run_others(me, if may_have_partner { self.take_partner() } else { first });
+            // SAFETY: the caller's contract.
+            unsafe { self.run_others(me, if may_have_partner { self.take_partner() } else { first }) };
         }
         self.count_parked(me, wait.reason, -1);
         if let Some(timer) = timer {
@@ -206,22 +205,30 @@ impl Worker {
 
     /// As [`Worker::run_others`], for a fiber that has a high priority or is unwinding, for one that is piling up, or
     /// on a thread that may need another to run its children.
+    ///
+    /// # Safety
+    /// As for that function.
     #[cold]
     #[inline(never)]
-    fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
+    unsafe fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority == Priority::High && wait.reason.is_wait_for_own_work();
         let _reservation = (is_due_back || self.is_piling_up(wait)).then(|| self.queues.reserve(Instant::now()));
         let (_standby, _hidden) = (self.call_standby(wait.reason), unwind::hide_panics());
-        self.run_others(me, first);
+        // SAFETY: the caller's contract.
+        unsafe { self.run_others(me, first) };
     }
 
     /// Runs other things, beginning with `first`, until `me` is no longer parked.
+    ///
+    /// # Safety
+    /// Only [`Worker::suspend`] calls this, with the running fiber and under its own contract.
     #[inline(always)]
-    fn run_others(&self, me: &Fiber, mut first: Option<Next>) {
+    unsafe fn run_others(&self, me: &Fiber, mut first: Option<Next>) {
         // A fiber that ends with nothing ready switches to the thread's own stack, whose wait goes on. Hence the loop.
         while me.entry.is_parked() {
             match first.take().or_else(|| self.next_work(InUse)).unwrap_or_else(|| self.wait_for_work()) {
-                Next::Start(job) => self.start_fiber(job),
+                // SAFETY: the caller's contract.
+                Next::Start(job) => unsafe { self.start_fiber(job) },
                 // SAFETY: the running fiber has entered `suspend`, and every other is suspended in it.
                 Next::Resume(waiter) => unsafe {
                     match self.mark_running(waiter) {
@@ -274,14 +281,18 @@ impl Worker {
         fiber
     }
 
-    fn prepare_switch(&self, to: &Fiber) -> *const Context {
+    /// # Safety
+    /// The caller switches to that fiber next, or is on it already.
+    unsafe fn prepare_switch(&self, to: &Fiber) -> *const Context {
         self.running.set(to);
         self.counters().switches.add(1);
         &to.context
     }
 
+    /// # Safety
+    /// The running fiber is in `suspend`, from where it will be resumed.
     #[inline(never)]
-    fn start_fiber(&self, job: JobRef) {
+    unsafe fn start_fiber(&self, job: JobRef) {
         // A new worker may find its first job without having been idle.
         if self.counters().switches.get() == 0 {
             self.runtime.watch_for_stalls();
@@ -292,26 +303,28 @@ impl Worker {
     }
 
     /// The whole life of a fiber. Gives the context to leave for.
+    ///
+    /// # Safety
+    /// The caller is the first frame on `stack`, and leaves for that context at once.
     #[inline(always)]
-    fn run_fiber(&self, stack: Stack, job: JobRef) -> *const Context {
+    unsafe fn run_fiber(&self, stack: Stack, job: JobRef) -> *const Context {
         let me = Fiber::default();
-        self.prepare_switch(&me);
         self.counters().fibers.add(1);
         let env = Env { stack: Some(stack.bounds()), scheduler: Some(&*self.runtime), ..Env::EMPTY };
         // SAFETY: the entry stays where it is until it is removed. The region that is current afterwards may have
         // ended, but nothing uses it: the stack that runs next makes its own current.
-        let next = unsafe {
+        unsafe {
+            self.prepare_switch(&me);
             self.registry.insert(&me.entry);
             let next = Region::enter_new_base(&env, || self.run_jobs(job));
             self.registry.remove(&me.entry);
             self.stacks.put(stack);
-            next
-        };
-        if let Some(key) = me.trim_key.get() {
-            self.untrimmed.borrow_mut().remove(key);
+            if let Some(key) = me.trim_key.get() {
+                self.untrimmed.borrow_mut().remove(key);
+            }
+            self.counters().fibers.add(-1);
+            self.prepare_switch(next)
         }
-        self.counters().fibers.add(-1);
-        self.prepare_switch(next)
     }
 
     /// Runs jobs until another fiber is ready, and gives that one; or until there are none, and gives the thread's own.
