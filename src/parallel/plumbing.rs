@@ -108,7 +108,9 @@ pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
     let (len, mut output) = (items.known_len(), None);
     let indices = plan.indices.filter(|indices| indices.0.set(()).is_ok());
     let pipeline = Pipeline { producer: items.into_producer(), consumer, indices };
-    pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, &pipeline));
+    // A second loop would be given the same items again.
+    let mut once = Some(&pipeline);
+    pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, once.take().expect("one loop")));
     keep(output, pipeline)
 }
 

@@ -40,6 +40,7 @@ pub use crate::runtime::{Affinity, Handle, Metrics};
 ///
 /// A main task can outlast the drop. A `spawn` there joins as cancelled, and a `join`, a `scope` or a `blocking` call
 /// that needs the scheduler's threads panics. A pooled thread that may be running part of one is not joined.
+/// A `timeout` there uses the timer thread that plain threads share, which lasts as long as the process.
 ///
 /// ```
 /// let scheduler = marline::Scheduler::builder().workers(2).build()?;

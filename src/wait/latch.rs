@@ -36,7 +36,10 @@ impl Latch {
         // SAFETY: the owner stays until these have been counted and, if they are the last, until it is open.
         unsafe {
             if (*this).count.fetch_sub(children, AcqRel) == children {
-                (*this).is_open.set();
+                // A call of `set` would still hold its reference to the latch after the unlock.
+                let mut is_open = (*this).is_open.lock();
+                *is_open = true;
+                is_open.notify_all();
             }
         }
     }

@@ -49,9 +49,7 @@ pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Mis
                 _ => park_thread(waiter, wait),
             }
         }
-        if let Some(region) = region {
-            region.unregister_waiter();
-        }
+        region.inspect(|region| region.unregister_waiter());
         waiter.note_resumed();
     }
     match waiter.outcome() {

@@ -266,3 +266,20 @@ fn the_guards_of_two_tokio_runtimes_cross_waits_on_one_thread() {
         assert!(tokio::runtime::Handle::try_current().is_err());
     });
 }
+
+#[test]
+fn a_lock_that_is_handed_over_is_kept_while_enter_joins() {
+    let lock = marline::sync::Mutex::new(0);
+    // Holding the thread with the lock makes the others starve, so that the lock is handed to them.
+    let add = || {
+        let mut count = lock.lock();
+        spin_for(std::time::Duration::from_micros(200));
+        *count += 1;
+    };
+    let task = || while_running(|| marline::join(|| 1, || 2), || (0..100).for_each(|_| add()));
+    crate::common::watchdog(|| {
+        let scheduler = marline::Scheduler::builder().workers(8).build().unwrap();
+        scheduler.enter(|| scope(|scope| (0..8).for_each(|_| _ = scope.spawn(task))));
+    });
+    assert_eq!(*lock.lock(), 800);
+}

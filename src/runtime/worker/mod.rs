@@ -148,7 +148,7 @@ impl Worker {
     #[inline(always)]
     unsafe fn suspend(&self, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
-        let _absence = unsafe { switch_hooks::leave(None) };
+        let absence = unsafe { switch_hooks::leave(None) };
         let me = self.running();
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
@@ -182,6 +182,9 @@ impl Worker {
         if self.registry.wait_for_readers() {
             self.observe_running(0, Moment::Resume);
         }
+        // The hooks run isolated, which would pass on what this fiber has been handed unless it has accepted that.
+        // SAFETY: this is the waiter, and its wait has ended.
+        drop(absence.inspect(|_| unsafe { waiter.note_resumed() }));
     }
 
     /// What a task has spawned just before its first wait may be its partner, which would be stolen if the ready fibers
