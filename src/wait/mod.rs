@@ -4,7 +4,7 @@
 //!
 //! 1. Under that lock, it finds that it cannot go on, and adds an entry on its own stack to the queue (`queue`).
 //! 2. It unlocks, offers its waiter to the cancellers of its region, and parks (`park`). If the thread has a
-//! [`LocalScheduler`], that suspends the fiber and sets a timer for the deadline. Elsewhere it parks the thread.
+//!    [`LocalScheduler`], that suspends the fiber and sets a timer for the deadline. Elsewhere it parks the thread.
 //! 3. A notifier, the timer or a canceller claims the waiter and wakes it (`wake`). A notifier whose claim fails tries
 //!    the next entry, so a notification is never spent on a wait that has timed out or been cancelled.
 //!
