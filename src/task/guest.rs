@@ -72,8 +72,8 @@ pub(crate) fn caller_kind(runtime: &Runtime) -> CallerKind {
 pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) {
     let stranded = stranded(tasks);
     // A task that starts on this thread keeps it until the task ends, which may be long after the wait. Only a
-    // simulation takes that risk, since it has to stay on one thread, and reports the deadlock. It would take a wait
-    // for another scheduler's task for one.
+    // simulation takes that risk, since it has to stay on one thread, and reports the deadlock. It must have all
+    // the tasks, or it would mistake the wait for another scheduler's for a deadlock.
     if let [(Handle(runtime), queued)] = &stranded[..]
         && runtime.is_simulated()
         && !process::admits_no_guest(runtime)
