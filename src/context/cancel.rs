@@ -4,7 +4,7 @@
 
 use super::region::{CLEANUP, SHIELD, TOLD};
 use super::unwind::{self, Cancellation, Payload};
-use super::{Env, Region, nest_with, with_current};
+use super::{Region, with_current};
 use crate::base::Id;
 use crate::sys::panic_count;
 
@@ -100,7 +100,7 @@ pub(crate) fn stops_at(payload: &Payload, region: &Region, parent: &Region) -> b
 /// assert_eq!(seen.join().unwrap(), (false, true));
 /// ```
 pub fn shield<R>(f: impl FnOnce() -> R) -> R {
-    with_current(|parent| Region::enter_new(SHIELD, parent.env(), f))
+    Region::enter_new(SHIELD, None, f)
 }
 
 /// Runs a construct, such as a scope, that catches whatever unwinds inside it.
@@ -130,13 +130,8 @@ pub(crate) fn apart_from_panics<R>(f: impl FnOnce() -> R) -> R {
 /// `panics` is how many the running stack has, if that is known, and `f` runs with `panics_left` of them on the thread.
 #[cold]
 fn enter_beside_panics<R>(panics: Option<usize>, panics_left: usize, f: impl FnOnce() -> R) -> R {
-    with_current(|parent| {
-        let env = Env { panics_outside: panics_left as u32, ..*parent.env() };
-        if panics == Some(parent.env().panics_outside as usize) {
-            return nest_with(&env, |_| f());
-        }
-        Region::enter_new(SHIELD | CLEANUP, &env, f)
-    })
+    let is_cleanup = panics != Some(with_current(|parent| parent.env().panics_outside as usize));
+    Region::enter_new(if is_cleanup { SHIELD | CLEANUP } else { 0 }, Some(panics_left as u32), f)
 }
 
 /// Drops a value whose destructor has nobody to report a panic to.

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 
-use super::region::{ISOLATES, Region, with_current};
+use super::region::{ISOLATES, Region};
 use crate::base::Defer;
 use crate::shim::per_thread;
 use crate::wake::{Level, ReadyQueue};
@@ -81,5 +81,5 @@ pub(crate) fn isolate<R>(f: impl FnOnce() -> R) -> R {
         }
         INNERMOST.with(|innermost| innermost.set(outer));
     });
-    with_current(|parent| Region::enter_new(ISOLATES, parent.env(), f))
+    Region::enter_new(ISOLATES, None, f)
 }

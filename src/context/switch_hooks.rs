@@ -95,7 +95,8 @@ pub(crate) fn with_hook<R>(hook: &dyn SwitchHook, f: impl FnOnce() -> R) -> R {
         let Hooks::One(link) = &hooks else { unreachable!("it has just been made") };
         link.put_in_place();
         let _take_away = Defer(|| link.take_away());
-        nest_with(&Env { hooks: Some(&hooks), ..*parent.env() }, |_| f())
+        // SAFETY: the new hook leads to the caller's.
+        unsafe { nest_with(&Env { hooks: Some(&hooks), ..*parent.env() }, |_| f()) }
     })
 }
 

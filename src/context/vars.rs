@@ -131,6 +131,7 @@ pub(crate) fn bind<R>(key: Id, value: Arc<impl Send + Sync + 'static>, f: impl F
             link = Link { binding, outer, length, table };
             VarScope::Link(&link)
         };
-        nest_with(&Env { vars: Some(&scope), ..*parent.env() }, |_| f())
+        // SAFETY: the new scope is a table, or leads to the caller's.
+        unsafe { nest_with(&Env { vars: Some(&scope), ..*parent.env() }, |_| f()) }
     })
 }

@@ -55,7 +55,8 @@ pub(crate) unsafe fn switch(from: &Context, to: *const Context) {
 pub(super) fn call_on(stack: &mut Stack, f: &mut dyn FnMut()) {
     let (caller, stack) = (Context::default(), stack.bounds());
     let body = || {
-        context::with_current(|parent| context::nest_with(&Env { stack: Some(stack), ..*parent.env() }, |_| f()));
+        // SAFETY: only the stack changes.
+        unsafe { context::nest_with(&Env { stack: Some(stack), ..*context::current().env() }, |_| f()) };
         &raw const caller
     };
     // SAFETY: this call has the sole right to the stack, and stays suspended here, with all that the body borrows,

@@ -24,7 +24,10 @@ pub struct Needs {
 /// A loop's items and their consumer, with all types erased but that of the output.
 pub(super) trait Body<O>: Sync {
     /// Calls [`Merger::work`], with a step that has state of its own.
-    fn work(&self, merger: &Merger<'_, O>, runner: &mut Runner<'_>);
+    ///
+    /// # Safety
+    /// All the calls are for one loop, each with a runner as the driver has given it. So no item is in two runs.
+    unsafe fn work(&self, merger: &Merger<'_, O>, runner: &mut Runner<'_>);
 
     fn merge(&self, left: Option<O>, right: Option<O>) -> Option<O>;
 }
@@ -191,11 +194,15 @@ fn in_order(keys: &mut dyn Iterator<Item = usize>) -> impl Iterator<Item = usize
 }
 
 /// Runs a loop of `len` items, and gives their output if they have any.
+///
+/// # Safety
+/// `body` is in no other loop, before or after.
 #[inline(never)]
-pub(super) fn run<O: Send>(plan: &Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
+pub(super) unsafe fn run<O: Send>(plan: &Plan<'_>, len: usize, needs: Needs, body: &dyn Body<O>) -> Option<O> {
     let (handed_in, whole) = Default::default();
     let merger = Merger { body, len, is_bulky: needs.is_bulky, handed_in, whole };
-    driver::share(plan, len, needs, &|runner| body.work(&merger, runner));
+    // SAFETY: this is the one loop.
+    driver::share(plan, len, needs, &|runner| unsafe { body.work(&merger, runner) });
     let whole = merger.whole.lock().take();
     whole.unwrap_or_else(|| merger.finish())
 }

@@ -108,9 +108,11 @@ pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
     let (len, mut output) = (items.known_len(), None);
     let indices = plan.indices.filter(|indices| indices.0.set(()).is_ok());
     let pipeline = Pipeline { producer: items.into_producer(), consumer, indices };
-    // A second loop would be given the same items again.
     let mut once = Some(&pipeline);
-    pipeline.producer.open(plan, &mut |plan| output = merge::run(&plan, len, C::NEEDS, once.take().expect("one loop")));
+    // SAFETY: the pipeline is new, and can be taken only once.
+    pipeline
+        .producer
+        .open(plan, &mut |plan| output = unsafe { merge::run(&plan, len, C::NEEDS, once.take().expect("one loop")) });
     keep(output, pipeline)
 }
 
@@ -129,7 +131,7 @@ struct Pipeline<'a, P, C> {
 }
 
 impl<P: Producer, C: Consumer<P::Element>> Body<C::Output> for Pipeline<'_, P, C> {
-    fn work(&self, merger: &Merger<'_, C::Output>, runner: &mut Runner<'_>) {
+    unsafe fn work(&self, merger: &Merger<'_, C::Output>, runner: &mut Runner<'_>) {
         let (mut producer_state, mut consumer_state) = Default::default();
         merger.work(runner, &mut |runner| {
             let mut output = None;

@@ -12,7 +12,7 @@ use super::workers::WorkerList;
 use super::{Config, JobRef, inspect::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
-use crate::context::{self, Env, Region};
+use crate::context::{self, Region};
 use crate::sys::fork;
 use crate::wait::{LocalScheduler, Simulation, WaitQueue};
 
@@ -101,7 +101,7 @@ impl Runtime {
 
     /// Runs the whole of one of this scheduler's own threads.
     pub(crate) fn run_own_thread(&self, f: impl FnOnce()) {
-        Region::enter_new_base(&Env { scheduler: Some(self), ..Env::EMPTY }, f);
+        Region::enter_new_base(None, self, f);
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

@@ -78,8 +78,8 @@ impl ConditionVariable {
         let waiters = self.waiters.lock();
         self.may_have_waiters.store(true, Relaxed);
         // SAFETY: releasing a mutex only notifies.
-        let result =
-            unsafe { waiters.wait_releasing(|| mutex.release(false), 0, wait, ()) }.map_err(|missed| missed.why);
+        let result = unsafe { waiters.wait_releasing(|| mutex.release(false), 0, (wait, None), ()) }
+            .map_err(|missed| missed.why);
         mutex.retake();
         result
     }

@@ -144,11 +144,11 @@ pub fn on_cancel<R>(hook: impl FnOnce() + Send, body: impl FnOnce() -> R) -> R {
 unsafe fn watch(wait: &Wait, hook: Hook, body: &mut dyn FnMut()) -> Option<Payload> {
     // A computation's variables are its stepper's, which come and go while the hook runs. So the hook gets a snapshot.
     let vars = Vars::capture();
-    context::with_current(|caller| {
+    // SAFETY: both environments are the caller's, apart from a table. The region is new, and the body gets another.
+    context::with_current(|caller| unsafe {
         context::nest_with(&Env { vars: vars.scope().as_ref(), ..*caller.env() }, |region| {
             let env = Env { interruptible: Some(region), ..*caller.env() };
-            // SAFETY: the region is new and current, and the body gets another.
-            unsafe { watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body())) }
+            watch_in(region, wait, hook, &mut || context::nest_with(&env, |_| body()))
         })
     })
 }

@@ -178,9 +178,10 @@ where
 
 /// One closure of a `join`, whose result takes its place.
 enum Side<F, R> {
+    // If the tag of a closure were zero, the compiler would clear all the memory between it and the header's span.
+    Empty,
     Closure(F),
     Done(R),
-    Empty,
 }
 
 /// Calls the closure of a [`Side`] or, given false, drops whatever the side holds.

@@ -123,7 +123,7 @@ pub(crate) fn wait_any<'a, T: Copy + 'a>(
             Ok(None)
         } else {
             // SAFETY: the waiter is new.
-            unsafe { park(&waiter, wait) }.map(Some)
+            unsafe { park(&waiter, wait, None) }.map(Some)
         };
         // The notifier has taken its own arm out.
         for (_, arm) in arms[..queued].iter().enumerate().filter(|&(index, _)| chosen != Ok(Some(index))) {

@@ -68,7 +68,8 @@ impl Latch {
         }
         let wait = Wait::uncancellable(reason).at(site).on(Subject::Work(Id::of(self)));
         let ((watched, on_cancel), is_open) = (on_cancel.unzip(), self.is_open.lock());
-        if !*is_open && is_open.wait_in(0, &Wait { watched, ..wait }, ()).is_err() {
+        // SAFETY: the closure does nothing, and the caller answers for the region.
+        if !*is_open && unsafe { is_open.wait_releasing(|| (), 0, (&wait, watched), ()) }.is_err() {
             let _kept = on_cancel.map(|f| f());
             self.is_open.wait_until_set(&wait);
         }

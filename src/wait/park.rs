@@ -11,7 +11,7 @@ use crate::base::tuning::{
     CALLS_BEFORE_FIRST_LOOK, DISPATCHES_PER_TICK, LOOKS_BEFORE_PARKING, PATIENCE_WITH_THREADS, YIELDS_BEFORE_PARKING,
 };
 use crate::base::{fatal, spin_until};
-use crate::context::{self, cancel};
+use crate::context::{self, Region, cancel};
 use crate::shim::{self, per_thread};
 use crate::wake::{Outcome, ReadyQueue, Waiter};
 
@@ -32,17 +32,19 @@ pub(crate) fn parks_thread() -> bool {
 }
 
 /// Waits until the wait is decided and its winner has let go of the waiter. Gives the arm that was notified. It never
-/// unwinds: the caller throws a cancellation once it has left its queues.
+/// unwinds: the caller throws a cancellation once it has left its queues. A cancellation of `watched` ends a wait that
+/// the caller's own does not.
 ///
 /// # Safety
-/// The caller has made the waiter with [`new_waiter`], and has not parked on it before.
+/// The caller has made the waiter with [`new_waiter`], and has not parked on it before. No other wait is made directly
+/// in `watched` meanwhile.
 #[inline(always)]
-pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>) -> Result<usize, Miss> {
+pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>, watched: Option<&Region>) -> Result<usize, Miss> {
     // SAFETY: only this wait is made directly in the current region, or in one that it watches. The waiter is awaited
     // unless this claims it, and is then unregistered. If it is a fiber's, it was made for the current scheduler.
     unsafe {
         let own = Some(context::current()).filter(|it| wait.cancellable && it.is_cancellable() && cancel::may_throw());
-        let region = own.or(wait.watched);
+        let region = own.or(watched);
         if !region.is_some_and(|region| region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
             match LocalScheduler::if_current(|scheduler| scheduler.suspend) {
                 Some(suspend) if waiter.is_fiber() => suspend(waiter, wait),
@@ -102,7 +104,7 @@ fn park_simulation(wait: &Wait<'_>, stuck_since: Instant) {
 /// Waits for nothing but the deadline or a cancellation.
 pub(crate) fn sleep(wait: &Wait<'_>) {
     // SAFETY: the waiter is new.
-    if let Err(miss) = unsafe { park(&new_waiter(), wait) } {
+    if let Err(miss) = unsafe { park(&new_waiter(), wait, None) } {
         miss.unwind_if_cancelled();
     }
 }

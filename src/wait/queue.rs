@@ -6,6 +6,7 @@ use super::list::{Entry, OwnedEntry, WaitList};
 use super::park::{new_waiter, park};
 use super::{Miss, Wait};
 use crate::base::{SpinGuard, SpinLock};
+use crate::context::Region;
 use crate::shim::const_fn;
 use crate::wake::{Outcome, WakeList};
 
@@ -73,19 +74,19 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
     #[inline(always)]
     pub(crate) fn wait_in(self, list: usize, wait: &Wait<'_>, payload: T) -> Result<T, Missed<'a, S, T, LISTS>> {
         // SAFETY: the closure does nothing.
-        unsafe { self.wait_releasing(|| (), list, wait, payload) }
+        unsafe { self.wait_releasing(|| (), list, (wait, None), payload) }
     }
 
     /// As [`QueueGuard::wait_in`], and it calls `unlock` once no notification can be missed.
     ///
     /// # Safety
-    /// `unlock` neither waits nor unwinds, since the waiter may be woken while it runs.
+    /// `unlock` neither waits nor unwinds, since the waiter may be woken while it runs. `watched` is as for [`park`].
     #[inline(always)]
     pub(crate) unsafe fn wait_releasing(
         mut self,
         unlock: impl FnOnce(),
         list: usize,
-        wait: &Wait<'_>,
+        (wait, watched): (&Wait<'_>, Option<&Region>),
         payload: T,
     ) -> Result<T, Missed<'a, S, T, LISTS>> {
         let queue = self.queue;
@@ -100,8 +101,8 @@ impl<'a, S, T, const LISTS: usize> QueueGuard<'a, S, T, LISTS> {
         unsafe { self.inner.lists[list].push(&entry, &waiter, 0) };
         drop(self);
         unlock();
-        // SAFETY: the waiter is new.
-        let Err(why) = (unsafe { park(&waiter, wait) }) else { return Ok(entry.into_payload()) };
+        // SAFETY: the waiter is new, and the caller answers for `watched`.
+        let Err(why) = (unsafe { park(&waiter, wait, watched) }) else { return Ok(entry.into_payload()) };
         let mut locked = queue.lock();
         // SAFETY: the entry was put in this list.
         unsafe { locked.inner.lists[list].remove(&*entry.as_ptr()) };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{now, share_thread};
 use crate::base::Id;
-use crate::context::{self, Region, cancel};
+use crate::context::{self, cancel};
 
 /// The line of the user's program that made a call.
 pub(crate) type Site = &'static Location<'static>;
@@ -129,8 +129,6 @@ pub(crate) struct Wait<'a> {
     pub(crate) site: Site,
     pub(crate) deadline: Option<Instant>,
     pub(crate) cancellable: bool,
-    /// A region whose cancellation ends a wait that the caller's does not. Nothing else may wait directly in it.
-    pub(super) watched: Option<&'a Region>,
     pub(crate) subject: Subject<'a>,
 }
 
@@ -161,7 +159,7 @@ impl<'a> Wait<'a> {
     #[track_caller]
     pub(crate) fn uncancellable(reason: Reason) -> Self {
         let site = Location::caller();
-        Wait { reason, site, deadline: None, cancellable: false, watched: None, subject: Subject::Unknown }
+        Wait { reason, site, deadline: None, cancellable: false, subject: Subject::Unknown }
     }
 
     pub(crate) fn at(self, site: Site) -> Self {

@@ -41,7 +41,7 @@ per_thread! {
 pub(crate) struct ReadyQueue {
     pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
-    last_isolation: Cell<u64>,
+    pub(crate) last_isolation: Cell<u64>,
     pub(super) has_woken_other: Cell<bool>,
 }
 
@@ -242,7 +242,7 @@ impl PendingWakes {
 
 impl Waiter {
     /// Records that others depend on this waiter's `wake`. False means that the caller must find another waiter itself:
-    /// the thread is shut or, if the wake `is_retry`, it is busy or has such a wake already.
+    /// this one is unreliable, its thread is shut or, if the wake `is_retry`, that is busy or has such a wake already.
     ///
     /// # Safety
     /// `wake` is this waiter's, and the caller has claimed the waiter and not woken it. The wake may be passed on, on
@@ -251,7 +251,8 @@ impl Waiter {
         // SAFETY: the wait is under way.
         let Some(mailbox) = (unsafe { self.mailbox() }) else { return true };
         let (pending, mut wakes) = (&mailbox.pending, mailbox.pending.wakes.lock());
-        if pending.shuts_out(self) || (is_retry && (pending.has_retry.load(Relaxed) || !mailbox.is_prompt())) {
+        let is_busy = || pending.has_retry.load(Relaxed) || !mailbox.is_prompt();
+        if pending.shuts_out(self) || self.is_unreliable.load(Relaxed) || (is_retry && is_busy()) {
             return false;
         }
         self.has_pending_wake.set(true);

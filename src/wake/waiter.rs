@@ -64,6 +64,8 @@ pub(crate) struct Waiter {
     pub(super) next: SharedCell<*const Waiter>,
     /// Whether its wake is among its thread's pending wakes.
     pub(super) has_pending_wake: SharedCell<bool>,
+    /// It is likely to pass on its wake, so nothing is handed to it and it is only ever told to try again.
+    pub(crate) is_unreliable: AtomicBool,
     /// A word in which the scheduler notes how to resume the fiber. Only the fiber's own thread uses it.
     pub(crate) resume_token: UnsafeCell<*const ()>,
 }
@@ -95,6 +97,7 @@ impl Waiter {
             target,
             next: SharedCell::new(ptr::null()),
             has_pending_wake: SharedCell::new(false),
+            is_unreliable: AtomicBool::new(false),
             resume_token: UnsafeCell::new(ptr::null()),
         }
     }
@@ -229,29 +232,35 @@ impl WaiterList {
 pub(crate) struct WakeList(WaiterList);
 
 impl WakeList {
-    /// Tries to decide `waiter`'s wait. If that succeeds, this list will wake it. A fiber of the calling thread is made
-    /// ready at once, since it cannot run before the thread's next switch.
+    /// Tries to decide `waiter`'s wait. If that succeeds, this list will wake it, and until then it cannot run.
     ///
     /// # Safety
-    /// If the claim succeeds, `waiter` stays valid until it is woken. The caller does not switch while it has this
-    /// list.
+    /// If the claim succeeds, `waiter` stays valid until it is woken.
     #[inline(always)]
     pub(crate) unsafe fn claim(&self, waiter: &Waiter, outcome: Outcome) -> bool {
-        let won = waiter.claim(outcome);
-        match waiter.target {
-            _ if !won => {}
-            // SAFETY: the queue is this thread's, and only the winner of the claim puts a waiter in a list.
-            Target::Fiber { queue, .. } if queue == ReadyQueue::current() => unsafe { (*queue).push(waiter) },
-            // SAFETY: as above, and the waiter stays until this list wakes it.
-            _ => unsafe { self.0.push(waiter) },
-        }
-        won
+        // SAFETY: only the winner of the claim puts a waiter in a list, and it stays until this list wakes it.
+        waiter.claim(outcome).then(|| unsafe { self.0.push(waiter) }).is_some()
     }
 
-    /// If several threads are asleep, this leaves them until last, so that they can wake one another. It is out of
-    /// line, so that dropping a list that is empty stays small enough to be inlined.
+    /// It is out of line, so that dropping a list that is empty stays small enough to be inlined.
     #[inline(never)]
     fn wake(&self) {
+        // SAFETY: the waiters stay until they are woken, and this list won their claims. The queue is this thread's.
+        unsafe {
+            while let Some(first) = self.0.head.get().as_ref() {
+                match first.target {
+                    Target::Fiber { queue, .. } if queue == ReadyQueue::current() => {
+                        self.0.pop().map(|it| (*queue).push(it.as_ptr()))
+                    }
+                    _ => return self.wake_on_any_thread(),
+                };
+            }
+        }
+    }
+
+    /// If several threads are asleep, this leaves them until last, so that they can wake one another.
+    #[inline(never)]
+    fn wake_on_any_thread(&self) {
         let mut sleepers = Vec::new();
         ReadyQueue::if_current(|own| own.has_woken_other.set(true));
         for (waiter, count) in std::iter::from_fn(|| self.0.pop()).zip(1..) {

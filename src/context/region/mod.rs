@@ -22,6 +22,7 @@ use crate::base::{Defer, Id};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed};
 use crate::shim::atomic::{AtomicU32, AtomicU64};
 use crate::shim::{const_fn, per_thread};
+use crate::sys::StackBounds;
 
 // The flags of `Region::state`. They share a word so that the end of a `join` can test them all at once.
 
@@ -127,12 +128,16 @@ pub(crate) fn thread_id() -> Id {
 /// Runs `f` in a new region below the current one, in the same strand.
 #[inline(always)]
 pub(crate) fn nest<R>(f: impl FnOnce(&Region) -> R) -> R {
-    with_current(|parent| nest_with(parent.env(), f))
+    // SAFETY: the environment is the current one.
+    unsafe { nest_with(current().env(), f) }
 }
 
 /// As [`nest`], with another environment.
+///
+/// # Safety
+/// The `hooks` and `vars` of `env` are the caller's, or new ones that lead to no others, since only their own thread may follow them.
 #[inline(always)]
-pub(crate) fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
+pub(crate) unsafe fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: the current region and `env` outlast this call, and `enter_and_end` is the new region's only use.
     unsafe { Region::nested(current(), env).enter_and_end(f) }
 }
@@ -197,19 +202,22 @@ impl Region {
         Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed))
     }
 
-    /// Runs `f` as the bottom of a stack that belongs to no task, where nothing is ever cancelled.
+    /// Runs `f` as the bottom of a stack `of` a scheduler that belongs to no task, where nothing is ever cancelled.
     #[inline(always)]
-    pub(crate) fn enter_new_base<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+    pub(crate) fn enter_new_base<R>(stack: Option<&StackBounds>, of: &dyn AnyScheduler, f: impl FnOnce() -> R) -> R {
+        let env = Env { stack, scheduler: Some(of), ..Env::EMPTY };
         // SAFETY: `env` outlasts this call, and the region is used for nothing else.
-        unsafe { Region::new(ptr::null(), env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
+        unsafe { Region::new(ptr::null(), &env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
     }
 
-    /// Runs `f` in a new region below the current one, which is a shield or isolates, as `flags` say. One that
-    /// isolates has no effect handlers.
+    /// Runs `f` in a new region below the current one, which may be a shield or isolate, as `flags` say. One that
+    /// isolates has no effect handlers. `panics_outside` replaces that of the environment.
     #[inline]
-    pub(super) fn enter_new<R>(flags: u32, env: &Env<'_>, f: impl FnOnce() -> R) -> R {
+    pub(super) fn enter_new<R>(flags: u32, panics_outside: Option<u32>, f: impl FnOnce() -> R) -> R {
         with_current(|parent| {
-            let env = Env { needs_cancel_root: env.needs_cancel_root && flags & SHIELD == 0, ..*env };
+            let (flags, mut env) = (flags & (SHIELD | CLEANUP | ISOLATES), *parent.env());
+            env.needs_cancel_root &= flags & SHIELD == 0;
+            env.panics_outside = panics_outside.unwrap_or(env.panics_outside);
             let handlers = if flags & ISOLATES == 0 { parent.handlers() } else { ptr::null() };
             let region = Region { handlers: Cell::new(handlers), ..parent.child(&env, flags, parent.stale_epoch()) };
             // SAFETY: the parent and `env` outlast this call, and the region is used for nothing else.

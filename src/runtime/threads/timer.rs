@@ -7,17 +7,17 @@
 //! A scheduler starts this thread before any that it starts on demand, since those may take all that the system allows.
 //! A `timeout` elsewhere in the process, whose own timer is then refused a thread, borrows one that is running.
 
-use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
+use std::{io, ptr};
 
 use crossbeam_utils::CachePadded;
 
 use super::{ThreadSpec, at_ordinary_priority};
-use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap};
+use crate::base::{Defer, IgnorePoison, SpinLock, TimerKey, TimerMap, back_off_until};
 use crate::context::Region;
 use crate::shim;
 use crate::sys::fork::PerProcess;
@@ -36,7 +36,7 @@ static STARTED: PerProcess<Mutex<Vec<Weak<TimerThread>>>> = PerProcess::new(Mute
 
 /// Every other alarm waits while one goes off, so none may take long or run user code.
 pub(crate) enum Alarm {
-    /// The region of a `timeout`, which withdraws the alarm before it ends. It is used only under the shard's lock.
+    /// The region of a `timeout`, which withdraws the alarm before it ends. It also waits out `cancelling`.
     Cancel(&'static Region),
     /// A call that another thread is waiting for.
     Awaited(Box<dyn FnOnce() + Send>),
@@ -65,6 +65,8 @@ pub(crate) struct TimerThread {
     origin: Instant,
     /// When the thread will next look at the alarms.
     looks_at: AtomicU64,
+    /// The address of the region that is being cancelled, or zero. That can take long, so it is not done under a lock.
+    cancelling: AtomicUsize,
     is_stopping: AtomicBool,
     thread: Mutex<Option<JoinHandle<()>>>,
     has_started: AtomicBool,
@@ -76,8 +78,8 @@ pub(crate) struct TimerThread {
 impl TimerThread {
     pub(crate) fn new(spec: ThreadSpec) -> Arc<TimerThread> {
         let (shards, looks_at) = ((0..SHARDS).map(|_| CachePadded::default()).collect(), AtomicU64::new(NEVER));
-        let (origin, (is_stopping, thread, has_started, sleeper)) = (Instant::now(), Default::default());
-        Arc::new(TimerThread { shards, origin, looks_at, is_stopping, thread, has_started, sleeper, spec })
+        let (origin, (cancelling, is_stopping, thread, has_started, sleeper)) = (Instant::now(), Default::default());
+        Arc::new(TimerThread { shards, origin, looks_at, cancelling, is_stopping, thread, has_started, sleeper, spec })
     }
 
     fn nanos(&self, at: Instant) -> u64 {
@@ -130,7 +132,7 @@ impl TimerThread {
         }
     }
 
-    /// Once this has returned, a cancellation has either been made or never will be.
+    /// Once this has returned, the alarm has either begun to go off or never will.
     pub(crate) fn withdraw(&self, (index, key): AlarmKey) {
         self.shards[index].lock().remove(key);
         if self.is_stopping.load(SeqCst) {
@@ -145,9 +147,11 @@ impl TimerThread {
         region: &Region,
         f: impl FnOnce() -> R,
     ) -> io::Result<R> {
-        // SAFETY: only the lifetime changes, and the alarm is withdrawn before this returns.
-        match self.set(deadline, Alarm::Cancel(unsafe { &*std::ptr::from_ref(region) })) {
+        // SAFETY: only the lifetime changes, and the timer thread has let go of the region before this returns.
+        match self.set(deadline, Alarm::Cancel(unsafe { &*ptr::from_ref(region) })) {
             Ok(key) => {
+                let _await_canceller =
+                    Defer(|| back_off_until(|| self.cancelling.load(SeqCst) != ptr::from_ref(region).addr()));
                 let _withdraw = Defer(|| self.withdraw(key));
                 Ok(f())
             }
@@ -204,7 +208,12 @@ impl TimerThread {
             let (wakes, mut locked) = (WakeList::default(), shard.lock());
             match locked.pop_due(now) {
                 None => return locked.next_deadline(),
-                Some(Alarm::Cancel(region)) => region.cancel_into(&wakes),
+                Some(Alarm::Cancel(region)) => {
+                    self.cancelling.store(ptr::from_ref(region).addr(), Relaxed);
+                    drop(locked);
+                    region.cancel_into(&wakes);
+                    self.cancelling.store(0, SeqCst);
+                }
                 Some(Alarm::Awaited(f) | Alarm::Run(f)) => {
                     drop(locked);
                     f();

@@ -29,7 +29,7 @@ mod tasks;
 use std::cell::{Cell, RefCell};
 use std::iter;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Instant;
 
 pub(super) use service::Service;
@@ -44,7 +44,7 @@ use super::workers::{Counters, WorkerShared};
 use super::{JobRef, Moment, Runtime, TaskGroup, idle::SpinBudget, placement::Tenure};
 use super::{timers::Timers, turns::Turns};
 use crate::base::{PRIORITIES, PerPriority, Priority, TimerKey, TimerMap, fatal, spin_until, tuning::*, warn};
-use crate::context::{self, Env, Region, switch_hooks, unwind};
+use crate::context::{self, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
 use crate::sys::{self, Context, StackBounds};
 use crate::wait::{self, LocalScheduler, Reason, Site, Wait};
@@ -94,6 +94,8 @@ struct Fiber {
     tenure: Tenure,
     /// That job has not waited at all.
     has_job_never_parked: Cell<bool>,
+    /// Whether its switch hooks waited or had children when it last came back to them.
+    have_hooks_shut: Cell<bool>,
     /// Its place in [`Worker::untrimmed`].
     trim_key: Cell<Option<TimerKey>>,
     /// The stack that it last parked on, which is not its own if it was inside a generator, say. May be null.
@@ -150,6 +152,9 @@ impl Worker {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
         let absence = unsafe { switch_hooks::leave(None) };
         let me = self.running();
+        // A hook that shuts the thread passes on whatever its fiber has been handed, since it may need that very lock. If
+        // such fibers were handed it again and again, they could pass it round for ever.
+        absence.as_ref().inspect(|_| waiter.is_unreliable.store(me.have_hooks_shut.get(), Relaxed));
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
             self.note_simulated_wait(wait.reason);
@@ -182,9 +187,11 @@ impl Worker {
         if self.registry.wait_for_readers() {
             self.observe_running(0, Moment::Resume);
         }
-        // The hooks run isolated, which would pass on what this fiber has been handed unless it has accepted that.
-        // SAFETY: this is the waiter, and its wait has ended.
-        drop(absence.inspect(|_| unsafe { waiter.note_resumed() }));
+        if absence.is_some() {
+            let isolations = self.ready().last_isolation.get();
+            drop(absence);
+            me.have_hooks_shut.set(self.ready().last_isolation.get() != isolations);
+        }
     }
 
     /// What a task has spawned just before its first wait may be its partner, which would be stolen if the ready fibers
@@ -313,13 +320,12 @@ impl Worker {
     unsafe fn run_fiber(&self, stack: Stack, job: JobRef) -> *const Context {
         let me = Fiber::default();
         self.counters().fibers.add(1);
-        let env = Env { stack: Some(stack.bounds()), scheduler: Some(&*self.runtime), ..Env::EMPTY };
         // SAFETY: the entry stays where it is until it is removed. The region that is current afterwards may have
         // ended, but nothing uses it: the stack that runs next makes its own current.
         unsafe {
             self.prepare_switch(&me);
             self.registry.insert(&me.entry);
-            let next = Region::enter_new_base(&env, || self.run_jobs(job));
+            let next = Region::enter_new_base(Some(stack.bounds()), &*self.runtime, || self.run_jobs(job));
             self.registry.remove(&me.entry);
             self.stacks.put(stack);
             if let Some(key) = me.trim_key.get() {
@@ -691,7 +697,7 @@ impl Worker {
             format!("out of stacks: {held} are held by waiting tasks, queued tasks cannot start, and {diagnosis}");
         if is_still == Some(true) {
             fatal(format_args!("{report}"));
-        } else if !stacks.has_warned.swap(true, std::sync::atomic::Ordering::Relaxed) {
+        } else if !stacks.has_warned.swap(true, Relaxed) {
             warn(format_args!("{report}"));
         }
     }

@@ -240,7 +240,8 @@ impl<M> Monitor<M> {
             }
             let mutex = Hold(&self.lock.mutex, (levels > 0).into());
             // SAFETY: releasing a mutex only notifies.
-            let received = unsafe { queue.wait_releasing(|| mutex.release(false), 0, wait, None) }.map_err(|it| it.why);
+            let received =
+                unsafe { queue.wait_releasing(|| mutex.release(false), 0, (wait, None), None) }.map_err(|it| it.why);
             if levels > 0 {
                 self.lock.mutex.acquire(|| None);
                 self.lock.assign(strand, levels);
