@@ -65,7 +65,7 @@ impl<T> SpinLock<T> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
-        self.lock_with(false)
+        self.lock_with(|| false)
     }
 
     /// # Safety
@@ -74,12 +74,12 @@ impl<T> SpinLock<T> {
         SpinGuard { held: Held(&self.locked), value: &self.value }
     }
 
-    /// With `patience`, this stays away for about a microsecond if the lock is taken. Threads that all lock in tight
+    /// If it `is_patient`, this stays away for about a microsecond if the lock is taken. Threads that all lock in tight
     /// loops then take turns of many operations each, where they would otherwise move the cache line for every one.
     #[inline(always)]
-    pub(crate) fn lock_with(&self, patience: bool) -> SpinGuard<'_, T> {
+    pub(crate) fn lock_with(&self, is_patient: impl FnOnce() -> bool) -> SpinGuard<'_, T> {
         if self.locked.swap(true, Acquire) {
-            contend(&self.locked, patience);
+            contend(&self.locked, is_patient());
         }
         SpinGuard { held: Held(&self.locked), value: &self.value }
     }

@@ -43,6 +43,8 @@ pub(crate) const LOOKS_BEFORE_PARKING: usize = 64;
 pub(crate) const YIELDS_BEFORE_PARKING: usize = 32;
 /// The spin-loop hints between tries at a lock, which add up to about what parking would take. A guess.
 pub(crate) const LOCK_PAUSES: [u32; 5] = [4, 8, 16, 32, 64];
+/// A plain thread stays away from the busy lock of a channel with this capacity or more. `calls`.
+pub(crate) const ROOM_FOR_A_RUN: usize = 32;
 /// A ticket's holder polls for this long if its turn is near. `curve-tickets`.
 pub(crate) const LONGEST_TICKET_POLL: Duration = Duration::from_micros(200);
 

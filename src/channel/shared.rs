@@ -20,7 +20,7 @@ use std::time::Duration;
 use std::{mem, ptr};
 
 use super::{RecvTimeoutError, SendError, SendTimeoutError, TryRecvError, TrySendError};
-use crate::base::Defer;
+use crate::base::{Defer, tuning::ROOM_FOR_A_RUN};
 use crate::context::cancel;
 use crate::wait::{self, Arm, Contended, Entry, Fairness, QueueGuard, Readiness, Reason, Wait, WaitQueue};
 
@@ -181,9 +181,16 @@ impl<T> Channel<T> {
         }
     }
 
+    /// Staying away from a busy lock pays if its holder can go on for long: because the buffer is large, or because it
+    /// has tasks of both sides. A plain thread at a small buffer would only keep its partner waiting.
+    #[inline(always)]
+    fn lock(&self) -> Locked<'_, T> {
+        self.state.lock_with(|| self.capacity.is_none_or(|it| it >= ROOM_FOR_A_RUN) || !wait::parks_thread())
+    }
+
     #[inline(always)]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        self.put(&mut self.state.lock_patiently(), message)
+        self.put(&mut self.lock(), message)
     }
 
     /// Unless it `may_deal`, it passes over a sender that has yet to make its message.
@@ -191,7 +198,7 @@ impl<T> Channel<T> {
     #[track_caller]
     pub(super) fn try_recv(&self, may_deal: impl Fn() -> bool) -> Result<T, TryRecvError> {
         loop {
-            let deal = match self.take(&mut self.state.lock_patiently(), false, &may_deal) {
+            let deal = match self.take(&mut self.lock(), false, &may_deal) {
                 Ok(message) => return Ok(message),
                 Err(Refusal::Failed(error)) => return Err(error),
                 Err(Refusal::Promised(deal)) => deal,
@@ -206,7 +213,7 @@ impl<T> Channel<T> {
     #[track_caller]
     pub(super) fn send(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
         cancel::checkpoint();
-        let mut state = self.state.lock_patiently();
+        let mut state = self.lock();
         let Err(refused) = self.put(&mut state, message) else { return Ok(()) };
         self.wait_to_send(state, refused, timeout)
     }
@@ -216,7 +223,7 @@ impl<T> Channel<T> {
     pub(super) fn recv(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
         wait::share_thread(timeout);
         cancel::checkpoint();
-        let mut state = self.state.lock_patiently();
+        let mut state = self.lock();
         match self.take(&mut state, false, || true) {
             Ok(message) => Ok(message),
             Err(refusal) => self.wait_to_recv(state, refusal, timeout),
@@ -372,7 +379,7 @@ impl<T> Channel<T> {
 impl<T> Channel<T> {
     /// Makes a deal if a send would not have to wait. The caller must then [`deliver`](Channel::deliver).
     pub(super) fn try_deal(&self) -> Result<Deal, TrySendError<()>> {
-        let mut state = self.state.lock_patiently();
+        let mut state = self.lock();
         if state.is_disconnected() {
             Err(TrySendError::Disconnected(()))
         } else if state.can_serve(SENDERS) {

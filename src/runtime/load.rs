@@ -93,8 +93,6 @@ impl Residents {
 pub(super) struct Deferred {
     pub(super) job: JobRef,
     pub(super) deferred_at: Instant,
-    /// These two are kept for the oldest job of a lane: when it became the oldest, and the most jobs that the lane has
-    /// had since it was last empty. So the end of a batch counts as part of it.
+    /// When it became the oldest job of its lane, if it has.
     pub(super) first_since: Instant,
-    pub(super) backlog: usize,
 }

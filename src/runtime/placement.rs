@@ -39,7 +39,7 @@ pub(super) struct Tenure {
 }
 
 /// A worker's load for one kind of job. The fields are compared in this order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Load {
     /// Both zero, except for a kind that queues.
     queued_and_turn: (u32, u64),
@@ -150,10 +150,7 @@ impl Placement {
             self.end_turn(habit);
             return Some(job);
         }
-        deferred.with_lanes(|lanes| {
-            lanes[lane].push_back(Deferred { job, deferred_at: now, first_since: now, backlog: 0 });
-            lanes[lane][0].backlog = lanes[lane][0].backlog.max(lanes[lane].len());
-        });
+        deferred.with_lanes(|lanes| lanes[lane].push_back(Deferred { job, deferred_at: now, first_since: now }));
         shared.note_queued(priority);
         if deferred.len() > shared.workers.len() || !self.wake_takers(candidate, false) {
             shared.sleepers.notify(|| ());
@@ -172,18 +169,16 @@ impl Placement {
         let load = Load::own(&self.own, candidate.kind);
         let pop = || {
             self.shared.deferred[candidate.priority].find_in(candidate.lane, |lane| {
-                let Deferred { job, backlog, .. } = lane.pop_front()?;
-                if let Some(next) = lane.front_mut() {
-                    (next.first_since, next.backlog) = (now.max(next.deferred_at), backlog);
+                if let Some(next) = lane.get_mut(1) {
+                    next.first_since = now.max(next.deferred_at);
                 }
-                Some(job)
+                Some(lane.pop_front()?.job)
             })
         };
         let job = self.may_start(candidate, now).then(pop).flatten();
-        if job.is_none() || !self.end_turn(candidate.kind.1) {
-            // This worker's last job may have been the one that the others were waiting for.
-            self.wake_takers(candidate, job.is_some());
-        }
+        job.as_ref().inspect(|_| self.end_turn(candidate.kind.1));
+        // This worker's last job may have been the one that the others were waiting for.
+        self.wake_takers(candidate, job.is_some());
         self.watched.set(Some(job.as_ref()?.kind()));
         // The next job is not kept in vain for the workers that should have taken this one.
         let lag = if candidate.is_overdue() { STUCK } else { SLOW };
@@ -208,8 +203,8 @@ impl Placement {
     fn oldest(&self, priority: Priority, now: Instant) -> impl Iterator<Item = Candidate> {
         (0..2).filter_map(move |lane| {
             self.shared.deferred[priority].find_in(lane, |jobs| {
-                let &Deferred { ref job, deferred_at, first_since, backlog } = jobs.front()?;
-                let (waited, stalled) = (now - deferred_at, now - first_since);
+                let &Deferred { ref job, deferred_at, first_since } = jobs.front()?;
+                let (backlog, waited, stalled) = (jobs.len(), now - deferred_at, now - first_since);
                 Some(Candidate { kind: self.shared.habits.find(job.kind()), priority, lane, backlog, waited, stalled })
             })
         })
@@ -256,21 +251,16 @@ impl Placement {
         let mut load = Load::own(&self.own, job.kind);
         load.of_kind += u32::from(has_taken) * (1 + load.of_kind / (TOLERANCE - 1));
         let takers = self.others().filter(|other| load.exceeds(other, job.kind) && other.is_free_for(job.priority));
-        if job.kind.1 == Habit::Queues {
-            let next_in_turn = takers.min_by_key(|worker| Load::of(worker, job.kind));
-            return next_in_turn.inspect(|worker| _ = worker.mailbox.unpark()).is_some();
-        }
         let wanted = self.shared.deferred[job.priority].len().min(WAKE_BRANCHES);
         takers.take(wanted).inspect(|worker| _ = worker.mailbox.unpark()).count() > 0
     }
 
-    /// For a job that starts here. If its kind queues, this sends the worker to the back of the order, and gives true.
-    fn end_turn(&self, habit: Habit) -> bool {
+    /// For a job that starts here. If its kind queues, this sends the worker to the back of the order.
+    fn end_turn(&self, habit: Habit) {
         if habit == Habit::Queues {
             let latest = self.others().map(|other| other.residents.turn.load(Relaxed)).max();
             self.own.residents.turn.store(latest.unwrap_or(0) + 1, Relaxed);
         }
-        habit == Habit::Queues
     }
 
     /// The other workers, beginning with the next, so that each asker reads and wakes different ones first.
@@ -309,11 +299,6 @@ impl Placement {
     fn learn_from_wait(&self, tenure: &Tenure, is_for_permit: bool, change: i32) {
         if is_for_permit {
             add(&self.own.residents.queued, change);
-        }
-        // Had the next in turn been woken before this job was in its queue, it could have overtaken the job.
-        if is_for_permit && change > 0 && self.shared.has_deferred_jobs() {
-            let oldest = PRIORITIES.into_iter().flat_map(|priority| self.oldest(priority, Instant::now()));
-            oldest.for_each(|job| _ = self.wake_takers(job, false));
         }
         if let (Some(kind), None, 2..) = (tenure.kind.get(), tenure.slot.get(), self.shared.workers.len()) {
             let learn = |habit| if is_for_permit || habit == Habit::Queues { Habit::Queues } else { Habit::Waits };
@@ -378,7 +363,7 @@ mod tests {
     }
 
     fn defer(worker: &Placement, lane: usize, backlog: usize, at: Instant) {
-        let job = |_| Deferred { job: JobRef::dummy(0).0, deferred_at: at, first_since: at, backlog };
+        let job = |_| Deferred { job: JobRef::dummy(0).0, deferred_at: at, first_since: at };
         worker.shared.deferred[NORMAL].with_lanes(|lanes| lanes[lane].extend((0..backlog).map(job)));
     }
 

@@ -59,13 +59,13 @@ impl<S, T, const LISTS: usize> WaitQueue<S, T, LISTS> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> QueueGuard<'_, S, T, LISTS> {
-        QueueGuard { queue: self, inner: self.0.lock(), wakes: WakeList::default() }
+        self.lock_with(|| false)
     }
 
-    /// As [`WaitQueue::lock`], for a lock that is taken in tight loops: see [`SpinLock::lock_with`].
+    /// `is_patient` is as for [`SpinLock::lock_with`].
     #[inline(always)]
-    pub(crate) fn lock_patiently(&self) -> QueueGuard<'_, S, T, LISTS> {
-        QueueGuard { queue: self, inner: self.0.lock_with(true), wakes: WakeList::default() }
+    pub(crate) fn lock_with(&self, is_patient: impl FnOnce() -> bool) -> QueueGuard<'_, S, T, LISTS> {
+        QueueGuard { queue: self, inner: self.0.lock_with(is_patient), wakes: WakeList::default() }
     }
 }
 
