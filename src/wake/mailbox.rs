@@ -48,11 +48,13 @@ impl Mailbox {
     /// # Safety
     /// As for [`Waiter::wake`], and it belongs to this mailbox's owner.
     pub(super) unsafe fn post(&self, waiter: *const Waiter) {
-        let _ = self.posted.fetch_update(Release, Relaxed, |before| {
+        // Guessing that there is no other mail spares a read, which would move the cache line a second time.
+        let mut expected = Err(ptr::null_mut());
+        while let Err(before) = expected {
             // SAFETY: the waiter is alive, and its link ours, until the exchange succeeds.
             unsafe { (*waiter).next.set(before) };
-            Some(waiter.cast_mut())
-        });
+            expected = self.posted.compare_exchange_weak(before, waiter.cast_mut(), Release, Relaxed);
+        }
         self.attention.request();
     }
 
