@@ -4,10 +4,8 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 
-use crate::shim::atomic::{
-    AtomicBool,
-    Ordering::{AcqRel, Acquire, Relaxed, Release},
-};
+use crate::shim::atomic::AtomicBool;
+use crate::shim::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shim::{Backoff, MAY_SPIN, asymmetric_fence, const_fn};
 
 /// Calls `is_done` before each of `pauses`, which count spin-loop hints. Says whether it came true in that time.
@@ -202,15 +200,10 @@ impl BiasedLock {
 }
 
 impl OwnerGuard<'_> {
-    /// Lets the owner go without the lock until the next request.
-    pub(crate) fn clear_request(&mut self) {
-        *self.owner_sees_request = false;
-        self.requested.swap(false, AcqRel);
-    }
-
-    /// Makes the owner take the lock after every change, which spares readers the fence.
-    pub(crate) fn keep_request(&mut self) {
-        *self.owner_sees_request = true;
-        self.requested.store(true, Release);
+    /// With false, lets the owner go without the lock until the next request. With true, makes it take the lock after
+    /// every change, which spares readers the fence.
+    pub(crate) fn set_request(&mut self, is_kept: bool) {
+        *self.owner_sees_request = is_kept;
+        if is_kept { self.requested.store(true, Release) } else { _ = self.requested.swap(false, AcqRel) }
     }
 }

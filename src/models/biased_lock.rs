@@ -37,7 +37,7 @@ impl List {
     fn answer(&self) {
         // SAFETY: only the model's first thread acts as the owner.
         let mut locked = unsafe { self.lock.lock_as_owner() };
-        if asymmetric_fence::is_available() { locked.clear_request() } else { locked.keep_request() }
+        locked.set_request(!asymmetric_fence::is_available());
     }
 
     fn unlink_and_free(&self) {

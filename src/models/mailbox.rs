@@ -159,7 +159,7 @@ fn a_busy_worker_sees_the_work_or_is_still_asked_to_look() {
     check(5, || {
         let (mailbox, work, seen) = (Mailbox::new(false), AtomicBool::new(false), SharedCell::new(false));
         // SAFETY: only this thread acts as the owner.
-        let clear_request = || unsafe { mailbox.attention.lock_as_owner() }.clear_request();
+        let clear_request = || unsafe { mailbox.attention.lock_as_owner() }.set_request(false);
         clear_request();
         let worker = || {
             clear_request();

@@ -109,10 +109,10 @@ pub(super) fn drive<I: IndexedParallelIterator, C: Consumer<I::Item>>(
     let indices = plan.indices.filter(|indices| indices.0.set(()).is_ok());
     let pipeline = Pipeline { producer: items.into_producer(), consumer, indices };
     let mut once = Some(&pipeline);
-    // SAFETY: the pipeline is new, and can be taken only once.
-    pipeline
-        .producer
-        .open(plan, &mut |plan| output = unsafe { merge::run(&plan, len, C::NEEDS, once.take().expect("one loop")) });
+    pipeline.producer.open(plan, &mut |plan| {
+        // SAFETY: the pipeline is new, and can be taken only once.
+        output = unsafe { merge::run(&plan, len, C::NEEDS, once.take().expect("one loop")) };
+    });
     keep(output, pipeline)
 }
 

@@ -218,11 +218,7 @@ impl RegistryOwner {
     fn pass_through_lock(&self) {
         // SAFETY: this is the owner.
         let mut locked = unsafe { self.registry.lock.lock_as_owner() };
-        if self.always_locks || !asymmetric_fence::is_available() {
-            locked.keep_request()
-        } else {
-            locked.clear_request()
-        }
+        locked.set_request(self.always_locks || !asymmetric_fence::is_available());
     }
 }
 

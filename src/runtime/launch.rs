@@ -159,7 +159,7 @@ impl Runtime {
         self.dedicated_threads.join_all();
         self.pool.close(self.workers.all().iter().any(|it| it.role == Role::Guest(GuestKind::Entered)));
         self.timer.stop();
-        self.stacks.release_all();
+        self.stacks.pools.iter().for_each(|pool| pool.shrink_to(0));
     }
 }
 

@@ -93,6 +93,8 @@ impl Residents {
 pub(super) struct Deferred {
     pub(super) job: JobRef,
     pub(super) deferred_at: Instant,
-    /// When it became the oldest job of its lane, if it has.
+    /// These two are kept for the oldest job of a lane: when it became the oldest, and the most jobs that the lane has
+    /// had since it was last empty. So the end of a batch counts as part of it, which `curve-turns` needs.
     pub(super) first_since: Instant,
+    pub(super) backlog: usize,
 }

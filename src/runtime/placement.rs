@@ -150,7 +150,10 @@ impl Placement {
             self.end_turn(habit);
             return Some(job);
         }
-        deferred.with_lanes(|lanes| lanes[lane].push_back(Deferred { job, deferred_at: now, first_since: now }));
+        deferred.with_lanes(|lanes| {
+            lanes[lane].push_back(Deferred { job, deferred_at: now, first_since: now, backlog: 0 });
+            lanes[lane][0].backlog = lanes[lane][0].backlog.max(lanes[lane].len());
+        });
         shared.note_queued(priority);
         if deferred.len() > shared.workers.len() || !self.wake_takers(candidate, false) {
             shared.sleepers.notify(|| ());
@@ -169,10 +172,11 @@ impl Placement {
         let load = Load::own(&self.own, candidate.kind);
         let pop = || {
             self.shared.deferred[candidate.priority].find_in(candidate.lane, |lane| {
-                if let Some(next) = lane.get_mut(1) {
-                    next.first_since = now.max(next.deferred_at);
+                let Deferred { job, backlog, .. } = lane.pop_front()?;
+                if let Some(next) = lane.front_mut() {
+                    (next.first_since, next.backlog) = (now.max(next.deferred_at), backlog);
                 }
-                Some(lane.pop_front()?.job)
+                Some(job)
             })
         };
         let job = self.may_start(candidate, now).then(pop).flatten();
@@ -203,8 +207,8 @@ impl Placement {
     fn oldest(&self, priority: Priority, now: Instant) -> impl Iterator<Item = Candidate> {
         (0..2).filter_map(move |lane| {
             self.shared.deferred[priority].find_in(lane, |jobs| {
-                let &Deferred { ref job, deferred_at, first_since } = jobs.front()?;
-                let (backlog, waited, stalled) = (jobs.len(), now - deferred_at, now - first_since);
+                let &Deferred { ref job, deferred_at, first_since, backlog } = jobs.front()?;
+                let (waited, stalled) = (now - deferred_at, now - first_since);
                 Some(Candidate { kind: self.shared.habits.find(job.kind()), priority, lane, backlog, waited, stalled })
             })
         })
@@ -363,7 +367,7 @@ mod tests {
     }
 
     fn defer(worker: &Placement, lane: usize, backlog: usize, at: Instant) {
-        let job = |_| Deferred { job: JobRef::dummy(0).0, deferred_at: at, first_since: at };
+        let job = |_| Deferred { job: JobRef::dummy(0).0, deferred_at: at, first_since: at, backlog };
         worker.shared.deferred[NORMAL].with_lanes(|lanes| lanes[lane].extend((0..backlog).map(job)));
     }
 

@@ -38,11 +38,6 @@ impl StackSupply {
     pub(super) fn trim(&self, now: Instant) -> Option<Duration> {
         Some(self.pools.iter().filter_map(|pool| pool.trim(now)).min()? - now)
     }
-
-    /// Gives back all unused memory, at the shutdown.
-    pub(super) fn release_all(&self) {
-        self.pools.iter().for_each(|pool| pool.shrink_to(0));
-    }
 }
 
 /// For a worker that has jobs and no stack: whether nothing runs or is going to wake, and a count that changes if

@@ -2,20 +2,15 @@
 
 use std::mem::ManuallyDrop;
 use std::panic::Location;
-use std::ptr;
-use std::ptr::NonNull;
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed},
-};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use once_cell::race::OnceBox;
 
-use super::{
-    Task, TaskId, run,
-    state::{Finish, TaskState},
-};
+use super::state::{Finish, TaskState};
+use super::{Task, TaskId, run};
 use crate::base::Id;
 use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand, vars::Vars};
 use crate::fiber::StackSize;

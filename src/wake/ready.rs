@@ -27,11 +27,8 @@ use std::{iter, mem, ptr};
 
 use super::{Mailbox, Waiter, waiter::WaiterList};
 use crate::base::{PRIORITIES, PerPriority, Priority, SpinLock};
-use crate::shim::{
-    self, Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    per_thread,
-};
+use crate::shim::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use crate::shim::{self, Arc, per_thread};
 
 per_thread! {
     static CURRENT: Cell<*const ReadyQueue> = Cell::new(ptr::null());

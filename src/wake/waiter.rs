@@ -4,8 +4,7 @@
 //! claim allocates nothing.
 
 use std::cell::{Cell, UnsafeCell};
-use std::ptr;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use super::{Mailbox, ReadyQueue};
 use crate::base::{Priority, tuning::WAKES_PER_BATCH};

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use marline::effect::{self, Effect, Step, perform};
 use marline::task::{self, Place, while_running};
@@ -267,19 +268,36 @@ fn the_guards_of_two_tokio_runtimes_cross_waits_on_one_thread() {
     });
 }
 
-#[test]
-fn a_lock_that_is_handed_over_is_kept_while_enter_joins() {
-    let lock = marline::sync::Mutex::new(0);
-    // Holding the thread with the lock makes the others starve, so that the lock is handed to them.
+/// Has eight tasks each call `hold` a hundred times under `while_running`. `hold` gives a guard, with which the task
+/// keeps its thread. That makes the others starve, so that the lock is handed to them.
+fn contend_under<G>(enter: impl Fn() + Sync, hold: impl Fn() -> G + Sync) {
+    let count = AtomicUsize::new(0);
     let add = || {
-        let mut count = lock.lock();
+        let _guard = hold();
+        let before = count.load(SeqCst);
         spin_for(std::time::Duration::from_micros(200));
-        *count += 1;
+        count.store(before + 1, SeqCst);
     };
-    let task = || while_running(|| marline::join(|| 1, || 2), || (0..100).for_each(|_| add()));
+    let task = || while_running(&enter, || (0..100).for_each(|_| add()));
     crate::common::watchdog(|| {
         let scheduler = marline::Scheduler::builder().workers(8).build().unwrap();
         scheduler.enter(|| scope(|scope| (0..8).for_each(|_| _ = scope.spawn(task))));
     });
-    assert_eq!(*lock.lock(), 800);
+    assert_eq!(count.into_inner(), 800);
+}
+
+#[test]
+fn tasks_whose_enter_joins_do_not_pass_a_lock_round_for_ever() {
+    let (mutex, permit) = (marline::sync::Mutex::new(()), marline::sync::Semaphore::new(1));
+    contend_under(|| _ = marline::join(|| 1, || 2), || mutex.lock());
+    contend_under(|| _ = marline::join(|| 1, || 2), || permit.acquire());
+}
+
+#[test]
+fn enter_may_take_a_lock_that_its_body_is_waiting_for() {
+    let (mutex, lock) = (marline::sync::Mutex::new(()), marline::sync::RwLock::new(()));
+    let permit = marline::sync::Semaphore::new(1);
+    contend_under(|| drop(mutex.lock()), || mutex.lock());
+    contend_under(|| drop(lock.read()), || lock.write());
+    contend_under(|| drop(permit.acquire()), || permit.acquire());
 }

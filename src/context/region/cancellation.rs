@@ -24,8 +24,7 @@
 //!
 //! Locks are taken parent before child. Model: `models::cancel`.
 
-use std::ptr;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use crossbeam_utils::CachePadded;
 

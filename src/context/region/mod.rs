@@ -135,7 +135,8 @@ pub(crate) fn nest<R>(f: impl FnOnce(&Region) -> R) -> R {
 /// As [`nest`], with another environment.
 ///
 /// # Safety
-/// The `hooks` and `vars` of `env` are the caller's, or new ones that lead to no others, since only their own thread may follow them.
+/// The `hooks` and `vars` of `env` are the caller's, or new ones that lead to no others. Those of another thread must
+/// not be followed.
 #[inline(always)]
 pub(crate) unsafe fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: the current region and `env` outlast this call, and `enter_and_end` is the new region's only use.

@@ -249,7 +249,7 @@ impl ForkOwner {
     pub(crate) fn answer(&self, has_thieves: bool, enqueue: Enqueue<'_>) -> bool {
         // SAFETY: this is the owner.
         let mut locked = unsafe { self.list.lock().lock_as_owner() };
-        locked.clear_request();
+        locked.set_request(false);
         let may_stay_private = !has_thieves || asymmetric_fence::is_available();
         if self.list.is_private() && may_stay_private {
             return false;
@@ -263,7 +263,7 @@ impl ForkOwner {
             self.list.mode.store(PRIVATE, Relaxed);
         } else {
             self.list.mode.store(EAGER, Relaxed);
-            locked.keep_request();
+            locked.set_request(true);
         }
         queued
     }
@@ -291,7 +291,7 @@ impl ForkOwner {
         if self.list.may_hide_forks() {
             // SAFETY: this is the owner.
             let mut locked = unsafe { self.list.lock().lock_as_owner() };
-            locked.keep_request();
+            locked.set_request(true);
             self.list.mode.store(EAGER, Relaxed);
         }
     }

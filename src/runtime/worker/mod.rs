@@ -152,8 +152,8 @@ impl Worker {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
         let absence = unsafe { switch_hooks::leave(None) };
         let me = self.running();
-        // A hook that shuts the thread passes on whatever its fiber has been handed, since it may need that very lock. If
-        // such fibers were handed it again and again, they could pass it round for ever.
+        // A hook that waits passes on whatever its fiber has been handed, since it may need that very lock. Fibers that
+        // did so each time could pass a lock round for ever, so the next wait of such a fiber is handed nothing.
         absence.as_ref().inspect(|_| waiter.is_unreliable.store(me.have_hooks_shut.get(), Relaxed));
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));

@@ -59,8 +59,8 @@ pub fn std_barrier(bench: Bench) {
     on_threads(bench, |ids| in_step(ids, &led, || barrier.wait().is_leader()));
 }
 
-pub fn marline_permits(bench: Bench) {
-    let permits = Semaphore::new(bench.workers);
+pub fn marline_permits(bench: Bench, permits: usize, job: fn(u64)) {
+    let permits = Semaphore::new(permits);
     on_marline(bench, 4, |ids| {
         for id in ids {
             let _permit = permits.acquire();
@@ -69,14 +69,19 @@ pub fn marline_permits(bench: Bench) {
     });
 }
 
-pub fn tokio_permits(bench: Bench) {
-    let permits = pools::leak(tokio::sync::Semaphore::new(bench.workers));
+pub fn tokio_permits(bench: Bench, permits: usize, job: fn(u64)) {
+    let permits = pools::leak(tokio::sync::Semaphore::new(permits));
     on_tokio(pools::tokio(bench.workers), bench, 4, move |ids| async move {
         for id in ids {
             let _permit = permits.acquire().await.unwrap();
             job(id);
         }
     });
+}
+
+/// With jobs of unequal length and a permit too few, it matters in which order the workers have filled the queue.
+pub fn uneven(id: u64) {
+    work(id, (100 + id * 7919 % 200) * MICROSECOND);
 }
 
 fn ticketed(id: u64) {
