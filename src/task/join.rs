@@ -93,7 +93,7 @@ where
 
     // SAFETY: `second` stays where it is, inside `parent`, and every way out of this function ends its fork.
     let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks));
-    let second = ManuallyDrop::new(Second { header: MaybeUninit::new(header).into(), side: Side::Closure(b).into() });
+    let second = Second::new(MaybeUninit::new(header), b, ManuallyDrop::new);
     // SAFETY: the fork is new, comes first in `second`, and is changed only through its cells. Nothing unwinds before
     // it is popped, and `a` cannot leave a later fork on the list.
     let fork = unsafe {
@@ -114,10 +114,9 @@ where
             if fork.region.is_untouched() {
                 // SAFETY: the fork is in no list and no queue.
                 let ending = Defer(|| unsafe { end(fork, parent) });
-                // SAFETY: nobody else has the side, and this is its only use.
-                let Side::Closure(b) = (unsafe { second.side.get().read() }) else {
-                    // SAFETY: the side was made with its closure, and has not been touched.
-                    unsafe { unreachable_unchecked() }
+                // SAFETY: nobody else has the side, which still has its closure. This is the only use of that.
+                let b = unsafe {
+                    if let Side::Closure(b) = &*second.side.get() { ptr::read(b) } else { unreachable_unchecked() }
                 };
                 let results = (first, b());
                 if fork.region.is_untouched() && parent.env().interruptible.is_none() {
@@ -153,7 +152,7 @@ unsafe fn finish_typed<B: FnOnce() -> RB, RA, RB>(second: &Second<B, RB>, site: 
     // SAFETY: the caller's contract. If `finish` returns, both results are there, and are ours.
     unsafe {
         finish(ptr::from_ref(second).cast(), site, failure, &mut |_| drop(first.take()));
-        (first.unwrap_unchecked(), second.side.get().read().into_result())
+        (first.unwrap_unchecked(), (*second.side.get()).take_result())
     }
 }
 
@@ -169,11 +168,11 @@ where
     B: FnOnce() -> RB + Send,
     RB: Send,
 {
-    let (mut first, second) = (Side::Closure(a), Side::Closure(b));
-    let second = Second { header: MaybeUninit::uninit().into(), side: second.into() };
+    let mut first = Side::Closure(a);
+    let mut second = Second::new(MaybeUninit::uninit(), b, |second| second);
     // SAFETY: the second is new, and stays where it is.
     unsafe { run(site, &mut |is_call| first.step(is_call), (&raw const second).cast(), ops) };
-    (first.into_result(), second.side.into_inner().into_result())
+    (first.take_result(), second.side.get_mut().take_result())
 }
 
 /// One closure of a `join`, whose result takes its place.
@@ -187,15 +186,26 @@ enum Side<F, R> {
 /// Calls the closure of a [`Side`] or, given false, drops whatever the side holds.
 type Step<'a> = &'a mut dyn FnMut(bool);
 
+/// A side is as large as its result, and in an unoptimised build each move of one takes that much stack. So the moves
+/// are made in functions of their own, whose frames are gone while a closure runs.
 impl<F: FnOnce() -> R, R> Side<F, R> {
     fn step(&mut self, is_call: bool) {
-        if let (Side::Closure(closure), true) = (mem::replace(self, Side::Empty), is_call) {
-            *self = Side::Done(closure());
+        if let Some(closure) = self.take_closure().filter(|_| is_call) {
+            self.set_result(closure());
         }
     }
 
-    fn into_result(self) -> R {
-        if let Side::Done(result) = self { result } else { unreachable!("a `join` that returns has both results") }
+    fn take_closure(&mut self) -> Option<F> {
+        if let Side::Closure(closure) = mem::replace(self, Side::Empty) { Some(closure) } else { None }
+    }
+
+    fn set_result(&mut self, result: R) {
+        *self = Side::Done(result);
+    }
+
+    fn take_result(&mut self) -> R {
+        let Side::Done(result) = mem::replace(self, Side::Empty) else { unreachable!("the closure has returned") };
+        result
     }
 }
 
@@ -229,6 +239,11 @@ struct ForkOps {
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
+    /// It gives the result to `wrap` here, for the sake of the caller's frame.
+    fn new<T>(header: MaybeUninit<Header>, closure: B, wrap: impl FnOnce(Self) -> T) -> T {
+        wrap(Second { header: header.into(), side: Side::Closure(closure).into() })
+    }
+
     const fn ops(is_helper: bool) -> ForkOps {
         let job = JobOps { settle_if_cancelled, is_optional: is_helper, ..JobOps::new(run_queued) };
         // SAFETY: the header is the start of such a value, whose side the caller has to itself.

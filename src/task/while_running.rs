@@ -15,7 +15,7 @@ use crate::context::{self, Region, cancel};
 /// happen to run on the caller's stack, so each needs a call of its own.
 ///
 /// `enter` and the guard's drop run as if under [`isolate`](super::isolate) and [`shield`](super::shield), so they must
-/// not wait for a task that needs this thread, or for a lock that `body` holds while it waits.  Each time that `enter`
+/// not wait for a task that needs this thread, or for a lock that `body` holds while it waits. Each time that `enter`
 /// waits or has children, `body` gives up a lock or permit that was about to be its own, so others can overtake it.
 ///
 /// ```
