@@ -7,7 +7,7 @@
 //! The spans of `tracing` are undone at the same moments, but nobody tells us when one is entered. So each hook
 //! notes the innermost span around it, and all the spans inside that one belong to the code inside the hook.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::{iter, ptr};
 
 use super::spans::{self, Exited, Innermost};
@@ -15,8 +15,11 @@ use super::{Env, Region, cancel, isolate, nest_with, with_current};
 use crate::base::Defer;
 use crate::shim::per_thread;
 
-/// The first two methods are called inside [`undisturbed`], and do not unwind.
-pub(crate) trait SwitchHook {
+/// The first two methods are called inside [`undisturbed`].
+///
+/// # Safety
+/// They do not unwind, since the code around them may be in a list of waiters.
+pub(crate) unsafe trait SwitchHook {
     fn on_leave(&self) {}
 
     fn on_return(&self) {}
@@ -27,8 +30,8 @@ pub(crate) trait SwitchHook {
     }
 }
 
-/// Only notes which spans are outside it.
-impl SwitchHook for () {}
+// SAFETY: it does nothing. Its link only notes which spans are outside it.
+unsafe impl SwitchHook for () {}
 
 /// Where to look for the hooks around some code. Only that code's own thread follows it.
 pub(crate) enum Hooks<'a> {
@@ -41,7 +44,7 @@ pub(crate) struct Link<'a> {
     hook: &'a dyn SwitchHook,
     outer: Option<&'a Hooks<'a>>,
     is_in_place: Cell<bool>,
-    span_around: Cell<Innermost>,
+    span_around: RefCell<Innermost>,
 }
 
 per_thread! {
@@ -69,7 +72,7 @@ unsafe fn links<'a>(current: &'a Region, end: Option<&'a Hooks<'a>>) -> impl Ite
 
 impl Link<'_> {
     fn put_in_place(&self) {
-        self.span_around.set(spans::innermost());
+        self.span_around.replace(spans::innermost());
         self.is_in_place.set(true);
         IN_PLACE.with(|count| count.set(count.get() + 1));
     }
@@ -80,10 +83,8 @@ impl Link<'_> {
     }
 
     fn exit_spans_inside(&self) -> Exited {
-        let around = self.span_around.take();
-        let exited = spans::exit_inside(&around);
-        self.span_around.set(around);
-        exited
+        // A copy, since the subscriber may wait, which undoes and redoes this very link.
+        spans::exit_inside(&self.span_around.clone().into_inner())
     }
 }
 
@@ -91,7 +92,7 @@ impl Link<'_> {
 pub(crate) fn with_hook<R>(hook: &dyn SwitchHook, f: impl FnOnce() -> R) -> R {
     with_current(|parent| {
         let outer = parent.env().hooks;
-        let hooks = Hooks::One(Link { hook, outer, is_in_place: Cell::new(false), span_around: Cell::default() });
+        let hooks = Hooks::One(Link { hook, outer, is_in_place: Cell::new(false), span_around: Default::default() });
         let Hooks::One(link) = &hooks else { unreachable!("it has just been made") };
         link.put_in_place();
         let _take_away = Defer(|| link.take_away());

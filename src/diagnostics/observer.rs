@@ -14,8 +14,8 @@ use crate::task::{self, Task};
 ///
 /// The calls come in the midst of scheduling, so keep them short. They run as if under
 /// [`isolate`](crate::task::isolate) and [`shield`](crate::task::shield), and a panic goes no further than the hook.
-/// A wait in a call holds the thread, so a call must not wait for a task, or take a lock that tasks hold. Calls never
-/// nest: what happens on a thread during one, such as a spawn that it makes, is not reported.
+/// A wait in a call holds the thread, so a call must not wait for a task, drop the scheduler, or take a lock that tasks
+/// hold. Calls never nest: what happens on a thread during one, such as a spawn that it makes, is not reported.
 ///
 /// ```
 /// use std::sync::Arc;

@@ -64,7 +64,7 @@ impl StallWatcher {
         let runtime = self.runtime.upgrade()?;
         // The thread that is making a report asks for a look afterwards.
         let mut policy = self.policy.try_lock().ok()?;
-        policy.look(runtime.workers.progress(), now);
+        policy.look(runtime.workers.progress(&runtime.queues.main), now);
         let is_any_at_work = policy.threads.iter().any(|thread| thread.is_at_work);
         if !policy.may_be_stalled(if is_any_at_work { Vec::new() } else { runtime.loops.held() }) {
             return is_any_at_work.then(|| self.period());
@@ -100,7 +100,7 @@ impl StallWatcher {
 
 /// What the scheduler shows at this moment, with the symptoms that name a culprit first.
 fn symptoms(runtime: &Runtime, dump: &Dump) -> Vec<Symptom> {
-    let (threads, now) = (runtime.workers.progress(), Instant::now());
+    let (threads, now) = (runtime.workers.progress(&runtime.queues.main), Instant::now());
     let is_over = |wait: &ParkedWait| wait.is_over || wait.deadline.is_some_and(|at| at <= now);
     let ready: BTreeSet<_> = dump.entries.iter().filter(|e| e.wait().is_some_and(is_over)).map(|e| e.thread).collect();
     let awaited = threads.iter().enumerate().filter(|(index, it)| it.has_pinned_jobs || ready.contains(index));

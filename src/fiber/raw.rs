@@ -55,7 +55,7 @@ pub(crate) unsafe fn switch(from: &Context, to: *const Context) {
 pub(super) fn call_on(stack: &mut Stack, f: &mut dyn FnMut()) {
     let (caller, stack) = (Context::default(), stack.bounds());
     let body = || {
-        // SAFETY: only the stack changes.
+        // SAFETY: only the stack changes, to the one that this runs on.
         unsafe { context::nest_with(&Env { stack: Some(stack), ..*context::current().env() }, |_| f()) };
         &raw const caller
     };

@@ -141,10 +141,12 @@ impl<'scope> Scope<'scope, '_> {
     pub fn declare(&'scope self) -> Fiber<'scope> {
         let ScopeState { region, fibers, .. } = &self.state;
         // SAFETY: the scope's region outlives the new one, which is ended when its code returns. The list keeps the
-        // fiber in place until the scope is dropped.
-        let fiber = unsafe { fibers.push(FiberState::new(Region::nested(region, region.env()))).as_ref() };
-        // SAFETY: the region is new. With no handlers, no `perform` can leave the fiber.
-        unsafe { fiber.region.set_handlers(ptr::null()) };
+        // fiber in place until the scope is dropped. With no handlers, no `perform` can leave the fiber.
+        let fiber = unsafe {
+            let fiber = fibers.push(FiberState::new(Region::nested(region, region.env()))).as_ref();
+            fiber.region.set_handlers(ptr::null());
+            fiber
+        };
         fiber.region.mark(SWITCHES);
         Fiber { scope: &self.state, fiber, _invariant: PhantomData }
     }

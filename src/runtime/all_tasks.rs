@@ -150,7 +150,9 @@ impl AllTasks {
     /// Waits until nothing is left, and refuses all work from then on. False if the wait times out first.
     pub(crate) fn close(&self, wait: &Wait<'_>) -> bool {
         let close = |word| self.admitted.compare_exchange(word, word | CLOSED, AcqRel, Acquire).is_ok();
-        self.wait_until(wait, |guards| guards == 0 && self.drained_at().is_some_and(close))
+        let is_closed = self.wait_until(wait, |guards| guards == 0 && self.drained_at().is_some_and(close));
+        // The worker of the last task tells other waiters only when it goes idle, and may now be stopped before that.
+        is_closed.then(|| self.notify_if_drained()).is_some()
     }
 
     /// Cancels every task, and those spawned later, until the result is dropped.
@@ -236,6 +238,21 @@ mod tests {
                 drop(earlier);
                 assert!(!root.is_cancelled());
             })
+        });
+    }
+
+    #[test]
+    fn closing_wakes_a_waiter_that_the_last_worker_has_not_told() {
+        let worker = WorkerParts::new(Role::Pool(0), false).shared;
+        let tasks = AllTasks::new(Arc::new(WorkerList::new([Arc::clone(&worker)].into())));
+        let wait = || Wait::uncancellable(Reason::AllTasks).timeout(Duration::from_secs(60));
+        assert!(tasks.admit());
+        std::thread::scope(|threads| {
+            let waiter = threads.spawn(|| tasks.wait_until_drained(&wait()));
+            crate::base::back_off_until(|| tasks.drained.lock().has_waiters(0));
+            worker.counters.retired.add(1);
+            assert!(tasks.close(&wait()));
+            assert!(waiter.join().unwrap());
         });
     }
 }

@@ -73,7 +73,7 @@ pub(crate) use inspect::{Activity, HeldLoop, Moment, Observer, ParkedWait, TaskR
 pub(crate) use launch::start;
 pub(crate) use queues::{Fork, ForkList, GroupFailure, Job, JobOps, JobRef, TaskGroup};
 pub use shared::Handle;
-pub(crate) use shared::{Runtime, cancelling_at};
+pub(crate) use shared::{INHERITED, Runtime, cancelling_at};
 pub(crate) use threads::{Call, Purpose};
 pub(crate) use worker::Worker;
 pub(crate) use workers::{GuestKind, Progress, Role};

@@ -9,7 +9,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, Once, Weak};
 
-use super::{Handle, Role, Runtime, Worker, shared::INHERITED};
+use super::{Handle, Role, Runtime, Worker};
 use crate::base::IgnorePoison;
 use crate::context;
 use crate::sys::fork::{self, PerProcess};
@@ -46,14 +46,6 @@ pub(super) fn watch_for_forks() -> u32 {
     // SAFETY: the handler only stores to a lock word and to thread-locals.
     WATCHING.call_once(|| unsafe { fork::call_in_children(leave_inherited_scheduler) });
     fork::generation()
-}
-
-/// For code that is about to wait for a task, whose `origin` is the low byte of its scheduler's generation.
-///
-/// # Panics
-/// If the task's scheduler is inherited.
-pub(crate) fn refuse_foreign_origin(origin: u8) {
-    assert!(origin == fork::generation() as u8, "this task cannot finish: {INHERITED}");
 }
 
 /// Makes the thread that has forked a plain one.

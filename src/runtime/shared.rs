@@ -12,11 +12,11 @@ use super::workers::WorkerList;
 use super::{Config, JobRef, inspect::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
-use crate::context::{self, Region};
+use crate::context::{self, Env, Region};
 use crate::sys::fork;
 use crate::wait::{LocalScheduler, Simulation, WaitQueue};
 
-pub(super) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the \
+pub(crate) const INHERITED: &str = "this scheduler was inherited through `fork`, which left its threads in the \
                                     parent process; build a new one in the child";
 
 /// Refers to a scheduler, from any thread. It stays safe to use after the [`Scheduler`](crate::Scheduler) has gone.
@@ -101,7 +101,8 @@ impl Runtime {
 
     /// Runs the whole of one of this scheduler's own threads.
     pub(crate) fn run_own_thread(&self, f: impl FnOnce()) {
-        Region::enter_new_base(None, self, f);
+        // SAFETY: the environment has no hooks, variables or stack.
+        unsafe { Region::enter_new_base(&Env { scheduler: Some(self), ..Env::EMPTY }, f) };
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

@@ -240,13 +240,14 @@ impl WorkerList {
     }
 
     /// One for each thread, in the order of [`WorkerList::all`].
-    pub(crate) fn progress(&self) -> Vec<Progress> {
+    pub(crate) fn progress(&self, main: &Inbox) -> Vec<Progress> {
+        let has_job = |inbox: &Inbox| inbox.with_lanes(|lanes| lanes.iter().flatten().any(|job| !job.is_claimed()));
         let is_at_work = |it: &WorkerShared| !it.mailbox.is_idle() || it.mailbox.is_shut();
         let progress = |it: Arc<WorkerShared>| Progress {
             role: it.role,
             events: it.counters.switches.get() + it.counters.resumed_in_place.get() + it.counters.ended.get(),
             is_at_work: is_at_work(&it),
-            has_pinned_jobs: it.pinned.with_lanes(|lanes| lanes.iter().flatten().any(|job| !job.is_claimed())),
+            has_pinned_jobs: has_job(&it.pinned) || (it.serves_main.load(Relaxed) && has_job(main)),
             may_be_in_cycle: it.counters.parked_for_others.get() > 0,
             cpu_time: it.cpu_clock.get().filter(|_| is_at_work(&it)).and_then(|&clock| clock?.read()),
         };

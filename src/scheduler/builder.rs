@@ -60,9 +60,10 @@ impl Builder {
     /// How many stacks of that size may be in use at once; at least one. Each task that is running or parked has one,
     /// or shares its parent's. There is no limit by default.
     ///
-    /// At the limit no more tasks start until one ends. If none can, the process aborts after ten seconds with a
-    /// message that says why. If a timer or a running task might yet free a stack, that message is printed once, and
-    /// the scheduler goes on waiting.
+    /// At the limit no more tasks start until one ends. Its worker then has the first use of the stack, even if another
+    /// has a more urgent task. If for ten seconds no task runs, the process aborts with a message that says why, though
+    /// a thread outside the scheduler might yet have woken one. If a timer or a running task might free a stack, that
+    /// message is printed once, and the scheduler goes on waiting.
     pub fn max_stacks(self, count: usize) -> Builder {
         Builder(Config { max_stacks: Some(count), ..self.0 })
     }

@@ -34,10 +34,10 @@ pub enum Place {
     /// blocks for most of a long life, or that calls code which needs a real thread.
     ///
     /// The task runs on that thread's own stack, and the thread has the task's name. In all else it is a task. Its
-    /// children go to the workers, or to a thread that stands in for them, except those placed `Here`, which run while
-    /// it waits. A `Low` one gets the low priority of a [background
-    /// worker](crate::scheduler::Builder::background_workers). Thread hooks do not run on the thread, and no affinity
-    /// confines it. Under [`simulate`](crate::scheduler::Builder::simulate) this is `Any`.
+    /// children go to the workers, except those placed `Here`, which run while it waits. If there are no workers, a
+    /// pooled thread stands in while it joins a child, or another thread joins it. A `Low` one gets the low priority of
+    /// a [background worker](crate::scheduler::Builder::background_workers). Thread hooks do not run on the thread, and
+    /// no affinity confines it. Under [`simulate`](crate::scheduler::Builder::simulate) this is `Any`.
     ///
     /// A scheduler has at most 4,096 such threads at a time. Past that, or if the system refuses one, the task fails
     /// as if it had panicked, with a message that says why.

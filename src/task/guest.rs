@@ -89,19 +89,15 @@ pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) 
     f();
 }
 
-/// For a poll of a task's handle, after which the executor may sleep until the task has finished.
-pub(super) fn for_polled_task(task: &Task) {
-    stranded(std::slice::from_ref(task)).into_iter().for_each(start_standby_thread);
-}
-
-/// Those of `tasks` that no thread may ever start, by their scheduler.
-fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
+/// Those of `tasks` that no thread may ever start, or that may need others which none will, by their scheduler.
+pub(super) fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
     let homes = |runtime: &Runtime| [Place::Any, Place::Main].map(|place| Some(home_of(place, runtime, None)));
     let own = Worker::if_current(|worker| homes(&worker.runtime)).unwrap_or_default();
-    let foreign = tasks.iter().filter(|task| task.header().home().is_some_and(|home| !own.contains(&Some(home))));
+    let apart = |task: &Task| task.header().cold.get()?.runs_apart_in.get().copied().filter(|_| !task.is_finished());
+    let home = |task: &Task| task.header().home().or_else(|| apart(task));
+    let foreign = tasks.iter().filter(|task| home(task).is_some_and(|home| !own.contains(&Some(home))));
     let queued_on = |scheduler: Handle| {
-        let queued: Vec<_> =
-            foreign.clone().filter(|it| homes(&scheduler.0).contains(&it.header().home())).cloned().collect();
+        let queued: Vec<_> = foreign.clone().filter(|it| homes(&scheduler.0).contains(&home(it))).cloned().collect();
         (!queued.is_empty()).then_some((scheduler, queued))
     };
     // The list has a lock, which a wait for a task of the caller's own scheduler must not take.
@@ -109,7 +105,7 @@ fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
 }
 
 /// Has a pooled thread run the scheduler's tasks until these have finished.
-fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
+pub(super) fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
     let (pool, wait) = (Arc::clone(&scheduler.0.pool), Wait::uncancellable(Reason::JoinHandle));
     let have_finished = move |wait: Wait| tasks.iter().all(|task| task.header().wait(&wait));
     let serve = move || {
@@ -123,7 +119,7 @@ fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
         _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = have_finished(wait)));
     };
     // A scheduler that has shut down meanwhile has no task left.
-    if let Err(error) = pool.execute(Purpose::Standby, serve)
+    if let Err(error) = pool.execute(Purpose::SharedStandby, serve)
         && error.kind() != std::io::ErrorKind::BrokenPipe
     {
         panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");

@@ -237,14 +237,6 @@ impl<T> JoinHandle<T> {
         self.task.as_ref().expect("this join handle has already given its result to `.await`")
     }
 
-    fn group<'a>(&self) -> Option<&'a TaskGroup<'a>>
-    where
-        Self: 'a,
-    {
-        // SAFETY: a scope outlives the handles of its children.
-        unsafe { self.held().header().group() }
-    }
-
     /// Waits for the task to finish, and gives its result. A cancellation point, unless the task has a result to give
     /// by then; the task runs on. It may let other tasks run even if the task has finished.
     ///
@@ -281,7 +273,8 @@ impl<T> JoinHandle<T> {
     #[track_caller]
     fn hasten(&self, may_give_up: bool) {
         // The child of an `isolate` must stay in the queue of that call, where priorities play no part.
-        if self.group().is_none_or(|group| group.isolated.is_none()) {
+        // SAFETY: a scope outlives the handles of its children.
+        if unsafe { self.held().header().group() }.is_none_or(|group| group.isolated.is_none()) {
             run::lend_priority(self.held());
         }
         run::run_here_if_isolated(self.held(), may_give_up);
@@ -289,10 +282,10 @@ impl<T> JoinHandle<T> {
 
     /// Takes the result of a task that has finished, and gives its scope if it has one.
     fn take(&mut self) -> (Result<T, JoinError>, Option<&TaskGroup<'_>>) {
-        let (group, task) = (self.group(), self.task.take().filter(|it| it.is_finished()));
-        let task = ManuallyDrop::into_inner(task.expect("the task has finished"));
-        // SAFETY: the result is a `T`, and the handle's, which has just given up its right to it.
-        (unsafe { Finished::<T>::contents(task.0).read() }, group)
+        let task = ManuallyDrop::into_inner(self.task.take().filter(|it| it.is_finished()).expect("it has finished"));
+        // SAFETY: the result is a `T`, and the handle's, which has just given up its right to it. A scope outlives the
+        // handles of its children.
+        unsafe { (Finished::<T>::contents(task.0).read(), task.header().group()) }
     }
 
     /// Takes the result, so that a panic in it is no longer the concern of the task's scope.
@@ -344,7 +337,8 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.hasten(true);
-        guest::for_polled_task(self.held());
+        // The executor may now sleep until the task has finished.
+        guest::stranded(slice::from_ref(self.held())).into_iter().for_each(guest::start_standby_thread);
         if let Some(joiners) = self.held().header().joiners() {
             // Wakers are cloned and dropped outside the lock.
             let mut waker = Some(cx.waker().clone());

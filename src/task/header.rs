@@ -14,7 +14,7 @@ use super::{Task, TaskId, run};
 use crate::base::Id;
 use crate::context::{self, Priority, Region, TaskInfo, TaskPtr, strand, vars::Vars};
 use crate::fiber::StackSize;
-use crate::runtime::{Job, Moment, Observer, TaskGroup, TaskRecord, chunks, process::refuse_foreign_origin};
+use crate::runtime::{INHERITED, Job, Moment, Observer, TaskGroup, TaskRecord, chunks};
 use crate::wait::{Readiness, Site, Subject, Wait, WaitQueue};
 use crate::wake::WakeList;
 
@@ -204,7 +204,7 @@ impl Header {
         if self.state.is_finished() {
             return None;
         }
-        refuse_foreign_origin(self.state.origin());
+        assert!(self.state.origin() == crate::sys::fork::generation() as u8, "this task cannot finish: {INHERITED}");
         let joiners = &self.cold().joiners;
         self.state.set_awaited().then_some(joiners)
     }
@@ -249,6 +249,8 @@ pub(super) struct ColdFields {
     pub(super) id: OnceLock<TaskId>,
     pub(super) name: OnceLock<Arc<str>>,
     pub(super) stack_size: Option<StackSize>,
+    /// Its scheduler, if it runs on a dedicated thread or a background worker, which start no ordinary tasks.
+    pub(super) runs_apart_in: OnceLock<Id>,
     pub(super) joiners: WaitQueue<Joiners>,
 }
 

@@ -93,7 +93,7 @@ where
 
     // SAFETY: `second` stays where it is, inside `parent`, and every way out of this function ends its fork.
     let header = Header::new(ops, unsafe { Region::strand(parent, parent.env()) }, Some(forks));
-    let second = Second::new(MaybeUninit::new(header), b, ManuallyDrop::new);
+    let second = Second::wrapped(MaybeUninit::new(header), b, ManuallyDrop::new);
     // SAFETY: the fork is new, comes first in `second`, and is changed only through its cells. Nothing unwinds before
     // it is popped, and `a` cannot leave a later fork on the list.
     let fork = unsafe {
@@ -169,7 +169,7 @@ where
     RB: Send,
 {
     let mut first = Side::Closure(a);
-    let mut second = Second::new(MaybeUninit::uninit(), b, |second| second);
+    let mut second = Second::wrapped(MaybeUninit::uninit(), b, |second| second);
     // SAFETY: the second is new, and stays where it is.
     unsafe { run(site, &mut |is_call| first.step(is_call), (&raw const second).cast(), ops) };
     (first.take_result(), second.side.get_mut().take_result())
@@ -239,8 +239,8 @@ struct ForkOps {
 }
 
 impl<B: FnOnce() -> R + Send, R: Send> Second<B, R> {
-    /// It gives the result to `wrap` here, for the sake of the caller's frame.
-    fn new<T>(header: MaybeUninit<Header>, closure: B, wrap: impl FnOnce(Self) -> T) -> T {
+    /// Makes one and gives it to `wrap`, which spares the caller's frame a copy.
+    fn wrapped<T>(header: MaybeUninit<Header>, closure: B, wrap: impl FnOnce(Self) -> T) -> T {
         wrap(Second { header: header.into(), side: Side::Closure(closure).into() })
     }
 

@@ -133,6 +133,7 @@ impl<'a> Runner<'a> {
         // After the shutdown nobody would join the thread.
         let Some(_open) = runtime.tasks.keep_open() else { return self.refuse(None) };
         let header = self.task.header();
+        _ = header.cold().runs_apart_in.set(Id::of(runtime));
         let fail = |error| unwind::catch(|| panic!("cannot start a thread for a dedicated task: {error}")).err();
         match runtime.start_dedicated_thread(self.task.name(), header.cold().stack_size, header.state.priority()) {
             Ok(thread) => {
@@ -355,8 +356,11 @@ pub(super) fn lend_priority(task: &Task) {
 
 /// Whether a background worker must pass over its entry for a task, because the lender of a priority has made another
 /// for the workers. An isolated thread runs only what it is waiting for, so that passes over nothing.
+///
+/// With no workers, this also notes in the task which scheduler a thread that waits for it has to stand by for.
 #[cold]
 pub(super) fn has_moved_to_workers(task: &Header) -> bool {
+    runtime::with_current(|it| (it.workers.len() == 0).then(|| task.cold().runs_apart_in.set(Id::of(it))));
     let is_for_workers = |runtime: &Runtime| runtime.workers.len() > 0 && task.home() == Some(Id::of(runtime));
     task.state.priority() != Priority::Low && !context::is_isolated() && runtime::with_current(is_for_workers)
 }

@@ -15,8 +15,9 @@ use crate::context::{self, Region, cancel};
 /// happen to run on the caller's stack, so each needs a call of its own.
 ///
 /// `enter` and the guard's drop run as if under [`isolate`](super::isolate) and [`shield`](super::shield), so they must
-/// not wait for a task that needs this thread, or for a lock that `body` holds while it waits. Each time that `enter`
-/// waits or has children, `body` gives up a lock or permit that was about to be its own, so others can overtake it.
+/// not wait for a task that needs this thread, or at a channel where `body` waits. They may take a lock or a permit
+/// that `body` takes, but not through `blocking`, and not if `body` holds it while it waits or the guard keeps it. When
+/// `enter` has to wait for a lock, a permit or a signal, `body` gives up any that it was just about to get.
 ///
 /// ```
 /// let tokio = tokio::runtime::Runtime::new()?;
@@ -71,7 +72,8 @@ impl<F, G> Holder<'_, F, G> {
     }
 }
 
-impl<F: FnMut() -> G, G> SwitchHook for Holder<'_, F, G> {
+// SAFETY: `attempt` catches what the user's code throws.
+unsafe impl<F: FnMut() -> G, G> SwitchHook for Holder<'_, F, G> {
     fn on_leave(&self) {
         self.attempt(|| drop(self.guard.take()));
     }

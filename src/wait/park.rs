@@ -45,6 +45,7 @@ pub(super) unsafe fn park(waiter: &Waiter, wait: &Wait<'_>, watched: Option<&Reg
     unsafe {
         let own = Some(context::current()).filter(|it| wait.cancellable && it.is_cancellable() && cancel::may_throw());
         let region = own.or(watched);
+        wait.reason.can_give_back().then(ReadyQueue::give_back_if_resuming);
         if !region.is_some_and(|region| region.register_waiter(waiter) && waiter.claim(Outcome::CANCELLED)) {
             match LocalScheduler::if_current(|scheduler| scheduler.suspend) {
                 Some(suspend) if waiter.is_fiber() => suspend(waiter, wait),

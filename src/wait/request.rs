@@ -71,6 +71,11 @@ impl Reason {
         matches!(self, Reason::Semaphore | Reason::Pool)
     }
 
+    /// Whether a waiter that is handed what it waits for can give that back, and wait again without its caller knowing.
+    pub(crate) fn can_give_back(self) -> bool {
+        self.is_lock() || self.is_served_in_order() || matches!(self, Reason::Event | Reason::Monitor)
+    }
+
     /// Whether the waiter has handed out work of its own, and is likely to have it back soon.
     pub(crate) fn is_wait_for_own_work(self) -> bool {
         matches!(self, Reason::JoinHandle | Reason::Scope | Reason::Join | Reason::Blocking)

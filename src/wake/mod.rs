@@ -11,8 +11,7 @@
 //! | the hook of an `on_cancel` | makes a call, which queues the hook |
 //!
 //! A claim that is made under a lock is followed by its wake once the lock is released, and a [`WakeList`] holds the
-//! waiter in between. Only a fiber of the claiming thread is made ready at once. The wake is the last touch of a
-//! waiter's memory. The waiting side is in `wait`.
+//! waiter in between. The wake is the last touch of a waiter's memory. The waiting side is in `wait`.
 //!
 //! Models: `models::waiter` and `models::mailbox`.
 #![allow(unsafe_code)]

@@ -16,6 +16,9 @@
 //! - Any other, such as the hand-over of a lock, is passed on if its thread is *shut* by `isolate`. The others would
 //!   otherwise wait until the isolation ended, which may be never if the isolated code is among them.
 //!
+//! A fiber that resumes first runs its switch hooks, isolated. It keeps its own wake meanwhile, unless a hook has to
+//! wait for something of the kind that the wake may have brought.
+//!
 //! Both sides take one lock, so either the notifier sees what the thread is doing, or the thread sees the wake.
 //!
 //! Model: `models::isolation`.
@@ -23,7 +26,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::{iter, mem, ptr};
+use std::{iter, ptr};
 
 use super::{Mailbox, Waiter, waiter::WaiterList};
 use crate::base::{PRIORITIES, PerPriority, Priority, SpinLock};
@@ -38,7 +41,10 @@ per_thread! {
 pub(crate) struct ReadyQueue {
     pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
-    pub(crate) last_isolation: Cell<u64>,
+    last_isolation: Cell<u64>,
+    /// The waiter whose fiber is running its switch hooks, if any, and whether it can give back what it got. The
+    /// hooks are isolated, but that does not pass on this waiter's wake, which it is about to act on.
+    pub(crate) resuming: Cell<(*const Waiter, bool)>,
     pub(super) has_woken_other: Cell<bool>,
 }
 
@@ -66,7 +72,8 @@ impl ReadyQueue {
     /// Makes the calling thread the one that `mailbox` wakes.
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> ReadyQueue {
         *mailbox.thread.lock() = Some(shim::current());
-        ReadyQueue { mailbox, level: Level::default(), last_isolation: Cell::new(0), has_woken_other: Cell::new(false) }
+        let (level, last_isolation, resuming, has_woken_other) = Default::default();
+        ReadyQueue { mailbox, level, last_isolation, resuming, has_woken_other }
     }
 
     /// Sets the thread's queue, so that wakes made on this thread go straight into it. This pointer is also how the
@@ -288,13 +295,20 @@ impl ReadyQueue {
         unsafe { wake.pass_on() };
     }
 
-    /// Tells notifiers of the isolation that has just begun, and passes on every wake.
+    /// For code that is about to wait for a lock, a permit or a signal. If it is a switch hook, its fiber gives back
+    /// any that it has been handed. The hook could otherwise wait for that very one, or for a holder who does.
+    pub(crate) fn give_back_if_resuming() {
+        ReadyQueue::if_current(|it| it.resuming.get().1.then(|| it.resuming.take()).map(|_| it.shut_pending_wakes()));
+    }
+
+    /// Tells notifiers of the isolation that has just begun, and passes on every wake but the `resuming` one.
     pub(super) fn shut_pending_wakes(&self) {
         let pending = &self.mailbox.pending;
         let mut locked = pending.wakes.lock();
         pending.isolation.store(self.isolation(), Relaxed);
         pending.has_retry.store(false, Relaxed);
-        let wakes = mem::take(&mut *locked);
+        let (kept, wakes): (_, VecDeque<_>) = locked.drain(..).partition(|wake| wake.waiter == self.resuming.get().0);
+        *locked = kept;
         drop(locked);
         for wake in wakes {
             // SAFETY: only the waiters' own thread uses their ready queue, and the wakes have been taken out.

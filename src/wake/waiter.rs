@@ -244,16 +244,14 @@ impl WakeList {
     /// It is out of line, so that dropping a list that is empty stays small enough to be inlined.
     #[inline(never)]
     fn wake(&self) {
-        // SAFETY: the waiters stay until they are woken, and this list won their claims. The queue is this thread's.
-        unsafe {
-            while let Some(first) = self.0.head.get().as_ref() {
-                match first.target {
-                    Target::Fiber { queue, .. } if queue == ReadyQueue::current() => {
-                        self.0.pop().map(|it| (*queue).push(it.as_ptr()))
-                    }
-                    _ => return self.wake_on_any_thread(),
-                };
+        // SAFETY: the waiters stay until they are woken.
+        while let Some(first) = unsafe { self.0.head.get().as_ref() } {
+            if !first.is_fiber() || first.is_remote() {
+                return self.wake_on_any_thread();
             }
+            self.0.head.set(first.next.get());
+            // SAFETY: this list won the claim, and the waiter was made for this thread's queue.
+            unsafe { (*ReadyQueue::current()).push(first) };
         }
     }
 

@@ -316,6 +316,20 @@ fn with_no_workers_and_nobody_entered_its_children_still_run() {
     });
 }
 
+#[test]
+fn with_no_workers_a_join_from_outside_runs_what_a_started_task_needs() {
+    for builder in [at(Place::Dedicated), Builder::new().priority(Priority::Low)] {
+        watchdog(|| {
+            let scheduler = marline::Scheduler::builder().workers(0).background_workers(1).build().unwrap();
+            let ((started, has_started), (send, receive)) = (std::sync::mpsc::channel(), marline::channel::bounded(1));
+            let task = builder.spawn_on(&scheduler, move || (started.send(()), receive.recv()).1);
+            has_started.recv().unwrap();
+            scheduler.spawn(move || send.send(7));
+            assert_eq!(task.join().unwrap(), Ok(7));
+        });
+    }
+}
+
 /// That thread may leave without ever waiting, and so without running them.
 #[test]
 fn with_no_workers_its_children_do_not_rely_on_the_entered_thread() {

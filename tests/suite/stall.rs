@@ -118,6 +118,18 @@ fn reports_a_blocked_worker_that_has_a_task_or_a_fork_queued() {
 /// Long enough that a busy machine does not look like a stall.
 const AFTER: Duration = Duration::from_millis(400);
 
+#[test]
+fn reports_a_blocked_thread_that_has_a_task_placed_on_main() {
+    watchdog(|| {
+        let (scheduler, reports) = watched(1, Duration::from_millis(50));
+        scheduler.enter(|| {
+            Builder::new().place(task::Place::Main).spawn(|| ());
+            let report = reports.recv().unwrap();
+            assert!(report.contains("an entered thread has not switched"), "{report}");
+        });
+    });
+}
+
 fn for_a_while(mut step: impl FnMut()) {
     let start = Instant::now();
     while start.elapsed() < 2 * AFTER {

@@ -300,4 +300,34 @@ fn enter_may_take_a_lock_that_its_body_is_waiting_for() {
     contend_under(|| drop(mutex.lock()), || mutex.lock());
     contend_under(|| drop(lock.read()), || lock.write());
     contend_under(|| drop(permit.acquire()), || permit.acquire());
+    let turn = marline::sync::Event::auto();
+    let take_turn = || (turn.wait(), OnDrop::new(|| turn.signal()));
+    turn.signal();
+    contend_under(|| drop(take_turn()), take_turn);
+}
+
+/// Has 100 tasks of a simulation `wait` under `while_running`, and `release`s them. Gives how many have ended by the
+/// next minute, and how often `enter` has been called. That makes a child and sleeps.
+fn release_waiters(wait: impl Fn() + Sync, release: impl Fn()) -> (usize, usize) {
+    let (ended, enters) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let enter = || marline::join(|| enters.fetch_add(1, SeqCst), || sleep(std::time::Duration::from_nanos(1)));
+    marline::Scheduler::builder().simulate(1).build().unwrap().enter(|| {
+        scope(|scope| {
+            (0..100).for_each(|_| _ = scope.spawn(|| (while_running(enter, &wait), ended.fetch_add(1, SeqCst))));
+            sleep(std::time::Duration::from_secs(60));
+            release();
+            sleep(std::time::Duration::from_secs(60));
+            let counts = (ended.load(SeqCst), enters.load(SeqCst));
+            scope.cancel();
+            counts
+        })
+    })
+}
+
+#[test]
+fn an_enter_that_needs_no_lock_leaves_its_task_what_it_has_been_handed() {
+    let permits = marline::sync::Semaphore::new(0);
+    assert_eq!(release_waiters(|| drop(permits.acquire()), || permits.add_permits(1)), (100, 200));
+    let (mutex, changed) = (marline::sync::Mutex::new(()), marline::sync::Condvar::new());
+    assert_eq!(release_waiters(|| changed.wait(&mut mutex.lock()), || changed.notify_one()), (1, 101));
 }

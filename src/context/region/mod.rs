@@ -22,7 +22,6 @@ use crate::base::{Defer, Id};
 use crate::shim::atomic::Ordering::{Acquire, Relaxed};
 use crate::shim::atomic::{AtomicU32, AtomicU64};
 use crate::shim::{const_fn, per_thread};
-use crate::sys::StackBounds;
 
 // The flags of `Region::state`. They share a word so that the end of a `join` can test them all at once.
 
@@ -136,7 +135,7 @@ pub(crate) fn nest<R>(f: impl FnOnce(&Region) -> R) -> R {
 ///
 /// # Safety
 /// The `hooks` and `vars` of `env` are the caller's, or new ones that lead to no others. Those of another thread must
-/// not be followed.
+/// not be followed. Its `stack`, if it has one, is the one that the caller runs on.
 #[inline(always)]
 pub(crate) unsafe fn nest_with<R>(env: &Env<'_>, f: impl FnOnce(&Region) -> R) -> R {
     // SAFETY: the current region and `env` outlast this call, and `enter_and_end` is the new region's only use.
@@ -203,12 +202,14 @@ impl Region {
         Region::new(parent, env, 0, parent.uncancelled_at.load(Relaxed))
     }
 
-    /// Runs `f` as the bottom of a stack `of` a scheduler that belongs to no task, where nothing is ever cancelled.
+    /// Runs `f` as the bottom of a stack that belongs to no task, where nothing is ever cancelled.
+    ///
+    /// # Safety
+    /// As for [`nest_with`].
     #[inline(always)]
-    pub(crate) fn enter_new_base<R>(stack: Option<&StackBounds>, of: &dyn AnyScheduler, f: impl FnOnce() -> R) -> R {
-        let env = Env { stack, scheduler: Some(of), ..Env::EMPTY };
+    pub(crate) unsafe fn enter_new_base<R>(env: &Env<'_>, f: impl FnOnce() -> R) -> R {
         // SAFETY: `env` outlasts this call, and the region is used for nothing else.
-        unsafe { Region::new(ptr::null(), &env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
+        unsafe { Region::new(ptr::null(), env, SHIELD, STALE_FOR_PLAIN_THREADS).enter_and_end(|_| f()) }
     }
 
     /// Runs `f` in a new region below the current one, which may be a shield or isolate, as `flags` say. One that

@@ -40,7 +40,8 @@ impl Inherited {
 }
 
 /// An inherited span may belong to a scoped subscriber that is not this thread's, where [`exit_inside`] would miss it.
-impl SwitchHook for Inherited {
+// SAFETY: `run_destructors` catches what a subscriber throws.
+unsafe impl SwitchHook for Inherited {
     fn on_leave(&self) {
         // tracing-subscriber 0.3.20 releases a span that it exits through the thread's subscriber, whichever that is.
         let exit = |(id, subscriber): (&Id, &Dispatch)| dispatcher::with_default(subscriber, || subscriber.exit(id));

@@ -44,7 +44,7 @@ use super::workers::{Counters, WorkerShared};
 use super::{JobRef, Moment, Runtime, TaskGroup, idle::SpinBudget, placement::Tenure};
 use super::{timers::Timers, turns::Turns};
 use crate::base::{PRIORITIES, PerPriority, Priority, TimerKey, TimerMap, fatal, spin_until, tuning::*, warn};
-use crate::context::{self, Region, switch_hooks, unwind};
+use crate::context::{self, Env, Region, switch_hooks, unwind};
 use crate::fiber::{Stack, raw};
 use crate::sys::{self, Context, StackBounds};
 use crate::wait::{self, LocalScheduler, Reason, Site, Wait};
@@ -94,8 +94,8 @@ struct Fiber {
     tenure: Tenure,
     /// That job has not waited at all.
     has_job_never_parked: Cell<bool>,
-    /// Whether its switch hooks waited or had children when it last came back to them.
-    have_hooks_shut: Cell<bool>,
+    /// Whether its switch hooks, at the end of its last wait, have made it give back what it may have been handed.
+    has_given_back: Cell<bool>,
     /// Its place in [`Worker::untrimmed`].
     trim_key: Cell<Option<TimerKey>>,
     /// The stack that it last parked on, which is not its own if it was inside a generator, say. May be null.
@@ -152,9 +152,10 @@ impl Worker {
         // SAFETY: the result is dropped at the end of this call, when this fiber is running again.
         let absence = unsafe { switch_hooks::leave(None) };
         let me = self.running();
-        // A hook that waits passes on whatever its fiber has been handed, since it may need that very lock. Fibers that
-        // did so each time could pass a lock round for ever, so the next wait of such a fiber is handed nothing.
-        absence.as_ref().inspect(|_| waiter.is_unreliable.store(me.have_hooks_shut.get(), Relaxed));
+        // Fibers whose hooks each gave a lock back could pass it round for ever, so the next wait is handed nothing.
+        if absence.is_some() && me.has_given_back.take() {
+            waiter.is_unreliable.store(wait.reason.can_give_back(), Relaxed);
+        }
         if self.is_instrumented {
             self.observe_running(0, Moment::Park(Some(wait.site)));
             self.note_simulated_wait(wait.reason);
@@ -188,9 +189,9 @@ impl Worker {
             self.observe_running(0, Moment::Resume);
         }
         if absence.is_some() {
-            let isolations = self.ready().last_isolation.get();
+            let outer = self.ready().resuming.replace((waiter, wait.reason.can_give_back()));
             drop(absence);
-            me.have_hooks_shut.set(self.ready().last_isolation.get() != isolations);
+            me.has_given_back.set(self.ready().resuming.replace(outer).0.is_null());
         }
     }
 
@@ -320,12 +321,13 @@ impl Worker {
     unsafe fn run_fiber(&self, stack: Stack, job: JobRef) -> *const Context {
         let me = Fiber::default();
         self.counters().fibers.add(1);
+        let env = Env { stack: Some(stack.bounds()), scheduler: Some(&*self.runtime), ..Env::EMPTY };
         // SAFETY: the entry stays where it is until it is removed. The region that is current afterwards may have
         // ended, but nothing uses it: the stack that runs next makes its own current.
         unsafe {
             self.prepare_switch(&me);
             self.registry.insert(&me.entry);
-            let next = Region::enter_new_base(Some(stack.bounds()), &*self.runtime, || self.run_jobs(job));
+            let next = Region::enter_new_base(&env, || self.run_jobs(job));
             self.registry.remove(&me.entry);
             self.stacks.put(stack);
             if let Some(key) = me.trim_key.get() {

@@ -98,3 +98,21 @@ fn a_ping_pong_pair_on_a_large_pool_lets_the_other_workers_sleep() {
     })
     .assert_finished();
 }
+
+#[test]
+fn any_number_of_looks_at_a_task_that_cannot_start_have_one_thread_stand_by() {
+    let output = in_child(|| {
+        let simulation = Scheduler::builder().simulate(1).build().unwrap();
+        let (entered, is_over) = (Flag::default(), Flag::default());
+        thread::scope(|threads| {
+            let _stop = OnDrop::new(|| is_over.set());
+            threads.spawn(|| simulation.enter(|| (entered.set(), hold_thread_until(|| is_over.is_set()))));
+            hold_thread_until(|| entered.is_set());
+            let task = [simulation.spawn(|| ()).task()];
+            let threads_after_look = |_| (marline::task::wait_all(&task, Duration::ZERO), activity().len());
+            let counts: Vec<_> = (0..20).map(threads_after_look).collect();
+            assert_eq!(counts[0], counts[19]);
+        });
+    });
+    output.assert_finished();
+}
