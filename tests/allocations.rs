@@ -12,6 +12,7 @@ const BRIEF: Duration = Duration::from_millis(1);
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static FREES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -28,6 +29,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        FREES.set(FREES.get() + 1);
         // SAFETY: the block came from the system's allocator, with this layout.
         unsafe { System.dealloc(block, layout) }
     }
@@ -107,4 +109,17 @@ fn a_wait_for_any_of_four_events_allocates_nothing_and_leaves_nothing_on_the_idl
 #[test]
 fn block_on_allocates_nothing_for_a_ready_future() {
     assert_allocations(0, || assert_eq!(block_on(async { 1 }), 1));
+}
+
+#[test]
+fn with_no_workers_further_looks_at_a_task_keep_no_memory() {
+    static GATE: Event = Event::manual();
+    let scheduler = Scheduler::builder().workers(0).build().unwrap();
+    let dedicated = marline::task::Builder::new().place(marline::task::Place::Dedicated);
+    let task = [dedicated.spawn_on(&scheduler, || GATE.wait()).task()];
+    let kept_after_look =
+        |_| (marline::task::wait_all(&task, Duration::ZERO), ALLOCATIONS.get().wrapping_sub(FREES.get()));
+    let kept = [(); 20].map(kept_after_look);
+    GATE.signal();
+    assert_eq!(kept[1], kept[19]);
 }

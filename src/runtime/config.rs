@@ -11,9 +11,6 @@ const MAX_WORKERS: usize = 4096;
 
 pub(crate) type ThreadHook = Arc<dyn Fn(usize) + Send + Sync>;
 
-/// Describes a deadlock of the current scheduler, and cancels its main tasks.
-type OnDeadlock = fn() -> String;
-
 /// `None` stands for the default that `scheduler::Builder` documents.
 #[derive(Clone, Default)]
 pub(crate) struct Config {
@@ -33,8 +30,9 @@ pub(crate) struct Config {
     pub(crate) on_thread_stop: Option<ThreadHook>,
     pub(crate) observer: Option<super::Observer>,
     pub(crate) on_stall: Option<crate::diagnostics::OnStall>,
-    /// The seed of a simulation, and what it calls when no task can go on.
-    pub(crate) simulate: Option<(u64, OnDeadlock)>,
+    /// The seed of a simulation, and what it calls when no task can go on. That describes the deadlock, and cancels
+    /// the main tasks.
+    pub(crate) simulate: Option<(u64, fn() -> String)>,
 }
 
 impl Config {

@@ -91,6 +91,7 @@ fn assemble(config: Config, spec: ThreadSpec, stack_size: StackSize, parts: &[Wo
             is_stopping: WaitQueue::new(false),
             cancelled_waits: Default::default(),
             loops: Default::default(),
+            standby: Default::default(),
             worker_threads: Default::default(),
             dedicated_threads: Default::default(),
             queues,

@@ -9,7 +9,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, Once, Weak};
 
-use super::{Handle, Role, Runtime, Worker};
+use super::{Handle, Runtime, Worker};
 use crate::base::IgnorePoison;
 use crate::context;
 use crate::sys::fork::{self, PerProcess};
@@ -32,11 +32,6 @@ pub(super) fn list_if_workerless(runtime: &Runtime, is_running: bool) {
 pub(crate) fn workerless() -> impl Iterator<Item = Handle> {
     let listed = if LEN.load(Relaxed) == 0 { Vec::new() } else { LIST.get().lock().ignore_poison().clone() };
     listed.into_iter().filter_map(|listed| listed.upgrade()).map(Handle)
-}
-
-/// Whether this is a simulation that has its thread. A second one would make it unrepeatable.
-pub(crate) fn admits_no_guest(runtime: &Runtime) -> bool {
-    runtime.is_simulated() && runtime.workers.all().iter().any(|it| matches!(it.role, Role::Guest(_)))
 }
 
 /// Prepares for a `fork`, and gives the generation of this process.

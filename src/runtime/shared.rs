@@ -1,14 +1,14 @@
 //! What the threads of one scheduler have in common, and which timer serves a `timeout`.
 
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
 use super::all_tasks::AllTasks;
 use super::threads::{Chore, Roster, ThreadPool, ThreadSpec, TimerThread, UNSCHEDULED, abort_child};
-use super::workers::WorkerList;
+use super::workers::{Role, WorkerList};
 use super::{Config, JobRef, inspect::WatchedLoops};
 use super::{shared_queues::SharedQueues, stacks::StackSupply, sweep::CancelledWaits};
 use crate::base::{PRIORITIES, Priority, impl_debug, tuning::SYSTEM_SLICES};
@@ -76,6 +76,8 @@ pub(crate) struct Runtime {
     /// With the time between its steps. A simulation reports its deadlocks by itself.
     pub(super) stall_chore: Option<(Duration, Arc<Chore>)>,
     pub(super) simulation: Option<Arc<Simulation>>,
+    /// While anyone holds this, a pooled thread runs the jobs of a scheduler that has no workers.
+    pub(super) standby: Mutex<Option<Weak<dyn Send + Sync>>>,
 }
 
 // SAFETY: no other type implements it.
@@ -107,6 +109,11 @@ impl Runtime {
 
     pub(crate) fn is_simulated(&self) -> bool {
         self.simulation.is_some()
+    }
+
+    /// Whether this is a simulation that has its thread. A second one would make it unrepeatable.
+    pub(crate) fn admits_no_guest(&self) -> bool {
+        self.is_simulated() && self.workers.all().iter().any(|it| matches!(it.role, Role::Guest(_)))
     }
 
     /// Whether every thread is idle, and no timer, timeout or blocking call is going to wake anything.

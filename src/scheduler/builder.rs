@@ -22,7 +22,7 @@ impl Builder {
     /// How many worker threads to start, at most 4,096. With none, tasks run on a thread that has
     /// [entered](Handle::enter), whenever its main task waits. A task never changes thread, so `enter` returns only
     /// once every task that has started there has finished. If any other thread waits for a task, a pooled thread runs
-    /// tasks until that one, and all that it has started meanwhile, have finished.
+    /// tasks until that one, and all that it has started meanwhile, have finished. Waiters share that thread.
     pub fn workers(self, count: usize) -> Builder {
         Builder(Config { workers: Some(count), ..self.0 })
     }

@@ -2,11 +2,10 @@
 //! tasks that no worker would start, because there is none or they are placed on a main thread, has a thread stand by.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
 
 use super::header::{Header, SpawnOptions};
 use super::{Place, Task, run::home_of, state::TaskState};
-use crate::base::{Id, tuning::TIME_SLICE};
+use crate::base::Id;
 use crate::context::unwind::{self, Payload};
 use crate::context::{self, Env, Region, TaskPtr, cancel, strand};
 use crate::runtime::{GuestKind, Handle, Job, JobOps, Purpose, Runtime, Worker, chunks, process};
@@ -76,7 +75,7 @@ pub(super) fn for_tasks(tasks: &[Task], wait: &Wait<'_>, f: &(dyn Fn() + Sync)) 
     // the tasks, or it would mistake the wait for another scheduler's for a deadlock.
     if let [(Handle(runtime), queued)] = &stranded[..]
         && runtime.is_simulated()
-        && !process::admits_no_guest(runtime)
+        && !runtime.admits_no_guest()
         && tasks.iter().filter(|task| !task.is_finished()).count() == queued.len()
         && wait.deadline.is_none()
         && !context::with_current(Region::is_cancellable)
@@ -106,22 +105,12 @@ pub(super) fn stranded(tasks: &[Task]) -> Vec<(Handle, Vec<Task>)> {
 
 /// Has a pooled thread run the scheduler's tasks until these have finished.
 pub(super) fn start_standby_thread((scheduler, tasks): (Handle, Vec<Task>)) {
-    let (pool, wait) = (Arc::clone(&scheduler.0.pool), Wait::uncancellable(Reason::JoinHandle));
-    let have_finished = move |wait: Wait| tasks.iter().all(|task| task.header().wait(&wait));
-    let serve = move || {
-        // The thread that a simulation has may leave without starting the tasks, and tells nobody when it does.
-        while process::admits_no_guest(&scheduler.0) {
-            if have_finished(wait.timeout(TIME_SLICE)) {
-                return;
-            }
-        }
-        // The panic hook reports the deadlock of a simulation, and nobody else is there to tell.
-        _ = unwind::catch(|| standing_by(&scheduler.0, &|| _ = have_finished(wait)));
-    };
+    // Under the task's lock, since a simulation that found its tasks finished and the thread still needed would report
+    // a deadlock.
+    let mut left = tasks.iter().filter_map(|task| Some(task.header().joiners()?.lock())).filter(|it| !it.finished);
+    let started = left.try_for_each(|mut it| Worker::call_standby(&scheduler.0).map(|new| it.standby = Some(new)));
     // A scheduler that has shut down meanwhile has no task left.
-    if let Err(error) = pool.execute(Purpose::SharedStandby, serve)
-        && error.kind() != std::io::ErrorKind::BrokenPipe
-    {
+    if let Some(error) = started.err().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
         panic!("this task's scheduler has no workers, and no thread can be started to run it: {error}");
     }
 }

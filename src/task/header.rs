@@ -189,7 +189,7 @@ impl Header {
         let mut joiners = self.cold().joiners.lock();
         joiners.finished = true;
         joiners.notify_all();
-        let waker = joiners.waker.take();
+        let (waker, _standby) = (joiners.waker.take(), joiners.standby.take());
         drop(joiners);
         if let Some(waker) = waker {
             strand::call_back(|| waker.wake());
@@ -235,6 +235,8 @@ impl Header {
 pub(super) struct Joiners {
     pub(super) finished: bool,
     pub(super) waker: Option<Waker>,
+    /// Keeps a thread standing by for a scheduler that has no workers, until the task has finished.
+    pub(super) standby: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Readiness for Joiners {

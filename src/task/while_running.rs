@@ -15,9 +15,10 @@ use crate::context::{self, Region, cancel};
 /// happen to run on the caller's stack, so each needs a call of its own.
 ///
 /// `enter` and the guard's drop run as if under [`isolate`](super::isolate) and [`shield`](super::shield), so they must
-/// not wait for a task that needs this thread, or at a channel where `body` waits. They may take a lock or a permit
-/// that `body` takes, but not through `blocking`, and not if `body` holds it while it waits or the guard keeps it. When
-/// `enter` has to wait for a lock, a permit or a signal, `body` gives up any that it was just about to get.
+/// not wait for a task that needs this thread. They may wait for a lock or a permit that `body` takes, unless `body`
+/// holds it while it waits or the guard keeps it. When `enter` has to wait for a lock, a permit or a signal, `body`
+/// gives up what it was just about to get. At any other time that is already its own, so `enter` must not poll for it,
+/// or wait for another thread that needs it. Nor may the two wait at the same channel.
 ///
 /// ```
 /// let tokio = tokio::runtime::Runtime::new()?;

@@ -17,7 +17,7 @@
 //!   otherwise wait until the isolation ended, which may be never if the isolated code is among them.
 //!
 //! A fiber that resumes first runs its switch hooks, isolated. It keeps its own wake meanwhile, unless a hook has to
-//! wait for something of the kind that the wake may have brought.
+//! wait for a lock, a permit or a signal.
 //!
 //! Both sides take one lock, so either the notifier sees what the thread is doing, or the thread sees the wake.
 //!
@@ -42,9 +42,9 @@ pub(crate) struct ReadyQueue {
     pub(crate) mailbox: Arc<Mailbox>,
     level: Level,
     last_isolation: Cell<u64>,
-    /// The waiter whose fiber is running its switch hooks, if any, and whether it can give back what it got. The
-    /// hooks are isolated, but that does not pass on this waiter's wake, which it is about to act on.
-    pub(crate) resuming: Cell<(*const Waiter, bool)>,
+    /// The waiter whose fiber is running its switch hooks, if any. The hooks are isolated, but that does not pass on
+    /// this waiter's wake, which it is about to act on.
+    pub(crate) resuming: Cell<*const Waiter>,
     pub(super) has_woken_other: Cell<bool>,
 }
 
@@ -295,10 +295,10 @@ impl ReadyQueue {
         unsafe { wake.pass_on() };
     }
 
-    /// For code that is about to wait for a lock, a permit or a signal. If it is a switch hook, its fiber gives back
-    /// any that it has been handed. The hook could otherwise wait for that very one, or for a holder who does.
+    /// For code that is about to wait for a lock, a permit or a signal. If it is a switch hook, its fiber passes on
+    /// its wake. The hook could otherwise wait for what that has brought, or for a holder who does.
     pub(crate) fn give_back_if_resuming() {
-        ReadyQueue::if_current(|it| it.resuming.get().1.then(|| it.resuming.take()).map(|_| it.shut_pending_wakes()));
+        ReadyQueue::if_current(|it| (!it.resuming.take().is_null()).then(|| it.shut_pending_wakes()));
     }
 
     /// Tells notifiers of the isolation that has just begun, and passes on every wake but the `resuming` one.
@@ -307,7 +307,7 @@ impl ReadyQueue {
         let mut locked = pending.wakes.lock();
         pending.isolation.store(self.isolation(), Relaxed);
         pending.has_retry.store(false, Relaxed);
-        let (kept, wakes): (_, VecDeque<_>) = locked.drain(..).partition(|wake| wake.waiter == self.resuming.get().0);
+        let (kept, wakes): (_, VecDeque<_>) = locked.drain(..).partition(|wake| wake.waiter == self.resuming.get());
         *locked = kept;
         drop(locked);
         for wake in wakes {

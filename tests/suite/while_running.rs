@@ -331,3 +331,21 @@ fn an_enter_that_needs_no_lock_leaves_its_task_what_it_has_been_handed() {
     let (mutex, changed) = (marline::sync::Mutex::new(()), marline::sync::Condvar::new());
     assert_eq!(release_waiters(|| changed.wait(&mut mutex.lock()), || changed.notify_one()), (1, 101));
 }
+
+#[test]
+fn a_message_goes_on_to_the_holder_of_a_lock_that_enter_waits_for() {
+    with_pool(2, |scheduler| {
+        let (lock, (send, receive)) = (marline::sync::Mutex::new(()), channel::unbounded());
+        scope(|scope| {
+            let first = || while_running(|| drop(lock.lock()), || receive.recv().unwrap());
+            let first = at(Place::Worker(0)).spawn_scoped(scope, first);
+            until_parked(scheduler, 1);
+            let holder = at(Place::Worker(1)).spawn_scoped(scope, || (lock.lock(), receive.recv().unwrap()).1);
+            until_parked(scheduler, 2);
+            send.send(1).unwrap();
+            assert_eq!(holder.join().unwrap(), 1);
+            send.send(2).unwrap();
+            assert_eq!(first.join().unwrap(), 2);
+        });
+    });
+}

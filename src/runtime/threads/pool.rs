@@ -30,8 +30,6 @@ pub(crate) enum Purpose {
     Spare,
     /// Running tasks that need an entered thread, for a waiter that cannot be one.
     Standby,
-    /// The same, for waiters that need only that some thread runs those tasks. One thread does for any number of them.
-    SharedStandby,
 }
 
 pub(crate) struct ThreadPool {
@@ -40,7 +38,7 @@ pub(crate) struct ThreadPool {
     max_blocking_threads: usize,
     /// The default scheduler never shuts down, so nobody would join its threads.
     is_permanent: bool,
-    sections: [Section; STANDBY + 2],
+    sections: [Section; STANDBY + 1],
     /// How many `blocking` calls and hooks are being waited for.
     awaited: AtomicUsize,
 }
@@ -84,7 +82,6 @@ impl ThreadPool {
             Purpose::Hook(level) => (LEVELS + level.min(LEVELS - 1), "blocking", self.max_blocking_threads),
             Purpose::Spare => (2 * LEVELS, "spare", MOST_SPARE_THREADS),
             Purpose::Standby => (STANDBY, "drain", usize::MAX),
-            Purpose::SharedStandby => (STANDBY + 1, "drain", 1),
         };
         // This may start a thread under the lock, which is just when a thread of low priority would be preempted.
         at_ordinary_priority(|| {
@@ -164,7 +161,7 @@ impl ThreadPool {
                 section.has_news.notify_all();
             }
             drop(state);
-            if index < STANDBY || !has_main_task {
+            if index != STANDBY || !has_main_task {
                 section.roster.join_all();
             }
         }

@@ -189,9 +189,9 @@ impl Worker {
             self.observe_running(0, Moment::Resume);
         }
         if absence.is_some() {
-            let outer = self.ready().resuming.replace((waiter, wait.reason.can_give_back()));
+            let outer = self.ready().resuming.replace(waiter);
             drop(absence);
-            me.has_given_back.set(self.ready().resuming.replace(outer).0.is_null());
+            me.has_given_back.set(self.ready().resuming.replace(outer).is_null());
         }
     }
 
@@ -224,7 +224,10 @@ impl Worker {
     unsafe fn run_others_with_care(&self, me: &Fiber, waiter: &Waiter, wait: &Wait<'_>, first: Option<Next>) {
         let is_due_back = waiter.priority == Priority::High && wait.reason.is_wait_for_own_work();
         let _reservation = (is_due_back || self.is_piling_up(wait)).then(|| self.queues.reserve(Instant::now()));
-        let (_standby, _hidden) = (self.call_standby(wait.reason), unwind::hide_panics());
+        let is_for_jobs = matches!(wait.reason, Reason::JoinHandle | Reason::Scope | Reason::Join);
+        // With no thread to be had, the jobs wait for one that enters.
+        let _standby = (self.may_need_standby && is_for_jobs).then(|| Worker::call_standby(&self.runtime));
+        let _hidden = unwind::hide_panics();
         // SAFETY: the caller's contract.
         unsafe { self.run_others(me, first) };
     }

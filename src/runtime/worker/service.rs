@@ -1,13 +1,13 @@
 //! How a thread begins and ends its time as a worker.
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 use std::{io, ptr};
 
 use super::tasks::offer_turn;
 use super::{LocalQueues, SpinBudget, Timers, Turns, Worker, WorkerStacks};
-use crate::base::{Defer, PerPriority, fatal};
+use crate::base::{Defer, IgnorePoison, PerPriority, fatal, tuning::TIME_SLICE};
 use crate::fiber::raw;
 use crate::runtime::workers::WorkerParts;
 use crate::runtime::{ForkList, GuestKind, JobRef, Purpose, Role, Runtime, threads::lower_priority};
@@ -85,18 +85,27 @@ impl Worker {
         });
     }
 
-    /// Has a pooled thread run the scheduler's jobs until the result is dropped, if this wait is for some. A thread
-    /// that has entered cannot be relied on, since it may leave without running them.
-    pub(super) fn call_standby(&self, reason: Reason) -> Option<impl Sized> {
-        if !self.may_need_standby || !matches!(reason, Reason::JoinHandle | Reason::Scope | Reason::Join) {
-            return None;
+    /// Has a pooled thread run the scheduler's jobs until the result is dropped. One thread serves all who hold one. A
+    /// thread that has entered cannot be relied on, since it may leave without running them.
+    pub(crate) fn call_standby(runtime: &Runtime) -> io::Result<Arc<dyn Send + Sync>> {
+        let mut current = runtime.standby.lock().ignore_poison();
+        if let Some(standby) = current.as_ref().and_then(Weak::upgrade) {
+            return Ok(standby);
         }
-        let (runtime, is_over) = (Arc::clone(&self.runtime), Arc::new(WaitQueue::new(false)));
-        let (awaited, wait) = (Arc::clone(&is_over), wait::Wait::uncancellable(reason));
-        let serve = move || _ = Worker::serve_as_guest(&runtime, GuestKind::Standby, |_| awaited.wait_until_set(&wait));
-        // With no thread to be had, the jobs wait for one that enters.
-        self.runtime.pool.execute(Purpose::Standby, serve).ok()?;
-        Some(Defer(move || is_over.set()))
+        let (own, is_over) = (runtime.handle().0, Arc::new(WaitQueue::new(false)));
+        let (awaited, wait) = (Arc::clone(&is_over), wait::Wait::uncancellable(Reason::JoinHandle));
+        runtime.pool.execute(Purpose::Standby, move || {
+            // The thread that a simulation has may leave without starting the tasks, and tells nobody when it does.
+            while own.admits_no_guest() {
+                if awaited.wait_until_set(&wait.timeout(TIME_SLICE)) {
+                    return;
+                }
+            }
+            _ = Worker::serve_as_guest(&own, GuestKind::Standby, |_| awaited.wait_until_set(&wait));
+        })?;
+        let standby: Arc<dyn Send + Sync> = Arc::new(Defer(move || is_over.set()));
+        *current = Some(Arc::downgrade(&standby));
+        Ok(standby)
     }
 
     /// Stops being a worker.
