@@ -96,10 +96,10 @@ pub const SHAPES: &[Workload] = &[
     shape!("barrier", 200, "A task a worker waits at one barrier every 50 µs, {n} times",
         sharing::marline_barrier, "std": sharing::std_barrier),
     shape!("permits", 500, "Four tasks a worker do {n} jobs of 20 µs in all, under a semaphore with a permit a worker",
-        |it| sharing::marline_permits(it, it.workers, job), "tokio": |it| sharing::tokio_permits(it, it.workers, job)),
+        |it| sharing::marline_permits(it.workers, job, it), "tokio": |it| sharing::tokio_permits(it.workers, job, it)),
     shape!("turns", 20, "Four tasks a worker do {n} uneven jobs of 200 µs in all, with 3 permits for 4 workers",
-        |it| sharing::marline_permits(it, (3 * it.workers).div_ceil(4), sharing::uneven),
-        "tokio": |it| sharing::tokio_permits(it, (3 * it.workers).div_ceil(4), sharing::uneven)),
+        |it| sharing::marline_permits((3 * it.workers).div_ceil(4), sharing::uneven, it),
+        "tokio": |it| sharing::tokio_permits((3 * it.workers).div_ceil(4), sharing::uneven, it)),
     Workload {
         targets: &[Target::Share { of: "marline", at_least: 0.75 }],
         ..shape!("tickets", 100, "{n} tasks of 100 µs a worker end in ticket order; `ideal` is threads that never wait",

@@ -59,7 +59,7 @@ pub fn std_barrier(bench: Bench) {
     on_threads(bench, |ids| in_step(ids, &led, || barrier.wait().is_leader()));
 }
 
-pub fn marline_permits(bench: Bench, permits: usize, job: fn(u64)) {
+pub fn marline_permits(permits: usize, job: fn(u64), bench: Bench) {
     let permits = Semaphore::new(permits);
     on_marline(bench, 4, |ids| {
         for id in ids {
@@ -69,7 +69,7 @@ pub fn marline_permits(bench: Bench, permits: usize, job: fn(u64)) {
     });
 }
 
-pub fn tokio_permits(bench: Bench, permits: usize, job: fn(u64)) {
+pub fn tokio_permits(permits: usize, job: fn(u64), bench: Bench) {
     let permits = pools::leak(tokio::sync::Semaphore::new(permits));
     on_tokio(pools::tokio(bench.workers), bench, 4, move |ids| async move {
         for id in ids {
