@@ -34,13 +34,9 @@ impl SpawnOptions {
     #[track_caller]
     pub(crate) fn inherited() -> SpawnOptions {
         let (priority, site) = (context::with_current(|region| region.env().priority), Location::caller());
-        SpawnOptions {
-            cold: OnceBox::new(),
-            borrowed_name: AtomicPtr::default(),
-            priority,
-            vars: Vars::capture(),
-            site,
-        }
+        // The one call that may unwind comes first. The two empty fields are then written together, as they are read.
+        let vars = Vars::capture();
+        SpawnOptions { cold: OnceBox::new(), borrowed_name: AtomicPtr::default(), priority, vars, site }
     }
 
     /// Options for a task of the scope that was opened at `site`, whose name costs nothing until somebody asks for it.

@@ -103,20 +103,23 @@ fn run(chosen: Option<&Runtime>, site: Site, f: Body<'_, '_>) -> Failures {
 #[inline(always)]
 fn run_and_wait(runtime: &Runtime, body: &Region, root: &Region, site: Site, f: Body<'_, '_>) -> Failures {
     let isolated = isolate::queue_for_scope(runtime);
-    root.with_child(|children| {
-        let group = TaskGroup::new([body, root, children], isolated.as_deref(), site);
-        let scope = Scope { group, runtime, _invariant: PhantomData };
-        let thrown = unwind::catch(|| f(&scope)).err();
-        if thrown.is_some() {
-            children.cancel();
-        }
-        Worker::if_current(|worker| worker.run_children(&scope.group));
-        if !scope.group.is_done() {
-            runtime.abort_if_inherited();
-        }
-        scope.group.wait((!runtime.is_simulated()).then_some(|| runtime.sweep_while_waiting()));
-        (thrown, scope.group.take_failure())
-    })
+    root.with_child(
+        #[inline(always)]
+        |children| {
+            let group = TaskGroup::new([body, root, children], isolated.as_deref(), site);
+            let scope = Scope { group, runtime, _invariant: PhantomData };
+            let thrown = unwind::catch(|| f(&scope)).err();
+            if thrown.is_some() {
+                children.cancel();
+            }
+            Worker::if_current(|worker| worker.run_children(&scope.group));
+            if !scope.group.is_done() {
+                runtime.abort_if_inherited();
+            }
+            scope.group.wait((!runtime.is_simulated()).then_some(|| runtime.sweep_while_waiting()));
+            (thrown, scope.group.take_failure())
+        },
+    )
 }
 
 #[cold]

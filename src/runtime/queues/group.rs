@@ -191,6 +191,7 @@ impl<'r> TaskGroup<'r> {
     }
 
     /// For the owner, after its wait.
+    #[inline(always)]
     pub(crate) fn take_failure(&self) -> Option<GroupFailure> {
         // Only `report_panic` cancels the body directly.
         if self.body.is_cancelled_directly() {
