@@ -26,7 +26,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::{iter, ptr};
+use std::{iter, mem, ptr};
 
 use super::{Mailbox, Waiter, waiter::WaiterList};
 use crate::base::{PRIORITIES, PerPriority, Priority, SpinLock};
@@ -307,8 +307,8 @@ impl ReadyQueue {
         let mut locked = pending.wakes.lock();
         pending.isolation.store(self.isolation(), Relaxed);
         pending.has_retry.store(false, Relaxed);
-        let (kept, wakes): (_, VecDeque<_>) = locked.drain(..).partition(|wake| wake.waiter == self.resuming.get());
-        *locked = kept;
+        let mut wakes = mem::take(&mut *locked);
+        locked.extend(wakes.iter().position(|it| it.waiter == self.resuming.get()).and_then(|at| wakes.remove(at)));
         drop(locked);
         for wake in wakes {
             // SAFETY: only the waiters' own thread uses their ready queue, and the wakes have been taken out.
