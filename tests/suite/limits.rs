@@ -48,9 +48,12 @@ fn more_waiting_tasks_than_stacks_all_finish_because_timers_still_fire() {
     for workers in [0, 1, 2, 8] {
         watchdog(|| {
             let scheduler = Scheduler::builder().workers(workers).max_stacks(64).build().unwrap();
-            let ran = Counter::new();
+            let (started, ran) = (Counter::new(), Counter::new());
             let task = || {
-                assert!(scheduler.metrics().stacks <= 64);
+                // The tasks count themselves, since the metrics add up the workers one by one and can see a stack twice.
+                started.bump();
+                let started = started.get();
+                assert!(started <= ran.get() + 64);
                 // The sleep is a wait under test.
                 marline::sleep(BRIEF / 5);
                 ran.bump();
