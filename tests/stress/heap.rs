@@ -19,17 +19,19 @@ thread_local! {
     static STRIPE: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Chunks of tasks and large buffers are counted apart, since they come and go by chance and would hide a small leak.
+/// Cached blocks and large buffers are counted apart, since they come and go by chance and would hide a small leak.
 #[derive(Clone, Copy)]
 pub enum Blocks {
     Small,
     Large,
-    TaskChunks,
+    Cached,
 }
 
 fn count(layout: Layout) -> &'static AtomicUsize {
     let blocks = match (layout.size(), layout.align()) {
-        (4096, 64) => Blocks::TaskChunks,
+        // The chunks of tasks, and crossbeam-epoch's records of ended threads and its bags of garbage. A thread that lasts
+        // keeps up to 64 of those before it hands them in.
+        (4096, 16) | (2049..=2304, _) => Blocks::Cached,
         (..4096, _) => Blocks::Small,
         _ => Blocks::Large,
     };

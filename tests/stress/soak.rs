@@ -22,8 +22,8 @@ const RESIDENT_SLACK_KIB: usize = 4096;
 const SMALL_SLACK_KIB: usize = 128;
 /// The same for its large blocks. Each queue of a worker doubles in the first round that fills it, and may halve again.
 const LARGE_SLACK_KIB: usize = 512;
-/// The same for the chunks of tasks. Their caches fill and empty by chance: the shared one holds up to 1 MiB when idle.
-const CHUNK_SLACK_KIB: usize = 1024;
+/// The same for the blocks that each thread keeps some of, which fill up and empty by chance.
+const CACHED_SLACK_KIB: usize = 1024;
 
 /// A soak ends when it reaches either limit.
 pub struct Goal {
@@ -44,7 +44,7 @@ impl Goal {
 struct Floor {
     small: usize,
     large: usize,
-    chunks: usize,
+    cached: usize,
     resident: usize,
 }
 
@@ -55,22 +55,22 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
     let mut floors = Vec::with_capacity(PERIODS);
     let mut awaitings = AWAITINGS.into_iter().cycle();
     for period in 1..=PERIODS {
-        let mut floor = Floor { small: usize::MAX, large: usize::MAX, chunks: usize::MAX, resident: usize::MAX };
+        let mut floor = Floor { small: usize::MAX, large: usize::MAX, cached: usize::MAX, resident: usize::MAX };
         loop {
             (0..ROUNDS_IN_A_CYCLE).for_each(|_| rounds.run_next());
             service.serve();
             service.burst(SMALL_BURST, awaitings.next().unwrap(), || ());
             floor.small = floor.small.min(heap::live_bytes(Blocks::Small) / KIB);
             floor.large = floor.large.min(heap::live_bytes(Blocks::Large) / KIB);
-            floor.chunks = floor.chunks.min(heap::live_bytes(Blocks::TaskChunks) / KIB);
+            floor.cached = floor.cached.min(heap::live_bytes(Blocks::Cached) / KIB);
             floor.resident = floor.resident.min(resident_kib());
             if goal.progress(start.elapsed(), tasks(rounds)) >= period as f64 / PERIODS as f64 {
                 break;
             }
         }
         let (seconds, tasks, seed) = (start.elapsed().as_secs(), tasks(rounds), rounds.seed);
-        let Floor { small, large, chunks, resident } = floor;
-        let heap = format!("{small:5} small {large:5} large {chunks:5} chunks");
+        let Floor { small, large, cached, resident } = floor;
+        let heap = format!("{small:5} small {large:5} large {cached:5} cached");
         say(format_args!("{seconds:5} s {tasks:12} tasks, KiB: {heap} {resident:7} resident, next seed {seed}"));
         floors.push(floor);
         // Each way of waiting has one large burst in each quarter.
@@ -80,7 +80,7 @@ pub fn run(rounds: &mut Rounds, goal: &Goal) {
     }
     expect_flat("the small blocks", floors.iter().map(|floor| floor.small), SMALL_SLACK_KIB);
     expect_flat("the large blocks", floors.iter().map(|floor| floor.large), LARGE_SLACK_KIB);
-    expect_flat("the chunks of tasks", floors.iter().map(|floor| floor.chunks), CHUNK_SLACK_KIB);
+    expect_flat("the cached blocks", floors.iter().map(|floor| floor.cached), CACHED_SLACK_KIB);
     expect_flat("resident memory", floors.iter().map(|floor| floor.resident), RESIDENT_SLACK_KIB);
     let rate = tasks(rounds) as f64 / start.elapsed().as_secs_f64();
     say(format_args!("soak passed: {} tasks, {rate:.0} a second", tasks(rounds)));
