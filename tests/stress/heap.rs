@@ -29,8 +29,8 @@ pub enum Blocks {
 
 fn count(layout: Layout) -> &'static AtomicUsize {
     let blocks = match (layout.size(), layout.align()) {
-        // The chunks of tasks, and crossbeam-epoch's records of ended threads and its bags of garbage. A thread that lasts
-        // keeps up to 64 of those before it hands them in.
+        // The chunks of tasks, and crossbeam-epoch's records of ended threads and its bags of garbage. A thread that
+        // lasts keeps up to 64 of those before it hands them in.
         (4096, 16) | (2049..=2304, _) => Blocks::Cached,
         (..4096, _) => Blocks::Small,
         _ => Blocks::Large,
